@@ -1,0 +1,55 @@
+"""The only code that sees true labels. Its measures are recorded, and nothing chooses by them."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .data.load import Truth
+from .data.split import Split
+from .methods.base import Method
+from .networks.network import Encoder
+from .scoring import accuracies, percent, predictions
+from .seeding import stable_random
+
+_FIT_SAMPLE = 2000  # about one point of error, at a small share of an epoch's cost
+_KNN_BANK = 10_000
+
+
+def _sample(split: Split, size: int) -> Tensor:
+    return torch.from_numpy(stable_random("audit").permutation(len(split))[:size]).to(split.labels.device)
+
+
+class Auditor:
+    def __init__(self, train: Split, truth: Truth) -> None:
+        self._train = train
+        self._truth = truth
+
+    def noise_realised(self) -> float:
+        return percent(self._train.labels != self._truth.train_labels)
+
+    def score(self, method: Method) -> dict[str, float]:
+        """Test accuracy, and how the method fits correctly and wrongly labelled training images."""
+        rows = _sample(self._train, _FIT_SAMPLE)
+        sample, true = self._train.subset(rows), self._truth.train_labels[rows]
+        predicted = next(iter(predictions(method, sample).values()))
+        wrong = sample.labels != true
+        fits = {
+            "fit/correct_labels": (predicted == true)[~wrong],
+            "fit/wrong_labels_memorised": (predicted == sample.labels)[wrong],
+            "fit/wrong_labels_corrected": (predicted == true)[wrong],
+        }
+        measures = {name: percent(hits) for name, hits in fits.items() if len(hits)}
+        return accuracies(method, self._truth.test, "test_acc") | measures
+
+    def knn_accuracy(self, encoder: Encoder) -> float:
+        rows = _sample(self._train, _KNN_BANK)
+        bank, labels = self._train.subset(rows).map(encoder), self._truth.train_labels[rows]
+        predicted = self._truth.test.map(lambda images: knn_classify(encoder(images), bank, labels))
+        return percent(predicted == self._truth.test.labels)
+
+
+def knn_classify(queries: Tensor, bank: Tensor, labels: Tensor, k: int = 20, temperature: float = 0.1) -> Tensor:
+    """A vote of the `k` nearest by cosine similarity s, each weighted exp(s / temperature)."""
+    similarity, nearest = (F.normalize(queries) @ F.normalize(bank).T).topk(min(k, len(bank)))
+    votes = F.one_hot(labels[nearest]) * (similarity / temperature).exp()[:, :, None]
+    return votes.sum(1).argmax(1)

@@ -1,0 +1,55 @@
+"""Crops, flips and rotations. Each takes its parameters per image and makes one pass over the batch."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_ASPECT = math.log(4 / 3)
+_ATTEMPTS = 10
+
+
+def sample_boxes(count: int, height: int, width: int, min_area: float, device: torch.device) -> Tensor:
+    """Boxes (top, left, height, width) by torchvision's RandomResizedCrop rule, not rounded to whole pixels."""
+    area = torch.empty(count, _ATTEMPTS, device=device).uniform_(min_area, 1) * (height * width)
+    aspect = torch.empty_like(area).uniform_(-_ASPECT, _ASPECT).exp()
+    # One more attempt, which always fits: the whole image.
+    heights = F.pad((area / aspect).sqrt(), (0, 1), value=height)
+    widths = F.pad((area * aspect).sqrt(), (0, 1), value=width)
+    first_fit = ((heights <= height) & (widths <= width)).byte().argmax(1, keepdim=True)
+    heights, widths = heights.gather(1, first_fit), widths.gather(1, first_fit)
+    tops, lefts = torch.rand_like(heights) * (height - heights), torch.rand_like(widths) * (width - widths)
+    return torch.cat([tops, lefts, heights, widths], 1)
+
+
+def resized_crop(images: Tensor, boxes: Tensor, flips: Tensor, angles: Tensor | None = None) -> Tensor:
+    """Rotates anticlockwise by `angles` (radians), crops, resizes back and flips, in one bilinear lookup."""
+    height, width = images.shape[2:]
+    top, left, box_height, box_width = boxes[:, :, None].unbind(1)
+    ys = _sample_points(top, box_height, height)[:, :, None]
+    xs = _sample_points(left, box_width, width)
+    xs = torch.where(flips[:, None], xs.flip(1), xs)[:, None, :]
+    if angles is not None:
+        cos, sin = angles.cos()[:, None, None], angles.sin()[:, None, None]
+        xs, ys = xs * cos - ys * sin, xs * sin + ys * cos
+    grid = torch.stack(torch.broadcast_tensors(xs * (2 / width), ys * (2 / height)), -1)
+    return F.grid_sample(images, grid, align_corners=False)
+
+
+def _sample_points(start: Tensor, length: Tensor, size: int) -> Tensor:
+    """Where each output pixel reads, in pixels from the image's centre. No point reads outside its box."""
+    points = (torch.arange(size, device=start.device) + 0.5) * (length / size)
+    return torch.minimum(points.clamp(min=0.5), length - 0.5) + (start - size / 2)
+
+
+def pad_and_crop(images: Tensor, pad: int, offsets: Tensor, flips: Tensor) -> Tensor:
+    """Pads with black, crops to the old size at `offsets` (top, left), and flips, in one gather."""
+    count, channels, height, width = images.shape
+    rows = offsets[:, :1] + torch.arange(height, device=images.device)
+    columns = offsets[:, 1:] + torch.arange(width, device=images.device)
+    columns = torch.where(flips[:, None], columns.flip(1), columns)
+    positions = (rows[:, :, None] * (width + 2 * pad) + columns[:, None, :]).view(count, -1, 1)
+    padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, pad, pad, pad, pad)).flatten(1, 2)
+    cropped = padded.gather(1, positions.expand(-1, -1, channels))
+    return cropped.view(count, height, width, channels).permute(0, 3, 1, 2)

@@ -1,0 +1,65 @@
+"""Draws each image's parameters and applies the operations in SimCLR's order."""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ..config import Config
+from . import colour, geometry
+
+
+class ViewConfig(Config):
+    """A random view. By default every operation is off."""
+
+    pad: int = Field(0, ge=0, le=64)
+    crop_area: float = Field(1.0, ge=0.02, le=1)
+    rotation: float = Field(0.0, ge=0, le=180)
+    flip: bool = False
+    jitter: float = Field(0.0, ge=0, le=1)
+    brightness: float = Field(0.4, ge=0, le=1)
+    contrast: float = Field(0.4, ge=0, le=1)
+    saturation: float = Field(0.4, ge=0, le=1)
+    hue: float = Field(0.1, ge=0, le=0.5)
+    greyscale: float = Field(0.0, ge=0, le=1)
+    blur: float = Field(0.0, ge=0, le=1)
+
+    def unused_fields(self, channels: int) -> set[str]:
+        unused = {"saturation", "hue", "greyscale"} if channels == 1 else set()
+        return unused if self.jitter else unused | {"brightness", "contrast", "saturation", "hue"}
+
+
+@torch.no_grad()
+def random_view(images: Tensor, config: ViewConfig) -> Tensor:
+    count, _, height, width = images.shape
+    device = images.device
+
+    def chance(probability: float) -> Tensor:
+        return torch.rand(count, device=device) < probability
+
+    def uniform(low: float, high: float) -> Tensor:
+        return torch.empty(count, device=device).uniform_(low, high)
+
+    flips = chance(0.5 if config.flip else 0)
+    resamples = config.crop_area < 1 or config.rotation > 0
+    if config.pad or (config.flip and not resamples):
+        offsets = torch.randint(2 * config.pad + 1, (count, 2), device=device)
+        images = geometry.pad_and_crop(images, config.pad, offsets, flips)
+        flips = torch.zeros_like(flips)
+    if resamples:
+        boxes = geometry.sample_boxes(count, height, width, config.crop_area, device)
+        angles = uniform(-1, 1) * math.radians(config.rotation) if config.rotation else None
+        images = geometry.resized_crop(images, boxes, flips, angles)
+    if config.jitter:
+        spreads = config.brightness, config.contrast, config.saturation, config.hue
+        factors = torch.stack([uniform(-spread, spread) for spread in spreads], 1) * chance(config.jitter)[:, None]
+        factors[:, : colour.HUE] += 1
+        images = colour.jitter(images, factors, torch.rand(count, 4, device=device).argsort(1))
+    if config.greyscale:
+        images = colour.greyscale(images, chance(config.greyscale))
+    if config.blur:
+        # SimCLR's kernel spans a tenth of the image. A tiny sigma leaves an image as it is.
+        sigmas = torch.where(chance(config.blur), uniform(0.1, 2), 1e-3)
+        images = colour.blur(images, sigmas, size=max(3, min(height, width) // 10 | 1))
+    return images

@@ -1,0 +1,50 @@
+"""What every section of a study file has in common."""
+
+import difflib
+import re
+from collections.abc import Collection
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+
+class InputError(ValueError):
+    """A fault in what the user supplied. Its message is shown without a traceback."""
+
+
+def match_name(typed: object, names: Collection[str]) -> str:
+    """The name that `typed` spells, whatever its case and punctuation: `CIFAR-10` is `cifar10`."""
+    by_letters = {_letters(name): name for name in names}
+    letters = _letters(str(typed))
+    if letters in by_letters:
+        return by_letters[letters]
+    close = difflib.get_close_matches(letters, by_letters, n=1, cutoff=0.5)
+    hint = f"; did you mean '{by_letters[close[0]]}'?" if close else ""
+    raise InputError(f"{typed!r} is not one of {', '.join(names)}{hint}")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+class Config(BaseModel):
+    """A frozen section that forbids unknown keys.
+
+    Stored keys leave out fields at their default, so that a new field changes no old key. A released
+    default must therefore never change.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        options = get_args(annotation)
+        if get_origin(annotation) is Literal and all(isinstance(option, str) for option in options):
+            return match_name(value, options)
+        takes_flags = annotation is Any or bool in (annotation, *options)
+        items = value if isinstance(value, list | tuple) else [value]
+        if not takes_flags and any(isinstance(item, bool) for item in items):
+            raise InputError("true and false are not values for this field")  # pydantic would read 1 and 0
+        return value

@@ -1,0 +1,1 @@
+"""Data sets, label noise, and the splits that methods train on."""

@@ -1,0 +1,102 @@
+"""Decodes a data set once into arrays that every process on the machine maps into memory."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from ..config import InputError
+from . import formats
+from .catalog import DataConfig
+from .download import download
+
+_SYSTEM_ROOTS = {"fashion_mnist": Path("/usr/share/datasets/fashion-mnist")}  # Debian's package
+
+
+@dataclass(frozen=True)
+class Decoded:
+    folder: Path
+    images: int
+    images_fingerprint: str  # the training images alone: all that an encoder depends on
+    fingerprint: str  # images and labels, training and test
+    mean: list[float]
+    std: list[float]
+
+    def arrays(self) -> formats.Arrays:
+        # Copy-on-write, because torch refuses to wrap a read-only array.
+        return formats.Arrays(*(np.load(self.folder / f"{name}.npy", mmap_mode="c") for name in formats.Arrays._fields))
+
+
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("NOISESTUDY_CACHE") or user_cache / "noisestudy").absolute()
+
+
+def _root(config: DataConfig) -> Path:
+    return Path(config.root) if config.root else cache_folder() / "datasets" / config.dataset
+
+
+def find_decoded(config: DataConfig) -> Decoded | None:
+    """The data set, if its files are on this machine."""
+    if config.dataset == "digits":
+        return _decode("digits", [], _digits_stamp())
+    files = formats.find_files(config.dataset, _root(config))
+    if not files and not config.root and config.dataset in _SYSTEM_ROOTS:
+        files = formats.find_files(config.dataset, _SYSTEM_ROOTS[config.dataset])
+    if not files:
+        return None
+    stats = [(str(path), path.stat()) for path in files]
+    return _decode(config.dataset, files, str([(p, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in stats]))
+
+
+def fetch_decoded(config: DataConfig) -> Decoded:
+    """The data set, downloaded first if need be."""
+    if decoded := find_decoded(config):
+        return decoded
+    download(config.dataset, _root(config))
+    if decoded := find_decoded(config):
+        return decoded
+    raise InputError(f"{config.dataset} was downloaded to {_root(config)}, but its files are incomplete")
+
+
+@cache
+def _digits_stamp() -> str:
+    return version("scikit-learn")
+
+
+def _decode(dataset: str, files: list[Path], stamp: str) -> Decoded:
+    folder = cache_folder() / "decoded" / f"{dataset}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
+    summary = folder / "summary.json"
+    if not summary.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            if not summary.exists():
+                _write(formats.read(dataset, files), summary)
+    return Decoded(folder, **json.loads(summary.read_bytes()))
+
+
+def _write(arrays: formats.Arrays, summary: Path) -> None:
+    digest, fingerprints = hashlib.sha256(), []
+    for name, stored in arrays._asdict().items():
+        array = np.ascontiguousarray(stored)
+        np.save(summary.with_name(f"{name}.npy"), array)
+        digest.update(repr(array.shape).encode())
+        digest.update(array.data)
+        fingerprints.append(digest.hexdigest()[:32])
+    sample = arrays.train_images[:: max(1, len(arrays.train_images) // 5000)] / 255
+    facts = {
+        "images": len(arrays.train_images),
+        "images_fingerprint": fingerprints[0],
+        "fingerprint": fingerprints[-1],
+        "mean": sample.mean((0, 1, 2)).round(4).tolist(),
+        "std": sample.std((0, 1, 2)).clip(min=0.01).round(4).tolist(),
+    }
+    partial = summary.with_suffix(".part")
+    partial.write_text(json.dumps(facts))
+    partial.replace(summary)  # last, so that its presence means the arrays are whole

@@ -1,0 +1,75 @@
+"""Fetches a data set's official files, once."""
+
+import hashlib
+import http.client
+import urllib.request
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress
+
+from ..config import InputError
+
+
+class Remote(NamedTuple):
+    name: str
+    urls: list[str]
+    md5: str
+
+
+def official_files(dataset: str) -> list[Remote]:
+    """torchvision keeps the addresses and checksums current."""
+    from torchvision import datasets
+
+    if dataset.startswith("cifar"):
+        cifar = datasets.CIFAR10 if dataset == "cifar10" else datasets.CIFAR100
+        return [Remote(cifar.filename, [cifar.url], cifar.tgz_md5)]
+    mnist = datasets.MNIST if dataset == "mnist" else datasets.FashionMNIST
+    return [Remote(name, [mirror + name for mirror in mnist.mirrors], md5) for name, md5 in mnist.resources]
+
+
+def download(dataset: str, root: Path) -> None:
+    remotes = official_files(dataset)
+    for remote in remotes:
+        if not (root / remote.name).is_file() and (failure := _try_mirrors(remote, root)):
+            listing = "".join(f"\n  {each.urls[0]}" for each in remotes)
+            raise InputError(
+                f"{dataset} is not in {root}, and the download failed ({failure}).\n"
+                f"Put these files in that folder, or point data.root at a folder that has them:{listing}"
+            )
+
+
+def _try_mirrors(remote: Remote, root: Path) -> Exception | None:
+    failure = None
+    for url in remote.urls:
+        try:
+            _fetch(url, remote.md5, root / remote.name)
+        except (OSError, http.client.HTTPException) as error:
+            failure = error
+        else:
+            return None
+    return failure
+
+
+def _fetch(url: str, md5: str, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"{target.name}.{uuid.uuid4().hex}.part")
+    digest = hashlib.md5(usedforsecurity=False)
+    try:
+        with (
+            urllib.request.urlopen(url, timeout=30) as response,
+            partial.open("wb") as file,
+            Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)) as bar,
+        ):
+            task = bar.add_task(target.name, total=response.length)
+            while chunk := response.read(1 << 16):
+                file.write(chunk)
+                digest.update(chunk)
+                bar.advance(task, len(chunk))
+        if digest.hexdigest() != md5:
+            raise OSError(f"{url} did not match its checksum")
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

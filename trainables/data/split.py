@@ -1,0 +1,47 @@
+"""Images with their given labels, served in whole batches."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_EVALUATION_PIXELS = 512 * 32 * 32
+
+
+class Batch(NamedTuple):
+    images: Tensor  # float (B, C, H, W) in [0, 1]
+    labels: Tensor  # as given, so some are wrong
+    indices: Tensor  # positions in the training split, for per-sample state
+
+
+class Split:
+    """Some rows of a uint8 (N, H, W, C) array. How the pixels are stored is private to this class."""
+
+    def __init__(self, pixels: Tensor, rows: Tensor, labels: Tensor) -> None:
+        self._pixels = pixels
+        self._rows = rows
+        self.labels = labels
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def images(self, indices: Tensor) -> Tensor:
+        # Permuting (B, H, W, C) gives channels-last without a copy.
+        return self._pixels.index_select(0, self._rows[indices]).permute(0, 3, 1, 2) / 255
+
+    def subset(self, indices: Tensor) -> "Split":
+        return Split(self._pixels, self._rows[indices], self.labels[indices])
+
+    def relabelled(self, labels: Tensor) -> "Split":
+        return Split(self._pixels, self._rows, labels)
+
+    def in_order(self) -> Iterator[Tensor]:
+        """All images, unaugmented, in batches sized for evaluation."""
+        size = max(1, _EVALUATION_PIXELS // (self._pixels.shape[1] * self._pixels.shape[2]))
+        return map(self.images, torch.arange(len(self), device=self._rows.device).split(size))
+
+    @torch.no_grad()
+    def map(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """`function` of every unaugmented image, without gradient."""
+        return torch.cat([function(images) for images in self.in_order()])

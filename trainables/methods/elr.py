@@ -1,0 +1,37 @@
+"""Early-learning regularisation (Liu et al., 2020): pull predictions towards their own running average."""
+
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from ..data.split import Batch
+from ..distributed import gather
+from .base import Losses, Method, MethodConfig, Setup
+
+
+class ELR(Method):
+    """t ← βt + (1 − β)p, then L = CE + λ·mean ln(1 − t·p). The second term is negative."""
+
+    class Config(MethodConfig):
+        beta: float = Field(0.7, ge=0, lt=1)
+        lam: float = Field(3.0, ge=0)
+
+    defaults: ClassVar[dict[str, Any]] = {"epochs": 150, "optim": {"cycles": 15, "floor": 0.05}}
+    data_parallel = True
+    targets: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("targets", torch.zeros(len(setup.train), setup.classes))
+
+    def loss(self, batch: Batch) -> Losses:
+        beta, lam = self.config.beta, self.config.lam
+        logits = self.network(batch.images)
+        p = logits.softmax(1).clamp(1e-4, 1 - 1e-4)  # keeps the logarithm finite
+        seen, latest = gather(batch.indices), gather(p / p.sum(1, keepdim=True))
+        self.targets[seen] = beta * self.targets[seen] + (1 - beta) * latest
+        agreement = (self.targets[batch.indices] * p).sum(1)
+        return {"ce": F.cross_entropy(logits, batch.labels), "elr": lam * torch.log1p(-agreement).mean()}

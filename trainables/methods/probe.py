@@ -1,0 +1,44 @@
+"""The ridge probe of Xue et al. (2022, eq. 3): a linear classifier on fixed features, in closed form."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from .base import Epoch, Losses, Method, MethodConfig, Phase
+
+
+def ridge_weights(features: Tensor, targets: Tensor, beta: float) -> Tensor:
+    """W = (FᵀF + βI)⁻¹FᵀY, in float64 because FᵀF squares the condition number."""
+    features, targets = features.double(), targets.double()
+    identity = torch.eye(features.shape[1], dtype=torch.float64, device=features.device)
+    return torch.linalg.solve(features.T @ features + beta * identity, features.T @ targets)
+
+
+class Probe(Method):
+    class Config(MethodConfig):
+        beta: float = Field(1.0, gt=0)
+
+    ignores = ("epochs", "batch_size", "optim", "augment", "freeze_encoder")
+    data_parallel = True  # every worker solves the same system
+
+    @classmethod
+    def phases(cls, config: Any, epochs: int) -> list[Phase]:
+        return [Phase("solve", 1)]
+
+    def parameter_groups(self, phase: Phase) -> list[dict[str, Any]]:
+        return []
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        self.eval()
+        train, classifier = self.setup.train, self.network.classifier
+        features = train.map(self.network.encoder)
+        targets = F.one_hot(train.labels, self.setup.classes).float()
+        with torch.no_grad():
+            classifier.weight.copy_(ridge_weights(features, targets, self.config.beta).T)
+            classifier.bias.zero_()
+            error = (classifier(features) - targets).square().sum(1).mean()
+        yield {"squared_error": error}

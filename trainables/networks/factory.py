@@ -1,0 +1,34 @@
+"""Hands methods their networks, so that starting from an encoder needs no code in any method."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from .. import distributed
+from ..data.cache import Decoded
+from ..data.catalog import DatasetInfo
+from ..seeding import seeded
+from .network import Encoder, Network, NetworkConfig
+
+
+@dataclass(frozen=True)
+class NetworkFactory:
+    config: NetworkConfig
+    info: DatasetInfo
+    decoded: Decoded
+    seed: int
+    device: torch.device
+    pretrained: dict[str, Tensor] | None = None
+    frozen: bool = False
+
+    def __call__(self, index: int = 0) -> Network:
+        """The run's network number `index`. Its weights depend on that and the seed, not on the method."""
+        with seeded(torch.device("cpu"), self.seed, "network", index):
+            encoder = Encoder(self.config, self.info.shape[1], self.decoded.mean, self.decoded.std)
+            network = Network(encoder, self.info.classes, self.frozen)
+        if self.pretrained is not None:
+            encoder.load_state_dict(self.pretrained, strict=True)
+        if self.device.type == "cuda" and distributed.world_size() > 1:
+            nn.SyncBatchNorm.convert_sync_batchnorm(network)
+        return network.to(self.device)

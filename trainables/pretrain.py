@@ -1,0 +1,47 @@
+"""Assembles a pretraining run."""
+
+import torch
+from torch import Tensor
+
+from . import distributed
+from .audit import Auditor
+from .data.cache import Decoded
+from .data.catalog import DATASETS
+from .data.load import load
+from .data.noise import NoiseConfig
+from .loop import Loop, Row
+from .methods.base import Setup
+from .networks.factory import NetworkFactory
+from .run_config import RunConfig
+from .seeding import seeded
+from .simclr import SimCLR
+
+_KNN_CHECKS = 10
+_ENCODER_PREFIX = "network.encoder."
+
+
+def pretraining(run: RunConfig, decoded: Decoded, device: torch.device) -> Loop:
+    """The loop that trains `run`'s encoder, on its training images alone."""
+    config, info = run.pretrain, DATASETS[run.data.dataset]
+    assert config is not None
+    given, truth = load(decoded, run.data, NoiseConfig(), config.seed, device)
+    unlabelled = given.train.relabelled(torch.zeros_like(given.train.labels))
+    networks = NetworkFactory(run.network, info, decoded, config.seed, device)
+    setup = Setup(unlabelled, info.classes, config.epochs, config.batch_size, config.views, networks)
+    with seeded(device, config.seed, "method"):
+        method = SimCLR(config, setup).to(device)
+    auditor = Auditor(unlabelled, truth)
+    interval = max(1, config.epochs // _KNN_CHECKS)
+
+    def score(epochs_done: int) -> Row:
+        is_due = epochs_done % interval == 0 or epochs_done in (1, config.epochs)
+        if distributed.rank() or not is_due:
+            return {}
+        return {"knn_acc": auditor.knn_accuracy(method.network.encoder)}
+
+    return Loop(method, config.optim, config.seed, device, score)
+
+
+def encoder_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The encoder's part of a pretraining run's weights."""
+    return {name.removeprefix(_ENCODER_PREFIX): w for name, w in weights.items() if name.startswith(_ENCODER_PREFIX)}

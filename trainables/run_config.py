@@ -1,0 +1,56 @@
+"""Everything that defines one run, apart from its seed."""
+
+from typing import Any
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from .augment.views import ViewConfig
+from .config import Config
+from .data.catalog import DATASETS, DataConfig
+from .data.noise import NoiseConfig
+from .methods.base import Method, MethodConfig
+from .methods.registry import find_method
+from .networks.network import NetworkConfig
+from .optim import OptimConfig
+from .simclr import PretrainConfig
+
+
+class RunConfig(Config):
+    data: DataConfig
+    network: NetworkConfig
+    noise: NoiseConfig = NoiseConfig()
+    pretrain: PretrainConfig | None = None
+    freeze_encoder: bool = False
+    # Without SerializeAsAny a subclass would be dumped as its base, and its settings lost from the key.
+    method: SerializeAsAny[MethodConfig]
+    optim: OptimConfig = OptimConfig()
+    augment: ViewConfig = ViewConfig()
+    epochs: int = Field(120, ge=1, le=100_000)
+    batch_size: int = Field(128, ge=2)
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _as_its_own_config(cls, method: Any) -> Any:
+        return find_method(method["name"]).Config.model_validate(method) if isinstance(method, dict) else method
+
+    @property
+    def method_class(self) -> type[Method]:
+        return find_method(self.method.name)
+
+    @property
+    def total_epochs(self) -> int:
+        return sum(phase.epochs for phase in self.method_class.phases(self.method, self.epochs))
+
+    def unused_paths(self) -> set[str]:
+        """Settings that cannot affect this run, such as momentum under Adam."""
+        channels = DATASETS[self.data.dataset].shape[0]
+        by_section = {
+            "noise": self.noise.unused_fields(),
+            "optim": self.optim.unused_fields(),
+            "augment": self.augment.unused_fields(channels),
+        }
+        if self.pretrain:
+            by_section["pretrain.optim"] = self.pretrain.optim.unused_fields()
+            by_section["pretrain.views"] = self.pretrain.views.unused_fields(channels)
+        paths = {f"{section}.{name}" for section, names in by_section.items() for name in names}
+        return paths | set(self.method_class.ignores)
