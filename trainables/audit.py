@@ -48,7 +48,9 @@ class Auditor:
         return percent(predicted == self._truth.test.labels)
 
 
-def knn_classify(queries: Tensor, bank: Tensor, labels: Tensor, k: int = 20, temperature: float = 0.1) -> Tensor:
+def knn_classify(
+    queries: Tensor, bank: Tensor, labels: Tensor, k: int = 20, temperature: float = 0.1
+) -> Tensor:
     """A vote of the `k` nearest by cosine similarity s, each weighted exp(s / temperature)."""
     similarity, nearest = (F.normalize(queries) @ F.normalize(bank).T).topk(min(k, len(bank)))
     votes = F.one_hot(labels[nearest]) * (similarity / temperature).exp()[:, :, None]

@@ -17,7 +17,11 @@ from .seeding import seeded
 
 
 def finetuning(
-    run: RunConfig, decoded: Decoded, seed: int, device: torch.device, encoder: dict[str, Tensor] | None = None
+    run: RunConfig,
+    decoded: Decoded,
+    seed: int,
+    device: torch.device,
+    encoder: dict[str, Tensor] | None = None,
 ) -> tuple[Loop, dict[str, float]]:
     """The run's loop, and the facts about the run that are known before it trains."""
     info = DATASETS[run.data.dataset]

@@ -69,7 +69,9 @@ class Loop:
                 "curves": outcome.curves,
             }
 
-        for number, (phase, index) in enumerate(timeline[len(outcome.curves) : stop], len(outcome.curves) + 1):
+        for number, (phase, index) in enumerate(
+            timeline[len(outcome.curves) : stop], len(outcome.curves) + 1
+        ):
             started = time.perf_counter()
             with seeded(self.device, self.seed, "epoch", number, distributed.rank()):
                 if index == 0:

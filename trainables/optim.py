@@ -43,5 +43,7 @@ class OptimConfig(Config):
         shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": True}
         if self.name == "sgd":
             # Fused SGD fails when only some parameters have momentum yet, as when networks take turns.
-            return torch.optim.SGD(groups, momentum=self.momentum, **shared | {"fused": None, "foreach": True})
+            return torch.optim.SGD(
+                groups, momentum=self.momentum, **shared | {"fused": None, "foreach": True}
+            )
         return (torch.optim.Adam if self.name == "adam" else torch.optim.AdamW)(groups, **shared)

@@ -44,4 +44,8 @@ def pretraining(run: RunConfig, decoded: Decoded, device: torch.device) -> Loop:
 
 def encoder_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """The encoder's part of a pretraining run's weights."""
-    return {name.removeprefix(_ENCODER_PREFIX): w for name, w in weights.items() if name.startswith(_ENCODER_PREFIX)}
+    return {
+        name.removeprefix(_ENCODER_PREFIX): w
+        for name, w in weights.items()
+        if name.startswith(_ENCODER_PREFIX)
+    }

@@ -47,6 +47,8 @@ def run_on_workers(
     ray.train.torch.TorchTrainer(
         on_each_worker,
         torch_config=_FileRendezvous(),
-        scaling_config=ray.train.ScalingConfig(num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources
+        ),
         run_config=ray.train.RunConfig(name=name, storage_path=str(scratch)),
     ).fit()

@@ -31,7 +31,9 @@ class RunConfig(Config):
     @field_validator("method", mode="before")
     @classmethod
     def _as_its_own_config(cls, method: Any) -> Any:
-        return find_method(method["name"]).Config.model_validate(method) if isinstance(method, dict) else method
+        return (
+            find_method(method["name"]).Config.model_validate(method) if isinstance(method, dict) else method
+        )
 
     @property
     def method_class(self) -> type[Method]:

@@ -14,7 +14,9 @@ def percent(hits: Tensor) -> float:
 @torch.no_grad()
 def predictions(method: Method, split: Split) -> dict[str, Tensor]:
     """Each head's predicted classes."""
-    chunks = [{head: scores.argmax(1) for head, scores in method.predict(x).items()} for x in split.in_order()]
+    chunks = [
+        {head: scores.argmax(1) for head, scores in method.predict(x).items()} for x in split.in_order()
+    ]
     return {head: torch.cat([chunk[head] for chunk in chunks]) for head in chunks[0]}
 
 

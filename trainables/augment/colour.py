@@ -56,7 +56,9 @@ def shift_hue(images: Tensor, shifts: Tensor) -> Tensor:
     chroma = value - torch.minimum(torch.minimum(red, green), blue)
     # Hue, in sixths of a turn, times chroma.
     hue = torch.where(
-        value == red, green - blue, torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+        value == red,
+        green - blue,
+        torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
     )
     hue = hue.div_(chroma.clamp(min=1e-12)).add_(6 * shifts[:, None, None, None])
     # A channel falls from `value` by `chroma` as the hue moves from one to two sixths away from its own.

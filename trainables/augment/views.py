@@ -53,7 +53,9 @@ def random_view(images: Tensor, config: ViewConfig) -> Tensor:
         images = geometry.resized_crop(images, boxes, flips, angles)
     if config.jitter:
         spreads = config.brightness, config.contrast, config.saturation, config.hue
-        factors = torch.stack([uniform(-spread, spread) for spread in spreads], 1) * chance(config.jitter)[:, None]
+        factors = (
+            torch.stack([uniform(-spread, spread) for spread in spreads], 1) * chance(config.jitter)[:, None]
+        )
         factors[:, : colour.HUE] += 1
         images = colour.jitter(images, factors, torch.rand(count, 4, device=device).argsort(1))
     if config.greyscale:

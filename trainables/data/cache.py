@@ -30,7 +30,9 @@ class Decoded:
 
     def arrays(self) -> formats.Arrays:
         # Copy-on-write, because torch refuses to wrap a read-only array.
-        return formats.Arrays(*(np.load(self.folder / f"{name}.npy", mmap_mode="c") for name in formats.Arrays._fields))
+        return formats.Arrays(
+            *(np.load(self.folder / f"{name}.npy", mmap_mode="c") for name in formats.Arrays._fields)
+        )
 
 
 def cache_folder() -> Path:
@@ -52,7 +54,9 @@ def find_decoded(config: DataConfig) -> Decoded | None:
     if not files:
         return None
     stats = [(str(path), path.stat()) for path in files]
-    return _decode(config.dataset, files, str([(p, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in stats]))
+    return _decode(
+        config.dataset, files, str([(p, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in stats])
+    )
 
 
 def fetch_decoded(config: DataConfig) -> Decoded:

@@ -44,7 +44,9 @@ _NEXT_IN_SUPERCLASS = {
 _SIMILAR_DIGITS = {7: 1, 2: 7, 3: 8, 5: 6, 6: 5}
 
 
-def _small(epochs: int, augment: dict[str, Any], pretrain_epochs: int, views: dict[str, Any]) -> dict[str, Any]:
+def _small(
+    epochs: int, augment: dict[str, Any], pretrain_epochs: int, views: dict[str, Any]
+) -> dict[str, Any]:
     """Neither paper covers the small grey sets, so they get settings that suit a CPU."""
     return {
         "network": {"name": "convnet4"},

@@ -25,7 +25,12 @@ class Arrays(NamedTuple):
     test_labels: np.ndarray
 
 
-_IDX = ["train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"]
+_IDX = [
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+]
 _IDX_FOLDERS = {
     "mnist": ["", "raw", "MNIST/raw", "mnist"],
     "fashion_mnist": ["", "raw", "FashionMNIST/raw", "fashion-mnist", "fashion_mnist"],
@@ -53,7 +58,9 @@ def find_files(dataset: str, root: Path) -> list[Path] | None:
         names, folders = _CIFAR_BATCHES[dataset], _CIFAR_FOLDERS[dataset]
         spellings = [[name, f"{name}.bin"] for name in names]
     for folder in folders:
-        found = [[root / folder / name for name in each if (root / folder / name).is_file()] for each in spellings]
+        found = [
+            [root / folder / name for name in each if (root / folder / name).is_file()] for each in spellings
+        ]
         if all(found):
             return [paths[0] for paths in found]
     return [root / name for name in _CIFAR_ARCHIVES.get(dataset, []) if (root / name).is_file()][:1] or None
@@ -74,7 +81,16 @@ def read(dataset: str, files: list[Path]) -> Arrays:
     return arrays
 
 
-_DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, pickle.UnpicklingError, tarfile.TarError, zlib.error)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    TypeError,
+    pickle.UnpicklingError,
+    tarfile.TarError,
+    zlib.error,
+)
 
 
 def _check(dataset: str, images: np.ndarray, labels: np.ndarray) -> None:
@@ -85,7 +101,9 @@ def _check(dataset: str, images: np.ndarray, labels: np.ndarray) -> None:
     if labels.shape != (len(images),) or not len(images):
         raise ValueError(f"{len(images)} images come with {len(labels)} labels")
     if labels.min() < 0 or labels.max() >= info.classes:
-        raise ValueError(f"labels run from {labels.min()} to {labels.max()}, but there are {info.classes} classes")
+        raise ValueError(
+            f"labels run from {labels.min()} to {labels.max()}, but there are {info.classes} classes"
+        )
 
 
 def _read_digits() -> Arrays:
@@ -101,7 +119,10 @@ def _read_digits() -> Arrays:
 def _read_mnist(files: list[Path]) -> Arrays:
     train_images, train_labels, test_images, test_labels = map(_read_idx, files)
     return Arrays(
-        train_images[..., None], train_labels.astype(np.int64), test_images[..., None], test_labels.astype(np.int64)
+        train_images[..., None],
+        train_labels.astype(np.int64),
+        test_images[..., None],
+        test_labels.astype(np.int64),
     )
 
 
@@ -123,11 +144,15 @@ def _read_cifar(dataset: str, files: list[Path]) -> Arrays:
     if len(files) == 1:
         with tarfile.open(files[0]) as archive:
             contents = {
-                Path(member.name).name: stream.read() for member in archive if (stream := archive.extractfile(member))
+                Path(member.name).name: stream.read()
+                for member in archive
+                if (stream := archive.extractfile(member))
             }
     else:
         contents = {path.name: path.read_bytes() for path in files}
-    rows, labels = zip(*(_read_cifar_batch(dataset, name, contents) for name in _CIFAR_BATCHES[dataset]), strict=True)
+    rows, labels = zip(
+        *(_read_cifar_batch(dataset, name, contents) for name in _CIFAR_BATCHES[dataset]), strict=True
+    )
     images = [batch.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1) for batch in rows]
     return Arrays(np.concatenate(images[:-1]), np.concatenate(labels[:-1]), images[-1], labels[-1])
 

@@ -41,7 +41,9 @@ class NoiseConfig(Config):
         return "asymmetric, moved to a similar class" if self.kind == "asymmetric" else "none"
 
 
-def corrupt(labels: np.ndarray, config: NoiseConfig, info: DatasetInfo, random: np.random.RandomState) -> np.ndarray:
+def corrupt(
+    labels: np.ndarray, config: NoiseConfig, info: DatasetInfo, random: np.random.RandomState
+) -> np.ndarray:
     """Redraws exactly round(rate * N) labels. From one seed, a higher rate only adds to a lower one's errors."""
     if config.kind == "none":
         return labels.copy()

@@ -28,7 +28,9 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: NetworkConfig, image_size: int, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self, config: NetworkConfig, image_size: int, mean: Sequence[float], std: Sequence[float]
+    ) -> None:
         super().__init__()
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))

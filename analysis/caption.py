@@ -1,0 +1,64 @@
+"""The sentences that say what a table's numbers mean."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from .design import Design
+from .summary import by_cell
+
+
+def caption(runs: pd.DataFrame, design: Design) -> str:
+    finals = runs[runs["role"] == "final"]
+    datasets = ", ".join(dict.fromkeys(cell.dataset for cell in design.cells))
+    seeds = finals["seed"].nunique()
+    spread = f"mean ± sample deviation over {seeds} seeds" if seeds > 1 else "from one seed"
+    sentences = [f"Test accuracy (%){datasets and f' on {datasets}'}{_selection(design)}, {spread}."]
+    if design.baseline:
+        baseline = ", ".join(design.baseline.values())
+        sentences.append(f"In brackets: the mean difference from {baseline}, paired by seed.")
+    sentences += _noise(finals, design)
+    trials = runs[runs["role"] == "search"]
+    if len(trials):
+        counts = sorted({len(group) for group in by_cell(trials, design).values()})
+        budget = str(counts[0]) if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+        pruned = trials.loc[trials["status"] == "pruned", "key"].nunique()
+        sentences.append(
+            f"Settings were chosen on noisy validation accuracy, in {budget} trials a cell; "
+            f"ASHA stopped {pruned} early."
+        )
+        for status in ("diverged", "failed"):
+            if count := trials.loc[trials["status"] == status, "key"].nunique():
+                sentences.append(f"{count} trial(s) {status}.")
+    if seeds > 1 and "encoder" in finals and finals["encoder"].notna().any():
+        sentences.append("A cell's seeds share one pretrained encoder.")
+    return " ".join(sentences)
+
+
+def _selection(design: Design) -> str:
+    validated = {cell.validation > 0 for cell in design.cells}
+    if validated == {False}:
+        return " at the last epoch"
+    chosen = " at the epoch with the best noisy validation accuracy"
+    return f"{chosen} (the last where none is held out)" if False in validated else chosen
+
+
+def _noise(finals: pd.DataFrame, design: Design) -> list[str]:
+    groups = by_cell(finals, design)
+    realised: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(lambda: defaultdict(list))
+    several_datasets = len({cell.dataset for cell in design.cells}) > 1
+    for cell in design.cells:
+        if cell.noise_rate:
+            setting = cell.noise_rate, f" on {cell.dataset}" if several_datasets else ""
+            realised[cell.noise][setting] += (
+                groups[design.cell(cell.labels)]["noise_realised"].dropna().tolist()
+            )
+    sentences = []
+    for convention, settings in realised.items():
+        rates = [
+            f"{100 * rate:g}%{where}"
+            + (f" ({sum(wrong) / len(wrong):.1f}% of labels wrong)" if wrong else "")
+            for (rate, where), wrong in settings.items()
+        ]
+        sentences.append(f"Noise is {convention}: {', '.join(rates)}.")
+    return sentences or ["No label noise was added."] * bool(design.cells)

@@ -1,0 +1,116 @@
+"""Multiplies axes into cells."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from .paths import Place, SpaceError, Tree, expand, leaves, patched, within
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One value of an axis: a label for the table, and a patch on `base`."""
+
+    axis: str
+    label: str
+    patch: dict[str, Any]
+    place: Place
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The paths of the single values that it sets."""
+        return [leaf for path, value in self.patch.items() for leaf, _ in leaves(expand(path, value), path)]
+
+    def touches(self, section: str) -> bool:
+        return any(within(path, section) for path in self.patch)
+
+
+Axes = dict[str, list[Arm]]
+
+
+def label_of(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{path}={label_of(inner)}" for path, inner in leaves(value)) or "default"
+    if isinstance(value, list):
+        return "/".join(map(label_of, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def read_axes(axes: Mapping[str, Any]) -> Axes:
+    read = {name: _read_axis(name, values) for name, values in axes.items()}
+    for first, second in itertools.combinations(read.values(), 2):
+        _check_independent(first, second)
+    return read
+
+
+def _read_axis(name: str, values: Any) -> list[Arm]:
+    place = ("axes", name)
+    if not isinstance(values, list | Mapping) or not values:
+        raise SpaceError(
+            place, "an axis is a list of values, such as [0.2, 0.8], or a mapping of labels to patches"
+        )
+    if isinstance(values, list):
+        arms = [
+            Arm(name, label_of(value), {name: value}, (*place, index)) for index, value in enumerate(values)
+        ]
+    else:
+        arms = [_read_arm(name, label, patch) for label, patch in values.items()]
+    seen = set()
+    for arm in arms:
+        if arm.label in seen:
+            raise SpaceError(arm.place, f"{arm.label} is listed twice")
+        seen.add(arm.label)
+    return arms
+
+
+def _read_arm(axis: str, label: Any, patch: Any) -> Arm:
+    place = ("axes", axis, label)
+    if not isinstance(patch, Mapping | None):
+        raise SpaceError(
+            place, f"a label takes a patch, such as {{method: elr}} or {{optim.lr: 0.1}}, not {patch!r}"
+        )
+    if not label_of(label).strip():
+        raise SpaceError(place, "a label cannot be blank")
+    return Arm(axis, label_of(label), {str(path): value for path, value in (patch or {}).items()}, place)
+
+
+def _check_independent(first: list[Arm], second: list[Arm]) -> None:
+    """One axis may replace a section while another edits a field that the replacement leaves unset."""
+    written = {path: arm for arm in first for path in [*arm.patch, *arm.fields]}
+    values = {path: arm for arm in first for path in arm.fields}
+    for arm in second:
+        clashes = [(path, written[path]) for path in [*arm.patch, *arm.fields] if path in written]
+        clashes += [
+            (mine, other) for mine in arm.fields for path, other in written.items() if within(path, mine)
+        ]
+        clashes += [
+            (path, other) for mine in arm.patch for path, other in values.items() if within(mine, path)
+        ]
+        if clashes:
+            path, other = clashes[0]
+            raise SpaceError(
+                arm.place, f"the axes '{other.axis}' and '{arm.axis}' both write {path}; only one may"
+            )
+
+
+def cells(base: Tree, axes: Axes) -> Iterator[tuple[tuple[Arm, ...], Tree]]:
+    """Every combination of arms, with the settings it makes. The last axis varies fastest."""
+    switches = [name for name, arms in axes.items() if any(arm.touches("pretrain") for arm in arms)]
+    for arms in itertools.product(*axes.values()):
+        if base.get("pretrain") is None:
+            _check_stays_from_scratch([arm for arm in arms if arm.axis in switches])
+        yield arms, patched(base, {path: value for arm in arms for path, value in arm.patch.items()})
+
+
+def _check_stays_from_scratch(arms: Sequence[Arm]) -> None:
+    """An edit under `pretrain.` must not quietly pretrain a row that is labelled as the one without."""
+    plain = [arm for arm in arms if not arm.touches("pretrain")]
+    editing = [arm for arm in arms if arm.touches("pretrain") and "pretrain" not in arm.patch]
+    if plain and editing and not any("pretrain" in arm.patch for arm in arms):
+        raise SpaceError(
+            editing[0].place,
+            f"this would switch pretraining on for '{plain[0].label}' of the axis '{plain[0].axis}'. "
+            "Put these settings in the arms that pretrain, or set base.pretrain",
+        )

@@ -1,0 +1,36 @@
+"""The front door: load a study file, plan it, run it, and report on it.
+
+>>> from study import load_study, run_study
+>>> result = run_study(load_study("demo", ["seeds=[0]"]), out="results")  # doctest: +SKIP
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import StudyError
+
+if TYPE_CHECKING:
+    from .api import plan_study, run_study
+    from .loading import Study, load_study
+    from .report import StudyResult, report_study
+
+__all__ = ["Study", "StudyError", "StudyResult", "load_study", "plan_study", "report_study", "run_study"]
+
+_MODULES = {
+    "Study": "loading",
+    "load_study": "loading",
+    "plan_study": "api",
+    "run_study": "api",
+    "StudyResult": "report",
+    "report_study": "report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that `--help` and `status` do not wait for torch.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .siblings import own_packages_first
+
+    with own_packages_first():
+        return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)

@@ -1,0 +1,97 @@
+"""Plans and runs a study. The command line is a thin layer over these functions."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from rich.console import Console
+
+from .cost import Tally, tally
+from .errors import StudyError
+from .inline import run_inline
+from .launch import run_on_local_ray
+from .loading import Study, StudySource, load_study
+from .monitor import Monitor
+from .plan import Plan, split_sizes
+from .report import StudyResult, report_study
+from .resources import Capacity, allocate
+from .store import Store
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    """What `run_study` would do."""
+
+    total: Tally
+    cells: dict[str, Tally]  # by title
+    absent_data: list[str]  # data sets that would be downloaded
+    warnings: list[str]
+
+
+def plan_study(study: Study | StudySource, out: str | Path = "results") -> StudyPlan:
+    """Counts cached and new work, without Ray, a download, or a write to `out`."""
+    plan = Plan(_loaded(study), Store(out))
+    absent = {planned.cell.config.data.dataset for planned in plan.cells if planned.data is None}
+    cells = {planned.cell.title: tally(plan, [planned]) for planned in plan.cells}
+    return StudyPlan(tally(plan), cells, sorted(absent), _warnings(plan))
+
+
+def run_study(
+    study: Study | StudySource, out: str | Path = "results", *, inline: bool = False, quiet: bool = False
+) -> StudyResult:
+    """Runs whatever `out` lacks, then writes the report.
+
+    A run that fails does not raise: see `complete` and `runs` of the result. With `inline`, a study that has no
+    search runs in this process, without Ray or Optuna.
+    """
+    study, store = _loaded(study), Store(out)
+    if inline and study.spec.search:
+        raise StudyError("--inline cannot run a search; leave it out, or add --set search=null")
+    console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    Plan(study, store, download=True)  # refuses bad data before anything is written
+    with store.exclusive():
+        plan = Plan(study, store)
+        left = tally(plan)
+        # A finished study can be reported on any machine, whatever resources it asked for.
+        allocations = allocate(study, Capacity.of_this_machine(), inline) if left.new_runs else {}
+        folder = store.folder("studies", study.name)
+        folder.write(
+            "study.yaml", yaml.safe_dump(study.document, sort_keys=False, allow_unicode=True).encode()
+        )
+        resolved = [
+            {"labels": cell.labels, "config": cell.config.model_dump(mode="json")} for cell in study.cells
+        ]
+        folder.write_json("resolved.json", resolved)
+        plan.manifest().save(store)
+
+        console.print(
+            f"{study.name}: {left.new_runs} run(s) and {left.new_encoders} encoder(s) to train, "
+            f"{left.cached_runs} run(s) cached"
+        )
+        for warning in _warnings(plan):
+            console.print(f"warning: {warning}")
+        console.print(f"Watch with: tensorboard --logdir {shlex.quote(f'{folder.path}/tensorboard')}")
+        with Monitor(store, study.name, console) as monitor:
+            if left.new_runs and inline:
+                run_inline(plan, allocations, monitor)
+            elif left.new_runs:
+                run_on_local_ray(plan, monitor)
+        return report_study(folder.path)
+
+
+def _loaded(study: Study | StudySource) -> Study:
+    return study if isinstance(study, Study) else load_study(study)
+
+
+def _warnings(plan: Plan) -> list[str]:
+    found = []
+    for planned in plan.cells:
+        config = planned.cell.config
+        if config.data.limit and planned.data and config.data.limit > planned.data.images:
+            found.append(
+                f"data.limit is {config.data.limit}, but {config.data.dataset} has {planned.data.images} images"
+            )
+        if config.data.validation and not split_sizes(planned)[1]:
+            found.append("data.validation is too small to hold out an image, so the last epoch is reported")
+    return list(dict.fromkeys(found))

@@ -1,0 +1,156 @@
+"""Keeps a study's TensorBoard logs equal to the curves in the store."""
+
+import contextlib
+import json
+import re
+import time
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from search_spaces.paths import leaves
+
+from .manifest import Manifest, RunEntry
+from .store import Folder, Kind, Store
+
+_MARKER = "source.json"
+_EVENTS = "events.out.tfevents."
+
+
+@dataclass
+class _Log:
+    """One TensorBoard run."""
+
+    name: str
+    source: Folder
+    tags: dict[str, Any]
+    file: Path | None = None
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    is_final: bool = False
+
+
+class Board:
+    """The logs are derived from the store, so cached runs appear too and a resumed run repeats no step."""
+
+    def __init__(self, store: Store, study_name: str) -> None:
+        self._store = store
+        self.root = Path(store.folder("studies", study_name).path) / "tensorboard"
+        self._logs: dict[str, dict[str, _Log]] = defaultdict(dict)  # by key, then by name
+
+    def knows(self, key: str) -> bool:
+        return key in self._logs
+
+    def register(self, manifest: Manifest) -> None:
+        taken: set[str] = set()
+        for position, cell in enumerate(manifest.cells):
+            folder = (
+                re.sub(r"[^\w +=,.%()-]", "_", cell.title).encode()[:150].decode(errors="ignore").strip(". ")
+            )
+            if folder.lower() in taken:
+                folder += f" (cell {position})"
+            taken.add(folder.lower())
+            labels = {f"axis/{axis}": label for axis, label in cell.labels.items()}
+            for run in cell.runs:
+                if run.key:
+                    self._add("runs", run.key, f"{folder}/{_run_name(run)}", labels | {"role": run.role})
+                if run.encoder:
+                    self._add(
+                        "encoders",
+                        run.encoder,
+                        f"encoders/{cell.dataset} {run.encoder[:8]}",
+                        {"role": "encoder"},
+                    )
+
+    def _add(self, kind: Kind, key: str, name: str, tags: dict[str, Any]) -> None:
+        self._logs[key].setdefault(name, _Log(name, self._store.folder(kind, key), tags))
+
+    def synchronise(self, manifest: Manifest) -> None:
+        """Brings every run up to date, and removes the logs of runs that the study no longer has."""
+        self.register(manifest)
+        current = {(name, key) for key, logs in self._logs.items() for name in logs}
+        for marker in list(self.root.glob(f"*/*/{_MARKER}")):
+            if (
+                marker.parent.relative_to(self.root).as_posix(),
+                _read_marker(marker).get("key"),
+            ) not in current:
+                _clear(marker.parent)
+                for folder in (marker.parent, marker.parent.parent):
+                    with contextlib.suppress(OSError):  # it holds other runs, or files of the user's
+                        folder.rmdir()
+        for key in self._logs:
+            self.update(key)
+
+    def update(self, key: str) -> None:
+        for log in self._logs.get(key, {}).values():
+            if not log.is_final:
+                self._update(key, log)
+
+    def _update(self, key: str, log: _Log) -> None:
+        folder = self.root / log.name
+        result = log.source.result()  # before the curves: once there is a result they are whole
+        marker = {"key": key, "result": result}
+        if not result or _read_marker(folder / _MARKER) != marker:
+            rows = log.source.curves()
+            if not rows:
+                return
+            events = []
+            if log.file is None or rows[: len(log.rows)] != log.rows:
+                _clear(folder)
+                folder.mkdir(parents=True, exist_ok=True)
+                log.file, log.rows = folder / f"{_EVENTS}{time.time():.6f}.{uuid.uuid4().hex[:8]}", []
+                events = [Event(wall_time=time.time(), file_version="brain.Event:2"), _hyperparameters(log)]
+                (folder / _MARKER).write_text(json.dumps({"key": key}))
+            events += [_scalars(row, row["epoch"]) for row in rows[len(log.rows) :]]
+            if result and "test_acc" in result:
+                chosen = {
+                    f"selected/{name}": result[name] for name in ("val_acc", "test_acc") if name in result
+                }
+                events.append(_scalars(chosen, result["selected_epoch"]))
+            with log.file.open("ab") as file:
+                for event in events:
+                    RecordWriter(file).write(event.SerializeToString())
+            log.rows = rows
+            if result:
+                (folder / _MARKER).write_text(json.dumps(marker))
+        if result and result["status"] != "failed":
+            log.is_final, log.rows = True, []
+
+
+def _run_name(run: RunEntry) -> str:
+    if run.role == "final":
+        return f"seed {run.seed}"
+    return f"{'pretrain ' if run.stage == 'pretrain' else ''}trial {run.trial:02}"
+
+
+def _read_marker(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _clear(folder: Path) -> None:
+    for file in [*folder.glob(f"{_EVENTS}*"), folder / _MARKER]:
+        file.unlink(missing_ok=True)
+
+
+def _scalars(row: dict[str, Any], step: int) -> Event:
+    values = [Summary.Value(tag=tag, simple_value=value) for tag, value in row.items() if tag != "epoch"]
+    return Event(wall_time=time.time(), step=step, summary=Summary(value=values))
+
+
+def _hyperparameters(log: _Log) -> Event:
+    """Every setting, by its path. TensorBoard takes only scalars, so lists and null become text."""
+    settings = log.tags | dict(leaves(log.source.read_json("config.json") or {}))
+    scalars = {
+        path: value if isinstance(value, int | float | str) else json.dumps(value)
+        for path, value in settings.items()
+    }
+    return Event(wall_time=time.time(), summary=hparams.hparams_pb(scalars, trial_id=log.name))

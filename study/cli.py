@@ -1,0 +1,154 @@
+"""The `noisestudy` command. Heavy imports wait until a command needs them."""
+
+import signal
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import study
+
+from . import recipes as packaged
+from .errors import StudyError
+
+if TYPE_CHECKING:
+    from .report import StudyResult
+
+app = typer.Typer(
+    help="Studies of learning from noisy labels: one YAML file, from pretraining to the table.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Source = Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or a recipe's name.")]
+StudyDir = Annotated[str, typer.Argument(metavar="STUDY_DIR", help="OUT/studies/NAME")]
+Out = Annotated[str, typer.Option("--out", metavar="DIR", help="The store that holds all results.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="PATH=VALUE", help="Overrides a value, as in base.epochs=5. May be repeated."
+    ),
+]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (StudyError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command goes on from here.", err=True)
+        raise typer.Exit(130) from None
+
+
+@app.command()
+def run(
+    source: Source,
+    out: Out = "results",
+    overrides: Overrides = None,
+    inline: Annotated[
+        bool, typer.Option("--inline", help="Run in this process, without Ray. No search.")
+    ] = False,
+) -> None:
+    """Run whatever is missing, then write the report."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _plain_errors():
+        result = study.run_study(study.load_study(source, overrides or []), out, inline=inline)
+        _show(result)
+    if not result.complete:
+        _explain_gaps(result)
+        raise typer.Exit(1)
+
+
+@app.command()
+def plan(source: Source, out: Out = "results", overrides: Overrides = None) -> None:
+    """Validate a study, and show what is cached and what would run."""
+    with _plain_errors():
+        planned = study.plan_study(study.load_study(source, overrides or []), out)
+    rows = [[title, cell.cached_runs, cell.new_runs] for title, cell in planned.cells.items()]
+    _print_columns(["cell", "cached", "new"], rows)
+    total = planned.total
+    typer.echo(f"\nCells: {len(planned.cells)}")
+    typer.echo(f"Encoders: {total.cached_encoders} cached, {total.new_encoders} new")
+    typer.echo(f"Runs: {total.cached_runs} cached, {total.new_runs} new")
+    typer.echo(f"Cost: at most {total.epochs:,} epochs, about {total.flop / 1e12:,.2f} TFLOP of training")
+    for dataset in planned.absent_data:
+        typer.echo(f"{dataset} was not found: `run` will download it, and until then its runs count as new")
+    for warning in planned.warnings:
+        typer.echo(f"warning: {warning}")
+
+
+@app.command()
+def status(study_dir: StudyDir) -> None:
+    """Show the progress of each cell."""
+    from .manifest import open_study, result_of
+
+    statuses = ["done", "pruned", "diverged", "failed", "missing"]
+    rows = []
+    with _plain_errors():
+        store, manifest = open_study(study_dir)
+        for cell in manifest.cells:
+            outcomes = [(run, result_of(store, run)["status"]) for run in cell.runs]
+            counts = Counter(outcome for _, outcome in outcomes)
+            ended = Counter(run.role for run, outcome in outcomes if outcome in statuses[:3])
+            planned = Counter(run.role for run in cell.runs)
+            unfinished = [run.key for run, outcome in outcomes if run.key and outcome == "missing"]
+            epochs = [len(store.folder("runs", key).curves()) for key in unfinished]
+            progress = [f"{ended[role]}/{planned[role]}" for role in ("search", "final")]
+            at_epoch = ", ".join(str(epoch) for epoch in epochs if epoch)
+            rows.append([cell.title, *progress, *(counts[each] for each in statuses), at_epoch])
+        _print_columns(["cell", "trials", "seeds", *statuses, "at epoch"], rows)
+        for key in dict.fromkeys(run.encoder for cell in manifest.cells for run in cell.runs if run.encoder):
+            encoder = store.folder("encoders", key)
+            outcome = (encoder.result() or {"status": "unfinished"})["status"]
+            typer.echo(f"Encoder {key}: {outcome}, {len(encoder.curves())} epochs")
+
+
+@app.command()
+def report(study_dir: StudyDir) -> None:
+    """Rebuild the report from the store, also for an unfinished study."""
+    with _plain_errors():
+        _show(study.report_study(study_dir))
+
+
+@app.command()
+def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the packaged studies, or print one to edit."""
+    with _plain_errors():
+        if name:
+            typer.echo(packaged.text(name), nl=False)
+        else:
+            _print_columns(["recipe", "about"], [[each, packaged.summary(each)] for each in packaged.names()])
+
+
+def _print_columns(header: list[str], rows: list[list[str | int]] | list[list[str]]) -> None:
+    lines = [header, *([str(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        typer.echo("  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip())
+
+
+def _show(result: "StudyResult") -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    typer.echo(
+        f"\n{result.text}\nReport: {result.directory / 'report'}".encode(encoding, "replace").decode(encoding)
+    )
+
+
+def _explain_gaps(result: "StudyResult") -> None:
+    runs = result.runs
+    failed = runs[runs["status"] == "failed"]
+    for error, group in list(failed.groupby("error", sort=False))[:5]:
+        folder = result.directory.parent.parent / "runs" / group["key"].iloc[0]
+        typer.echo(f"error: {len(group)} run(s) failed: {error} (see {folder})", err=True)
+    if missing := int((runs["status"] == "missing").sum()):
+        typer.echo(
+            f"error: {missing} run(s) are missing, because no trial of their search ran to its end", err=True
+        )

@@ -1,0 +1,91 @@
+"""How much of a plan is left to do."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+import torch
+from torch import nn
+
+from trainables.data.catalog import DATASETS
+from trainables.networks.network import Encoder, NetworkConfig
+
+from .jobs import Job
+from .plan import CellPlan, Plan, split_sizes
+
+
+@cache
+def _training_flop(network: NetworkConfig, dataset: str) -> float:
+    """Floating-point operations to train on one image: two a multiply-add, and backward twice forward."""
+    channels, height, width = DATASETS[dataset].shape
+    counts = []
+
+    def count(layer: nn.Conv2d, inputs: object, output: torch.Tensor) -> None:
+        counts.append(output.numel() * layer.weight[0].numel())
+
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        encoder = Encoder(network, height, [0.0] * channels, [1.0] * channels).eval()
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.register_forward_hook(count)
+        encoder(torch.zeros(1, channels, height, width))
+    return 6.0 * sum(counts)
+
+
+def job_flop(job: Job, planned: CellPlan) -> float:
+    views = 2 if job.kind == "encoders" else 1
+    per_image = _training_flop(job.config.network, job.config.data.dataset)
+    return job.epochs * split_sizes(planned)[0] * views * per_image
+
+
+@dataclass
+class Tally:
+    """Counts of work, in which whatever several cells share counts once. New work is an upper bound."""
+
+    cached_encoders: int = 0
+    new_encoders: int = 0
+    cached_runs: int = 0
+    new_runs: int = 0
+    epochs: int = 0
+    flop: float = 0
+    _seen: set[object] = field(default_factory=set, repr=False)
+
+    def add_cell(self, plan: Plan, planned: CellPlan) -> None:
+        # Stands for the runs whose settings a search has yet to choose.
+        typical = Job.run(planned.cell.config, planned.data, seed=0)
+        for entry, known in plan.entries(planned):
+            job, identity = (
+                known or typical,
+                known.key if known else (typical.key, entry.role, entry.seed, entry.trial),
+            )
+            encoder: object = job.encoder
+            if not known and entry.stage == "pretrain":
+                search = planned.searches[0]
+                job, identity = search.typical, (search.key, entry.trial)
+                encoder = identity, "encoder"
+            elif not known and planned.cell.encoder_space:
+                encoder = None  # the winner of the pretraining search, which is counted there
+            self._add(plan, planned, job, identity)
+            if encoder and (identity not in plan.results or encoder in plan.results):
+                self._add(plan, planned, job.encoder_job(), encoder)
+
+    def _add(self, plan: Plan, planned: CellPlan, job: Job, identity: object) -> None:
+        if identity in self._seen:
+            return
+        self._seen.add(identity)
+        is_new = identity not in plan.results
+        if job.kind == "encoders":
+            self.new_encoders += is_new
+            self.cached_encoders += not is_new
+        else:
+            self.new_runs += is_new
+            self.cached_runs += not is_new
+        if is_new:
+            self.epochs += job.epochs
+            self.flop += job_flop(job, planned)
+
+
+def tally(plan: Plan, cells: list[CellPlan] | None = None) -> Tally:
+    counts = Tally()
+    for planned in plan.cells if cells is None else cells:
+        counts.add_cell(plan, planned)
+    return counts

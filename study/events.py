@@ -1,0 +1,20 @@
+"""What the agenda tells whoever is watching, in this process or in another."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Event(BaseModel):
+    what: Literal["started", "ended"]
+    kind: Literal["encoders", "runs"]
+    key: str
+    title: str
+    epochs: int
+    flop: float  # of this job
+    flop_left: float  # of all that has not ended
+    jobs_left: int
+
+
+Listener = Callable[[Event], None]

@@ -1,0 +1,50 @@
+"""A unit of work, an encoder or a run, in a form that can be sent to a worker."""
+
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel
+
+from trainables.data.cache import Decoded
+from trainables.run_config import RunConfig
+
+from . import keys
+from .store import Folder, Store
+
+
+class Job(BaseModel, frozen=True):
+    kind: Literal["encoders", "runs"]
+    key: str
+    config: RunConfig
+    seed: int
+    encoder: str | None = None
+    search: str | None = None
+
+    @classmethod
+    def run(cls, config: RunConfig, data: Decoded | None, seed: int, search: str | None = None) -> "Job":
+        encoder = keys.encoder_key(config, data) if config.pretrain else None
+        key = keys.run_key(config, data, seed, search)
+        return cls(kind="runs", key=key, config=config, seed=seed, encoder=encoder, search=search)
+
+    def encoder_job(self) -> "Job":
+        assert self.encoder and self.config.pretrain
+        return Job(kind="encoders", key=self.encoder, config=self.config, seed=self.config.pretrain.seed)
+
+    def key_for(self, data: Decoded) -> str:
+        if self.kind == "encoders":
+            return keys.encoder_key(self.config, data)
+        return keys.run_key(self.config, data, self.seed, self.search)
+
+    def folder(self, store: Store) -> Folder:
+        return store.folder(self.kind, self.key)
+
+    @cached_property
+    def epochs(self) -> int:
+        if self.kind == "encoders" and self.config.pretrain:
+            return self.config.pretrain.epochs
+        return self.config.total_epochs
+
+    def settings(self) -> dict[str, object]:
+        """The whole resolved config, or the part of it that makes an encoder."""
+        sections = {"data", "network", "pretrain"} if self.kind == "encoders" else None
+        return self.config.model_dump(mode="json", include=sections)

@@ -1,0 +1,93 @@
+"""Writes a job's curves, checkpoints and result to its folder."""
+
+import io
+import logging
+import pickle
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from trainables.loop import Row, selected_row
+
+from .store import FORMAT, Folder
+
+_CURVES_SECONDS = 0.5
+_logger = logging.getLogger(__name__)
+
+
+def save_tensors(folder: Folder, name: str, tensors: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save(tensors, buffer)
+    folder.write(name, buffer.getvalue())
+
+
+def load_tensors(folder: Folder, name: str, device: torch.device) -> dict[str, Any] | None:
+    content = folder.read(name)
+    return None if content is None else torch.load(io.BytesIO(content), device, weights_only=True)
+
+
+class StoreJournal:
+    """Saves by elapsed time, so that fast epochs are not slowed. Only one worker of a run writes."""
+
+    def __init__(self, folder: Folder, device: torch.device, checkpoint_seconds: float, writes: bool) -> None:
+        self._folder = folder
+        self._device = device
+        self._checkpoint_seconds = checkpoint_seconds
+        self._writes = writes
+        self._checkpointed = time.monotonic()
+        self._published = -_CURVES_SECONDS
+
+    def restore(self) -> dict[str, Any] | None:
+        try:
+            saved = load_tensors(self._folder, "checkpoint.pt", self._device)
+        except (RuntimeError, EOFError, OSError, ValueError, pickle.UnpicklingError) as error:
+            _logger.warning(
+                "The checkpoint in %s is unreadable, so the run starts again: %s", self._folder.path, error
+            )
+            saved = None
+        self.publish(
+            saved["curves"] if saved else []
+        )  # drops epochs that a crash left ahead of the checkpoint
+        return saved
+
+    def record(self, curves: list[Row], checkpoint: Callable[[], dict[str, Any]], pausing: bool) -> None:
+        now = time.monotonic()
+        if self._writes and (pausing or now - self._checkpointed >= self._checkpoint_seconds):
+            save_tensors(self._folder, "checkpoint.pt", checkpoint())
+            self._checkpointed = time.monotonic()
+        if now - self._published >= _CURVES_SECONDS:
+            self.publish(curves)
+
+    def publish(self, curves: list[Row]) -> None:
+        if self._writes:
+            self._folder.write_json("curves.json", curves, indent=None)
+            self._published = time.monotonic()
+
+
+def write_result(folder: Folder, status: str, error: str | None = None) -> None:
+    """Ends a job. Only a run that was trained as far as intended gets accuracies."""
+    curves = folder.curves()
+    result = {
+        "format": FORMAT,
+        "status": status,
+        "epochs_run": len(curves),
+        "seconds": round(sum(row["seconds"] for row in curves), 3),
+        **(folder.read_json("facts.json") or {}),
+    }
+    if error:
+        result["error"] = error
+    if status in ("done", "pruned"):
+        selected, last = selected_row(curves), curves[-1]
+        measures = {
+            "selected_epoch": selected["epoch"],
+            "val_acc": selected.get("val_acc"),
+            "test_acc": selected.get("test_acc"),
+            "test_acc_last": last.get("test_acc"),
+            "knn_acc": last.get("knn_acc"),
+        }
+        result |= {name: value for name, value in measures.items() if value is not None}
+    folder.write_json("result.json", result)
+    if status != "failed":
+        folder.remove("checkpoint.pt")

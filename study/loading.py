@@ -1,0 +1,139 @@
+"""From a file, a recipe or a mapping to a study in which every cell is known to be valid."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from search_spaces.axes import Axes, read_axes
+from search_spaces.paths import Place, SpaceError, Tree
+
+from . import recipes
+from .cells import Cell, build_cells
+from .errors import StudyError
+from .layout import table_layout
+from .overrides import apply_override
+from .problems import field_paths, first_problem
+from .spec import MAX_CELLS, MAX_RUNS, StudySpec
+from .yaml_file import MAX_BYTES, parse_yaml
+
+StudySource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A validated study. Make one with `load_study`."""
+
+    document: Tree  # as typed, with the overrides applied
+    folder: Path  # what its paths are relative to
+    spec: StudySpec
+    axes: Axes
+    cells: list[Cell]
+    layout: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+
+def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
+    """Reads and validates a YAML file, a recipe's name or a mapping.
+
+    `overrides` are what `--set` takes, such as "base.epochs=5". Raises StudyError, naming the place at fault.
+    """
+    content, origin, folder = _read(source)
+    document, lines = parse_yaml(content, origin)
+    if not isinstance(document, dict):
+        raise StudyError(
+            f"{origin}: expected a mapping with `name` and `base`; `noisestudy recipes demo` prints one"
+        )
+    overridden = [
+        apply_override(document, each) for each in ([overrides] if isinstance(overrides, str) else overrides)
+    ]
+    try:
+        return build_study(document, folder)
+    except SpaceError as error:
+        place = error.place
+        if any(place[: len(each)] == each or each[: len(place)] == place for each in overridden):
+            origin += " with --set"
+        elif not isinstance(source, Mapping):
+            origin += f":{_line(place, lines)}"
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+        raise StudyError(f"{origin}: {path}: {error}") from None
+
+
+def _read(source: StudySource) -> tuple[bytes, str, Path]:
+    if isinstance(source, Mapping):
+        try:
+            return json.dumps(source, default=_plain, ensure_ascii=False).encode(), "study", Path.cwd()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise StudyError(f"study: {error}") from None
+    path = Path(source).expanduser()
+    if not path.is_file() and str(source).lower() in recipes.names():
+        return recipes.text(str(source)).encode(), f"recipe {source}", Path.cwd()
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1), str(source), path.absolute().parent
+    except OSError as error:
+        raise StudyError(
+            f"cannot read {source}: {error.strerror}. {recipes.suggestion(str(source))}"
+        ) from None
+
+
+def _plain(value: Any) -> Any:
+    """Paths, ranges and NumPy values, as a program may put them in a mapping."""
+    if isinstance(value, range | Mapping):
+        return list(value[: MAX_RUNS + 1]) if isinstance(value, range) else dict(value)
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
+def _line(place: Place, lines: dict[Place, int]) -> int:
+    """The line of `place`, or of the nearest section around it that was typed."""
+    by_path = {".".join(map(str, each)): line for each, line in lines.items()}
+    paths = (".".join(map(str, place[:length])) for length in range(len(place), -1, -1))
+    return next(by_path[path] for path in paths if path in by_path)
+
+
+def build_study(document: Tree, folder: Path) -> Study:
+    try:
+        spec = StudySpec.model_validate(document)
+    except ValidationError as error:
+        known = field_paths(StudySpec) + [f"base.{key}" for key in _RUN_SECTIONS]
+        raise first_problem(error, known) from None
+    _check_size(spec)
+    if spec.search and spec.search.seed in spec.seeds:
+        raise SpaceError(("search", "seed"), "the search needs a seed of its own, not one of `seeds`")
+    axes = read_axes(spec.axes)
+    layout = table_layout(spec.table, axes)
+    cells = build_cells(spec, axes, folder)
+    for cell in cells:
+        if shared := [path for path in cell.space | cell.encoder_space if path in axes]:
+            raise SpaceError(("axes", shared[0]), "a searched setting has this name too; choose another")
+        if (spec.resources.finetune.workers or 1) > 1 and not cell.config.method_class.data_parallel:
+            raise SpaceError(
+                ("resources", "finetune", "workers"), f"{cell.config.method.name} runs on one worker only"
+            )
+    return Study(document, folder, spec, axes, cells, layout)
+
+
+_RUN_SECTIONS = ("data", "network", "noise", "pretrain", "method", "optim", "augment", "epochs", "batch_size")
+
+
+def _check_size(spec: StudySpec) -> None:
+    if len(spec.axes) > 20:
+        raise SpaceError(("axes",), f"{len(spec.axes)} axes; the limit is 20")
+    cells = math.prod(len(arms) for arms in spec.axes.values() if isinstance(arms, list | dict))
+    if cells > MAX_CELLS:
+        raise SpaceError(("axes",), f"{cells:,} cells; the limit is {MAX_CELLS:,}")
+    trials = 0
+    if spec.search:
+        paths = spec.search.space if isinstance(spec.search.space, dict) else ["default"]
+        trials = spec.search.trials * len({path.startswith("pretrain.") for path in paths})
+    if (runs := cells * (len(spec.seeds) + trials)) > MAX_RUNS:
+        place = ("search", "trials") if trials > len(spec.seeds) else ("seeds",)
+        raise SpaceError(place, f"{runs:,} runs in all; the limit is {MAX_RUNS:,}")

@@ -1,0 +1,68 @@
+"""A study's list of cells and runs. With the store it is all that `report` and `status` need."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from .errors import StudyError
+from .store import FORMAT, Store
+
+RUN_COLUMNS = [
+    *("seed", "role", "status", "epochs_run", "val_acc", "test_acc", "test_acc_last", "noise_realised"),
+    *("seconds", "key", "stage", "trial", "selected_epoch", "parameters", "encoder", "error"),
+]
+RESERVED_COLUMNS = {
+    *RUN_COLUMNS,
+    *("epoch", "train_loss", "learning_rate", "preparatory"),
+    *("n", "mean", "std", "mean_last", "std_last", "difference", "diverged", "failed", "missing"),
+}
+
+
+class RunEntry(BaseModel):
+    role: Literal["search", "final"]
+    stage: Literal["pretrain", "finetune"] = "finetune"  # what a trial tunes
+    seed: int
+    trial: int | None = None
+    key: str | None = None  # unknown until the search has got that far
+    encoder: str | None = None
+    values: dict[str, Any] = {}
+
+
+class CellEntry(BaseModel):
+    labels: dict[str, str]
+    title: str
+    dataset: str
+    noise: str
+    noise_rate: float
+    validation: int  # images held out
+    runs: list[RunEntry]
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    name: str
+    axes: dict[str, list[str]]
+    layout: dict[str, Any]
+    cells: list[CellEntry]
+
+    def save(self, store: Store) -> None:
+        store.folder("studies", self.name).write("manifest.json", self.model_dump_json().encode())
+
+
+def open_study(study_dir: str | Path) -> tuple[Store, Manifest]:
+    folder = Store(study_dir).root
+    store = Store(folder.parent.parent)
+    if folder.parent.name == "studies" and (
+        saved := store.folder("studies", folder.name).read_json("manifest.json")
+    ):
+        return store, Manifest.model_validate(saved | {"name": folder.name})
+    nearby = [
+        found for at in (folder, folder / "studies", folder.parent) for found in at.glob("*/manifest.json")
+    ]
+    hint = f"; did you mean {nearby[0].parent}?" if nearby else ""
+    raise StudyError(f"{study_dir} is not a study folder, which looks like results/studies/NAME{hint}")
+
+
+def result_of(store: Store, run: RunEntry) -> dict[str, Any]:
+    return (run.key and store.folder("runs", run.key).result()) or {"status": "missing"}

@@ -1,0 +1,155 @@
+"""What a study needs, set against what the store already holds. Planning writes nothing to the store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from trainables.config import InputError
+from trainables.data.cache import Decoded, fetch_decoded, find_decoded
+from trainables.data.catalog import DATASETS, DataConfig
+
+from .cells import Cell
+from .errors import StudyError
+from .jobs import Job
+from .loading import Study
+from .manifest import CellEntry, Manifest, RunEntry
+from .search import Search
+from .store import SETTLED, Store
+
+Stage = Literal["pretrain", "finetune"]
+
+
+@dataclass(eq=False)
+class CellPlan:
+    """A cell's work, as far as it is known: each stage waits for the winner of the one before."""
+
+    cell: Cell
+    data: Decoded | None
+    stages: list[Stage]
+    searches: list[Search] = field(default_factory=list)
+    chosen: dict[str, Any] = field(default_factory=dict)
+    finals: list[Job] = field(default_factory=list)
+
+
+class Plan:
+    def __init__(self, study: Study, store: Store, download: bool = False) -> None:
+        self.study = study
+        self.store = store
+        self.results: dict[str, dict[str, Any]] = {}  # by key, for every job that needs no more work
+        self._searches: dict[str, Search] = {}
+        data = {
+            config: _locate(config, download) for config in dict.fromkeys(c.config.data for c in study.cells)
+        }
+        self.cells = []
+        for cell in study.cells:
+            spaces: dict[Stage, Any] = {"pretrain": cell.encoder_space, "finetune": cell.space}
+            planned = CellPlan(
+                cell, data[cell.config.data], [stage for stage, space in spaces.items() if space]
+            )
+            self._check_sizes(planned)
+            self.cells.append(planned)
+            self.look_up(
+                [Job.run(cell.config, planned.data, seed=0).encoder_job()] if cell.config.pretrain else []
+            )
+            self.extend(planned)
+
+    def extend(self, planned: CellPlan) -> None:
+        """Works out the cell's next stages, as far as the results so far allow."""
+        spec = self.study.spec
+        while not planned.finals:
+            if planned.searches:
+                winner = planned.searches[-1].winner(self.results)
+                if winner is None:
+                    return
+                planned.chosen |= winner
+            if len(planned.searches) < len(planned.stages):
+                assert spec.search
+                stage = planned.stages[len(planned.searches)]
+                search = Search(stage, planned.cell, planned.chosen, spec.search, planned.data, self.store)
+                if search.key not in self._searches:
+                    self._searches[search.key] = search
+                    self.look_up(search.trials)
+                planned.searches.append(self._searches[search.key])
+            else:
+                config = planned.cell.configure(planned.chosen)
+                planned.finals = [Job.run(config, planned.data, seed) for seed in spec.seeds]
+                self.look_up(planned.finals)
+
+    def look_up(self, jobs: list[Job]) -> None:
+        for job in [*jobs, *(job.encoder_job() for job in jobs if job.encoder)]:
+            if job.key not in self.results:
+                result = job.folder(self.store).result()
+                if result and result["status"] in SETTLED:
+                    self.results[job.key] = result
+
+    def entries(self, planned: CellPlan) -> Iterator[tuple[RunEntry, Job | None]]:
+        """Every run that the cell will have, with its job if that is known yet."""
+        spec = self.study.spec
+        for position, stage in enumerate(planned.stages):
+            assert spec.search
+            search = planned.searches[position] if position < len(planned.searches) else None
+            space = planned.cell.encoder_space if stage == "pretrain" else planned.cell.space
+            for number in range(Search.budget_for(space, spec.search)):
+                entry = RunEntry(role="search", stage=stage, seed=spec.search.seed, trial=number)
+                if search and number < len(search.trials):
+                    yield _filled(entry, search.trials[number], search.fixed | search.values(number))
+                else:
+                    yield entry, None
+        for position, seed in enumerate(spec.seeds):
+            entry = RunEntry(role="final", seed=seed)
+            yield (
+                _filled(entry, planned.finals[position], planned.chosen) if planned.finals else (entry, None)
+            )
+
+    def manifest(self) -> Manifest:
+        return Manifest(
+            name=self.study.name,
+            axes={name: [arm.label for arm in arms] for name, arms in self.study.axes.items()},
+            layout=self.study.layout,
+            cells=[self._cell_entry(planned) for planned in self.cells],
+        )
+
+    def _cell_entry(self, planned: CellPlan) -> CellEntry:
+        cell, noise = planned.cell, planned.cell.config.noise
+        return CellEntry(
+            labels=cell.labels,
+            title=cell.title,
+            dataset=cell.config.data.dataset,
+            noise=noise.describe(),
+            noise_rate=0 if noise.kind == "none" else noise.rate,
+            validation=split_sizes(planned)[1],
+            runs=[entry for entry, _ in self.entries(planned)],
+        )
+
+    def _check_sizes(self, planned: CellPlan) -> None:
+        trained, held_out = split_sizes(planned)
+        config, resources = planned.cell.config, self.study.spec.resources
+        where = f"data (in the cell {planned.cell.title})" if self.study.axes else "base.data"
+        if planned.stages and not held_out:
+            raise StudyError(f"{where}: a search chooses by validation accuracy, but no image is held out")
+        batches = [(config.batch_size, resources.finetune.workers or 1)]
+        if config.pretrain:
+            batches.append((config.pretrain.batch_size, resources.pretrain.workers or 1))
+        for batch_size, workers in batches:
+            if min(trained, batch_size) < 2 * workers:
+                raise StudyError(
+                    f"{where}: {trained} training image(s) in batches of {batch_size} are too few; "
+                    f"each of {workers} worker(s) needs 2 in a batch"
+                )
+
+
+def split_sizes(planned: CellPlan) -> tuple[int, int]:
+    config = planned.cell.config.data
+    return config.split_sizes(planned.data.images if planned.data else DATASETS[config.dataset].images)
+
+
+def _filled(entry: RunEntry, job: Job, values: dict[str, Any]) -> tuple[RunEntry, Job]:
+    entry.key, entry.encoder, entry.values = job.key, job.encoder, values
+    return entry, job
+
+
+def _locate(config: DataConfig, download: bool) -> Decoded | None:
+    try:
+        return fetch_decoded(config) if download else find_decoded(config)
+    except InputError as error:
+        raise StudyError(str(error)) from None

@@ -1,0 +1,74 @@
+"""Reads a study's runs from the store into DataFrames, and has `analysis` write the report."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .manifest import RUN_COLUMNS, Manifest, open_study, result_of
+from .siblings import own_analysis
+from .store import Store
+
+_WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters"]
+_MEASURES = ["val_acc", "test_acc", "test_acc_last", "noise_realised", "seconds"]
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """A study's report. `runs`, `curves` and `table` are what the CSV files of those names hold."""
+
+    directory: Path
+    runs: pd.DataFrame
+    curves: pd.DataFrame
+    table: pd.DataFrame
+    text: str  # the table as it is printed
+
+    @property
+    def complete(self) -> bool:
+        """Whether no run is missing or failed. Divergence is a result, not a failure."""
+        return not self.runs["status"].isin(["missing", "failed"]).any()
+
+
+def report_study(study_dir: str | Path) -> StudyResult:
+    """Rebuilds `report/` from the store, whether or not the study has finished."""
+    store, manifest = open_study(study_dir)
+    directory = Path(store.folder("studies", manifest.name).path)
+    runs, curves = _frames(store, manifest)
+    analysis = own_analysis()
+    design = analysis.Design(
+        axes=manifest.axes,
+        **manifest.layout,
+        cells=[
+            analysis.CellFacts(cell.labels, cell.dataset, cell.noise, cell.noise_rate, cell.validation)
+            for cell in manifest.cells
+        ],
+    )
+    table, text = analysis.write_report(runs, curves, design, directory / "report")
+    return StudyResult(directory, runs, curves, table, text)
+
+
+def _frames(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
+    rows, epochs = [], []
+    searched: set[str] = set()
+    for cell in manifest.cells:
+        for run in cell.runs:
+            entry = run.model_dump(exclude={"values"})
+            curves = store.folder("runs", run.key).curves() if run.key else []
+            values = {path: _flat(value) for path, value in run.values.items()}
+            searched.update(values)
+            rows.append(
+                {"epochs_run": len(curves), **result_of(store, run), **entry, **values, **cell.labels}
+            )
+            identity = cell.labels | {"seed": run.seed, "role": run.role, "key": run.key}
+            epochs += [identity | row for row in curves]
+    runs = pd.DataFrame(rows, columns=[*manifest.axes, *RUN_COLUMNS, *sorted(searched)])
+    runs = runs.astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64") | dict.fromkeys(_MEASURES, "float64"))
+    frame = pd.DataFrame(epochs)
+    first = [*manifest.axes, "seed", "role", "key", "epoch", "val_acc", "test_acc", "train_loss"]
+    return runs, frame.reindex(columns=[*first, *sorted(set(frame.columns) - set(first))])
+
+
+def _flat(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, list | dict) else value

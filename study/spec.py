@@ -1,0 +1,102 @@
+"""The sections of a study file that are about the study, not about one run."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from trainables.config import Config, InputError
+
+MAX_CELLS = 1000
+MAX_RUNS = 20_000
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class AshaSpec(Config):
+    grace: float = Field(0.25, gt=0, le=1)
+    reduction: int = Field(3, ge=2, le=100)
+
+
+class SearchSpec(Config):
+    trials: int = Field(20, ge=1)
+    space: Any = "default"
+    asha: AshaSpec | None = AshaSpec()
+    seed: Seed = 1_000_003
+    concurrency: int | None = Field(None, ge=1)
+
+    @field_validator("space")
+    @classmethod
+    def _is_default_or_ranges(cls, space: Any) -> Any:
+        if str(space).lower() == "default":
+            return "default"
+        if not isinstance(space, dict) or not space:
+            raise InputError("expected `default`, or ranges such as {optim.lr: {log: [0.003, 0.3]}}")
+        return space
+
+
+class TableSpec(Config):
+    rows: list[str] | None = None
+    columns: list[str] | None = None
+    baseline: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("rows", "columns", mode="before")
+    @classmethod
+    def _one_axis_needs_no_list(cls, axes: Any) -> Any:
+        return [axes] if isinstance(axes, str) else axes
+
+
+class StageResources(Config):
+    """What each worker of a run gets."""
+
+    workers: int | None = Field(None, ge=1, le=1024)
+    cpus: int = Field(1, ge=1)
+    gpus: float | None = Field(None, ge=0, le=1)  # None is 1 where there is a GPU
+
+
+class ResourcesSpec(Config):
+    pretrain: StageResources = StageResources()
+    finetune: StageResources = StageResources()
+    checkpoint_seconds: float = Field(30, ge=0)
+
+
+class StudySpec(Config):
+    name: str
+    base: dict[str, Any]
+    axes: dict[str, Any] = Field(default_factory=dict)
+    seeds: list[Seed] = Field([0], min_length=1)
+    search: SearchSpec | None = None
+    table: TableSpec = TableSpec()
+    resources: ResourcesSpec = ResourcesSpec()
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _names_a_folder(cls, name: Any) -> Any:
+        name = str(name) if type(name) is int else name
+        if isinstance(name, str) and not (
+            re.fullmatch(r"\w([\w .+-]*\w)?", name) and len(name.encode()) <= 200
+        ):
+            raise InputError(
+                "the name becomes a folder: use up to 200 bytes of letters and digits, "
+                "with spaces, '.', '+', '-' or '_' between them"
+            )
+        return name
+
+    @field_validator("axes", "table", "resources", mode="before")
+    @classmethod
+    def _may_be_left_empty(cls, section: Any) -> Any:
+        return {} if section is None else section
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _is_a_list(cls, seeds: Any) -> Any:
+        if isinstance(seeds, int | str):  # `seeds: 3` could mean one seed or three
+            raise InputError(f"expected a list in brackets, such as [0, 1, 2], not {seeds!r}")
+        return seeds
+
+    @field_validator("seeds")
+    @classmethod
+    def _differ(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise InputError("a seed is listed twice")
+        return seeds

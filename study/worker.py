@@ -1,0 +1,103 @@
+"""Trains one job. The same function runs inline, in a Tune actor and on Ray Train's workers."""
+
+import platform
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import torch
+
+from trainables import distributed
+from trainables.data.cache import find_decoded
+from trainables.finetune import finetuning
+from trainables.loop import Loop
+from trainables.pretrain import encoder_weights, pretraining
+
+from .errors import StudyError
+from .jobs import Job
+from .journal import StoreJournal, load_tensors, save_tensors, write_result
+from .resources import Allocation
+from .store import Store
+
+
+def work(
+    job: Job, store: Store, allocation: Allocation, device: torch.device, until: int | None = None
+) -> None:
+    """Trains to the end and writes the result, or pauses at a checkpoint after `until` epochs."""
+    folder = job.folder(store)
+    try:
+        with _compute_settings(allocation.cpus):
+            _train(job, store, allocation, device, until)
+    except Exception as error:
+        folder.write("error.txt", traceback.format_exc().encode())
+        if distributed.world_size() > 1:
+            raise  # the other workers wait in a collective until Ray Train ends them
+        write_result(folder, "failed", f"{type(error).__name__}: {error}")
+
+
+@contextmanager
+def _compute_settings(threads: int) -> Iterator[None]:
+    """The number of threads decides the order of sums, so it is fixed wherever the job runs."""
+    before = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.benchmark = before[1]
+
+
+def _train(job: Job, store: Store, allocation: Allocation, device: torch.device, until: int | None) -> None:
+    folder, writes = job.folder(store), distributed.rank() == 0
+    loop, facts = _assemble(job, store, device)
+    if writes:
+        folder.write_json("config.json", {"seed": job.seed, "encoder": job.encoder, **job.settings()})
+        folder.write_json("environment.json", _environment(allocation, device))
+        folder.write_json("facts.json", facts)
+    journal = StoreJournal(folder, device, allocation.checkpoint_seconds, writes)
+    outcome = loop.run(journal, until)
+    journal.publish(outcome.curves)
+    if not writes or outcome.status == "paused":
+        return
+    if outcome.status == "diverged":
+        write_result(
+            folder, "diverged", f"a loss or weight was not finite in epoch {len(outcome.curves) + 1}"
+        )
+        return
+    if job.search is None:  # nothing ever reads a trial's weights
+        save_tensors(folder, "weights.pt", {name: value.cpu() for name, value in outcome.weights.items()})
+    write_result(folder, "done")
+
+
+def _assemble(job: Job, store: Store, device: torch.device) -> tuple[Loop, dict[str, float]]:
+    data = find_decoded(job.config.data)
+    if data is None or job.key_for(data) != job.key:
+        raise StudyError("the data or the method's file changed after the study started; run it again")
+    if job.kind == "encoders":
+        return pretraining(job.config, data, device), {}
+    if job.encoder is None:
+        return finetuning(job.config, data, job.seed, device)
+    encoder = store.folder("encoders", job.encoder)
+    weights = load_tensors(encoder, "weights.pt", torch.device("cpu"))
+    if weights is None:
+        raise StudyError(f"{encoder.path} has lost its weights; delete that folder to pretrain again")
+    return finetuning(job.config, data, job.seed, device, encoder_weights(weights))
+
+
+def _environment(allocation: Allocation, device: torch.device) -> dict[str, Any]:
+    try:
+        release = version("noisestudy")
+    except PackageNotFoundError:  # run from a checkout
+        release = "unknown"
+    return {
+        "noisestudy": release,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
+        "threads": allocation.cpus,
+        "workers": distributed.world_size(),
+        "engine": allocation.engine,
+    }
