@@ -132,7 +132,8 @@ def _save(points: pd.DataFrame, x_label: str, stem: Path, bars: bool) -> None:
             )
         if len(panels) < len(all_panels) or len(series) < len(all_series):
             figure.suptitle(
-                f"The first {len(series)} of {len(all_series)} lines, {len(panels)} of {len(all_panels)} panels"
+                f"The first {len(series)} of {len(all_series)} lines, "
+                f"{len(panels)} of {len(all_panels)} panels"
             )
         for suffix in _FORMATS:
             figure.savefig(stem.with_suffix(f".{suffix}"), dpi=150)

@@ -41,7 +41,7 @@ class Tpe:
         )
 
     def ask(self, taken: list[Draw]) -> Draw:
-        """A point not in `taken`. It depends only on the history and the trial's number, so resuming is exact."""
+        """A point not in `taken`. It depends on the history and `taken` alone, so resuming is exact."""
         for attempt in itertools.count():
             seed = derive_seed(self._seed, len(taken), attempt) % 2**32
             sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)

@@ -42,7 +42,7 @@ class Agenda:
         self.save()
 
     def _trials_at_once(self, slots: int) -> int:
-        """As few of one search as keep the machine busy: one at a time is reproducible, and informs TPE best."""
+        """As few of one search as keep the machine busy: one at a time is reproducible, and best for TPE."""
         spec = self._plan.study.spec.search
         searches = {planned.searches[0].key for planned in self._plan.cells if planned.searches}
         return (spec and spec.concurrency) or math.ceil(slots / max(1, len(searches)))
@@ -101,7 +101,7 @@ class Agenda:
 
     def _advance(self, cells: list[CellPlan]) -> None:
         for planned in cells:
-            # A trial can end as it is submitted, if its encoder has failed, so this goes on until nothing moves.
+            # A trial whose encoder has failed ends as it is submitted, so this goes on until nothing moves.
             while self._submit_next_stage(planned):
                 pass
 

@@ -42,8 +42,8 @@ def run_study(
 ) -> StudyResult:
     """Runs whatever `out` lacks, then writes the report.
 
-    A run that fails does not raise: see `complete` and `runs` of the result. With `inline`, a study that has no
-    search runs in this process, without Ray or Optuna.
+    A run that fails does not raise: see `complete` and `runs` of the result. With `inline`, a study
+    that has no search runs in this process, without Ray or Optuna.
     """
     study, store = _loaded(study), Store(out)
     if inline and study.spec.search:
@@ -90,7 +90,8 @@ def _warnings(plan: Plan) -> list[str]:
         config = planned.cell.config
         if config.data.limit and planned.data and config.data.limit > planned.data.images:
             found.append(
-                f"data.limit is {config.data.limit}, but {config.data.dataset} has {planned.data.images} images"
+                f"data.limit is {config.data.limit}, but "
+                f"{config.data.dataset} has {planned.data.images} images"
             )
         if config.data.validation and not split_sizes(planned)[1]:
             found.append("data.validation is too small to hold out an image, so the last epoch is reported")

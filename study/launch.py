@@ -1,7 +1,8 @@
 """Starts a private Ray in a process of its own, and relays its events.
 
-A separate process gets Ray's settings before Ray is imported, whatever the caller has imported. It also keeps
-Ray's logs, signal handlers and working folder away from the caller, and lets one session hold all its processes.
+A separate process gets Ray's settings before Ray is imported, whatever the caller has imported. It also
+keeps Ray's logs, signal handlers and working folder away from the caller, and lets one POSIX session hold all
+its processes.
 """
 
 import json

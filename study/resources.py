@@ -54,8 +54,9 @@ def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Alloca
             )
         if not allocation.slots(capacity):
             raise StudyError(
-                f"resources.{stage} asks for {allocation.workers} worker(s) with {allocation.cpus} CPU(s) and "
-                f"{gpus:g} GPU(s) each, but this machine has {capacity.cpus:g} CPU(s) and {capacity.gpus:g} GPU(s)"
+                f"resources.{stage} asks for {allocation.workers} worker(s) with {allocation.cpus} CPU(s) "
+                f"and {gpus:g} GPU(s) each, but this machine has {capacity.cpus:g} CPU(s) and "
+                f"{capacity.gpus:g} GPU(s)"
             )
         if allocation.workers > 1 and 0 < gpus < 1:
             raise StudyError(f"resources.{stage}: the workers of one run cannot share a GPU; set gpus to 1")

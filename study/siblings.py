@@ -41,7 +41,7 @@ def own_packages_first() -> Iterator[None]:
 
 
 def own_analysis() -> ModuleType:
-    """Our `analysis`. Where the user has one too, ours is loaded under another name and theirs is left alone."""
+    """Our `analysis`. Where the user has one too, ours is loaded under another name."""
     ours = _ROOT / "analysis" / "__init__.py"
     found = importlib.util.find_spec("analysis")
     if found and found.origin and Path(found.origin).resolve() == ours.resolve():

@@ -126,6 +126,9 @@ class _Dispatcher(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """Nothing: the store is the state, and a Tuner is never restored."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
 
 class _AshaRouter(FIFOScheduler):
     """Puts each paused trial before its own search's ASHA."""
@@ -133,6 +136,15 @@ class _AshaRouter(FIFOScheduler):
     def __init__(self, dispatcher: _Dispatcher) -> None:
         super().__init__()
         self._dispatcher = dispatcher
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """The newest trial gets the actor that has just come free.
+
+        Tune would give it to the oldest, and kill the actor that is starting for that one. Where jobs are
+        shorter than an actor's start, no second actor would ever come up.
+        """
+        pending = (trial for trial in reversed(tune_controller.get_trials()) if trial.status == "PENDING")
+        return next(pending, None)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         return self.CONTINUE if self._dispatcher.survives(trial.trial_id, result["epoch"]) else self.STOP

@@ -57,7 +57,7 @@ class Loop:
         if saved := journal.restore():
             self.method.load_state_dict(saved["method"])
             outcome.curves, outcome.weights = saved["curves"], saved["selected"]
-            optimizer = self._optimizer(timeline[len(outcome.curves) - 1][0])
+            optimizer = self.optimizer_for(timeline[len(outcome.curves) - 1][0])
             if optimizer:
                 optimizer.load_state_dict(saved["optimizer"])
 
@@ -76,7 +76,7 @@ class Loop:
             with seeded(self.device, self.seed, "epoch", number, distributed.rank()):
                 if index == 0:
                     self.method.enter(phase)
-                    optimizer = self._optimizer(phase)
+                    optimizer = self.optimizer_for(phase)
                 random = np.random.default_rng(derive_seed(self.seed, "order", number))
                 measures = self._train_epoch(Epoch(phase, index, self.method.setup, random), optimizer)
                 if measures is None:
@@ -92,7 +92,7 @@ class Loop:
             journal.record(outcome.curves, checkpoint, pausing=number == stop < len(timeline))
         return outcome
 
-    def _optimizer(self, phase: Phase) -> torch.optim.Optimizer | None:
+    def optimizer_for(self, phase: Phase) -> torch.optim.Optimizer | None:
         groups = self.method.parameter_groups(phase)
         if not groups:
             return None
@@ -102,7 +102,7 @@ class Loop:
         return optimizer
 
     def _train_epoch(self, epoch: Epoch, optimizer: torch.optim.Optimizer | None) -> Row | None:
-        """The epoch's mean losses, or None if it diverged. The device is first waited for after the last step."""
+        """The epoch's mean losses, or None if it diverged. Only its end waits for the device."""
         terms = self.take_steps(epoch, optimizer)
         distributed.share_buffers(self.method)
         means = {name: distributed.average(torch.stack(values).mean()) for name, values in terms.items()}

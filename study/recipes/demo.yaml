@@ -7,7 +7,7 @@ base:
   data: {dataset: digits, validation: 0.25}
   network: convnet4
   noise: {kind: symmetric, rate: 0.8}
-  epochs: 20
+  epochs: 16
 axes:
   variant:
     CE: {}
@@ -17,7 +17,7 @@ axes:
   noise.rate: [0.2, 0.8]
 seeds: [0, 1, 2]
 search:
-  trials: 6
+  trials: 5
   space: {optim.lr: {log: [0.003, 0.1]}}
   asha: {grace: 0.25, reduction: 3}
 table: {rows: [variant], columns: [noise.rate], baseline: {variant: CE}}

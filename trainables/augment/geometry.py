@@ -11,7 +11,7 @@ _ATTEMPTS = 10
 
 
 def sample_boxes(count: int, height: int, width: int, min_area: float, device: torch.device) -> Tensor:
-    """Boxes (top, left, height, width) by torchvision's RandomResizedCrop rule, not rounded to whole pixels."""
+    """Boxes (top, left, height, width) by torchvision's RandomResizedCrop rule, not rounded to pixels."""
     area = torch.empty(count, _ATTEMPTS, device=device).uniform_(min_area, 1) * (height * width)
     aspect = torch.empty_like(area).uniform_(-_ASPECT, _ASPECT).exp()
     # One more attempt, which always fits: the whole image.

@@ -26,7 +26,7 @@ class Truth(NamedTuple):
 
 
 def split_rows(config: DataConfig, available: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation rows. They depend on neither labels nor seed, so one encoder serves every run."""
+    """Training and validation rows. They depend on neither labels nor seed, so runs can share an encoder."""
     trained, held_out = config.split_sizes(available)
     order = stable_random("split").permutation(available)
     return np.sort(order[held_out : held_out + trained]), np.sort(order[:held_out])

@@ -44,7 +44,7 @@ class NoiseConfig(Config):
 def corrupt(
     labels: np.ndarray, config: NoiseConfig, info: DatasetInfo, random: np.random.RandomState
 ) -> np.ndarray:
-    """Redraws exactly round(rate * N) labels. From one seed, a higher rate only adds to a lower one's errors."""
+    """Redraws exactly round(rate * N) labels. From one seed, a higher rate only adds errors."""
     if config.kind == "none":
         return labels.copy()
     chosen = random.permutation(len(labels)) < round(config.rate * len(labels))

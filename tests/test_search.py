@@ -1,0 +1,132 @@
+import pandas as pd
+import pytest
+from optuna.trial import TrialState
+from support import agenda_for, run_with_search, tiny_study
+
+from search_spaces.ranges import Range
+from study import StudyError, load_study, plan_study, run_study
+from study.advisers import Tpe
+from study.journal import write_result
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+LR = {"optim.lr": {"log": [0.001, 0.3]}}
+
+
+def play(agenda, store, scores):
+    """Takes the next job through the agenda as if it had these validation scores."""
+    job, rungs = agenda.start()
+    rows = [{"epoch": epoch, "val_acc": score, "seconds": 0} for epoch, score in enumerate(scores, 1)]
+    for rung in rungs:
+        job.folder(store).write_json("curves.json", rows[:rung])
+        if not agenda.survives(job, rung):
+            break
+    else:
+        job.folder(store).write_json("curves.json", rows)
+        write_result(job.folder(store), "done")
+    agenda.end(job)
+    return job, job.folder(store).result()["status"]
+
+
+def test_each_cell_has_an_asha_of_its_own_and_final_seeds_are_never_pruned(tmp_path):
+    study = tiny_study(axes={"noise.rate": [0.2, 0.8]}, search={"trials": 3, "space": LR})
+    plan, agenda = agenda_for(study, tmp_path)
+    scores, statuses = {0.2: [90, 80, 95, 0], 0.8: [10, 5, 15, 0]}, {0.2: [], 0.8: []}
+    while not agenda.finished:
+        rate = agenda.peek().config.noise.rate
+        statuses[rate].append(play(agenda, plan.store, [scores[rate].pop(0)] * 4)[1])
+    assert statuses[0.2] == statuses[0.8] == ["done", "pruned", "done", "done"]
+
+
+def test_a_pruned_trial_cannot_win_with_a_higher_score(tmp_path):
+    plan, agenda = agenda_for(tiny_study(search={"trials": 2, "space": LR}), tmp_path)
+    jobs = [play(agenda, plan.store, [70] * 4)[0] for _ in range(2)]
+    results = {
+        jobs[0].key: {"status": "pruned", "val_acc": 72},
+        jobs[1].key: {"status": "done", "val_acc": 70},
+    }
+    assert plan.cells[0].searches[0].winner(results) == {"optim.lr": jobs[1].config.optim.lr}
+
+    tpe = Tpe({"x": Range("uniform", (0, 1))}, seed=0)
+    tpe.tell(0, {"x": 0.5}, results[jobs[0].key], [72])
+    assert tpe.history[0].state == TrialState.PRUNED
+
+
+def test_tpe_homes_in_on_the_best_region():
+    tpe, draws = Tpe({"x": Range("uniform", (0, 1))}, seed=0), []
+    for number in range(30):
+        draws.append(tpe.ask(draws))
+        tpe.tell(number, draws[-1], {"status": "done", "val_acc": -abs(draws[-1]["x"] - 0.8)}, [])
+    assert sum(abs(draw["x"] - 0.8) < 0.15 for draw in draws[10:]) >= 12  # chance would give 6
+
+
+def test_an_interrupted_search_ends_as_the_unbroken_one(tmp_path):
+    study = tiny_study(search={"trials": 8, "space": LR})
+    unbroken, started = run_with_search(study, tmp_path / "whole").runs, []
+
+    def interrupt_the_fourth(event):
+        started.extend([event.key] * (event.what == "started"))
+        if len(started) == 4 and event.what == "started":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_with_search(study, tmp_path / "cut", interrupt_the_fourth)
+    resumed = run_with_search(study, tmp_path / "cut", interrupt_the_fourth).runs
+
+    pd.testing.assert_frame_equal(unbroken.drop(columns="seconds"), resumed.drop(columns="seconds"))
+    trials = resumed[resumed["role"] == "search"]
+    assert trials["optim.lr"].nunique() == len(trials) == 8
+    assert "pruned" in set(trials["status"])
+    assert len(started) == 8 + 1 + 1
+
+
+def test_the_best_finished_trial_is_rerun_on_the_study_s_seeds(tmp_path):
+    study = tiny_study(seeds=[0, 1], search={"trials": 4, "space": LR})
+    runs = run_with_search(study, tmp_path).runs
+    trials, finals = runs[runs["role"] == "search"], runs[runs["role"] == "final"]
+    best = trials.loc[trials.loc[trials["status"] == "done", "val_acc"].idxmax()]
+    assert finals["optim.lr"].tolist() == [best["optim.lr"]] * 2
+    assert finals["epochs_run"].tolist() == [4, 4]
+    assert not set(trials["seed"]) & {0, 1}
+
+    study["search"]["trials"] = 6
+    assert plan_study(study, tmp_path).total.cached_runs == 4
+    assert run_with_search(study, tmp_path).runs["key"][:4].tolist() == trials["key"].tolist()
+
+
+def test_a_diverged_trial_is_shown_and_never_chosen(tmp_path):
+    result = run_with_search(tiny_study(search={"space": {"optim.lr": {"choice": [1e9, 0.02]}}}), tmp_path)
+    outcomes = sorted(result.runs[["role", "optim.lr", "status"]].itertuples(index=False, name=None))
+    assert outcomes == [("final", 0.02, "done"), ("search", 0.02, "done"), ("search", 1e9, "diverged")]
+    assert "1 trial(s) diverged" in result.text.replace("\n", " ")
+
+
+def test_a_search_without_a_finished_trial_leaves_its_seeds_missing(tmp_path):
+    result = run_with_search(tiny_study(search={"space": {"optim.lr": {"choice": [1e9, 1e10]}}}), tmp_path)
+    assert result.runs["status"].tolist() == ["diverged", "diverged", "missing"]
+    assert not result.complete
+
+
+def test_pretraining_is_searched_by_a_probe_that_cells_share(tmp_path):
+    study = tiny_study(
+        {"pretrain": {"epochs": 2}},
+        axes={"method": ["ce", "elr"]},
+        search={"trials": 2, "space": {"pretrain.temperature": {"log": [0.1, 1]}}},
+    )
+    runs = run_with_search(study, tmp_path).runs
+    trials, finals = runs[runs["role"] == "search"], runs[runs["role"] == "final"]
+    assert trials["key"].nunique() == len(list((tmp_path / "encoders").iterdir())) == 2
+    assert trials["epochs_run"].eq(1).all()
+    assert set(finals["encoder"]) == {trials.loc[trials["val_acc"].idxmax(), "encoder"]}
+
+
+def test_the_default_space_follows_the_method_and_spares_what_an_arm_sets():
+    arms = {"ce": {}, "elr": {"method": "elr"}, "fixed": {"method": {"name": "elr", "lam": 0}}}
+    spaces = [set(cell.space) for cell in load_study(tiny_study(axes={"v": arms}, search={})).cells]
+    assert spaces[1] - spaces[0] == {"method.beta", "method.lam"}
+    assert spaces[1] - spaces[2] == {"method.lam"}
+
+
+def test_inline_refuses_a_search(tmp_path):
+    with pytest.raises(StudyError, match="search=null"):
+        run_study(tiny_study(search={}), tmp_path, inline=True)
