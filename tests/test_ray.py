@@ -1,0 +1,178 @@
+"""The command on real local Ray. Each cluster is dear, so tests share them."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+from support import run, run_with_search, same_tensors, stored_weights, tiny_study
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
+
+COMMAND = str(Path(sys.executable).with_name("noisestudy"))
+CAN_TRACE = (
+    bool(shutil.which("strace")) and subprocess.run(["strace", "-o", os.devnull, "true"]).returncode == 0
+)
+
+PLUGIN = """
+import os
+from pathlib import Path
+import torch.nn.functional as F
+from trainables import Method
+
+class DiesOnce(Method):
+    def epoch(self, epoch):
+        marker = Path(__file__).with_name("died")
+        if epoch.index == 2 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        for batch in epoch.batches():
+            yield F.cross_entropy(self.network(batch.images), batch.labels)
+"""
+ELR = {"method": "elr", "pretrain": {"epochs": 2}}
+
+
+class Command:
+    """`noisestudy run` in a folder of the user's own, with a mark that its processes inherit."""
+
+    def __init__(self, folder, study, wrapper=()):
+        self.out, self._mark = folder / "results", uuid.uuid4().hex
+        (folder / "s.yaml").write_text(json.dumps(study))
+        for name in ("analysis", "study", "trainables", "search_spaces"):
+            (folder / f"{name}.py").write_text("raise SystemExit('shadowed')")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        (folder / "home").mkdir(exist_ok=True)
+        self.process = subprocess.Popen(
+            [*wrapper, COMMAND, "run", "s.yaml"],
+            cwd=folder,
+            env=environment | {"TEST_MARK": self._mark, "HOME": str(folder / "home"), "SPT_NOENV": "1"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def finish(self):
+        try:
+            self.output = self.process.communicate(timeout=420)[0]
+        finally:
+            self.process.kill()
+        return self.process.returncode
+
+    def processes(self):
+        everyone = psutil.process_iter(["environ"])
+        return [each for each in everyone if (each.info["environ"] or {}).get("TEST_MARK") == self._mark]
+
+    def report(self, name):
+        return pd.read_csv(self.out / f"studies/tiny/report/{name}.csv", float_precision="round_trip")
+
+
+def wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def assert_same_curves(command, inline):
+    columns = ["key", "epoch", "val_acc", "test_acc", "train_loss"]
+    pd.testing.assert_frame_equal(command.report("curves")[columns], inline.curves[columns], check_exact=True)
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("searched")
+    (folder / "mine.py").write_text(PLUGIN)
+    study = tiny_study(
+        axes={"v": {"SimCLR + ELR": ELR, "mine": {"method": f"{folder}/mine.py:DiesOnce"}}},
+        search={"trials": 6, "space": {"optim.lr": {"log": [0.001, 0.3]}}, "concurrency": 1},
+        seeds=[0, 1],
+    )
+    calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
+    trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-yy", "-s", "0", "-e", calls, "-o", folder / "trace"]
+    command = Command(folder, study, trace if CAN_TRACE else ())
+    assert command.finish() == 0, command.output
+    return command, study, folder
+
+
+def test_tune_actors_and_ray_train_give_the_inline_numbers(searched, tmp_path):
+    command, study, folder = searched
+    assert (folder / "died").exists()
+    inline = run_with_search(study, tmp_path)
+    assert_same_curves(command, inline)
+    assert command.report("runs")["status"].tolist() == inline.runs["status"].tolist()
+    assert set(inline.runs["status"]) == {"done", "pruned"}
+    engines = {"encoders": "train", "runs": "tune"}
+    saved = [path.parent for path in command.out.glob("*/*/weights.pt")]
+    assert len(saved) == 5
+    for job in saved:
+        assert json.loads((job / "environment.json").read_text())["engine"] == engines[job.parent.name]
+        assert same_tensors(
+            *(stored_weights(out, job.name, job.parent.name) for out in (command.out, tmp_path))
+        )
+
+
+def test_the_output_is_plain_lines_and_the_table(searched):
+    output = searched[0].output
+    assert "tensorboard --logdir" in output
+    assert re.search(r"SimCLR \+ ELR +\d+\.\d ± \d+\.\d", output)
+    assert re.search(r"about [\d:]+ left", output)
+    assert not re.search(r"\x1b|pid=|INFO|Warning", output)
+
+
+@pytest.mark.skipif(not CAN_TRACE, reason="strace is missing or not allowed")
+def test_local_mode_talks_and_listens_on_loopback_only(searched):
+    command, _, folder = searched
+    assert_only_loopback((folder / "trace").read_text())
+    assert not command.processes()
+    assert not (folder / "home/.ray").exists()
+
+
+def assert_only_loopback(trace):
+    # A bind to every interface is harmless unless it is listened on: Ray finds free ports that way.
+    calls = "\n".join(line for line in trace.splitlines() if " bind(" not in line)
+    peers = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls)
+    listeners = re.findall(r"listen\(\d+<TCP(?:v6)?:\[\[?(.+?)\]?:\d+\]>", calls)
+    assert peers
+    assert len(listeners) == len(re.findall(r"listen\(\d+<TCP", calls)) > 0
+    assert all(ipaddress.ip_address(each.removeprefix("::ffff:")).is_loopback for each in peers + listeners)
+    assert "htons(53)" not in calls
+
+
+def test_a_killed_driver_leaves_no_process_and_ray_train_resumes_to_the_inline_numbers(tmp_path):
+    resources = {"finetune": {"workers": 1}, "checkpoint_seconds": 0}
+    study = tiny_study({"method": "elr", "epochs": 100}, resources=resources)
+    command = Command(tmp_path, study)
+    wait_until(lambda: list(command.out.glob("runs/*/checkpoint.pt")), 240)
+    assert len(command.processes()) > 5
+    command.process.send_signal(signal.SIGKILL)
+    assert command.finish() != 0
+    wait_until(lambda: not command.processes(), 30)
+    assert not list(command.out.glob("runs/*/result.json"))
+
+    again = Command(tmp_path, study)
+    assert again.finish() == 0, again.output
+    [environment] = again.out.glob("runs/*/environment.json")
+    assert json.loads(environment.read_text())["engine"] == "train"
+    assert_same_curves(again, run(study, tmp_path / "inline"))
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_two_workers_pretrain_and_fine_tune(tmp_path):
+    resources = {"pretrain": {"workers": 2}, "finetune": {"workers": 2}}
+    base = {"method": "elr", "pretrain": {"epochs": 2}, "noise": {"rate": 0.1}, "network": {"width": 1}}
+    command = Command(tmp_path, tiny_study(base | {"epochs": 20}, resources=resources))
+    assert command.finish() == 0, command.output
+    workers = [json.loads(path.read_text())["workers"] for path in command.out.glob("*/*/environment.json")]
+    assert workers == [2, 2]
+    assert command.report("runs")["test_acc"][0] > 60
+    assert not command.processes()
