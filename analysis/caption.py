@@ -32,7 +32,29 @@ def caption(runs: pd.DataFrame, design: Design) -> str:
                 sentences.append(f"{count} trial(s) {status}.")
     if seeds > 1 and "encoder" in finals and finals["encoder"].notna().any():
         sentences.append("A cell's seeds share one pretrained encoder.")
-    return " ".join(sentences)
+    return " ".join(sentences + _footnotes(design))
+
+
+def _footnotes(design: Design) -> list[str]:
+    noted = defaultdict(list)
+    for cell in design.cells:
+        for note in [*cell.footnotes, *["reports the ensemble of two networks"] * cell.ensemble]:
+            noted[note].append(cell.labels)
+    return [f"{_name_cells(cells, design)} {note}." for note, cells in noted.items()]
+
+
+def _name_cells(cells: list[dict[str, str]], design: Design) -> str:
+    """By the axes that set them apart from the other cells."""
+    telling = list(design.axes)
+    for axis in reversed(design.axes):
+        rest = [name for name in telling if name != axis]
+        chosen = {tuple(cell[name] for name in rest) for cell in cells}
+        if sum(tuple(cell.labels[name] for name in rest) in chosen for cell in design.cells) == len(cells):
+            telling = rest
+    names = list(dict.fromkeys(", ".join(f"{axis} = {cell[axis]}" for axis in telling) for cell in cells))
+    if len(names) > 1:
+        return "Each of " + "; ".join(names)
+    return f"The method at {names[0]}" if telling else "Every cell"
 
 
 def _selection(design: Design) -> str:
@@ -48,7 +70,7 @@ def _noise(finals: pd.DataFrame, design: Design) -> list[str]:
     realised: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(lambda: defaultdict(list))
     several_datasets = len({cell.dataset for cell in design.cells}) > 1
     for cell in design.cells:
-        if cell.noise_rate:
+        if cell.noise != "none":
             setting = cell.noise_rate, f" on {cell.dataset}" if several_datasets else ""
             realised[cell.noise][setting] += (
                 groups[design.cell(cell.labels)]["noise_realised"].dropna().tolist()
@@ -56,7 +78,7 @@ def _noise(finals: pd.DataFrame, design: Design) -> list[str]:
     sentences = []
     for convention, settings in realised.items():
         rates = [
-            f"{100 * rate:g}%{where}"
+            (f"{100 * rate:g}%{where}" if rate else f"no rate{where}")
             + (f" ({sum(wrong) / len(wrong):.1f}% of labels wrong)" if wrong else "")
             for (rate, where), wrong in settings.items()
         ]

@@ -13,6 +13,9 @@ class CellFacts:
     noise: str  # its kind and convention, in words
     noise_rate: float
     validation: int  # images held out
+    ensemble: bool = False
+    footnotes: list[str] = field(default_factory=list)  # each ends a sentence that the row's name begins
+    published: tuple[float, float | None] | None = None  # mean and deviation
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Design:
     columns: list[str]
     baseline: dict[str, str] = field(default_factory=dict)
     cells: list[CellFacts] = field(default_factory=list)
+    published_source: str = ""
 
     def combinations(self, axes: list[str]) -> list[Labels]:
         return list(itertools.product(*(self.axes[axis] for axis in axes)))

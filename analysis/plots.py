@@ -1,6 +1,8 @@
 """Learning curves, and accuracy against noise. Bands and bars are one sample deviation over seeds."""
 
+import functools
 import math
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +35,11 @@ def _style() -> Iterator[None]:
 
 def _joined(frame: pd.DataFrame, axes: list[str], named: bool = False) -> pd.Series:
     parts = [(f"{axis} = " if named else "") + frame[axis].astype(str) for axis in axes]
-    return parts[0].str.cat(parts[1:], sep=", ") if parts else pd.Series("", frame.index)
+    return (
+        functools.reduce(lambda left, right: left + ", " + right, parts)
+        if parts
+        else pd.Series("", frame.index)
+    )
 
 
 def _finished(runs: pd.DataFrame) -> pd.DataFrame:
@@ -63,11 +69,11 @@ def plot_noise(runs: pd.DataFrame, design: Design, stem: Path) -> None:
         _remove(stem)
         return
     others = [axis for axis in design.axes if not _sets_only_noise(axis, design)]
-    kinds = [cell.noise for cell in design.cells if cell.noise_rate] or ["none"]
+    kinds = [cell.noise for cell in design.cells if cell.noise != "none"] or ["none"]
     points = pd.DataFrame(
         {
             # A cell without noise is where the line of every kind of noise starts.
-            "panel": [[cell.noise] if cell.noise_rate else list(dict.fromkeys(kinds)) for cell in cells],
+            "panel": [[cell.noise] if cell.noise != "none" else list(dict.fromkeys(kinds)) for cell in cells],
             "series": _joined(done, others).to_numpy(),
             "x": [100 * cell.noise_rate for cell in cells],
             "y": done["test_acc"].to_numpy(),
@@ -121,7 +127,7 @@ def _save(points: pd.DataFrame, x_label: str, stem: Path, bars: bool) -> None:
                         ax=axes,
                         **look,
                     )
-            axes.set(title=one_line(panel), xlabel=x_label, ylabel="test accuracy (%)")
+            axes.set(title=textwrap.fill(one_line(panel), 45), xlabel=x_label, ylabel="test accuracy (%)")
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         for unused in grid[len(panels) :]:
             unused.remove()

@@ -20,12 +20,14 @@ def write_report(
     summary = summarise(runs, design)
     for name, frame in {"runs": runs, "curves": curves, "table": summary}.items():
         _write_csv(frame, folder / f"{name}.csv")
-    grid = tables.lay_out(summary, design, caption(runs, design))
-    (folder / "table.md").write_text(tables.as_markdown(grid), encoding="utf-8")
-    (folder / "table.tex").write_text(tables.as_latex(grid), encoding="utf-8")
+    grids = [tables.lay_out(summary, design, caption(runs, design))]
+    if "published" in summary:
+        grids.append(tables.lay_out_published(summary, design))
+    (folder / "table.md").write_text("\n".join(map(tables.as_markdown, grids)), encoding="utf-8")
+    (folder / "table.tex").write_text("\n".join(map(tables.as_latex, grids)), encoding="utf-8")
     plot_curves(runs, curves, design, folder / "curves")
     plot_noise(runs, design, folder / "accuracy_vs_noise")
-    return summary, tables.as_text(grid)
+    return summary, "\n".join(map(tables.as_text, grids))
 
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:

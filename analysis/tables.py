@@ -1,6 +1,7 @@
 """Lays the summary out as a grid, and renders that as text, Markdown or LaTeX."""
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +20,41 @@ class Grid:
     caption: str
 
 
+Cell = dict[str, Any]
+
+
 def lay_out(summary: pd.DataFrame, design: Design, caption: str) -> Grid:
+    return _grid(summary, design, caption, _entry)
+
+
+def lay_out_published(summary: pd.DataFrame, design: Design) -> Grid:
+    """Each row of the table as three: the published figures, ours, and the difference."""
+
+    def published(cell: Cell) -> str:
+        figures = [cell["published"], cell["published_std"]]
+        return " ± ".join(str(figure) for figure in figures if pd.notna(figure)) or "n/a"
+
+    parts = {
+        "published": published,
+        "ours": lambda cell: _entry(cell | {"difference": None}),
+        "difference": lambda cell: f"{cell['vs_published']:+z.1f}" if pd.notna(cell["vs_published"]) else "",
+    }
+    caption = (
+        f"Ours beside the published figures ({design.published_source}), which come from their authors' "
+        "code, settings and choice of epoch. The difference is ours less theirs."
+    )
+    grids, split = [_grid(summary, design, caption, entry) for entry in parts.values()], len(design.rows)
+    body = [
+        [*(label * (name == "published") for label in row[:split]), name, *row[split:]]
+        for rows in zip(*(grid.body for grid in grids), strict=True)
+        for name, row in zip(parts, rows, strict=True)
+    ]
+    return Grid([*design.rows, "", *grids[0].header[split:]], body, split + 1, caption)
+
+
+def _grid(summary: pd.DataFrame, design: Design, caption: str, entry: Callable[[Cell], str]) -> Grid:
     records: list[Any] = summary.to_dict("records")
-    entries = {design.cell(record): _entry(record) for record in records}
+    entries = {design.cell(record): entry(record) for record in records}
     columns = design.combinations(design.columns)
     headings = [", ".join(map("{} = {}".format, design.columns, column)) or "accuracy" for column in columns]
     axes = design.rows + design.columns
@@ -32,7 +65,7 @@ def lay_out(summary: pd.DataFrame, design: Design, caption: str) -> Grid:
     return Grid([*design.rows, *headings], body, len(design.rows), caption)
 
 
-def _entry(cell: dict[str, Any]) -> str:
+def _entry(cell: Cell) -> str:
     """A mean over fewer seeds than were planned always says so."""
     gaps = ", ".join(f"{cell[status]} {status}" for status in GAPS if cell[status])
     if not cell["n"]:

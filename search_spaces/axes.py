@@ -1,5 +1,6 @@
 """Multiplies axes into cells."""
 
+import difflib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,37 @@ def label_of(value: Any) -> str:
     if isinstance(value, list):
         return "/".join(map(label_of, value)) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def checked_label(axes: Axes, axis: str, typed: Any, place: Place, lenient: bool = False) -> str:
+    """The label that another section refers to. `0.20` there is the number 0.2, and finds either spelling."""
+    check_axis(axes, axis, place)
+    labels, text = [arm.label for arm in axes[axis]], label_of(typed)
+    same = [label for label in labels if label == text or _number(label) == _number(text)]
+    if text in labels or (lenient and not same):
+        return text
+    if len(same) != 1:
+        raise SpaceError(place, f"the axis '{axis}' has no label '{text}'{_closest(text, labels)}")
+    return same[0]
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return float("nan")
+
+
+def check_axis(axes: Axes, name: str, place: Place) -> None:
+    if name not in axes:
+        raise SpaceError(place, f"there is no axis '{name}'{_closest(name, list(axes))}")
+
+
+def _closest(typed: str, names: list[str]) -> str:
+    by_lower = {name.lower(): name for name in names}
+    if close := difflib.get_close_matches(typed.lower(), by_lower, n=1):
+        return f"; did you mean '{by_lower[close[0]]}'?"
+    return f"; there are {', '.join(names)}" if names else ""
 
 
 def read_axes(axes: Mapping[str, Any]) -> Axes:

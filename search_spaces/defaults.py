@@ -1,26 +1,42 @@
-"""What `space: default` searches for each method. Every range holds the paper's value."""
+"""What `space: default` searches for each method."""
 
 from .ranges import Range, Space
 
-_OPTIMIZER = {
-    "optim.lr": Range("log", (0.003, 0.3)),
-    "optim.weight_decay": Range("log", (1e-5, 1e-2)),
+
+def _log(low: float, high: float) -> Range:
+    return Range("log", (float(low), float(high)))
+
+
+def _uniform(low: float, high: float) -> Range:
+    return Range("uniform", (float(low), float(high)))
+
+
+_OWN_SETTINGS = {
+    "ce": {},
+    "probe": {"beta": _log(0.01, 1000)},
+    "mixup": {"alpha": _log(0.2, 8)},
+    "gce": {"q": _uniform(0.3, 1)},
+    "elr": {"beta": _uniform(0.5, 0.95), "lam": _log(1, 10)},
+    "crust": {"ratio": _uniform(0.1, 0.9), "alpha": _log(0.2, 8)},
+    "f_correction": {"percentile": _uniform(90, 100)},
+    "decoupling": {"warmup": _uniform(0.05, 0.5)},
+    "co_teaching": {"ramp": _log(0.025, 0.5)},
+    "mentornet": {"percentile": _uniform(20, 95)},
+    "d2l": {"warmup": _uniform(0.1, 0.5)},
+    "incv": {"round_epochs": _uniform(0.1, 0.5)},
+    "t_revision": {"percentile": _uniform(90, 100), "revision_lr": _log(1e-7, 1e-4)},
+    "l_dmi": {"lr": _log(1e-7, 1e-2)},
+    "dividemix": {"lambda_u": Range("choice", (0, 25, 50, 150)), "threshold": _uniform(0.3, 0.7)},
+    "rrl": {"w_pc": _log(1, 10), "eta0": _log(0.01, 0.5), "eta1": _uniform(0.7, 0.95)},
+    "sop": {"lr_u": _log(0.1, 100), "lr_v": _log(1, 100)},
+    "promix": {"rho": _uniform(0.1, 0.8), "threshold": _uniform(0.9, 0.995)},
 }
-_BY_METHOD = {
-    "mixup": {"method.alpha": Range("log", (0.2, 8.0)), **_OPTIMIZER},
-    "elr": {
-        "method.beta": Range("uniform", (0.5, 0.95)),
-        "method.lam": Range("log", (1.0, 10.0)),
-        **_OPTIMIZER,
-    },
-    "probe": {"method.beta": Range("log", (0.01, 1000.0))},
-}
-_ADAM_LR = Range("log", (1e-4, 1e-2))
 
 
 def default_space(method: str, optimizer: str) -> Space:
-    """A method without settings of its own, and a plug-in, get the optimizer's."""
-    space = dict(_BY_METHOD.get(method, _OPTIMIZER))
-    if optimizer != "sgd" and "optim.lr" in space:
-        space["optim.lr"] = _ADAM_LR
-    return space
+    """The optimizer's ranges and the method's own. A plug-in gets the optimizer's."""
+    return {
+        **{f"method.{name}": each for name, each in _OWN_SETTINGS.get(method, {}).items()},
+        "optim.lr": _log(0.003, 0.3) if optimizer == "sgd" else _log(1e-4, 1e-2),
+        "optim.weight_decay": _log(1e-5, 1e-2),
+    }

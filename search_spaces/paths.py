@@ -21,7 +21,7 @@ class SpaceError(ValueError):
 
 def expand(path: str, value: Any) -> Any:
     """Spells out shorthands: `network: convnet4` is `network: {name: convnet4}`."""
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and path != "noise.map":
         section: Tree = {}
         for key in sorted(value, key=lambda key: str(key).count(".")):
             write(section, str(key), expand(f"{path}.{key}".lstrip("."), value[key]))

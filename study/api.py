@@ -7,6 +7,10 @@ from pathlib import Path
 import yaml
 from rich.console import Console
 
+from trainables.data.cache import find_decoded
+from trainables.data.catalog import WITHOUT_READER
+from trainables.run_config import RunConfig
+
 from .cost import Tally, tally
 from .errors import StudyError
 from .inline import run_inline
@@ -32,9 +36,9 @@ class StudyPlan:
 def plan_study(study: Study | StudySource, out: str | Path = "results") -> StudyPlan:
     """Counts cached and new work, without Ray, a download, or a write to `out`."""
     plan = Plan(_loaded(study), Store(out))
-    absent = {planned.cell.config.data.dataset for planned in plan.cells if planned.data is None}
+    absent = {name for planned in plan.cells if planned.data is None for name in _absent(planned.cell.config)}
     cells = {planned.cell.title: tally(plan, [planned]) for planned in plan.cells}
-    return StudyPlan(tally(plan), cells, sorted(absent), _warnings(plan))
+    return StudyPlan(tally(plan), cells, sorted(absent - set(WITHOUT_READER)), _warnings(plan))
 
 
 def run_study(
@@ -84,6 +88,12 @@ def _loaded(study: Study | StudySource) -> Study:
     return study if isinstance(study, Study) else load_study(study)
 
 
+def _absent(config: RunConfig) -> list[str]:
+    if find_decoded(config.data) is None or config.noise.outliers is None:
+        return [config.data.dataset]
+    return [config.noise.outliers.dataset]
+
+
 def _warnings(plan: Plan) -> list[str]:
     found = []
     for planned in plan.cells:
@@ -93,6 +103,11 @@ def _warnings(plan: Plan) -> list[str]:
                 f"data.limit is {config.data.limit}, but "
                 f"{config.data.dataset} has {planned.data.images} images"
             )
+        if config.data.dataset in WITHOUT_READER:
+            found.append(f"this release cannot read {config.data.dataset}, so the study cannot be run")
+        noise, method = config.noise, config.method
+        if config.method_class.needs_noise_rate(method) and not (noise.changes_labels or noise.added_images):
+            found.append(f"{method.name} is told a noise rate of 0 where the study adds no noise")
         if config.data.validation and not split_sizes(planned)[1]:
             found.append("data.validation is too small to hold out an image, so the last epoch is reported")
     return list(dict.fromkeys(found))

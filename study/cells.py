@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from search_spaces.adjustments import Adjustment
 from search_spaces.axes import Arm, Axes, cells
 from search_spaces.defaults import default_space
 from search_spaces.paths import Place, SpaceError, Tree, expand, patched, within
@@ -23,6 +24,7 @@ _NOT_SEARCHABLE = {
     "pretrain.seed": "a seed is not a setting to tune",
     "data": "scores on different data cannot be compared; make this an axis",
     "noise": "scores under different noise cannot be compared; make this an axis",
+    "ensemble": "it only picks which prediction of a run is reported; make this an axis",
     "method.name": "each method has settings of its own; make this an axis",
 }
 
@@ -30,6 +32,7 @@ _NOT_SEARCHABLE = {
 @dataclass(frozen=True, eq=False)
 class Cell:
     arms: tuple[Arm, ...]
+    adjustments: tuple[Arm, ...]
     settings: Tree  # as typed, before defaults
     folder: Path
     config: RunConfig  # before any search
@@ -52,8 +55,11 @@ def _title(arms: Sequence[Arm]) -> str:
     return ", ".join(f"{arm.axis}={arm.label}" for arm in arms) or "base"
 
 
-def build_cells(spec: StudySpec, axes: Axes, folder: Path) -> list[Cell]:
-    built = [_resolve_cell(arms, settings, folder) for arms, settings in cells(expand("", spec.base), axes)]
+def build_cells(spec: StudySpec, axes: Axes, adjustments: list[Adjustment], folder: Path) -> list[Cell]:
+    built = [
+        _resolve_cell(arms, tuple(each.arm for each in adjustments if each.matches(arms)), settings, folder)
+        for arms, settings in cells(expand("", spec.base), axes)
+    ]
     _check_every_arm_matters(built, axes)
     if spec.search is None:
         return built
@@ -71,12 +77,21 @@ def build_cells(spec: StudySpec, axes: Axes, folder: Path) -> list[Cell]:
     return built
 
 
-def _resolve_cell(arms: tuple[Arm, ...], settings: Tree, folder: Path) -> Cell:
+def _resolve_cell(arms: tuple[Arm, ...], adjustments: tuple[Arm, ...], settings: Tree, folder: Path) -> Cell:
+    for adjustment in adjustments:
+        if (
+            adjustment.touches("pretrain")
+            and "pretrain" not in adjustment.patch
+            and settings.get("pretrain") is None
+        ):
+            raise SpaceError(adjustment.place, f"this would switch pretraining on in the cell {_title(arms)}")
+        settings = patched(settings, adjustment.patch)
     try:
-        return Cell(arms, settings, folder, resolve(settings, folder))
+        return Cell(arms, adjustments, settings, folder, resolve(settings, folder))
     except SpaceError as error:
-        place = _origin(error.place, arms)
-        where = f" (in the cell {_title(arms)})" if arms and error.place[0] == "method" else ""
+        place = _origin(error.place, [*reversed(adjustments), *arms])
+        depends_on_cell = arms and error.place[0] in ("method", "ensemble", "noise")
+        where = f" (in the cell {_title(arms)})" if depends_on_cell else ""
         raise SpaceError(place, f"{error}{where}") from None
 
 
@@ -97,7 +112,7 @@ def _check_every_arm_matters(built: list[Cell], axes: Axes) -> None:
     """Two arms may agree in some cells, as noise kinds do at rate 0, but not in all."""
     work: dict[Arm, list[str]] = defaultdict(list)
     for cell in built:
-        key = digest(identity(cell.config), cell.config.data.root)
+        key = digest(identity(cell.config), cell.config.data.root, cell.config.ensemble)
         for arm in cell.arms:
             work[arm].append(key)
     for arms in axes.values():
@@ -119,13 +134,17 @@ def _applies(path: str, config: RunConfig) -> bool:
 
 
 def _fixing_arm(path: str, cell: Cell) -> Arm | None:
-    return next((arm for arm in cell.arms if any(within(fixed, path) for fixed in arm.fields)), None)
+    arms = [*cell.arms, *cell.adjustments]
+    return next((arm for arm in arms if any(within(fixed, path) for fixed in arm.fields)), None)
 
 
 def _default_space(cell: Cell) -> Space:
     """What an arm sets stays set: an ablation that zeroes a weight must not have it searched back."""
-    space = default_space(cell.config.method.name, cell.config.optim.name)
-    return {path: each for path, each in space.items() if not _fixing_arm(path, cell)}
+    config = cell.config
+    space = default_space(config.method.name, config.optim.name) | read_space(config.method_class.space)
+    if unknown := space.keys() - known_paths(config.method.name):
+        raise SpaceError(("search", "space"), f"{config.method.name} has no setting {min(unknown)}")
+    return {path: space[path] for path in sorted(space) if not _fixing_arm(path, cell)}
 
 
 def _check_searchable(path: str, built: list[Cell]) -> None:
@@ -143,9 +162,7 @@ def _check_searchable(path: str, built: list[Cell]) -> None:
         raise SpaceError(place, "this setting has no effect in any cell")
     for cell in users:
         if arm := _fixing_arm(path, cell):
-            raise SpaceError(
-                place, f"'{arm.label}' of the axis '{arm.axis}' sets this too; search it or set it"
-            )
+            raise SpaceError(place, f"'{arm.label}' of '{arm.axis}' sets this too; search it or set it")
 
 
 def _with_space(cell: Cell, space: Space) -> Cell:

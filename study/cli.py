@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
@@ -128,7 +128,7 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
             _print_columns(["recipe", "about"], [[each, packaged.summary(each)] for each in packaged.names()])
 
 
-def _print_columns(header: list[str], rows: list[list[str | int]] | list[list[str]]) -> None:
+def _print_columns(header: list[str], rows: Sequence[Sequence[object]]) -> None:
     lines = [header, *([str(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from trainables.data.catalog import DATASETS
-from trainables.networks.network import Encoder, NetworkConfig
+from trainables.networks.config import NetworkConfig
+from trainables.networks.network import Encoder
 
 from .jobs import Job
 from .plan import CellPlan, Plan, split_sizes
@@ -19,20 +20,21 @@ def _training_flop(network: NetworkConfig, dataset: str) -> float:
     channels, height, width = DATASETS[dataset].shape
     counts = []
 
-    def count(layer: nn.Conv2d, inputs: object, output: torch.Tensor) -> None:
+    def count(layer: nn.Conv2d | nn.Linear, inputs: object, output: torch.Tensor) -> None:
         counts.append(output.numel() * layer.weight[0].numel())
 
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         encoder = Encoder(network, height, [0.0] * channels, [1.0] * channels).eval()
         for layer in encoder.modules():
-            if isinstance(layer, nn.Conv2d):
+            if isinstance(layer, nn.Conv2d | nn.Linear):
                 layer.register_forward_hook(count)
         encoder(torch.zeros(1, channels, height, width))
     return 6.0 * sum(counts)
 
 
 def job_flop(job: Job, planned: CellPlan) -> float:
-    views = 2 if job.kind == "encoders" else 1
+    method = job.config.method_class
+    views = 2 if job.kind == "encoders" else method.passes * method.network_count(job.config.method)
     per_image = _training_flop(job.config.network, job.config.data.dataset)
     return job.epochs * split_sizes(planned)[0] * views * per_image
 
@@ -53,10 +55,8 @@ class Tally:
         # Stands for the runs whose settings a search has yet to choose.
         typical = Job.run(planned.cell.config, planned.data, seed=0)
         for entry, known in plan.entries(planned):
-            job, identity = (
-                known or typical,
-                known.key if known else (typical.key, entry.role, entry.seed, entry.trial),
-            )
+            job = known or typical
+            identity: object = known.key if known else (typical.key, entry.role, entry.seed, entry.trial)
             encoder: object = job.encoder
             if not known and entry.stage == "pretrain":
                 search = planned.searches[0]

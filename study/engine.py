@@ -36,7 +36,8 @@ def _serve(scratch: Path, channel: TextIO) -> None:
     from .tuning import run_on_ray
 
     order = json.loads((scratch / "order.json").read_bytes())
-    plan = Plan(build_study(order["document"], Path(order["folder"])), Store(order["out"]))
+    study = build_study(order["document"], Path(order["folder"]), set(order["replaced_axes"]))
+    plan = Plan(study, Store(order["out"]))
     run_on_ray(plan, scratch, lambda event: print(event.model_dump_json(), file=channel))
 
 

@@ -1,7 +1,7 @@
 """A unit of work, an encoder or a run, in a form that can be sent to a worker."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -46,5 +46,7 @@ class Job(BaseModel, frozen=True):
 
     def settings(self) -> dict[str, object]:
         """The whole resolved config, or the part of it that makes an encoder."""
-        sections = {"data", "network", "pretrain"} if self.kind == "encoders" else None
-        return self.config.model_dump(mode="json", include=sections)
+        if self.kind == "runs":
+            return self.config.model_dump(mode="json", exclude={"ensemble"})
+        parts: Any = {"data": True, "network": True, "pretrain": True, "noise": {"outliers", "corruption"}}
+        return self.config.model_dump(mode="json", include=parts)

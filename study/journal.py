@@ -79,15 +79,22 @@ def write_result(folder: Folder, status: str, error: str | None = None) -> None:
     if error:
         result["error"] = error
     if status in ("done", "pruned"):
-        selected, last = selected_row(curves), curves[-1]
-        measures = {
-            "selected_epoch": selected["epoch"],
-            "val_acc": selected.get("val_acc"),
-            "test_acc": selected.get("test_acc"),
-            "test_acc_last": last.get("test_acc"),
-            "knn_acc": last.get("knn_acc"),
-        }
-        result |= {name: value for name, value in measures.items() if value is not None}
+        result |= _accuracies(curves, "")
+        if "test_acc/ensemble" in curves[-1]:
+            result["ensemble"] = _accuracies(curves, "/ensemble")
     folder.write_json("result.json", result)
     if status != "failed":
         folder.remove("checkpoint.pt")
+
+
+def _accuracies(curves: list[Row], head: str) -> dict[str, float]:
+    selected, last = selected_row(curves, f"val_acc{head}"), curves[-1]
+    measures = {
+        "selected_epoch": selected["epoch"],
+        "val_acc": selected.get(f"val_acc{head}"),
+        "test_acc": selected.get(f"test_acc{head}"),
+        "test_acc_last": last.get(f"test_acc{head}"),
+        "test_acc_knn": selected.get("test_acc/knn"),
+        "knn_acc": last.get("knn_acc"),
+    }
+    return {name: value for name, value in measures.items() if value is not None}

@@ -32,6 +32,7 @@ _SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "HF_HUB_OFFLINE": "1",  # pretrained weights are fetched before Ray starts
     # The store holds the state and the curves, so Tune need keep neither.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
@@ -69,6 +70,7 @@ def run_on_local_ray(plan: Plan, listener: Listener) -> None:
         order = {
             "document": plan.study.document,
             "folder": str(plan.study.folder),
+            "replaced_axes": sorted(plan.study.replaced_axes),
             "out": str(plan.store.root),
         }
         Path(scratch, "order.json").write_text(json.dumps(order))

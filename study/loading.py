@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from search_spaces.adjustments import read_adjustment
 from search_spaces.axes import Axes, read_axes
 from search_spaces.paths import Place, SpaceError, Tree
 
@@ -19,6 +20,7 @@ from .errors import StudyError
 from .layout import table_layout
 from .overrides import apply_override
 from .problems import field_paths, first_problem
+from .published import Figure, published_figures
 from .spec import MAX_CELLS, MAX_RUNS, StudySpec
 from .yaml_file import MAX_BYTES, parse_yaml
 
@@ -35,6 +37,8 @@ class Study:
     axes: Axes
     cells: list[Cell]
     layout: dict[str, Any]
+    published: dict[tuple[str, ...], Figure]
+    replaced_axes: set[str]  # by --set
 
     @property
     def name(self) -> str:
@@ -55,8 +59,11 @@ def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
     overridden = [
         apply_override(document, each) for each in ([overrides] if isinstance(overrides, str) else overrides)
     ]
+    edited = {str(place[1]) for place in overridden if place[0] == "axes" and len(place) == 2}
+    if ("axes",) in overridden and isinstance(document["axes"], dict):
+        edited |= set(document["axes"])
     try:
-        return build_study(document, folder)
+        return build_study(document, folder, edited)
     except SpaceError as error:
         place = error.place
         if any(place[: len(each)] == each or each[: len(place)] == place for each in overridden):
@@ -99,7 +106,7 @@ def _line(place: Place, lines: dict[Place, int]) -> int:
     return next(by_path[path] for path in paths if path in by_path)
 
 
-def build_study(document: Tree, folder: Path) -> Study:
+def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
     try:
         spec = StudySpec.model_validate(document)
     except ValidationError as error:
@@ -110,7 +117,12 @@ def build_study(document: Tree, folder: Path) -> Study:
         raise SpaceError(("search", "seed"), "the search needs a seed of its own, not one of `seeds`")
     axes = read_axes(spec.axes)
     layout = table_layout(spec.table, axes)
-    cells = build_cells(spec, axes, folder)
+    published = published_figures(spec.published, axes, replaced_axes)
+    adjustments = [
+        read_adjustment(number, each.where, each.set, axes, replaced_axes)
+        for number, each in enumerate(spec.adjust)
+    ]
+    cells = build_cells(spec, axes, adjustments, folder)
     for cell in cells:
         if shared := [path for path in cell.space | cell.encoder_space if path in axes]:
             raise SpaceError(("axes", shared[0]), "a searched setting has this name too; choose another")
@@ -118,7 +130,7 @@ def build_study(document: Tree, folder: Path) -> Study:
             raise SpaceError(
                 ("resources", "finetune", "workers"), f"{cell.config.method.name} runs on one worker only"
             )
-    return Study(document, folder, spec, axes, cells, layout)
+    return Study(document, folder, spec, axes, cells, layout, published, replaced_axes)
 
 
 _RUN_SECTIONS = ("data", "network", "noise", "pretrain", "method", "optim", "augment", "epochs", "batch_size")

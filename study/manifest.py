@@ -10,12 +10,13 @@ from .store import FORMAT, Store
 
 RUN_COLUMNS = [
     *("seed", "role", "status", "epochs_run", "val_acc", "test_acc", "test_acc_last", "noise_realised"),
-    *("seconds", "key", "stage", "trial", "selected_epoch", "parameters", "encoder", "error"),
+    *("seconds", "key", "stage", "trial", "selected_epoch", "parameters", "test_acc_knn", "encoder", "error"),
 ]
 RESERVED_COLUMNS = {
     *RUN_COLUMNS,
     *("epoch", "train_loss", "learning_rate", "preparatory"),
     *("n", "mean", "std", "mean_last", "std_last", "difference", "diverged", "failed", "missing"),
+    *("published", "published_std", "vs_published"),
 }
 
 
@@ -36,6 +37,9 @@ class CellEntry(BaseModel):
     noise: str
     noise_rate: float
     validation: int  # images held out
+    ensemble: bool = False
+    footnotes: list[str] = []
+    published: tuple[float, float | None] | None = None
     runs: list[RunEntry]
 
 
@@ -44,6 +48,7 @@ class Manifest(BaseModel):
     name: str
     axes: dict[str, list[str]]
     layout: dict[str, Any]
+    published_source: str = ""
     cells: list[CellEntry]
 
     def save(self, store: Store) -> None:

@@ -1,12 +1,17 @@
 """What a study needs, set against what the store already holds. Planning writes nothing to the store."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal
 
 from trainables.config import InputError
 from trainables.data.cache import Decoded, fetch_decoded, find_decoded
 from trainables.data.catalog import DATASETS, DataConfig
+from trainables.data.input_noise import find_images
+from trainables.data.noise import expected_wrong
+from trainables.networks.weights import starting_weights
+from trainables.run_config import RunConfig
 
 from .cells import Cell
 from .errors import StudyError
@@ -37,14 +42,14 @@ class Plan:
         self.store = store
         self.results: dict[str, dict[str, Any]] = {}  # by key, for every job that needs no more work
         self._searches: dict[str, Search] = {}
-        data = {
-            config: _locate(config, download) for config in dict.fromkeys(c.config.data for c in study.cells)
-        }
+        find = cache(fetch_decoded if download else find_decoded)
         self.cells = []
         for cell in study.cells:
             spaces: dict[Stage, Any] = {"pretrain": cell.encoder_space, "finetune": cell.space}
             planned = CellPlan(
-                cell, data[cell.config.data], [stage for stage, space in spaces.items() if space]
+                cell,
+                _locate(cell.config, find, download),
+                [stage for stage, space in spaces.items() if space],
             )
             self._check_sizes(planned)
             self.cells.append(planned)
@@ -106,17 +111,29 @@ class Plan:
             name=self.study.name,
             axes={name: [arm.label for arm in arms] for name, arms in self.study.axes.items()},
             layout=self.study.layout,
+            published_source=self.study.spec.published.source if self.study.spec.published else "",
             cells=[self._cell_entry(planned) for planned in self.cells],
         )
 
     def _cell_entry(self, planned: CellPlan) -> CellEntry:
         cell, noise = planned.cell, planned.cell.config.noise
+        config = planned.finals[0].config if planned.finals else cell.config
+        rate = noise.rate if noise.changes_labels else 0
+        if noise.kind == "matrix":
+            rate = round(
+                expected_wrong(noise.model_copy(update={"outliers": None}), DATASETS[config.data.dataset], 1),
+                6,
+            )
+        told = "is told the true noise rate" if config.method_class.needs_noise_rate(config.method) else None
         return CellEntry(
             labels=cell.labels,
             title=cell.title,
             dataset=cell.config.data.dataset,
             noise=noise.describe(),
-            noise_rate=0 if noise.kind == "none" else noise.rate,
+            noise_rate=rate,
+            ensemble=cell.config.ensemble,
+            footnotes=[note for note in (told, config.method_class.footnote(config.method)) if note],
+            published=self.study.published.get(tuple(cell.labels.values())),
             validation=split_sizes(planned)[1],
             runs=[entry for entry, _ in self.entries(planned)],
         )
@@ -139,8 +156,11 @@ class Plan:
 
 
 def split_sizes(planned: CellPlan) -> tuple[int, int]:
-    config = planned.cell.config.data
-    return config.split_sizes(planned.data.images if planned.data else DATASETS[config.dataset].images)
+    data, noise = planned.cell.config.data, planned.cell.config.noise
+    trained, held_out = data.split_sizes(
+        planned.data.images if planned.data else DATASETS[data.dataset].images
+    )
+    return trained + noise.added_images, held_out
 
 
 def _filled(entry: RunEntry, job: Job, values: dict[str, Any]) -> tuple[RunEntry, Job]:
@@ -148,8 +168,13 @@ def _filled(entry: RunEntry, job: Job, values: dict[str, Any]) -> tuple[RunEntry
     return entry, job
 
 
-def _locate(config: DataConfig, download: bool) -> Decoded | None:
+def _locate(
+    config: RunConfig, find: Callable[[DataConfig], Decoded | None], download: bool
+) -> Decoded | None:
     try:
-        return fetch_decoded(config) if download else find_decoded(config)
+        data = find_images(config.data, config.noise, find)
+        if download:
+            starting_weights(config.network, DATASETS[config.data.dataset].shape)
+        return data
     except InputError as error:
         raise StudyError(str(error)) from None

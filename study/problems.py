@@ -37,7 +37,14 @@ def did_you_mean(path: str, known: Collection[str]) -> str:
     return f"; expected one of {', '.join(beside)}" if beside else ""
 
 
-_SYNONYMS = {"learning_rate": "lr", "lambda": "lam", "wd": "weight_decay", "model": "network", "type": "kind"}
+_SYNONYMS = {
+    "learning_rate": "lr",
+    "lambda": "lam",
+    "wd": "weight_decay",
+    "model": "network",
+    "type": "kind",
+    "depth": "name",
+}
 
 
 def first_problem(error: ValidationError, known: Collection[str]) -> SpaceError:

@@ -12,7 +12,7 @@ from .siblings import own_analysis
 from .store import Store
 
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters"]
-_MEASURES = ["val_acc", "test_acc", "test_acc_last", "noise_realised", "seconds"]
+_MEASURES = ["val_acc", "test_acc", "test_acc_last", "test_acc_knn", "noise_realised", "seconds"]
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,8 @@ def report_study(study_dir: str | Path) -> StudyResult:
     design = analysis.Design(
         axes=manifest.axes,
         **manifest.layout,
-        cells=[
-            analysis.CellFacts(cell.labels, cell.dataset, cell.noise, cell.noise_rate, cell.validation)
-            for cell in manifest.cells
-        ],
+        cells=[analysis.CellFacts(**cell.model_dump(exclude={"title", "runs"})) for cell in manifest.cells],
+        published_source=manifest.published_source,
     )
     table, text = analysis.write_report(runs, curves, design, directory / "report")
     return StudyResult(directory, runs, curves, table, text)
@@ -58,9 +56,11 @@ def _frames(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFram
             curves = store.folder("runs", run.key).curves() if run.key else []
             values = {path: _flat(value) for path, value in run.values.items()}
             searched.update(values)
-            rows.append(
-                {"epochs_run": len(curves), **result_of(store, run), **entry, **values, **cell.labels}
-            )
+            result = result_of(store, run)
+            # Both rows of a two-network run share its search too, which therefore scores the single network.
+            if cell.ensemble and run.role == "final":
+                result, curves = result | result.get("ensemble", {}), list(map(_as_ensemble, curves))
+            rows.append({"epochs_run": len(curves), **result, **entry, **values, **cell.labels})
             identity = cell.labels | {"seed": run.seed, "role": run.role, "key": run.key}
             epochs += [identity | row for row in curves]
     runs = pd.DataFrame(rows, columns=[*manifest.axes, *RUN_COLUMNS, *sorted(searched)])
@@ -68,6 +68,13 @@ def _frames(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFram
     frame = pd.DataFrame(epochs)
     first = [*manifest.axes, "seed", "role", "key", "epoch", "val_acc", "test_acc", "train_loss"]
     return runs, frame.reindex(columns=[*first, *sorted(set(frame.columns) - set(first))])
+
+
+def _as_ensemble(row: dict[str, Any]) -> dict[str, Any]:
+    for name in ("val_acc", "test_acc"):
+        if f"{name}/ensemble" in row:
+            row[f"{name}/single"], row[name] = row[name], row[f"{name}/ensemble"]
+    return row
 
 
 def _flat(value: Any) -> Any:

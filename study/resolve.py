@@ -1,24 +1,37 @@
 """Fills a cell's settings in from the defaults of its method and its data set, and validates them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from search_spaces.paths import SpaceError, Tree, merged
+from search_spaces.paths import SpaceError, Tree, expand, leaves, merged, patched
 from trainables.config import InputError, match_name
+from trainables.contrastive import XUE_OPTIM
 from trainables.data.catalog import DATASETS
 from trainables.methods.registry import find_method, full_name
+from trainables.networks import timm_models
+from trainables.networks.weights import starting_weights
 from trainables.run_config import RunConfig
-from trainables.simclr import XUE_OPTIM
 
 from .problems import did_you_mean, field_paths, first_problem
 
 _RUN_PATHS = field_paths(RunConfig)
+_FILE_PATHS = ("data.root", "network.weights", "noise.outliers.root")
 
 
 def known_paths(method: str) -> list[str]:
     return _RUN_PATHS + field_paths(find_method(method).Config, "method.")[1:]
+
+
+@contextmanager
+def _at(*place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise SpaceError(place, str(error)) from None
 
 
 def resolve(settings: Tree, folder: Path) -> RunConfig:
@@ -27,30 +40,68 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
         if key not in RunConfig.model_fields:
             hint = "; list them under `seeds`, at the top" if key in ("seed", "seeds") else ""
             raise SpaceError((key,), "unknown key" + (hint or did_you_mean(key, _RUN_PATHS)))
-    try:
+    with _at("data", "dataset"):
         dataset = match_name(_naming_field(settings, "data", "dataset"), DATASETS)
-    except InputError as error:
-        raise SpaceError(("data", "dataset"), str(error)) from None
-    try:
+    with _at("method", "name"):
         method = full_name(_naming_field(settings, "method", "name", "ce"), folder)
-        method_defaults = find_method(method).defaults
-    except InputError as error:
-        raise SpaceError(("method", "name"), str(error)) from None
+        defaults = _defaults(method, dataset)
 
-    defaults = merged({"pretrain": {"optim": XUE_OPTIM}}, method_defaults, DATASETS[dataset].defaults)
     full = merged(defaults, {"pretrain": None}, settings)
     if isinstance(full["pretrain"], dict):
         full["pretrain"] = merged(defaults["pretrain"], full["pretrain"])
     full = merged(full, {"method": {"name": method}})
-    if isinstance(root := full["data"].get("root"), str | Path):
-        full = merged(full, {"data": {"root": str(folder / Path(root).expanduser())}})
+    typed = dict(leaves(full))
+    files = {path: typed[path] for path in _FILE_PATHS if isinstance(typed.get(path), str | Path)}
+    # The two CIFAR sets can share a folder. MNIST's and Fashion-MNIST's files have the same names.
+    both = dataset, str(typed.get("noise.outliers.dataset")).lower()
+    if "data.root" in files and all("cifar" in name for name in both):
+        files.setdefault("noise.outliers.root", files["data.root"])
+    full = patched(full, {path: str(folder / Path(file).expanduser()) for path, file in files.items()})
     try:
         config = RunConfig.model_validate(full)
     except ValidationError as error:
         raise first_problem(error, known_paths(method)) from None
+    _check_parts_fit(config)
+    return config
+
+
+def _defaults(method: str, dataset: str) -> Tree:
+    method_class, info = find_method(method), DATASETS[dataset]
+    for_this_data = [method_class.dataset_defaults.get(name, {}) for name in (info.family, dataset)]
+    layers = [{"pretrain": {"optim": XUE_OPTIM}}, method_class.defaults, info.defaults, *for_this_data]
+    return merged(*(expand("", layer) for layer in layers))
+
+
+def _check_parts_fit(config: RunConfig) -> None:
+    info, network, noise, method = (
+        DATASETS[config.data.dataset],
+        config.network,
+        config.noise,
+        config.method_class,
+    )
+    channels, size, _ = info.shape
     if config.data.dataset == "digits" and config.data.root:
         raise SpaceError(("data", "root"), "digits ships with scikit-learn and takes no root")
-    return config
+    with _at("noise"):
+        noise.check_suits(info)
+    if noise.outliers and noise.outliers.dataset == config.data.dataset:
+        raise SpaceError(("noise", "outliers", "dataset"), "outliers must come from another data set")
+    if noise.kind == "gaussian" and not method.takes_soft_labels:
+        raise SpaceError(("noise", "kind"), f"gaussian noise is for the probe, not for {config.method.name}")
+    if config.ensemble and method.network_count(config.method) < 2:
+        hint = "; set method.networks to 2" if hasattr(config.method, "networks") else ""
+        raise SpaceError(
+            ("ensemble",), f"{config.method.name} trains one network, so it has no ensemble{hint}"
+        )
+    for name, values in {"mean": network.mean, "std": network.std}.items():
+        if values is not None and len(values) != channels:
+            raise SpaceError(("network", name), f"the images have {channels} channel(s), so give {channels}")
+    if network.timm_name:
+        with _at("network"):
+            timm_models.sizes(network.timm_name, channels, network.size or size, may_resize=not network.size)
+    if network.weights:
+        with _at("network", "weights"):
+            starting_weights(network, info.shape)
 
 
 def _naming_field(settings: Tree, section: str, field: str, default: str | None = None) -> Any:

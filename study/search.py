@@ -63,7 +63,7 @@ class Search:
         ]
 
     def _job(self, values: Mapping[str, Any], search: str | None) -> Job:
-        scorer = {"method": {"name": "probe"}} if self.stage == "pretrain" else {}
+        scorer = {"method": {"name": "probe"}, "ensemble": False} if self.stage == "pretrain" else {}
         return Job.run(
             self.cell.configure({**self.fixed, **values, **scorer}), self._data, self.spec.seed, search
         )
@@ -95,9 +95,12 @@ class Search:
         """The epochs after which ASHA may stop a trial. The first lies past the method's warm-up."""
         if self.asha is None:
             return []
-        warmup = job.config.method_class.warmup_epochs(job.config.method, job.config.epochs)
-        first = max(math.ceil(round(self.asha.grace * job.epochs, 6)), warmup + 1)
-        return [epoch for rung in range(20) if (epoch := first * self.asha.reduction**rung) < job.epochs]
+        method, settings = job.config.method_class, (job.config.method, job.config.epochs)
+        start = sum(phase.epochs for phase in method.phases(*settings) if phase.preparatory)
+        grace = math.ceil(round(self.asha.grace * (job.epochs - start), 6))
+        first = max(grace, method.warmup_epochs(*settings) - start + 1)
+        epochs = (start + first * self.asha.reduction**rung for rung in range(20))
+        return [epoch for epoch in epochs if epoch < job.epochs]
 
     def rungs_ahead(self, job: Job) -> list[int]:
         """A resumed trial is not judged again at a rung that it has passed."""

@@ -46,6 +46,17 @@ class TableSpec(Config):
         return [axes] if isinstance(axes, str) else axes
 
 
+class AdjustSpec(Config):
+    where: dict[str, Any] = Field(min_length=1)
+    set: dict[str, Any] = Field(min_length=1)
+
+
+class PublishedSpec(Config):
+    source: str
+    axes: list[str] | None = None  # the order in which `values` nests them; None is the study's
+    values: Any
+
+
 class StageResources(Config):
     """What each worker of a run gets."""
 
@@ -64,9 +75,11 @@ class StudySpec(Config):
     name: str
     base: dict[str, Any]
     axes: dict[str, Any] = Field(default_factory=dict)
+    adjust: list[AdjustSpec] = Field(default_factory=list, max_length=200)
     seeds: list[Seed] = Field([0], min_length=1)
     search: SearchSpec | None = None
     table: TableSpec = TableSpec()
+    published: PublishedSpec | None = None
     resources: ResourcesSpec = ResourcesSpec()
 
     @field_validator("name", mode="before")
@@ -86,6 +99,11 @@ class StudySpec(Config):
     @classmethod
     def _may_be_left_empty(cls, section: Any) -> Any:
         return {} if section is None else section
+
+    @field_validator("adjust", mode="before")
+    @classmethod
+    def _may_have_no_entries(cls, entries: Any) -> Any:
+        return [] if entries is None else entries
 
     @field_validator("seeds", mode="before")
     @classmethod

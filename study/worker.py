@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from trainables import distributed
-from trainables.data.cache import find_decoded
-from trainables.finetune import finetuning
-from trainables.loop import Loop
+from trainables.data.input_noise import find_images
+from trainables.finetune import Assembly, finetuning
+from trainables.loop import REPORTABLE
 from trainables.pretrain import encoder_weights, pretraining
 
 from .errors import StudyError
@@ -52,13 +52,15 @@ def _compute_settings(threads: int) -> Iterator[None]:
 
 def _train(job: Job, store: Store, allocation: Allocation, device: torch.device, until: int | None) -> None:
     folder, writes = job.folder(store), distributed.rank() == 0
-    loop, facts = _assemble(job, store, device)
+    assembly = _assemble(job, store, device)
     if writes:
         folder.write_json("config.json", {"seed": job.seed, "encoder": job.encoder, **job.settings()})
         folder.write_json("environment.json", _environment(allocation, device))
-        folder.write_json("facts.json", facts)
+        folder.write_json("facts.json", assembly.facts)
+        if assembly.noise_matrix:
+            folder.write_json("noise.json", {"counts": assembly.noise_matrix}, indent=None)
     journal = StoreJournal(folder, device, allocation.checkpoint_seconds, writes)
-    outcome = loop.run(journal, until)
+    outcome = assembly.loop.run(journal, until)
     journal.publish(outcome.curves)
     if not writes or outcome.status == "paused":
         return
@@ -68,16 +70,20 @@ def _train(job: Job, store: Store, allocation: Allocation, device: torch.device,
         )
         return
     if job.search is None:  # nothing ever reads a trial's weights
-        save_tensors(folder, "weights.pt", {name: value.cpu() for name, value in outcome.weights.items()})
+        for head in REPORTABLE.keys() & outcome.kept.keys():
+            weights = {name: value.cpu() for name, value in outcome.kept[head].items()}
+            save_tensors(folder, f"weights.{head}.pt" if head else "weights.pt", weights)
     write_result(folder, "done")
 
 
-def _assemble(job: Job, store: Store, device: torch.device) -> tuple[Loop, dict[str, float]]:
-    data = find_decoded(job.config.data)
+def _assemble(job: Job, store: Store, device: torch.device) -> Assembly:
+    data = find_images(job.config.data, job.config.noise)
     if data is None or job.key_for(data) != job.key:
-        raise StudyError("the data or the method's file changed after the study started; run it again")
+        raise StudyError(
+            "the data, the weights or the method's file changed after the study started; run it again"
+        )
     if job.kind == "encoders":
-        return pretraining(job.config, data, device), {}
+        return Assembly(pretraining(job.config, data, device), {})
     if job.encoder is None:
         return finetuning(job.config, data, job.seed, device)
     encoder = store.folder("encoders", job.encoder)

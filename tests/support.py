@@ -21,7 +21,7 @@ from study.resources import Capacity, allocate
 from study.store import Store
 from trainables import Setup, Split
 from trainables.augment.views import ViewConfig
-from trainables.data.cache import find_decoded
+from trainables.data.input_noise import find_images
 from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
 
@@ -55,7 +55,7 @@ def tiny_config(**settings):
 
 def tiny_loop(seed=0, **settings):
     config = tiny_config(**settings)
-    return finetuning(config, find_decoded(config.data), seed, CPU)[0]
+    return finetuning(config, find_images(config.data, config.noise), seed, CPU).loop
 
 
 def run(study, out):

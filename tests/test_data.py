@@ -19,7 +19,7 @@ from trainables.data import download
 from trainables.data.cache import fetch_decoded, find_decoded
 from trainables.data.catalog import DataConfig
 from trainables.data.load import load, split_rows
-from trainables.data.noise import NoiseConfig
+from trainables.data.noise_config import NoiseConfig
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 

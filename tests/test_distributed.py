@@ -11,15 +11,17 @@ from trainables.data.cache import find_decoded
 from trainables.pretrain import pretraining
 
 NAMES = ["simclr", "ce", "elr"]
+TWO_STEPS = {"limit": 16, "validation": 0}
 
 
 def state_after_an_epoch(name):
     if name == "simclr":
         views = {"crop_area": 1, "rotation": 0, "jitter": 0}  # each rank would draw its own
-        config = tiny_config(pretrain={"batch_size": 8, "views": views, "optim": {"name": "sgd", "lr": 0.1}})
+        pretrain = {"batch_size": 8, "views": views, "optim": {"name": "sgd", "lr": 0.1}}
+        config = tiny_config(data=TWO_STEPS, pretrain=pretrain)
         loop = pretraining(config, find_decoded(config.data), CPU)
     else:
-        loop = tiny_loop(method=name, batch_size=8)
+        loop = tiny_loop(data=TWO_STEPS, method=name, batch_size=8)
     for module in loop.method.modules():
         if isinstance(module, torch.nn.BatchNorm2d):  # on the CPU its statistics are per rank
             module.forward = lambda features: 2 * features
@@ -47,4 +49,4 @@ def ranks(tmp_path_factory):
 @pytest.mark.parametrize("name", NAMES)
 def test_two_ranks_of_four_equal_one_of_eight(ranks, name):
     torch.testing.assert_close(ranks[0][name], ranks[1][name], rtol=0, atol=0)
-    torch.testing.assert_close(ranks[0][name], state_after_an_epoch(name), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(ranks[0][name], state_after_an_epoch(name), rtol=1e-4, atol=1e-6)

@@ -7,10 +7,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from support import VIEW_A, VIEW_B, MemoryJournal, P, Y, on_logits, tiny_loop, total
 
 from trainables.audit import knn_classify
+from trainables.contrastive import nt_xent
 from trainables.data.split import Batch
 from trainables.methods.mixup import mixup_loss
 from trainables.methods.probe import ridge_weights
-from trainables.simclr import nt_xent
 
 BATCH = Batch(P.log(), Y, torch.arange(4))
 

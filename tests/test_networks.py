@@ -2,7 +2,8 @@ import pytest
 import torch
 from support import MemoryJournal, same_tensors, tiny_loop
 
-from trainables.networks.network import Encoder, Network, NetworkConfig
+from trainables.networks.config import NetworkConfig
+from trainables.networks.network import Encoder, Network
 
 
 def network(name, classes=10, **settings):

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trainables.data.catalog import DATASETS
-from trainables.data.noise import NoiseConfig, corrupt
+from trainables.data.noise import corrupt
+from trainables.data.noise_config import NoiseConfig
 
 rates, seeds = st.floats(0, 1), st.integers(0, 2**31)
 

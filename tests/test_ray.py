@@ -73,7 +73,7 @@ class Command:
         return [each for each in everyone if (each.info["environ"] or {}).get("TEST_MARK") == self._mark]
 
     def report(self, name):
-        return pd.read_csv(self.out / f"studies/tiny/report/{name}.csv", float_precision="round_trip")
+        return pd.read_csv(self.out / f"studies/tiny/report/{name}.csv", engine="pyarrow")
 
 
 def wait_until(condition, seconds):

@@ -3,7 +3,20 @@
 A method of your own needs only the names exported here.
 """
 
+from .conformance import ConformanceError, check_method
 from .data.split import Batch, Split
-from .methods.base import Epoch, Losses, Method, MethodConfig, Phase, Setup
+from .methods.base import Epoch, Losses, Method, MethodConfig, Phase, Setup, TwoNetworks
 
-__all__ = ["Batch", "Epoch", "Losses", "Method", "MethodConfig", "Phase", "Setup", "Split"]
+__all__ = [
+    "Batch",
+    "ConformanceError",
+    "Epoch",
+    "Losses",
+    "Method",
+    "MethodConfig",
+    "Phase",
+    "Setup",
+    "Split",
+    "TwoNetworks",
+    "check_method",
+]

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .data.load import Truth
+from .data.load import NO_CLASS, Truth
 from .data.split import Split
 from .methods.base import Method
+from .methods.neighbours import neighbour_vote
 from .networks.network import Encoder
 from .scoring import accuracies, percent, predictions
 from .seeding import stable_random
@@ -27,6 +28,13 @@ class Auditor:
     def noise_realised(self) -> float:
         return percent(self._train.labels != self._truth.train_labels)
 
+    def noise_matrix(self, classes: int) -> list[list[int]]:
+        """Counts of training images by true class (rows) and given label. A last row holds any outliers."""
+        true = self._truth.train_labels
+        rows = torch.where(true == NO_CLASS, classes, true)
+        size = classes * (classes + bool((true == NO_CLASS).any()))
+        return (rows * classes + self._train.labels).bincount(minlength=size).view(-1, classes).tolist()
+
     def score(self, method: Method) -> dict[str, float]:
         """Test accuracy, and how the method fits correctly and wrongly labelled training images."""
         rows = _sample(self._train, _FIT_SAMPLE)
@@ -36,13 +44,17 @@ class Auditor:
         fits = {
             "fit/correct_labels": (predicted == true)[~wrong],
             "fit/wrong_labels_memorised": (predicted == sample.labels)[wrong],
-            "fit/wrong_labels_corrected": (predicted == true)[wrong],
+            "fit/wrong_labels_corrected": (predicted == true)[wrong & (true != NO_CLASS)],
         }
+        if (trusted := method.trusted()) is not None:
+            correct = self._train.labels == self._truth.train_labels
+            fits |= {"selection/precision": correct[trusted], "selection/recall": trusted[correct]}
         measures = {name: percent(hits) for name, hits in fits.items() if len(hits)}
         return accuracies(method, self._truth.test, "test_acc") | measures
 
     def knn_accuracy(self, encoder: Encoder) -> float:
         rows = _sample(self._train, _KNN_BANK)
+        rows = rows[self._truth.train_labels[rows] != NO_CLASS]
         bank, labels = self._train.subset(rows).map(encoder), self._truth.train_labels[rows]
         predicted = self._truth.test.map(lambda images: knn_classify(encoder(images), bank, labels))
         return percent(predicted == self._truth.test.labels)
@@ -52,6 +64,5 @@ def knn_classify(
     queries: Tensor, bank: Tensor, labels: Tensor, k: int = 20, temperature: float = 0.1
 ) -> Tensor:
     """A vote of the `k` nearest by cosine similarity s, each weighted exp(s / temperature)."""
-    similarity, nearest = (F.normalize(queries) @ F.normalize(bank).T).topk(min(k, len(bank)))
-    votes = F.one_hot(labels[nearest]) * (similarity / temperature).exp()[:, :, None]
-    return votes.sum(1).argmax(1)
+    votes = neighbour_vote(F.normalize(queries), F.normalize(bank), F.one_hot(labels).float(), k, temperature)
+    return votes.argmax(1)

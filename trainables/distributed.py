@@ -16,9 +16,9 @@ def rank() -> int:
 
 
 def own_share(indices: Tensor) -> Tensor:
-    """This worker's part of a global batch. Parts are equal, so means of means are exact."""
-    share = len(indices) // world_size()
-    return indices[rank() * share : (rank() + 1) * share]
+    """This worker's part of each global batch, a row. Parts are equal, so means of means are exact."""
+    share = indices.shape[1] // world_size()
+    return indices[:, rank() * share : (rank() + 1) * share]
 
 
 def gather(rows: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """Assembles a run on noisy labels, from scratch or from an encoder."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,13 +10,21 @@ from . import distributed
 from .audit import Auditor
 from .data.cache import Decoded
 from .data.catalog import DATASETS
-from .data.load import load
+from .data.load import Given, Truth, load
+from .data.noise import expected_wrong
 from .loop import Loop, Row
-from .methods.base import Setup
+from .methods.base import Method, Setup
 from .networks.factory import NetworkFactory
 from .run_config import RunConfig
 from .scoring import accuracies
 from .seeding import seeded
+
+
+@dataclass(frozen=True)
+class Assembly:
+    loop: Loop
+    facts: dict[str, Any]  # known before it trains
+    noise_matrix: list[list[int]] | None = None
 
 
 def finetuning(
@@ -22,23 +33,32 @@ def finetuning(
     seed: int,
     device: torch.device,
     encoder: dict[str, Tensor] | None = None,
-) -> tuple[Loop, dict[str, float]]:
-    """The run's loop, and the facts about the run that are known before it trains."""
-    info = DATASETS[run.data.dataset]
+) -> Assembly:
     given, truth = load(decoded, run.data, run.noise, seed, device)
-    networks = NetworkFactory(run.network, info, decoded, seed, device, encoder, run.freeze_encoder)
-    setup = Setup(given.train, info.classes, run.epochs, run.batch_size, run.augment, networks)
+    info, normalisation = DATASETS[run.data.dataset], (decoded.mean, decoded.std)
+    networks = NetworkFactory(run.network, info, normalisation, seed, device, encoder, run.freeze_encoder)
+    return assemble(run.method_class, run, given, truth, networks)
+
+
+def assemble(
+    method_class: type[Method], run: RunConfig, given: Given, truth: Truth, networks: NetworkFactory
+) -> Assembly:
+    info, seed, device = networks.info, networks.seed, networks.device
+    noise_rate = None
+    if method_class.needs_noise_rate(run.method):
+        noise_rate = expected_wrong(run.noise, info, len(given.train) - run.noise.added_images)
+    setup = Setup(given.train, info.classes, run.epochs, run.batch_size, run.augment, networks, noise_rate)
     with seeded(device, seed, "method"):
-        method = run.method_class(run.method, setup).to(device)
+        method = method_class(run.method, setup).to(device)
     auditor = Auditor(given.train, truth)
 
     def score(epochs_done: int) -> Row:
-        if distributed.rank():
-            return {}
-        return accuracies(method, given.validation, "val_acc") | auditor.score(method)
+        # Every worker scores validation, because a phase may start from the best epoch of the last.
+        measures = accuracies(method, given.validation, "val_acc")
+        return measures if distributed.rank() else measures | auditor.score(method)
 
     facts = {
         "noise_realised": auditor.noise_realised(),
-        "parameters": sum(parameter.numel() for parameter in method.parameters()),
+        "parameters": sum(parameter.numel() for parameter in method.network.parameters()),
     }
-    return Loop(method, run.optim, seed, device, score), facts
+    return Assembly(Loop(method, run.optim, seed, device, score), facts, auditor.noise_matrix(info.classes))

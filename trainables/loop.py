@@ -16,6 +16,11 @@ from .seeding import derive_seed, seeded
 
 Row = dict[str, Any]
 """One epoch of a run's curves."""
+State = dict[str, Tensor]
+
+REPORTABLE = {"": "val_acc", "ensemble": "val_acc/ensemble"}
+"""The predictions that a table can report, with the measure that chooses each one's epoch."""
+_PHASE_BEST = "phase"
 
 
 class Journal(Protocol):
@@ -30,13 +35,20 @@ class Journal(Protocol):
 class Outcome:
     status: Literal["done", "paused", "diverged"] = "done"
     curves: list[Row] = field(default_factory=list)
-    weights: dict[str, Tensor] = field(default_factory=dict)  # from the selected epoch
+    kept: dict[str, State] = field(default_factory=dict)  # the state at each chosen epoch
+
+    @property
+    def weights(self) -> State:
+        return self.kept[""]
 
 
-def selected_row(curves: list[Row]) -> Row:
+def _best(rows: list[Row], measure: str) -> Row | None:
+    return max((row for row in rows if measure in row), key=lambda row: row[measure], default=None)
+
+
+def selected_row(curves: list[Row], measure: str = "val_acc") -> Row:
     """The first epoch with the best noisy validation accuracy; the last if there is no validation."""
-    candidates = [row for row in curves if "val_acc" in row and not row.get("preparatory")]
-    return max(candidates, key=lambda row: row["val_acc"]) if candidates else curves[-1]
+    return _best([row for row in curves if not row.get("preparatory")], measure) or curves[-1]
 
 
 @dataclass
@@ -56,7 +68,7 @@ class Loop:
         optimizer = None
         if saved := journal.restore():
             self.method.load_state_dict(saved["method"])
-            outcome.curves, outcome.weights = saved["curves"], saved["selected"]
+            outcome.curves, outcome.kept = saved["curves"], saved["kept"]
             optimizer = self.optimizer_for(timeline[len(outcome.curves) - 1][0])
             if optimizer:
                 optimizer.load_state_dict(saved["optimizer"])
@@ -65,41 +77,48 @@ class Loop:
             return {
                 "method": self.method.state_dict(),
                 "optimizer": optimizer.state_dict() if optimizer else None,
-                "selected": outcome.weights,
+                "kept": outcome.kept,
                 "curves": outcome.curves,
             }
 
-        for number, (phase, index) in enumerate(
-            timeline[len(outcome.curves) : stop], len(outcome.curves) + 1
-        ):
-            started = time.perf_counter()
-            with seeded(self.device, self.seed, "epoch", number, distributed.rank()):
-                if index == 0:
+        for number in range(len(outcome.curves) + 1, stop + 1):
+            (phase, index), started = timeline[number - 1], time.perf_counter()
+            if index == 0:
+                if phase.from_best and _PHASE_BEST in outcome.kept:
+                    self.method.load_state_dict(outcome.kept[_PHASE_BEST])
+                with seeded(self.device, self.seed, "phase", number):
                     self.method.enter(phase)
-                    optimizer = self.optimizer_for(phase)
+                optimizer = self.optimizer_for(phase)
+            with seeded(self.device, self.seed, "epoch", number, distributed.rank()):
                 random = np.random.default_rng(derive_seed(self.seed, "order", number))
                 measures = self._train_epoch(Epoch(phase, index, self.method.setup, random), optimizer)
-                if measures is None:
-                    return Outcome("diverged", outcome.curves)
-                self.method.eval()
+            if measures is None:
+                return Outcome("diverged", outcome.curves)
+            self.method.eval()
+            with seeded(self.device, self.seed, "score", number):
                 row = {"epoch": number, **measures, **self.score(number)}
-            if phase.preparatory:
-                row["preparatory"] = True
-            outcome.curves.append(row)
-            if selected_row(outcome.curves) is row:
-                outcome.weights = {name: value.clone() for name, value in self.method.state_dict().items()}
-            row["seconds"] = time.perf_counter() - started
+            outcome.curves.append(row | {"preparatory": True} if phase.preparatory else row)
+            self._keep_if_chosen(outcome, index + 1 if any(each.from_best for each in phases) else 0)
+            outcome.curves[-1]["seconds"] = time.perf_counter() - started
             journal.record(outcome.curves, checkpoint, pausing=number == stop < len(timeline))
         return outcome
 
+    def _keep_if_chosen(self, outcome: Outcome, phase_epochs: int) -> None:
+        curves, row = outcome.curves, outcome.curves[-1]
+        choices = {
+            name: selected_row(curves, measure)
+            for name, measure in REPORTABLE.items()
+            if not name or measure in row
+        }
+        if phase_epochs:
+            choices[_PHASE_BEST] = _best(curves[-phase_epochs:], "val_acc") or row
+        if names := [name for name, chosen in choices.items() if chosen is row]:
+            state = {name: value.clone() for name, value in self.method.state_dict().items()}
+            outcome.kept |= dict.fromkeys(names, state)
+
     def optimizer_for(self, phase: Phase) -> torch.optim.Optimizer | None:
         groups = self.method.parameter_groups(phase)
-        if not groups:
-            return None
-        optimizer = (phase.optim or self.optim).build(groups)
-        for group in optimizer.param_groups:
-            group["peak_lr"] = group["lr"]
-        return optimizer
+        return (phase.optim or self.optim).build(groups) if groups else None
 
     def _train_epoch(self, epoch: Epoch, optimizer: torch.optim.Optimizer | None) -> Row | None:
         """The epoch's mean losses, or None if it diverged. Only its end waits for the device."""
@@ -113,7 +132,7 @@ class Loop:
         row["train_loss"] = sum(row.values())
         if optimizer:
             row["learning_rate"] = optimizer.param_groups[0]["lr"]
-        return row
+        return row | {name: float(value) for name, value in epoch.notes.items()}
 
     def take_steps(self, epoch: Epoch, optimizer: torch.optim.Optimizer | None) -> dict[str, list[Tensor]]:
         """Runs one epoch's steps, and returns every step's loss terms, still on the device."""
@@ -125,8 +144,7 @@ class Loop:
             terms = losses if isinstance(losses, dict) else {"total": losses}
             if optimizer and terms:
                 progress = (epoch.index + min(step, usual_steps - 1) / usual_steps) / epoch.phase.epochs
-                for group in optimizer.param_groups:
-                    group["lr"] = group["peak_lr"] * optim.lr_factor(progress)
+                optim.follow_schedule(optimizer, progress)
                 torch.autograd.backward([term for term in terms.values() if term.requires_grad])
                 distributed.average_gradients(self.method.parameters())
                 optimizer.step()

@@ -13,6 +13,7 @@ _SCHEDULE_FIELDS = {
     "constant": set(),
     "cosine": {"cycles", "floor"},
     "step": {"milestones", "gamma"},
+    "linear": {"hold", "late_beta1"},
 }
 
 
@@ -21,15 +22,17 @@ class OptimConfig(Config):
     lr: float = Field(0.02, gt=0)
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(1e-3, ge=0)
-    schedule: Literal["constant", "cosine", "step"] = "cosine"
+    schedule: Literal["constant", "cosine", "step", "linear"] = "cosine"
     cycles: int = Field(1, ge=1)
     floor: float = Field(0.0, ge=0, le=1)
     milestones: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.5, 0.75)
     gamma: float = Field(0.1, gt=0, le=1)
+    hold: float = Field(0.4, ge=0, lt=1)
+    late_beta1: float | None = Field(None, ge=0, lt=1)  # Adam's β1 while the rate falls, as in Co-teaching
 
     def unused_fields(self) -> set[str]:
         unused = set().union(*_SCHEDULE_FIELDS.values()) - _SCHEDULE_FIELDS[self.schedule]
-        return unused if self.name == "sgd" else unused | {"momentum"}
+        return unused | {"late_beta1" if self.name == "sgd" else "momentum"}
 
     def lr_factor(self, progress: float) -> float:
         """The share of `lr` in force when `progress`, from 0 to below 1, of the phase has passed."""
@@ -37,13 +40,20 @@ class OptimConfig(Config):
             return self.gamma ** sum(progress >= milestone for milestone in self.milestones)
         if self.schedule == "cosine":
             return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * (progress * self.cycles % 1))) / 2
-        return 1.0
+        return min(1.0, (1 - progress) / (1 - self.hold)) if self.schedule == "linear" else 1.0
+
+    def follow_schedule(self, optimizer: torch.optim.Optimizer, progress: float) -> None:
+        is_late = self.schedule == "linear" and self.name != "sgd" and progress >= self.hold
+        for group in optimizer.param_groups:
+            group["lr"] = group.setdefault("peak_lr", group["lr"]) * self.lr_factor(progress)
+            if is_late and self.late_beta1 is not None:
+                group["betas"] = (self.late_beta1, group["betas"][1])
 
     def build(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
-        shared: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay, "fused": True}
         if self.name == "sgd":
             # Fused SGD fails when only some parameters have momentum yet, as when networks take turns.
             return torch.optim.SGD(
-                groups, momentum=self.momentum, **shared | {"fused": None, "foreach": True}
+                groups, self.lr, self.momentum, weight_decay=self.weight_decay, foreach=True
             )
-        return (torch.optim.Adam if self.name == "adam" else torch.optim.AdamW)(groups, **shared)
+        adam = torch.optim.Adam if self.name == "adam" else torch.optim.AdamW
+        return adam(groups, self.lr, weight_decay=self.weight_decay, fused=True)

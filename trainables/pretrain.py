@@ -5,16 +5,16 @@ from torch import Tensor
 
 from . import distributed
 from .audit import Auditor
+from .contrastive import Contrastive
 from .data.cache import Decoded
 from .data.catalog import DATASETS
 from .data.load import load
-from .data.noise import NoiseConfig
+from .data.noise_config import NoiseConfig
 from .loop import Loop, Row
 from .methods.base import Setup
 from .networks.factory import NetworkFactory
 from .run_config import RunConfig
 from .seeding import seeded
-from .simclr import SimCLR
 
 _KNN_CHECKS = 10
 _ENCODER_PREFIX = "network.encoder."
@@ -26,10 +26,10 @@ def pretraining(run: RunConfig, decoded: Decoded, device: torch.device) -> Loop:
     assert config is not None
     given, truth = load(decoded, run.data, NoiseConfig(), config.seed, device)
     unlabelled = given.train.relabelled(torch.zeros_like(given.train.labels))
-    networks = NetworkFactory(run.network, info, decoded, config.seed, device)
+    networks = NetworkFactory(run.network, info, (decoded.mean, decoded.std), config.seed, device)
     setup = Setup(unlabelled, info.classes, config.epochs, config.batch_size, config.views, networks)
     with seeded(device, config.seed, "method"):
-        method = SimCLR(config, setup).to(device)
+        method = Contrastive(config, setup).to(device)
     auditor = Auditor(unlabelled, truth)
     interval = max(1, config.epochs // _KNN_CHECKS)
 

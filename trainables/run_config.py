@@ -6,13 +6,13 @@ from pydantic import Field, SerializeAsAny, field_validator
 
 from .augment.views import ViewConfig
 from .config import Config
+from .contrastive import PretrainConfig
 from .data.catalog import DATASETS, DataConfig
-from .data.noise import NoiseConfig
+from .data.noise_config import NoiseConfig
 from .methods.base import Method, MethodConfig
 from .methods.registry import find_method
-from .networks.network import NetworkConfig
+from .networks.config import NetworkConfig
 from .optim import OptimConfig
-from .simclr import PretrainConfig
 
 
 class RunConfig(Config):
@@ -23,6 +23,7 @@ class RunConfig(Config):
     freeze_encoder: bool = False
     # Without SerializeAsAny a subclass would be dumped as its base, and its settings lost from the key.
     method: SerializeAsAny[MethodConfig]
+    ensemble: bool = False  # which recorded prediction is reported, so no part of the key
     optim: OptimConfig = OptimConfig()
     augment: ViewConfig = ViewConfig()
     epochs: int = Field(120, ge=1, le=100_000)
@@ -48,10 +49,12 @@ class RunConfig(Config):
         channels = DATASETS[self.data.dataset].shape[0]
         by_section = {
             "noise": self.noise.unused_fields(),
+            "method": self.method.unused_fields(),
             "optim": self.optim.unused_fields(),
             "augment": self.augment.unused_fields(channels),
         }
         if self.pretrain:
+            by_section["pretrain"] = self.pretrain.unused_fields()
             by_section["pretrain.optim"] = self.pretrain.optim.unused_fields()
             by_section["pretrain.views"] = self.pretrain.views.unused_fields(channels)
         paths = {f"{section}.{name}" for section, names in by_section.items() for name in names}

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from ..config import InputError
 from . import formats
-from .catalog import DataConfig
+from .catalog import WITHOUT_READER, DataConfig
 from .download import download
 
 _SYSTEM_ROOTS = {"fashion_mnist": Path("/usr/share/datasets/fashion-mnist")}  # Debian's package
@@ -48,6 +48,8 @@ def find_decoded(config: DataConfig) -> Decoded | None:
     """The data set, if its files are on this machine."""
     if config.dataset == "digits":
         return _decode("digits", [], _digits_stamp())
+    if config.dataset in WITHOUT_READER:
+        return None
     files = formats.find_files(config.dataset, _root(config))
     if not files and not config.root and config.dataset in _SYSTEM_ROOTS:
         files = formats.find_files(config.dataset, _SYSTEM_ROOTS[config.dataset])
@@ -63,6 +65,8 @@ def fetch_decoded(config: DataConfig) -> Decoded:
     """The data set, downloaded first if need be."""
     if decoded := find_decoded(config):
         return decoded
+    if config.dataset in WITHOUT_READER:
+        raise InputError(f"this release cannot read {config.dataset}; a study on it can only be planned")
     download(config.dataset, _root(config))
     if decoded := find_decoded(config):
         return decoded

@@ -1,5 +1,6 @@
 """The data sets on offer, and the defaults that each brings."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -10,7 +11,7 @@ from ..config import Config
 
 
 class DataConfig(Config):
-    dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100"]
+    dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "webvision", "clothing1m"]
     root: str | None = None
     validation: float = Field(0.1, ge=0, le=0.9)
     limit: int | None = Field(None, ge=2)
@@ -27,8 +28,9 @@ class DatasetInfo:
     classes: int
     images: int
     shape: tuple[int, int, int]  # channels, height, width
-    confusions: dict[int, int]  # asymmetric noise: true class -> given class
+    class_map: str | None  # for asymmetric noise
     defaults: dict[str, Any]
+    family: str = ""  # a name under which a method can give defaults for several data sets
 
 
 _CIFAR100_SUPERCLASSES = """
@@ -36,12 +38,19 @@ _CIFAR100_SUPERCLASSES = """
     5 20 25 84 94 | 6 7 14 18 24 | 3 42 43 88 97 | 12 17 37 68 76 | 23 33 49 60 71 | 15 19 21 31 38 |
     34 63 64 66 75 | 26 45 77 79 99 | 2 11 35 46 98 | 27 29 44 78 93 | 36 50 65 74 80 | 47 52 56 59 96 |
     8 13 48 58 90 | 41 69 81 85 89"""
-_NEXT_IN_SUPERCLASS = {
-    int(true): int(given)
-    for members in map(str.split, _CIFAR100_SUPERCLASSES.split("|"))
-    for true, given in pairwise([*members, members[0]])
+
+
+def _cycles(groups: Iterable[Sequence[int]]) -> dict[int, int]:
+    return {true: given for members in groups for true, given in pairwise([*members, members[0]])}
+
+
+CLASS_MAPS = {  # the number of classes, and true class -> given class
+    "mnist": (10, {7: 1, 2: 7, 3: 8, 5: 6, 6: 5}),
+    "fashion_mnist": (10, {9: 7, 7: 5, 2: 6, 3: 4, 4: 3}),
+    "cifar10": (10, {9: 1, 2: 0, 4: 7, 3: 5, 5: 3}),
+    "superclasses": (100, _cycles([*map(int, each.split())] for each in _CIFAR100_SUPERCLASSES.split("|"))),
+    "blocks": (100, _cycles(range(first, first + 5) for first in range(0, 100, 5))),
 }
-_SIMILAR_DIGITS = {7: 1, 2: 7, 3: 8, 5: 6, 6: 5}
 
 
 def _small(
@@ -69,16 +78,26 @@ _CIFAR_DEFAULTS = {
     "pretrain": {"views": {"crop_area": 0.2, "flip": True, "jitter": 0.8, "greyscale": 0.2}},
 }
 
+_PHOTO_VIEWS = {"crop_area": 0.08, "flip": True, "jitter": 0.8, "greyscale": 0.2, "blur": 0.5}
+
+
+def _large(network: dict[str, Any], crop_area: float) -> dict[str, Any]:
+    augment = {"crop_area": crop_area, "flip": True}
+    return {"network": network, "batch_size": 32, "augment": augment, "pretrain": {"views": _PHOTO_VIEWS}}
+
+
+_FASHION_DEFAULTS = _small(20, {"pad": 2, "flip": True}, 30, {"crop_area": 0.4, "flip": True, "jitter": 0.8})
+
 DATASETS = {
-    "digits": DatasetInfo(10, 1347, (1, 8, 8), _SIMILAR_DIGITS, _small(30, {}, 100, _DIGIT_VIEWS)),
-    "mnist": DatasetInfo(10, 60_000, (1, 28, 28), _SIMILAR_DIGITS, _small(20, {"pad": 2}, 30, _DIGIT_VIEWS)),
-    "fashion_mnist": DatasetInfo(
-        10,
-        60_000,
-        (1, 28, 28),
-        {9: 7, 7: 5, 2: 6, 3: 4, 4: 3},
-        _small(20, {"pad": 2, "flip": True}, 30, {"crop_area": 0.4, "flip": True, "jitter": 0.8}),
+    "digits": DatasetInfo(10, 1347, (1, 8, 8), "mnist", _small(30, {}, 100, _DIGIT_VIEWS), "small"),
+    "mnist": DatasetInfo(10, 60_000, (1, 28, 28), "mnist", _small(20, {"pad": 2}, 30, _DIGIT_VIEWS), "small"),
+    "fashion_mnist": DatasetInfo(10, 60_000, (1, 28, 28), "fashion_mnist", _FASHION_DEFAULTS, "small"),
+    "cifar10": DatasetInfo(10, 50_000, (3, 32, 32), "cifar10", _CIFAR_DEFAULTS),
+    "cifar100": DatasetInfo(100, 50_000, (3, 32, 32), "superclasses", _CIFAR_DEFAULTS),
+    "webvision": DatasetInfo(
+        50, 65_944, (3, 299, 299), None, _large({"name": "timm:inception_resnet_v2"}, 0.5)
     ),
-    "cifar10": DatasetInfo(10, 50_000, (3, 32, 32), {9: 1, 2: 0, 4: 7, 3: 5, 5: 3}, _CIFAR_DEFAULTS),
-    "cifar100": DatasetInfo(100, 50_000, (3, 32, 32), _NEXT_IN_SUPERCLASS, _CIFAR_DEFAULTS),
+    "clothing1m": DatasetInfo(14, 1_000_000, (3, 224, 224), None, _large({"name": "timm:resnet50"}, 0.75)),
 }
+WITHOUT_READER = ("webvision", "clothing1m")
+"""Studies on these can be validated and planned, but not run."""

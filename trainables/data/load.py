@@ -9,8 +9,12 @@ from torch import Tensor
 from ..seeding import stable_random
 from .cache import Decoded
 from .catalog import DATASETS, DataConfig
-from .noise import NoiseConfig, corrupt
+from .noise import corrupt, corrupt_by_instance, gaussian_targets
+from .noise_config import NoiseConfig
 from .split import Split
+
+NO_CLASS = -1
+"""The true label of an outlier."""
 
 
 class Given(NamedTuple):
@@ -35,19 +39,27 @@ def split_rows(config: DataConfig, available: int) -> tuple[np.ndarray, np.ndarr
 def load(
     decoded: Decoded, config: DataConfig, noise: NoiseConfig, seed: int, device: torch.device
 ) -> tuple[Given, Truth]:
-    def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(device)
+    def tensor(*parts: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.concatenate(parts) if parts[1:] else parts[0]).to(device)
 
-    arrays = decoded.arrays()
+    arrays, info = decoded.arrays(), DATASETS[config.dataset]
     pixels = tensor(arrays.train_images)
 
-    def noisy(name: str, rows: np.ndarray) -> Split:
-        random = stable_random("noise", name, seed)
-        labels = corrupt(arrays.train_labels[rows], noise, DATASETS[config.dataset], random)
-        return Split(pixels, tensor(rows), tensor(labels))
+    def noisy(name: str, rows: np.ndarray, added: np.ndarray) -> Split:
+        random, true = stable_random("noise", name, seed), arrays.train_labels[rows]
+        guesses = stable_random("outlier labels", seed).randint(info.classes, size=len(added))
+        if noise.kind == "gaussian":
+            targets = tensor(gaussian_targets(np.append(true, guesses), noise.sigma, info.classes, random))
+            return Split(pixels, tensor(rows, added), targets.argmax(1), targets)
+        if noise.kind == "instance":
+            labels = corrupt_by_instance(arrays.train_images, rows, true, noise, info.classes, seed, random)
+        else:
+            labels = corrupt(true, noise, info, random)
+        return Split(pixels, tensor(rows, added), tensor(labels, guesses))
 
     train, validation = split_rows(config, decoded.images)
+    outliers = np.arange(decoded.images, len(pixels))
     test_rows = np.arange(len(arrays.test_labels))
     test = Split(tensor(arrays.test_images), tensor(test_rows), tensor(arrays.test_labels))
-    given = Given(noisy("train", train), noisy("validation", validation))
-    return given, Truth(tensor(arrays.train_labels[train]), test)
+    given = Given(noisy("train", train, outliers), noisy("validation", validation, outliers[:0]))
+    return given, Truth(tensor(arrays.train_labels[train], np.full(len(outliers), NO_CLASS)), test)

@@ -1,57 +1,93 @@
 """Synthetic label noise."""
 
-from typing import Any, Literal, Self
+import math
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from numpy.random import RandomState
 
-from ..config import Config, InputError
+from ..seeding import stable_random
 from .catalog import DatasetInfo
+from .noise_config import NoiseConfig
+
+_CHUNK = 1024
 
 
-class NoiseConfig(Config):
-    kind: Literal["none", "symmetric", "asymmetric"] = "none"
-    rate: float = Field(0.0, ge=0, le=1)
-    includes_true_class: bool = True
+def corrupt(labels: np.ndarray, config: NoiseConfig, info: DatasetInfo, random: RandomState) -> np.ndarray:
+    """Noise that depends on the class alone.
 
-    @field_validator("rate", mode="before")
-    @classmethod
-    def _is_a_share(cls, rate: Any) -> Any:
-        if str(rate).endswith("%") or (isinstance(rate, int | float) and rate > 1):
-            raise InputError(f"{rate} is not a share from 0 to 1; write 0.4 for 40%")
-        return rate
-
-    @model_validator(mode="after")
-    def _kind_and_rate_come_together(self) -> Self:
-        if self.kind != "none" and "rate" not in self.model_fields_set:
-            raise InputError(f"{self.kind} noise needs a rate, such as `rate: 0.4`")
-        if self.rate and "kind" not in self.model_fields_set:
-            raise InputError("a noise rate needs a kind: symmetric or asymmetric")
-        return self
-
-    def unused_fields(self) -> set[str]:
-        if self.kind == "none" or not self.rate:
-            return {"kind", "rate", "includes_true_class"}
-        return set() if self.kind == "symmetric" else {"includes_true_class"}
-
-    def describe(self) -> str:
-        """The convention in words, since one rate means different things under each."""
-        if self.kind == "symmetric":
-            return f"symmetric, redrawn from {'all' if self.includes_true_class else 'the other'} classes"
-        return "asymmetric, moved to a similar class" if self.kind == "asymmetric" else "none"
-
-
-def corrupt(
-    labels: np.ndarray, config: NoiseConfig, info: DatasetInfo, random: np.random.RandomState
-) -> np.ndarray:
-    """Redraws exactly round(rate * N) labels. From one seed, a higher rate only adds errors."""
-    if config.kind == "none":
+    A rate redraws exactly round(rate * N) labels, and from one seed a higher rate only adds errors.
+    """
+    if not config.changes_labels:
         return labels.copy()
+    if config.kind == "matrix":
+        return _draw(np.array(config.matrix)[labels], random)
     chosen = random.permutation(len(labels)) < round(config.rate * len(labels))
-    if config.kind == "asymmetric":
-        redrawn = np.array([info.confusions.get(label, label) for label in range(info.classes)])[labels]
+    if config.kind != "symmetric":
+        moves = config.moves(info)
+        redrawn = np.array([moves.get(label, label) for label in range(info.classes)])[labels]
     elif config.includes_true_class:
         redrawn = random.randint(info.classes, size=len(labels))
     else:
         redrawn = (labels + random.randint(1, info.classes, size=len(labels))) % info.classes
     return np.where(chosen, redrawn, labels)
+
+
+def _draw(chances: np.ndarray, random: RandomState) -> np.ndarray:
+    cumulative = chances.cumsum(1)
+    return (cumulative <= random.random_sample((len(chances), 1)) * cumulative[:, -1:]).sum(1)
+
+
+def instance_chances(scores: np.ndarray, true: int, flip_chances: np.ndarray) -> np.ndarray:
+    """The true class keeps 1 − q, and the others share q by the softmax of their scores."""
+    is_true = np.arange(scores.shape[1]) == true
+    scores = np.where(is_true, -np.inf, scores)
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    q = flip_chances[:, None]
+    return np.where(is_true, 1 - q, q * weights / weights.sum(1, keepdims=True))
+
+
+def corrupt_by_instance(
+    pixels: np.ndarray,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    config: NoiseConfig,
+    classes: int,
+    seed: int,
+    random: RandomState,
+) -> np.ndarray:
+    """Xia et al. (2020): where a label moves depends on a random projection of the image's pixels."""
+    from scipy.stats import truncnorm
+
+    if not config.rate:
+        return labels.copy()
+    bounds = (np.array([0, 1]) - config.rate) / config.std
+    flip_chances = truncnorm.ppf(random.random_sample(len(labels)), *bounds, config.rate, config.std)
+    chances = np.empty((len(labels), classes))
+    for true in np.unique(labels).tolist():
+        # Training and validation share the projections, so they share one noise process.
+        projection = stable_random("instance", seed, true).standard_normal((pixels[0].size, classes))
+        members = np.flatnonzero(labels == true)
+        for part in np.array_split(members, math.ceil(len(members) / _CHUNK)):
+            scores = pixels[rows[part]].reshape(len(part), -1) @ projection
+            chances[part] = instance_chances(scores, true, flip_chances[part])
+    return _draw(chances, random)
+
+
+def gaussian_targets(labels: np.ndarray, sigma: float, classes: int, random: RandomState) -> np.ndarray:
+    """One-hot labels plus N(0, σ²/K) in every entry (Xue et al., section 4.1.3)."""
+    noise = random.standard_normal((len(labels), classes)) * sigma / math.sqrt(classes)
+    return (np.eye(classes)[labels] + noise).astype(np.float32)
+
+
+def expected_wrong(config: NoiseConfig, info: DatasetInfo, originals: int) -> float:
+    """The share of wrong training labels that the settings imply, for balanced classes. It reads no label."""
+    if not config.changes_labels or config.kind == "gaussian":
+        share = 0.0
+    elif config.kind == "matrix":
+        share = 1 - float(np.diagonal(config.matrix).mean())
+    elif config.kind == "asymmetric":
+        share = config.rate * len(config.moves(info)) / info.classes
+    else:
+        keeps_some = config.kind == "symmetric" and config.includes_true_class
+        share = config.rate * (1 - keeps_some / info.classes)
+    return (share * originals + config.added_images) / (originals + config.added_images)

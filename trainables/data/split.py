@@ -18,10 +18,13 @@ class Batch(NamedTuple):
 class Split:
     """Some rows of a uint8 (N, H, W, C) array. How the pixels are stored is private to this class."""
 
-    def __init__(self, pixels: Tensor, rows: Tensor, labels: Tensor) -> None:
+    def __init__(
+        self, pixels: Tensor, rows: Tensor, labels: Tensor, soft_labels: Tensor | None = None
+    ) -> None:
         self._pixels = pixels
         self._rows = rows
         self.labels = labels
+        self.soft_labels = soft_labels  # (N, K), under Gaussian noise only
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -31,7 +34,8 @@ class Split:
         return self._pixels.index_select(0, self._rows[indices]).permute(0, 3, 1, 2) / 255
 
     def subset(self, indices: Tensor) -> "Split":
-        return Split(self._pixels, self._rows[indices], self.labels[indices])
+        soft_labels = None if self.soft_labels is None else self.soft_labels[indices]
+        return Split(self._pixels, self._rows[indices], self.labels[indices], soft_labels)
 
     def relabelled(self, labels: Tensor) -> "Split":
         return Split(self._pixels, self._rows, labels)

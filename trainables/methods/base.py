@@ -1,7 +1,8 @@
 """The interface between a method and the loop."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,6 +23,10 @@ Losses = Tensor | dict[str, Tensor]
 class MethodConfig(Section):
     name: str
 
+    def unused_fields(self) -> set[str]:
+        """Settings that the others leave without effect. They stay out of keys and searches."""
+        return set()
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -33,6 +38,7 @@ class Setup:
     batch_size: int
     augment: ViewConfig
     network: Callable[[int], Network]  # builds the run's n-th network, from the encoder if there is one
+    noise_rate: float | None = None  # the expected share of wrong labels, if `needs_noise_rate`
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Phase:
     epochs: int
     optim: OptimConfig | None = None  # None is the run's own
     preparatory: bool = False  # none of its epochs is reported as the result, and ASHA waits for its end
+    from_best: bool = False  # starts from the epoch of the phase before that noisy validation prefers
 
 
 @dataclass(frozen=True)
@@ -51,24 +58,45 @@ class Epoch:
     index: int  # within the phase, from 0
     setup: Setup
     random: np.random.Generator  # on the host, so a draw never waits for the device; equal on every worker
+    notes: dict[str, float] = field(default_factory=dict)  # the method's own measures, for the curves
 
-    def batches(self, subset: Tensor | None = None, augmented: bool = True) -> Iterator[Batch]:
-        """One shuffled pass over the training split, or over the positions in `subset`.
+    @property
+    def is_last(self) -> bool:
+        return self.index == self.phase.epochs - 1
 
-        The short last batch is dropped, unless it is the only one.
+    def fall_back(self, reason: str) -> None:
+        """Records that a selection was degenerate, and that the method did something simpler."""
+        self.notes[f"fallback/{reason}"] = 1
+
+    def order(self, subset: Tensor | None = None, size: int | None = None) -> Tensor:
+        """This worker's positions, a row for each step, in one shuffled pass over the split or `subset`.
+
+        The short last batch is dropped, unless it is the only one. BatchNorm needs two images a worker.
         """
-        train = self.setup.train
-        count = len(train if subset is None else subset)
-        size = min(count, self.setup.batch_size)
-        if size < distributed.world_size():
-            return
-        order = torch.from_numpy(self.random.permutation(count)).to(train.labels.device)
-        for rows in (order if subset is None else subset[order])[: count - count % size].split(size):
-            indices = distributed.own_share(rows)
-            images = train.images(indices)
-            if augmented:
-                images = random_view(images, self.setup.augment)
-            yield Batch(images, train.labels[indices], indices)
+        device, workers = self.setup.train.labels.device, distributed.world_size()
+        count = len(self.setup.train if subset is None else subset)
+        size = min(count, size or self.setup.batch_size)
+        if size < 2 * workers:
+            return torch.empty(0, 0, dtype=torch.long, device=device)
+        order = torch.from_numpy(self.random.permutation(count)[: count - count % size]).to(device)
+        return distributed.own_share((order if subset is None else subset[order]).view(-1, size))
+
+    def batch(self, indices: Tensor, augmented: bool = True) -> Batch:
+        images = self.setup.train.images(indices)
+        return Batch(self.view(images) if augmented else images, self.setup.train.labels[indices], indices)
+
+    def batches(
+        self, subset: Tensor | None = None, augmented: bool = True, size: int | None = None
+    ) -> Iterator[Batch]:
+        return (self.batch(indices, augmented) for indices in self.order(subset, size))
+
+    def view(self, images: Tensor) -> Tensor:
+        """A fresh draw of the run's own augmentation."""
+        return random_view(images, self.setup.augment)
+
+    def beta(self, alpha: float) -> float:
+        """A mixing weight from Beta(α, α). An α of 0 switches mixing off."""
+        return float(self.random.beta(alpha, alpha)) if alpha else 1.0
 
 
 class Method(nn.Module):
@@ -82,8 +110,13 @@ class Method(nn.Module):
     Config: ClassVar[type[MethodConfig]] = MethodConfig
     version: ClassVar[int] = 1  # part of a run's key: raise it when a change alters results
     defaults: ClassVar[dict[str, Any]] = {}  # the paper's settings for the rest of the run
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {}  # the same, by data set or "small"
+    space: ClassVar[dict[str, Any]] = {}  # ranges that a plug-in adds to `space: default`
+    extremes: ClassVar[list[dict[str, Any]]] = []  # settings that select nothing or all, for `check_method`
     ignores: ClassVar[tuple[str, ...]] = ()  # fields of the run that have no effect on this method
     data_parallel: ClassVar[bool] = False  # whether its state stays in step on several workers
+    takes_soft_labels: ClassVar[bool] = False  # whether it reads `setup.train.soft_labels`
+    passes: ClassVar[float] = 1  # training passes an image takes through each network, to estimate cost
 
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__()
@@ -99,6 +132,21 @@ class Method(nn.Module):
     def warmup_epochs(cls, config: Any, epochs: int) -> int:
         """Epochs that say nothing about the method's merit, before which no trial is stopped."""
         return sum(phase.epochs for phase in cls.phases(config, epochs) if phase.preparatory)
+
+    @classmethod
+    def network_count(cls, config: Any) -> int:
+        """With more than one, `predict` must have a head called "ensemble"."""
+        return 1
+
+    @classmethod
+    def needs_noise_rate(cls, config: Any) -> bool:
+        """Whether it is told the true noise rate, which the table's caption then says."""
+        return False
+
+    @classmethod
+    def footnote(cls, config: Any) -> str | None:
+        """What else a reader of the table must know, as the end of a sentence that the row's name begins."""
+        return None
 
     def enter(self, phase: Phase) -> None:
         """Runs before a phase's first epoch, and may reset weights."""
@@ -118,3 +166,43 @@ class Method(nn.Module):
     def predict(self, images: Tensor) -> dict[str, Tensor]:
         """Class scores from each named head. Every head is scored, and the first is the one reported."""
         return {"single": self.network(images)}
+
+    def trusted(self) -> Tensor | None:
+        """For a method that selects samples: which given labels it now takes to be right. Only audited."""
+        return None
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode without gradients, for a look at the data in the middle of training."""
+        was_training = self.training
+        self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.train(was_training)
+
+    def logits_on_train(self, network: nn.Module) -> Tensor:
+        with self.evaluating():
+            return self.setup.train.map(network)
+
+
+class TwoNetworks(Method):
+    """A method with a second network, `peer`, whose first weights differ."""
+
+    def __init__(self, config: Any, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.peer = setup.network(1)
+
+    @classmethod
+    def network_count(cls, config: Any) -> int:
+        return 2
+
+    def predict(self, images: Tensor) -> dict[str, Tensor]:
+        logits = self.network(images)
+        return {"single": logits, "ensemble": logits + self.peer(images)}
+
+
+def share_of(epochs: int, share: float) -> int:
+    """A warm-up or interval in whole epochs. Only a share of 0 gives none."""
+    return max(1, round(share * epochs)) if share else 0

@@ -20,6 +20,12 @@ class ELR(Method):
         lam: float = Field(3.0, ge=0)
 
     defaults: ClassVar[dict[str, Any]] = {"epochs": 150, "optim": {"cycles": 15, "floor": 0.05}}
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {
+            "method": {"beta": 0.9, "lam": 7},
+            "optim": {"schedule": "step", "milestones": [8 / 15, 0.8], "gamma": 0.01},
+        }
+    }
     data_parallel = True
     targets: Tensor
 
@@ -30,7 +36,7 @@ class ELR(Method):
     def loss(self, batch: Batch) -> Losses:
         beta, lam = self.config.beta, self.config.lam
         logits = self.network(batch.images)
-        p = logits.softmax(1).clamp(1e-4, 1 - 1e-4)  # keeps the logarithm finite
+        p = logits.softmax(1, dtype=self.targets.dtype).clamp(1e-4, 1 - 1e-4)  # keeps the logarithm finite
         seen, latest = gather(batch.indices), gather(p / p.sum(1, keepdim=True))
         self.targets[seen] = beta * self.targets[seen] + (1 - beta) * latest
         agreement = (self.targets[batch.indices] * p).sum(1)

@@ -12,7 +12,9 @@ from .base import Epoch, Losses, Method, MethodConfig
 
 
 def mixup_loss(logits: Tensor, labels: Tensor, partner_labels: Tensor, lam: float) -> Tensor:
-    return lam * F.cross_entropy(logits, labels) + (1 - lam) * F.cross_entropy(logits, partner_labels)
+    """λ·CE(y_i) + (1 − λ)·CE(y_j), for each sample."""
+    own, partner = (F.cross_entropy(logits, each, reduction="none") for each in (labels, partner_labels))
+    return lam * own + (1 - lam) * partner
 
 
 class Mixup(Method):
@@ -26,9 +28,7 @@ class Mixup(Method):
     data_parallel = True
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:
-        alpha = self.config.alpha
         for images, labels, _ in epoch.batches():
-            lam = float(epoch.random.beta(alpha, alpha)) if alpha else 1.0
-            partners = torch.randperm(len(labels), device=labels.device)
+            lam, partners = epoch.beta(self.config.alpha), torch.randperm(len(labels), device=labels.device)
             logits = self.network(torch.lerp(images[partners], images, lam))
-            yield {"mixup": mixup_loss(logits, labels, labels[partners], lam)}
+            yield {"mixup": mixup_loss(logits, labels, labels[partners], lam).mean()}

@@ -23,6 +23,7 @@ class Probe(Method):
         beta: float = Field(1.0, gt=0)
 
     ignores = ("epochs", "batch_size", "optim", "augment", "freeze_encoder")
+    takes_soft_labels = True
     data_parallel = True  # every worker solves the same system
 
     @classmethod
@@ -36,7 +37,8 @@ class Probe(Method):
         self.eval()
         train, classifier = self.setup.train, self.network.classifier
         features = train.map(self.network.encoder)
-        targets = F.one_hot(train.labels, self.setup.classes).float()
+        given = F.one_hot(train.labels, self.setup.classes).float()
+        targets = given if train.soft_labels is None else train.soft_labels
         with torch.no_grad():
             classifier.weight.copy_(ridge_weights(features, targets, self.config.beta).T)
             classifier.bias.zero_()

@@ -9,11 +9,44 @@ from pathlib import Path
 from ..config import InputError, match_name
 from .base import Method, MethodConfig
 from .ce import CrossEntropy
+from .co_teaching import CoTeaching
+from .crust import CRUST
+from .d2l import D2L
+from .decoupling import Decoupling
+from .dividemix import DivideMix
 from .elr import ELR
+from .f_correction import FCorrection
+from .gce import GCE
+from .incv import INCV
+from .l_dmi import LDMI
+from .mentornet import MentorNet
 from .mixup import Mixup
 from .probe import Probe
+from .promix import ProMix
+from .rrl import RRL
+from .sop import SOP
+from .t_revision import TRevision
 
-METHODS: dict[str, type[Method]] = {"ce": CrossEntropy, "mixup": Mixup, "elr": ELR, "probe": Probe}
+METHODS: dict[str, type[Method]] = {
+    "ce": CrossEntropy,
+    "probe": Probe,
+    "mixup": Mixup,
+    "gce": GCE,
+    "elr": ELR,
+    "crust": CRUST,
+    "f_correction": FCorrection,
+    "decoupling": Decoupling,
+    "co_teaching": CoTeaching,
+    "mentornet": MentorNet,
+    "d2l": D2L,
+    "incv": INCV,
+    "t_revision": TRevision,
+    "l_dmi": LDMI,
+    "dividemix": DivideMix,
+    "rrl": RRL,
+    "sop": SOP,
+    "promix": ProMix,
+}
 
 
 def full_name(name: object, folder: Path) -> str:
@@ -45,7 +78,10 @@ def method_version(name: str) -> str:
     if name in METHODS:
         return f"{name}@{METHODS[name].version}"
     file, _, attribute = name.rpartition(":")
-    return f"{attribute}@{_digest(_source(file))}"
+    extended = [
+        method_version(each) for each, method in METHODS.items() if issubclass(find_method(name), method)
+    ]
+    return "+".join([f"{attribute}@{_digest(_source(file))}", *extended])
 
 
 def _digest(source: bytes) -> str:

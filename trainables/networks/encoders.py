@@ -1,46 +1,67 @@
-"""The layers of the convolutional encoders."""
+"""The built-in convolutional encoders. Layers have torchvision's names, so that others' weights fit."""
 
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+_SMALL_IMAGE = 64  # up to this size a ResNet has a 3x3 stem and no max-pool
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
 
 
-def _conv_bn_relu(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
-    return [_conv(inputs, outputs, stride), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+def _conv_bn_relu(number: int, conv: nn.Conv2d) -> dict[str, nn.Module]:
+    return {
+        f"conv{number}": conv,
+        f"bn{number}": nn.BatchNorm2d(conv.out_channels),
+        f"relu{number}": nn.ReLU(inplace=True),
+    }
 
 
-def convnet4(channels: int, image_size: int, widths: Sequence[int]) -> list[nn.Module]:
+class _Pool(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
+
+
+def convnet4(channels: int, image_size: int, widths: Sequence[int]) -> nn.Sequential:
     strides = [2 if image_size > 8 else 1, 2, 2, 1]
-    shapes = zip([channels, *widths], widths, strides, strict=False)
-    return [layer for shape in shapes for layer in _conv_bn_relu(*shape)]
+    layers: dict[str, nn.Module] = {}
+    for number, shape in enumerate(zip([channels, *widths], widths, strides, strict=False), 1):
+        layers |= _conv_bn_relu(number, _conv(*shape))
+    return nn.Sequential(OrderedDict(layers, pool=_Pool()))
 
 
 class Block(nn.Module):
     """He et al.'s basic block, with a 1x1 projection where the shape changes."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.residual = nn.Sequential(
-            *_conv_bn_relu(inputs, outputs, stride), _conv(outputs, outputs), nn.BatchNorm2d(outputs)
-        )
-        self.shortcut = nn.Identity() if stride == 1 else self._downsample(inputs, outputs)
+    expansion = 1
 
-    def _downsample(self, inputs: int, outputs: int) -> nn.Module:
-        return nn.Sequential(_conv(inputs, outputs, stride=2, size=1), nn.BatchNorm2d(outputs))
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self._add_residual(inputs, width, stride)
+        outputs = width * self.expansion
+        keeps_shape = stride == 1 and inputs == outputs
+        self.downsample = nn.Identity() if keeps_shape else self._shortcut(inputs, outputs, stride)
+
+    def _add_residual(self, inputs: int, width: int, stride: int) -> None:
+        self.conv1, self.bn1 = _conv(inputs, width, stride), nn.BatchNorm2d(width)
+        self.conv2, self.bn2 = _conv(width, width), nn.BatchNorm2d(width)
+
+    def _shortcut(self, inputs: int, outputs: int, stride: int) -> nn.Module:
+        return nn.Sequential(_conv(inputs, outputs, stride, size=1), nn.BatchNorm2d(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(self.residual(x) + self.shortcut(x), inplace=True)
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        return (residual + self.downsample(x)).relu_()
 
 
 class PaddingBlock(Block):
     """The block of He et al.'s CIFAR networks, whose shortcuts have no parameters."""
 
-    def _downsample(self, inputs: int, outputs: int) -> nn.Module:
+    def _shortcut(self, inputs: int, outputs: int, stride: int) -> nn.Module:
         return _SubsampleAndPad(outputs - inputs)
 
 
@@ -53,28 +74,47 @@ class _SubsampleAndPad(nn.Module):
         return F.pad(x[:, :, ::2, ::2], self.padding)
 
 
-class PreActBlock(nn.Module):
-    """As in RRL's code: every shortcut, the identity too, starts after the first BatchNorm and ReLU."""
+class Bottleneck(Block):
+    expansion = 4
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.activate = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
-        self.residual = nn.Sequential(*_conv_bn_relu(inputs, outputs, stride), _conv(outputs, outputs))
-        self.shortcut = nn.Identity() if stride == 1 else _conv(inputs, outputs, stride, size=1)
+    def _add_residual(self, inputs: int, width: int, stride: int) -> None:
+        self.conv1, self.bn1 = _conv(inputs, width, size=1), nn.BatchNorm2d(width)
+        self.conv2, self.bn2 = _conv(width, width, stride), nn.BatchNorm2d(width)
+        self.conv3, self.bn3 = _conv(width, 4 * width, size=1), nn.BatchNorm2d(4 * width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.activate(x)
-        return self.residual(x) + self.shortcut(x)
+        narrow = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).relu_()
+        return (self.bn3(self.conv3(narrow)) + self.downsample(x)).relu_()
+
+
+class PreActBlock(Block):
+    """As in RRL's code: every shortcut, the identity too, starts after the first BatchNorm and ReLU."""
+
+    def _add_residual(self, inputs: int, width: int, stride: int) -> None:
+        self.bn1, self.conv1 = nn.BatchNorm2d(inputs), _conv(inputs, width, stride)
+        self.bn2, self.conv2 = nn.BatchNorm2d(width), _conv(width, width)
+
+    def _shortcut(self, inputs: int, outputs: int, stride: int) -> nn.Module:
+        return nn.Sequential(_conv(inputs, outputs, stride, size=1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.bn1(x).relu_()
+        return self.conv2(self.bn2(self.conv1(x)).relu_()) + self.downsample(x)
 
 
 def resnet(
-    block: Callable[[int, int, int], nn.Module], channels: int, widths: Sequence[int], depths: Sequence[int]
-) -> list[nn.Module]:
-    """A ResNet for small images: a 3x3 stem and no max-pool."""
-    layers = _conv_bn_relu(channels, widths[0])
+    block: type[Block], channels: int, image_size: int, widths: Sequence[int], depths: Sequence[int]
+) -> nn.Sequential:
     inputs = widths[0]
+    if image_size <= _SMALL_IMAGE:
+        layers = _conv_bn_relu(1, _conv(channels, inputs))
+    else:
+        layers = _conv_bn_relu(1, _conv(channels, inputs, stride=2, size=7))
+        layers["maxpool"] = nn.MaxPool2d(3, stride=2, padding=1)
     for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
+        blocks = []
         for index in range(depth):
-            layers.append(block(inputs, width, 2 if stage and not index else 1))
-            inputs = width
-    return layers
+            blocks.append(block(inputs, width, 2 if stage and not index else 1))
+            inputs = width * block.expansion
+        layers[f"layer{stage + 1}"] = nn.Sequential(*blocks)
+    return nn.Sequential(OrderedDict(layers, pool=_Pool()))

@@ -6,17 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from .. import distributed
-from ..data.cache import Decoded
 from ..data.catalog import DatasetInfo
 from ..seeding import seeded
-from .network import Encoder, Network, NetworkConfig
+from .config import NetworkConfig
+from .network import Encoder, Network
+from .weights import starting_weights
 
 
 @dataclass(frozen=True)
 class NetworkFactory:
     config: NetworkConfig
     info: DatasetInfo
-    decoded: Decoded
+    normalisation: tuple[list[float], list[float]]  # each channel's mean and deviation
     seed: int
     device: torch.device
     pretrained: dict[str, Tensor] | None = None
@@ -25,10 +26,12 @@ class NetworkFactory:
     def __call__(self, index: int = 0) -> Network:
         """The run's network number `index`. Its weights depend on that and the seed, not on the method."""
         with seeded(torch.device("cpu"), self.seed, "network", index):
-            encoder = Encoder(self.config, self.info.shape[1], self.decoded.mean, self.decoded.std)
+            encoder = Encoder(self.config, self.info.shape[1], *self.normalisation)
             network = Network(encoder, self.info.classes, self.frozen)
         if self.pretrained is not None:
             encoder.load_state_dict(self.pretrained, strict=True)
+        elif outside := starting_weights(self.config, self.info.shape):
+            encoder.load_state_dict(encoder.state_dict() | outside, strict=True)
         if self.device.type == "cuda" and distributed.world_size() > 1:
             nn.SyncBatchNorm.convert_sync_batchnorm(network)
         return network.to(self.device)

@@ -1,29 +1,42 @@
 """Builds an encoder by name and puts a head on it."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Self
 
 import torch
-from pydantic import Field
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..config import Config
-from . import encoders
+from . import encoders, timm_models
+from .config import NetworkConfig
 
-_RESNETS = {
-    "resnet32": (encoders.PaddingBlock, (16, 32, 64), (5, 5, 5)),
-    "resnet34": (encoders.Block, (64, 128, 256, 512), (3, 4, 6, 3)),
-    "preact_resnet18": (encoders.PreActBlock, (64, 128, 256, 512), (2, 2, 2, 2)),
+_FOUR_STAGES = {
+    "resnet18": (encoders.Block, (2, 2, 2, 2)),
+    "resnet34": (encoders.Block, (3, 4, 6, 3)),
+    "resnet50": (encoders.Bottleneck, (3, 4, 6, 3)),
+    "preact_resnet18": (encoders.PreActBlock, (2, 2, 2, 2)),
 }
 
 
-class NetworkConfig(Config):
-    name: Literal["convnet4", "resnet32", "resnet34", "preact_resnet18"]
-    width: float = Field(1.0, ge=1 / 16, le=16)
+def _built_in(config: NetworkConfig, channels: int, size: int) -> tuple[nn.Module, int]:
+    """The layers, and the number of features that they give."""
+
+    def scaled(*widths: int) -> list[int]:
+        return [round(width * config.width) for width in widths]
+
+    if config.name == "convnet4":
+        widths = scaled(16, 32, 64, 128)
+        return encoders.convnet4(channels, size, widths), widths[-1]
+    if config.name in _FOUR_STAGES:
+        block, depths = _FOUR_STAGES[config.name]
+        widths = scaled(64, 128, 256, 512)
+        return encoders.resnet(block, channels, size, widths, depths), widths[-1] * block.expansion
+    widths, blocks = scaled(16, 32, 64), int(config.name.rpartition("resnet")[2]) // 6
+    return encoders.resnet(encoders.PaddingBlock, channels, size, widths, [blocks] * 3), widths[-1]
 
 
 class Encoder(nn.Module):
-    """Images in [0, 1] to float32 features. Normalisation, memory layout and autocast stay in here."""
+    """Images in [0, 1] to float32 features. Resizing, normalisation, layout and autocast stay in here."""
 
     mean: Tensor
     std: Tensor
@@ -32,25 +45,27 @@ class Encoder(nn.Module):
         self, config: NetworkConfig, image_size: int, mean: Sequence[float], std: Sequence[float]
     ) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
-        if config.name == "convnet4":
-            widths = [round(width * config.width) for width in (16, 32, 64, 128)]
-            layers = encoders.convnet4(len(mean), image_size, widths)
+        self.register_buffer("mean", torch.tensor(config.mean or mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(config.std or std).view(-1, 1, 1))
+        size = config.size or image_size
+        if name := config.timm_name:
+            size, self.features = timm_models.sizes(name, len(mean), size, may_resize=not config.size)
+            self.layers = timm_models.build(name, len(mean))
         else:
-            block, unscaled, depths = _RESNETS[config.name]
-            widths = [round(width * config.width) for width in unscaled]
-            layers = encoders.resnet(block, len(mean), widths, depths)
-        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.features = widths[-1]
+            self.layers, self.features = _built_in(config, len(mean), size)
+        self.layers.to(memory_format=torch.channels_last)
+        self._resize = size if size != image_size else None
 
     def forward(self, images: Tensor) -> Tensor:
+        if self._resize:
+            shrinks = self._resize < images.shape[-1]
+            images = F.interpolate(images, self._resize, mode="bilinear", antialias=shrinks)
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         # bfloat16 needs no loss scaling. GPUs before Ampere only emulate it, so they stay in float32.
         if images.is_cuda and torch.cuda.get_device_capability(images.device)[0] >= 8:
             with torch.autocast("cuda", torch.bfloat16):
-                return self.layers(images).mean((2, 3), dtype=torch.float32)
-        return self.layers(images).mean((2, 3))
+                return self.layers(images).float()
+        return self.layers(images)
 
 
 class Network(nn.Module):

@@ -1,0 +1,31 @@
+"""Settings for only some cells, as when a paper changes a weight with the noise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .axes import Arm, Axes, checked_label
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    where: dict[str, set[str]]  # for each axis named, the labels that it applies to
+    arm: Arm
+
+    def matches(self, arms: Sequence[Arm]) -> bool:
+        return all(arm.label in self.where[arm.axis] for arm in arms if arm.axis in self.where)
+
+
+def read_adjustment(
+    number: int, where: Mapping[str, Any], patch: dict[str, Any], axes: Axes, replaced: set[str]
+) -> Adjustment:
+    """An axis in `replaced` was given anew with --set, and may have lost the labels that the file names."""
+    place = ("adjust", number)
+    labels = {
+        axis: {
+            checked_label(axes, axis, label, (*place, "where", axis), lenient=axis in replaced)
+            for label in (typed if isinstance(typed, list) else [typed])
+        }
+        for axis, typed in where.items()
+    }
+    return Adjustment(labels, Arm("adjust", f"entry {number}", patch, (*place, "set")))

@@ -1,0 +1,85 @@
+"""The operations of AugMix and RandAugment, with torchvision's definitions and an amount per image."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .colour import luminance
+
+
+def _each(amounts: Tensor) -> Tensor:
+    return amounts[:, None, None, None]
+
+
+def autocontrast(images: Tensor) -> Tensor:
+    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    return torch.where(high > low, (images - low) / (high - low), images)
+
+
+def equalize(images: Tensor) -> Tensor:
+    from torchvision.transforms.v2 import functional  # slow to import, and most methods never need it
+
+    return functional.equalize(images.clamp(0, 1))
+
+
+def posterize(images: Tensor, bits: int) -> Tensor:
+    step = 2 ** (8 - bits)
+    return (images * 255).round_().div_(step).floor_().mul_(step / 255)
+
+
+def solarize(images: Tensor, thresholds: Tensor) -> Tensor:
+    return torch.where(images >= _each(thresholds), 1 - images, images)
+
+
+def _blend(plain: Tensor, images: Tensor, factors: Tensor) -> Tensor:
+    return torch.lerp(plain, images, _each(factors)).clamp_(0, 1)
+
+
+def brightness(images: Tensor, factors: Tensor) -> Tensor:
+    return (images * _each(factors)).clamp_(0, 1)
+
+
+def contrast(images: Tensor, factors: Tensor) -> Tensor:
+    return _blend(luminance(images).mean((2, 3), keepdim=True), images, factors)
+
+
+def saturation(images: Tensor, factors: Tensor) -> Tensor:
+    return _blend(luminance(images), images, factors)
+
+
+def sharpness(images: Tensor, factors: Tensor) -> Tensor:
+    """Blends with the image smoothed by [[1, 1, 1], [1, 5, 1], [1, 1, 1]] / 13. The border stays."""
+    smooth = images.clone()
+    smooth[..., 1:-1, 1:-1] = (9 * F.avg_pool2d(images, 3, 1) + 4 * images[..., 1:-1, 1:-1]) / 13
+    return _blend(smooth, images, factors)
+
+
+def rotate(images: Tensor, degrees: Tensor) -> Tensor:
+    xs, ys = _pixel_centres(images)
+    angles = degrees.deg2rad()[:, None, None]
+    return _look_up(images, xs * angles.cos() - ys * angles.sin(), xs * angles.sin() + ys * angles.cos())
+
+
+def shear(images: Tensor, slopes: Tensor, axis: int) -> Tensor:
+    """Along x (`axis` 0) or y, about the top left corner."""
+    points = list(_pixel_centres(images))
+    points[axis] = points[axis] + slopes[:, None, None] * (points[1 - axis] + images.shape[2 + axis] / 2)
+    return _look_up(images, *points)
+
+
+def translate(images: Tensor, pixels: Tensor, axis: int) -> Tensor:
+    points = list(_pixel_centres(images))
+    points[axis] = points[axis] - pixels[:, None, None]
+    return _look_up(images, *points)
+
+
+def _pixel_centres(images: Tensor) -> tuple[Tensor, Tensor]:
+    """x and y, from the middle of the image."""
+    ys, xs = (torch.arange(size, device=images.device) - (size - 1) / 2 for size in images.shape[2:])
+    return xs[None, None, :], ys[None, :, None]
+
+
+def _look_up(images: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
+    height, width = images.shape[2:]
+    grid = torch.stack(torch.broadcast_tensors(xs * (2 / width), ys * (2 / height)), -1)
+    return F.grid_sample(images, grid, align_corners=False)

@@ -1,0 +1,132 @@
+"""Strong views: AugMix and RandAugment, with each image's operations drawn for it alone.
+
+How many images get each operation is drawn on the host, and which ones on the device. The distribution is
+that of independent draws, and no step waits for the device.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import operations as ops
+
+Policy = list[Callable[[Tensor], Tensor]]
+
+
+def _uniform(images: Tensor, low: float, high: float) -> Tensor:
+    return images.new_empty(len(images)).uniform_(low, high)
+
+
+def _signs(images: Tensor) -> Tensor:
+    return _uniform(images, -1, 1).sign()
+
+
+def _level(images: Tensor) -> Tensor:
+    return _uniform(images, 0.1, 1)
+
+
+def _shift(images: Tensor) -> Tensor:
+    return _signs(images) * (_level(images) * images.shape[-1] / 30).floor()
+
+
+_ENHANCERS = [ops.saturation, ops.contrast, ops.brightness, ops.sharpness]
+
+
+def _enhancers(factors: Callable[[Tensor], Tensor]) -> Policy:
+    def drawing(enhance: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        return lambda x: enhance(x, factors(x))
+
+    return [drawing(enhance) for enhance in _ENHANCERS]
+
+
+# At severity 1, as in RRL's code.
+_AUGMIX: Policy = [
+    ops.autocontrast,
+    ops.equalize,
+    lambda x: ops.posterize(x, 4),
+    lambda x: ops.solarize(x, (256 - (25.6 * _level(x)).floor()) / 255),
+    lambda x: ops.rotate(x, _signs(x) * (3 * _level(x)).floor()),
+    lambda x: ops.shear(x, _signs(x) * 0.03 * _level(x), axis=0),
+    lambda x: ops.shear(x, _signs(x) * 0.03 * _level(x), axis=1),
+    lambda x: ops.translate(x, _shift(x), axis=0),
+    lambda x: ops.translate(x, _shift(x), axis=1),
+    *_enhancers(lambda x: 0.1 + 0.18 * _level(x)),
+]
+
+
+def _rand_augment(strength: float) -> Policy:
+    """torchvision's operations and ranges, at `strength` from 0 to 1."""
+    return [
+        lambda x: x,
+        ops.autocontrast,
+        ops.equalize,
+        lambda x: ops.posterize(x, 8 - round(4 * strength)),
+        lambda x: ops.solarize(x, x.new_full([len(x)], 1 - strength)),
+        lambda x: ops.rotate(x, _signs(x) * 30 * strength),
+        lambda x: ops.shear(x, _signs(x) * 0.3 * strength, axis=0),
+        lambda x: ops.shear(x, _signs(x) * 0.3 * strength, axis=1),
+        lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[3] * strength), axis=0),
+        lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[2] * strength), axis=1),
+        *_enhancers(lambda x: 1 + _signs(x) * 0.9 * strength),
+    ]
+
+
+def apply_one_each(images: Tensor, policy: Policy, random: np.random.Generator) -> Tensor:
+    counts = random.multinomial(len(images), [1 / len(policy)] * len(policy)).tolist()
+    order = torch.randperm(len(images), device=images.device)
+    groups = images.index_select(0, order).split(counts)
+    changed = torch.cat([apply(group) for apply, group in zip(policy, groups, strict=True) if len(group)])
+    return changed.index_select(0, order.argsort())
+
+
+@torch.no_grad()
+def augmix(images: Tensor, random: np.random.Generator, policy: Policy = _AUGMIX) -> Tensor:
+    """(1 − m)x + m Σ w_j chain_j(x), over 3 chains of 1 to 3 operations (Hendrycks et al., 2020)."""
+    count = len(images)
+    order = torch.randperm(3 * count, device=images.device)
+    chains = images.index_select(0, order % count)
+    depths = random.integers(1, 4, 3 * count)
+    for depth in (1, 2, 3):
+        if active := int((depths >= depth).sum()):
+            chains[:active] = apply_one_each(chains[:active], policy, random)
+    chains = chains.index_select(0, order.argsort()).unflatten(0, (3, count))
+    weights = images.new_empty(3, count, 1, 1, 1).exponential_()  # normalised, these are Dirichlet(1, 1, 1)
+    mixed = (chains * (weights / weights.sum(0))).sum(0)
+    return torch.lerp(images, mixed, torch.rand(count, 1, 1, 1, device=images.device))
+
+
+@torch.no_grad()
+def rand_augment(images: Tensor, random: np.random.Generator, steps: int, magnitude: int) -> Tensor:
+    """`steps` operations at `magnitude` out of 30 (Cubuk et al., 2020)."""
+    for _ in range(steps):
+        images = apply_one_each(images, _rand_augment(magnitude / 30), random)
+    return images
+
+
+def cutout(images: Tensor, share: float) -> Tensor:
+    """Blacks out a square, of `share` of the side, around a random pixel."""
+    count, _, height, width = images.shape
+
+    def inside(size: int) -> Tensor:
+        side = round(share * size)
+        start = torch.randint(size, (count, 1), device=images.device) - side // 2
+        offsets = torch.arange(size, device=images.device) - start
+        return (offsets >= 0) & (offsets < side)
+
+    return images.masked_fill(inside(height)[:, None, :, None] & inside(width)[:, None, None, :], 0)
+
+
+def fmix_mask(like: Tensor, share: float) -> Tensor:
+    """True on `share` of the pixels, in the blobs of a random low-frequency image (Harris et al., 2020)."""
+    height, width = like.shape[2:]
+    rows, columns = (
+        torch.fft.fftfreq(height, device=like.device),
+        torch.fft.rfftfreq(width, device=like.device),
+    )
+    frequencies = torch.hypot(rows[:, None], columns).clamp(min=1 / max(height, width))
+    spectrum = torch.randn(frequencies.shape, dtype=torch.complex64, device=like.device) / frequencies**3
+    ranks = torch.fft.irfft2(spectrum, (height, width)).flatten().argsort().argsort()
+    return (ranks < math.floor(share * height * width + 0.5)).view(height, width)

@@ -1,0 +1,73 @@
+"""Contrastive pretraining: two views of an image attract each other and repel all the rest."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from .augment.views import ViewConfig
+from .config import Config
+from .distributed import gather_with_gradient
+from .methods.base import Epoch, Losses, Method, Setup
+from .optim import OptimConfig
+
+XUE_OPTIM = {"name": "adam", "lr": 3e-4, "weight_decay": 1e-6, "schedule": "constant"}
+
+
+class PretrainConfig(Config):
+    objective: Literal["simclr", "spectral"] = "simclr"
+    epochs: int = Field(1000, ge=1, le=100_000)
+    batch_size: int = Field(128, ge=2)
+    temperature: float = Field(0.5, gt=0)
+    mu: float = Field(1.0, gt=0)
+    projection: int = Field(64, ge=1, le=65_536)
+    optim: OptimConfig
+    views: ViewConfig
+    seed: int = Field(0, ge=0)
+
+    def unused_fields(self) -> set[str]:
+        return {"mu" if self.objective == "simclr" else "temperature"}
+
+
+def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    """SimCLR (Chen et al., 2020): over all 2B views, −ln [exp(cos(z, z⁺)/τ) / Σ_{z′≠z} exp(cos(z, z′)/τ)]."""
+    z = F.normalize(torch.cat([first, second]))
+    logits = (z @ z.T / temperature).fill_diagonal_(-torch.inf)
+    partners = torch.arange(len(z), device=z.device).roll(len(first))
+    return F.cross_entropy(logits, partners)
+
+
+def spectral_loss(first: Tensor, second: Tensor, mu: float) -> Tensor:
+    """Xue et al.'s eq. 1, −2·E[f(x)·f(x⁺)] + E[(f(x)·f(x⁻))²], over μ, with f no longer than √μ."""
+    a, b = (z / (z.norm(dim=1, keepdim=True) / mu**0.5).clamp(min=1) for z in (first, second))
+    products, count = a @ b.T, len(a)
+    negatives = (products.square().sum() - products.diagonal().square().sum()) / (count * (count - 1))
+    return (-2 * products.diagonal().mean() + negatives) / mu
+
+
+class Contrastive(Method):
+    data_parallel = True
+
+    def __init__(self, config: PretrainConfig, setup: Setup) -> None:
+        super().__init__(config, setup)
+        width = self.network.encoder.features
+        # The spectral loss does not normalise, and collapses to one direction unless the head centres.
+        centre = [nn.BatchNorm1d(width)] if config.objective == "spectral" else []
+        self.head = nn.Sequential(
+            nn.Linear(width, width, bias=False),
+            *centre,
+            nn.ReLU(),
+            nn.Linear(width, config.projection, bias=False),
+        )
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        for batch in epoch.batches(augmented=False):
+            views = epoch.view(torch.cat([batch.images, batch.images]))
+            first, second = map(gather_with_gradient, self.head(self.network.encoder(views)).chunk(2))
+            if self.config.objective == "spectral":
+                yield {"spectral": spectral_loss(first, second, self.config.mu)}
+            else:
+                yield {"nt_xent": nt_xent(first, second, self.config.temperature)}

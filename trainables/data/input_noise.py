@@ -1,0 +1,75 @@
+"""Noise in the training images themselves: outliers from another data set, and corruption.
+
+It does not depend on the run's seed, so that all seeds share one copy of the images and one encoder.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from filelock import FileLock
+
+from ..augment.colour import luminance
+from ..config import InputError
+from ..seeding import stable_random
+from .cache import Decoded, find_decoded
+from .catalog import DataConfig
+from .corruptions import corrupt_images
+from .formats import Arrays
+from .noise_config import NoiseConfig
+
+
+@dataclass(frozen=True)
+class _Perturbed(Decoded):
+    """Added images follow the first `images` rows, and have no entry in the labels."""
+
+    noise: NoiseConfig
+    outliers: Decoded | None
+
+    def arrays(self) -> Arrays:
+        clean, file = super().arrays(), self.folder / f"train_images-{self.images_fingerprint}.npy"
+        with FileLock(self.folder / "lock"):
+            if not file.exists():
+                pixels = np.array(clean.train_images)
+                corrupt_images(pixels, self.noise.corruption, stable_random("corruption"))
+                if self.outliers:
+                    foreign = self.outliers.arrays().train_images
+                    rows = stable_random("outliers").permutation(len(foreign))[: self.noise.added_images]
+                    pixels = np.concatenate([pixels, _converted(foreign[rows], pixels.shape[1:])])
+                np.save(partial := file.with_suffix(".part.npy"), pixels)
+                partial.replace(file)
+        return clean._replace(train_images=np.load(file, mmap_mode="c"))
+
+
+def _converted(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if pixels.shape[1:] == shape:
+        return pixels
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
+    images = F.interpolate(images, shape[:2], mode="bilinear", antialias=True)
+    images = luminance(images) if shape[2] == 1 else images.expand(-1, shape[2], -1, -1)
+    return images.round().byte().permute(0, 2, 3, 1).numpy()
+
+
+def find_images(
+    data: DataConfig, noise: NoiseConfig, find: Callable[[DataConfig], Decoded | None] = find_decoded
+) -> Decoded | None:
+    """The images that a run trains on, if `find` has every file that they need."""
+    clean, outliers = find(data), None
+    if clean is None or not (noise.added_images or noise.corruption):
+        return clean
+    if noise.outliers and noise.added_images:
+        name = noise.outliers.dataset
+        if (outliers := find(DataConfig(dataset=name, root=noise.outliers.root))) is None:
+            return None
+        if outliers.images_fingerprint == clean.images_fingerprint:
+            raise InputError(f"noise.outliers: the {name} files hold the training images themselves")
+        if noise.added_images > outliers.images:
+            raise InputError(f"noise.outliers.count: {name} has only {outliers.images:,} training images")
+    recipe = noise.corruption, noise.added_images, outliers and outliers.images_fingerprint
+    facts = {field.name: getattr(clean, field.name) for field in fields(Decoded)}
+    for which in ("fingerprint", "images_fingerprint"):
+        facts[which] = hashlib.sha256(repr((facts[which], recipe)).encode()).hexdigest()[:32]
+    return _Perturbed(**facts, noise=noise, outliers=outliers)

@@ -1,0 +1,145 @@
+"""What noise a run asks for."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ..config import Config, InputError, match_name
+from .catalog import CLASS_MAPS, DatasetInfo
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+_FIELDS = {
+    "none": set(),
+    "symmetric": {"rate", "includes_true_class"},
+    "asymmetric": {"rate", "map"},
+    "pair": {"rate"},
+    "instance": {"rate", "std"},
+    "matrix": {"matrix"},
+    "gaussian": {"sigma"},
+}
+_EXAMPLES = {"rate": "0.4", "matrix": "[[0.9, 0.1], [0.3, 0.7]]", "sigma": "1"}
+_ROUNDING = 0.011  # three typed thirds, 0.33 each, are a row
+
+
+class Outliers(Config):
+    """Training images added from another data set, under random labels."""
+
+    dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100"]
+    count: int = Field(ge=0)
+    root: str | None = None
+
+
+class NoiseConfig(Config):
+    kind: Literal["none", "symmetric", "asymmetric", "pair", "instance", "matrix", "gaussian"] = "none"
+    rate: Share = 0.0
+    includes_true_class: bool = True
+    map: str | tuple[tuple[int, int], ...] | None = None  # a name, or (true, given) pairs
+    matrix: tuple[tuple[Share, ...], ...] = ()
+    std: float = Field(0.1, gt=0, le=1)
+    sigma: float = Field(0.0, ge=0)
+    outliers: Outliers | None = None
+    corruption: Share = 0.0
+
+    @field_validator("rate", mode="before")
+    @classmethod
+    def _is_a_share(cls, rate: Any) -> Any:
+        if str(rate).endswith("%") or (isinstance(rate, int | float) and rate > 1):
+            raise InputError(f"{rate} is not a share from 0 to 1; write 0.4 for 40%")
+        return rate
+
+    @field_validator("map", mode="before")
+    @classmethod
+    def _is_a_name_or_pairs(cls, typed: Any) -> Any:
+        if typed is None or isinstance(typed, str):
+            return typed and match_name(typed, CLASS_MAPS)
+        try:
+            pairs = typed.items() if isinstance(typed, dict) else typed
+            moves = sorted((int(str(true)), int(str(given))) for true, given in pairs)
+        except (TypeError, ValueError):
+            raise InputError("expected a map's name, or class numbers as in {9: 1, 2: 0}") from None
+        if len(dict(moves)) < len(moves):
+            raise InputError("a class is moved twice")
+        if all(true == given for true, given in moves):
+            raise InputError("the map moves no class")
+        return tuple(move for move in moves if move[0] != move[1])
+
+    @field_validator("matrix")
+    @classmethod
+    def _rows_sum_to_one(cls, matrix: tuple[tuple[float, ...], ...]) -> tuple[tuple[float, ...], ...]:
+        for number, row in enumerate(matrix):
+            if abs(sum(row) - 1) > _ROUNDING:
+                raise InputError(
+                    f"row {number} sums to {sum(row):g}, not 1; each row belongs to a true class"
+                )
+        return matrix
+
+    @model_validator(mode="after")
+    def _kind_and_amount_come_together(self) -> Self:
+        typed, own = self.model_fields_set, _FIELDS[self.kind]
+        for name, example in _EXAMPLES.items():
+            if name in own and name not in typed:
+                raise InputError(f"{self.kind} noise needs a {name}, such as `{name}: {example}`")
+            if name not in own and getattr(self, name):
+                if "kind" not in typed:
+                    kinds = [kind for kind, fields in _FIELDS.items() if name in fields]
+                    raise InputError(f"a noise {name} needs a kind: {', '.join(kinds)}")
+                if self.kind != "none":
+                    raise InputError(f"{self.kind} noise takes no {name}")
+        return self
+
+    def check_suits(self, info: DatasetInfo) -> None:
+        classes = info.classes
+        if self.kind == "matrix" and {len(self.matrix), *map(len, self.matrix)} != {classes}:
+            raise InputError(
+                f"the data has {classes} classes, so the matrix needs {classes} rows of {classes}"
+            )
+        if self.kind != "asymmetric":
+            return
+        if not (moves := self.moves(info)):
+            raise InputError("this data set has no class map; give one, as in `map: {9: 1, 2: 0}`")
+        if isinstance(self.map, str) and CLASS_MAPS[self.map][0] != classes:
+            raise InputError(f"the map '{self.map}' is for {CLASS_MAPS[self.map][0]} classes, not {classes}")
+        if not {*moves, *moves.values()} <= set(range(classes)):
+            raise InputError(f"the map names a class outside 0 to {classes - 1}")
+
+    def moves(self, info: DatasetInfo) -> dict[int, int]:
+        """For asymmetric and pair noise, the label that each true class is moved to."""
+        if self.kind == "pair":
+            return {label: (label + 1) % info.classes for label in range(info.classes)}
+        chosen = self.map or info.class_map
+        return CLASS_MAPS[chosen][1] if isinstance(chosen, str) else dict(chosen or ())
+
+    @property
+    def changes_labels(self) -> bool:
+        return any(getattr(self, name) for name in _FIELDS[self.kind] & _EXAMPLES.keys())
+
+    @property
+    def added_images(self) -> int:
+        return self.outliers.count if self.outliers else 0
+
+    def unused_fields(self) -> set[str]:
+        of_labels = {"kind"}.union(*_FIELDS.values())
+        unused = of_labels - {"kind", *_FIELDS[self.kind]} if self.changes_labels else of_labels
+        return unused | {"outliers.root" if self.added_images else "outliers"}
+
+    def describe(self) -> str:
+        """The convention in words, since one rate means different things under each."""
+        others = "all" if self.includes_true_class else "the other"
+        moved = "to a similar class" if self.map is None else "by the study's map"
+        if isinstance(self.map, str):
+            moved = f"by the map '{self.map}'"
+        words = {
+            "symmetric": f"symmetric, redrawn from {others} classes",
+            "asymmetric": f"asymmetric, moved {moved}",
+            "pair": "pair flips, moved to the next class",
+            "instance": "instance-dependent",
+            "matrix": "drawn from a transition matrix",
+            "gaussian": f"Gaussian on one-hot labels, σ = {self.sigma:g}",
+        }
+        parts = [words[self.kind]] if self.changes_labels else []
+        if self.outliers and self.added_images:
+            parts.append(f"{self.added_images:,} added {self.outliers.dataset} images")
+        if self.corruption:
+            parts.append(f"corruption of {100 * self.corruption:g}% of the images")
+        return ", plus ".join(parts) or "none"

@@ -1,0 +1,64 @@
+"""Co-teaching (Han et al., 2018): each of two networks picks its small-loss samples for the other."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks, share_of
+from .terms import sample_losses
+
+
+def exchange(first: Tensor, second: Tensor, labels: Tensor, keep: int) -> tuple[dict[str, Tensor], Tensor]:
+    """Each network's mean loss on the other's `keep` smallest, and the rows that the first trains on."""
+    first, second = sample_losses(first, labels), sample_losses(second, labels)
+    for_first, for_second = (losses.argsort(stable=True)[:keep] for losses in (second, first))
+    return {"first": first[for_first].mean(), "second": second[for_second].mean()}, for_first
+
+
+class CoTeaching(TwoNetworks):
+    """The share of a batch that is dropped is ρ·min(t / T_k, 1)."""
+
+    class Config(MethodConfig):
+        forget_rate: float | None = Field(None, ge=0, le=1)  # ρ; None is the true share of wrong labels
+        ramp: float = Field(0.05, gt=0, le=1)  # T_k
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "epochs": 200,
+        "optim": {"name": "adam", "lr": 1e-3, "weight_decay": 0, "schedule": "linear", "late_beta1": 0.1},
+    }
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {"optim": {"hold": 0.5}},
+        "small": {"method": {"ramp": 0.2}},  # a twentieth of so few steps ends before anything is learnt
+    }
+    extremes: ClassVar[list[dict[str, Any]]] = [{"forget_rate": 0}, {"forget_rate": 1}]
+    kept: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
+
+    @classmethod
+    def needs_noise_rate(cls, config: Config) -> bool:
+        return config.forget_rate is None
+
+    @classmethod
+    def warmup_epochs(cls, config: Config, epochs: int) -> int:
+        return share_of(epochs, config.ramp)
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        rho = self.config.forget_rate or self.setup.noise_rate or 0  # the rate is told only where none is set
+        forget = rho * min(epoch.index / self.warmup_epochs(self.config, self.setup.epochs), 1)
+        for images, labels, indices in epoch.batches():
+            keep = math.floor((1 - forget) * len(labels) + 1e-9)
+            if not keep:
+                epoch.fall_back("nothing_selected")
+            losses, chosen = exchange(self.network(images), self.peer(images), labels, max(keep, 1))
+            self.kept.index_fill_(0, indices, False).index_fill_(0, indices[chosen], True)
+            yield losses
+
+    def trusted(self) -> Tensor:
+        return self.kept

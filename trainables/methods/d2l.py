@@ -1,0 +1,87 @@
+"""D2L (Ma et al., 2018): once the features' intrinsic dimension turns upwards, trust the labels less."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from .base import Epoch, Losses, Method, MethodConfig, Setup, share_of
+from .terms import one_hot
+
+_LID_BATCH, _LID_BATCHES = 128, 10
+
+
+def local_dimension(distances: Tensor) -> Tensor:
+    """LID = −k / Σ ln(r_i / r_k), from each row's k nearest distances in ascending order."""
+    return -distances.shape[-1] / (distances / distances[..., -1:]).log().sum(-1)
+
+
+def label_weight(progress: float, lid: float, lowest: float) -> float:
+    return math.exp(-progress * lid / lowest)
+
+
+def adaptive_loss(logits: Tensor, labels: Tensor, alpha: float) -> Tensor:
+    """Cross-entropy against α·e_y + (1 − α)·e_argmax p."""
+    targets = alpha * one_hot(labels, logits) + (1 - alpha) * one_hot(logits.argmax(1), logits)
+    return F.cross_entropy(logits, targets)
+
+
+class D2L(Method):
+    class Config(MethodConfig):
+        warmup: float = Field(1 / 3, ge=0, le=1)
+        window: int = Field(5, ge=2)  # epochs; a deviation needs several however short the run is
+        k: int = Field(20, ge=2, lt=_LID_BATCH)
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
+    }
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {"epochs": 200, "method": {"warmup": 0.3}, "optim": {"milestones": [0.4, 0.6, 0.8]}}
+    }
+    extremes: ClassVar[list[dict[str, Any]]] = [{"warmup": 0, "window": 2}]
+    lids: Tensor
+    turned: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.previous = setup.network(0).requires_grad_(False)  # the network an epoch ago, to roll back to
+        self.register_buffer("lids", torch.zeros(setup.epochs))
+        self.register_buffer("turned", torch.tensor(False))
+
+    @classmethod
+    def warmup_epochs(cls, config: Config, epochs: int) -> int:
+        return share_of(epochs, config.warmup) + config.window
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        t, window, alpha = epoch.index, self.config.window, 1.0
+        if self.turned:
+            alpha = label_weight(t / self.setup.epochs, float(self.lids[t - 1]), float(self.lids[:t].min()))
+        self.previous.load_state_dict(self.network.state_dict())
+        for images, labels, _ in epoch.batches():
+            yield {"ce": adaptive_loss(self.network(images), labels, alpha)}
+
+        self.lids[t] = self._measure(epoch)
+        if not self.turned and t >= self.warmup_epochs(self.config, self.setup.epochs):
+            deviation, mean = torch.std_mean(self.lids[t - window : t], correction=0)
+            if self.lids[t] > mean + 2 * deviation:
+                self.turned.fill_(True)
+                self.network.load_state_dict(self.previous.state_dict())
+        epoch.notes.update({"method/lid": float(self.lids[t]), "method/alpha": alpha})
+
+    def _measure(self, epoch: Epoch) -> float:
+        rows = epoch.order(size=_LID_BATCH)[:_LID_BATCHES]
+        with self.evaluating():
+            features = (
+                self.setup.train.subset(rows.flatten()).map(self.network.encoder).unflatten(0, rows.shape)
+            )
+        distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
+        lids = local_dimension(distances.sort().values[..., 1 : self.config.k + 1])
+        lids = lids[lids.isfinite() & (lids > 0)]  # duplicate images have none
+        if not len(lids):
+            epoch.fall_back("no_dimension")
+            return 1.0
+        return float(lids.mean())

@@ -1,0 +1,146 @@
+"""DivideMix (Li et al., 2020): two networks split the data for each other, then learn semi-supervised.
+
+Started from a SimCLR encoder, this is C2D (Zheltonozhskii et al., 2022).
+"""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks, share_of
+from .terms import one_hot, sample_losses, sharpen
+
+
+def clean_probability(losses: Tensor, iterations: int) -> Tensor:
+    """The posterior of the lower of two Gaussians fitted to the losses."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import GaussianMixture
+    from threadpoolctl import threadpool_limits
+
+    column = losses.double().cpu().numpy()[:, None]
+    mixture = GaussianMixture(2, max_iter=iterations, tol=1e-2, reg_covar=5e-4, random_state=0)
+    # The number of threads would change the order of sums.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        posterior = mixture.fit(column).predict_proba(column)[:, mixture.means_.argmin()]
+    return torch.from_numpy(posterior).to(losses)
+
+
+def refine(labels: Tensor, w: Tensor, mean_p: Tensor) -> Tensor:
+    return w[:, None] * one_hot(labels, mean_p) + (1 - w[:, None]) * mean_p
+
+
+def prior_penalty(logits: Tensor) -> Tensor:
+    """Σ_k (1/K) ln((1/K) / p̄_k), with p̄ the batch's mean prediction."""
+    log_mean = logits.log_softmax(1).logsumexp(0) - math.log(len(logits))
+    return -math.log(logits.shape[1]) - log_mean.mean()
+
+
+class DivideMix(TwoNetworks):
+    """`batch_size` counts the labelled images of a step. As many unlabelled ones join them."""
+
+    class Config(MethodConfig):
+        lambda_u: float = Field(25.0, ge=0)
+        threshold: float = Field(0.5, ge=0, le=1)
+        alpha: float = Field(4.0, ge=0)
+        temperature: float = Field(0.5, gt=0)
+        w_prior: float = Field(1.0, ge=0)
+        warmup: float = Field(1 / 30, ge=0, le=1)
+        ramp: float = Field(16 / 300, gt=0, le=1)
+        confidence_penalty: bool = False
+        loss_window: int = Field(1, ge=1, le=100)
+        gmm_iterations: int = Field(10, ge=1)
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "epochs": 300,
+        "batch_size": 64,
+        "ensemble": True,
+        "optim": {"weight_decay": 5e-4, "schedule": "step", "milestones": [0.5]},
+    }
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {"method": {"warmup": 0.1, "lambda_u": 150}},
+        "small": {"method": {"warmup": 0.2}},  # a thirtieth of their epochs is some 10 steps, not 3,900
+    }
+    extremes: ClassVar[list[dict[str, Any]]] = [
+        {"threshold": 0, "loss_window": 3, "confidence_penalty": True},
+        {"threshold": 1},
+    ]
+    passes = 4
+    history: Tensor
+    clean: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("history", torch.zeros(2, config.loss_window, len(setup.train)))
+        self.register_buffer("clean", torch.ones(2, len(setup.train)))
+
+    @classmethod
+    def warmup_epochs(cls, config: Config, epochs: int) -> int:
+        return share_of(epochs, config.warmup)
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        networks = [self.network, self.peer]
+        since_warmup = epoch.index - self.warmup_epochs(self.config, self.setup.epochs)
+        if since_warmup < 0:
+            for network in networks:
+                yield from self._warm_up(network, epoch)
+            return
+        for which, network in enumerate(networks):
+            losses = sample_losses(self.logits_on_train(network), self.setup.train.labels)
+            scaled = (losses - losses.min()) / (losses.max() - losses.min()).clamp(min=1e-12)
+            self.history[which, since_warmup % self.config.loss_window] = scaled.nan_to_num()
+            recent = self.history[which, : since_warmup + 1].mean(0)
+            if recent.any():
+                self.clean[which] = clean_probability(recent, self.config.gmm_iterations)
+            else:
+                epoch.fall_back("identical_losses")
+        for which in (0, 1):
+            yield from self._mix_match(networks[which], networks[1 - which], self.clean[1 - which], epoch)
+
+    def _warm_up(self, network: nn.Module, epoch: Epoch) -> Iterator[Losses]:
+        for images, labels, _ in epoch.batches(size=2 * self.setup.batch_size):
+            logits = network(images)
+            terms = {"ce": F.cross_entropy(logits, labels)}
+            if self.config.confidence_penalty:
+                terms["confidence"] = (logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
+            yield terms
+
+    def _mix_match(self, network: nn.Module, other: nn.Module, w: Tensor, epoch: Epoch) -> Iterator[Losses]:
+        config, is_labelled = self.config, w > self.config.threshold
+        if is_labelled.sum() < 2:
+            epoch.fall_back("nothing_selected")
+            is_labelled = torch.ones_like(is_labelled)
+        labelled, unlabelled = is_labelled.nonzero()[:, 0], (~is_labelled).nonzero()[:, 0]
+        if len(unlabelled) < 2:
+            epoch.fall_back("everything_selected")
+            unlabelled = labelled
+        since_warmup = epoch.index - self.warmup_epochs(config, self.setup.epochs)
+        network.train()
+        other.eval()
+        steps = epoch.order(labelled)
+        for step, (rows, guessed) in enumerate(zip(steps, itertools.cycle(epoch.order(unlabelled)))):
+            x, u = ([epoch.batch(each).images for _ in range(2)] for each in (rows, guessed))
+            with torch.no_grad():
+                own_p = torch.stack([network(view).softmax(1) for view in x]).mean(0)
+                guess = torch.stack([net(view).softmax(1) for net in (network, other) for view in u]).mean(0)
+                refined = refine(self.setup.train.labels[rows], w[rows], own_p)
+                targets = sharpen(torch.cat([refined, refined, guess, guess]), config.temperature)
+            images, lam = torch.cat(x + u), epoch.beta(config.alpha)
+            lam, partners = max(lam, 1 - lam), torch.randperm(len(images), device=images.device)
+            logits = network(torch.lerp(images[partners], images, lam))
+            targets, split = torch.lerp(targets[partners], targets, lam), 2 * len(rows)
+            ramp = min(1, (since_warmup + step / len(steps)) / (config.ramp * self.setup.epochs))
+            yield {
+                "labelled": F.cross_entropy(logits[:split], targets[:split]),
+                "unlabelled": config.lambda_u * ramp * F.mse_loss(logits[split:].softmax(1), targets[split:]),
+                "prior": config.w_prior * prior_penalty(logits),
+            }
+
+    def trusted(self) -> Tensor:
+        return self.clean[1] > self.config.threshold

@@ -1,0 +1,68 @@
+"""Forward correction (Patrini et al., 2017): estimate the noise matrix T, then retrain through it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup
+from .terms import at_labels
+
+
+def estimate_transitions(p: Tensor, percentile: float) -> Tensor:
+    """Row i is the prediction for the sample whose p_i is the largest below that percentile of p_i.
+
+    At 100 it is the largest of all.
+    """
+    rank = len(p) - 1 if percentile == 100 else max(0, math.ceil(percentile / 100 * (len(p) - 1)) - 1)
+    rows = p[p.argsort(dim=0, stable=True)[rank]]
+    return rows / rows.sum(1, keepdim=True)
+
+
+def noisy_posterior(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tensor:
+    """(pT)_y: the chance of seeing the given label."""
+    return at_labels(logits.softmax(1) @ transitions, labels).clamp(min=1e-7)
+
+
+class FCorrection(Method):
+    class Config(MethodConfig):
+        percentile: float = Field(97.0, gt=0, le=100)
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
+    }
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {
+            "epochs": 150,
+            "method": {"percentile": 100},
+            "optim": {"weight_decay": 1e-3, "milestones": [8 / 15, 0.8]},
+        }
+    }
+    data_parallel = True
+    transitions: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("transitions", torch.eye(setup.classes))
+
+    @classmethod
+    def phases(cls, config: Config, epochs: int) -> list[Phase]:
+        return [Phase("estimate", epochs, preparatory=True), Phase("corrected", epochs, from_best=True)]
+
+    def enter(self, phase: Phase) -> None:
+        if phase.name == "corrected":
+            p = self.logits_on_train(self.network).softmax(1)
+            self.transitions.copy_(estimate_transitions(p, self.config.percentile))
+            self.network.load_state_dict(self.setup.network(0).state_dict())
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        for images, labels, _ in epoch.batches():
+            logits = self.network(images)
+            if epoch.phase.name == "estimate":
+                yield {"ce": F.cross_entropy(logits, labels)}
+            else:
+                yield {"forward": -noisy_posterior(logits, labels, self.transitions).log().mean()}

@@ -1,0 +1,60 @@
+"""Generalised cross-entropy (Zhang and Sabuncu, 2018): between cross-entropy and the mean absolute error."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ..data.split import Batch
+from .base import Epoch, Losses, Method, MethodConfig, Setup, share_of
+from .terms import at_labels
+
+
+class GCE(Method):
+    """L = (1 − p_y^q) / q. The truncated form holds p_y at k for samples that were last seen below it."""
+
+    class Config(MethodConfig):
+        q: float = Field(0.7, gt=0, le=1)
+        k: float = Field(0.0, ge=0, le=1)  # 0 truncates nothing; the paper's truncated loss has 0.5
+        warmup: float = Field(1 / 3, ge=0, le=1)
+        interval: float = Field(1 / 12, gt=0, le=1)
+
+        def unused_fields(self) -> set[str]:
+            return set() if self.k else {"warmup", "interval"}
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "optim": {"lr": 0.01, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
+    }
+    extremes: ClassVar[list[dict[str, Any]]] = [{"k": 1}, {"k": 0.1}]
+    data_parallel = True
+    kept: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
+
+    @classmethod
+    def warmup_epochs(cls, config: Config, epochs: int) -> int:
+        return share_of(epochs, config.warmup) if config.k else 0
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        config, epochs = self.config, self.setup.epochs
+        since = epoch.index - self.warmup_epochs(config, epochs)
+        if config.k and since >= 0 and since % share_of(epochs, config.interval) == 0:
+            p = self.logits_on_train(self.network).softmax(1)
+            self.kept.copy_(at_labels(p, self.setup.train.labels) > config.k)
+            if not self.kept.any():
+                epoch.fall_back("nothing_selected")
+                self.kept.fill_(True)
+        yield from super().epoch(epoch)
+
+    def loss(self, batch: Batch) -> Losses:
+        q, k = self.config.q, self.config.k
+        # In logarithms, because the gradient of p^q is infinite at 0.
+        p_to_q = (q * at_labels(self.network(batch.images).log_softmax(1), batch.labels)).exp()
+        return {"gce": ((1 - torch.where(self.kept[batch.indices], p_to_q, k**q)) / q).mean()}
+
+    def trusted(self) -> Tensor | None:
+        return self.kept if self.config.k else None

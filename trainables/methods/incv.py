@@ -1,0 +1,117 @@
+"""INCV (Chen et al., 2019): select samples by repeated cross-validation, then run Co-teaching on them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from .base import Epoch, Losses, MethodConfig, Phase, Setup, TwoNetworks, share_of
+from .co_teaching import exchange
+from .terms import sample_losses
+
+CANDIDATE, SELECTED, DISCARDED = range(3)
+
+
+def noise_from_agreement(agreement: float, others: int) -> float:
+    """Solves agreement = (1 − ε)² + ε²/c, where a wrong label is one of c `others`."""
+    spread = 1 + 1 / others
+    return (1 - math.sqrt(max(0.0, 1 - spread * (1 - agreement)))) / spread
+
+
+def noise_among_selected(epsilon: float, others: int) -> float:
+    return epsilon**2 / (epsilon**2 + others * (1 - epsilon) ** 2)
+
+
+class INCV(TwoNetworks):
+    class Config(MethodConfig):
+        rounds: int = Field(4, ge=1, le=20)
+        round_epochs: float = Field(0.25, gt=0, le=10)  # for each half, as a share of `epochs`
+        asymmetric: bool = False
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "epochs": 200,
+        "optim": {"name": "adam", "lr": 1e-3, "weight_decay": 1e-4, "schedule": "step"}
+        | {"milestones": [0.4, 0.6, 0.8]},
+    }
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "small": {"optim": {"lr": 3e-3}}  # a round is some 70 steps, not 9,000
+    }
+    extremes: ClassVar[list[dict[str, Any]]] = [{"asymmetric": True, "rounds": 1}]
+    status: Tensor
+    next_status: Tensor
+    in_first_half: Tensor
+    epsilon: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("status", torch.full([len(setup.train)], CANDIDATE))
+        self.register_buffer("next_status", self.status.clone())  # both halves train on the old selection
+        self.register_buffer("in_first_half", torch.zeros(len(setup.train), dtype=torch.bool))
+        self.register_buffer("epsilon", torch.zeros(()))
+        self._others = 1 if config.asymmetric else setup.classes - 1
+
+    @classmethod
+    def phases(cls, config: Config, epochs: int) -> list[Phase]:
+        halves = [f"{half} half {number}" for number in range(config.rounds) for half in ("first", "second")]
+        length = share_of(epochs, config.round_epochs)
+        return [*(Phase(name, length, preparatory=True) for name in halves), Phase("co-teach", epochs)]
+
+    @classmethod
+    def footnote(cls, config: Config) -> str | None:
+        return "is told that the noise is asymmetric" if config.asymmetric else None
+
+    def enter(self, phase: Phase) -> None:
+        self.network.load_state_dict(self.setup.network(0).state_dict())
+        if not phase.name.startswith("second"):
+            self.status.copy_(self.next_status)
+            candidates = (self.status == CANDIDATE).nonzero()[:, 0]
+            shuffled = candidates[torch.randperm(len(candidates), device=candidates.device)]
+            self.in_first_half.fill_(False).index_fill_(0, shuffled[::2], True)
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        if not epoch.phase.preparatory:
+            yield from self._co_teach(epoch)
+            return
+        held_out = (self.status == CANDIDATE) & (self.in_first_half != epoch.phase.name.startswith("first"))
+        for images, labels, _ in epoch.batches((~held_out & (self.status != DISCARDED)).nonzero()[:, 0]):
+            yield {"ce": F.cross_entropy(self.network(images), labels)}
+        if epoch.is_last and held_out.any():
+            self._judge(held_out.nonzero()[:, 0], estimates_noise=epoch.phase.name == "first half 0")
+
+    def _judge(self, rows: Tensor, estimates_noise: bool) -> None:
+        held_out = self.setup.train.subset(rows)
+        with self.evaluating():
+            logits = held_out.map(self.network)
+        agrees = logits.argmax(1) == held_out.labels
+        if estimates_noise:
+            self.epsilon.fill_(noise_from_agreement(float(agrees.float().mean()), self._others))
+        if not self.config.asymmetric:
+            count = int(min(2, float(self.epsilon / (1 - self.epsilon))) * int(agrees.sum()))
+            worst = sample_losses(logits, held_out.labels).argsort(descending=True, stable=True)[:count]
+            self.next_status[rows[worst]] = DISCARDED
+        self.next_status[rows[agrees]] = SELECTED
+
+    def _co_teach(self, epoch: Epoch) -> Iterator[Losses]:
+        selected, candidates = ((self.status == each).nonzero()[:, 0] for each in (SELECTED, CANDIDATE))
+        epsilon, progress = float(self.epsilon), epoch.index / epoch.phase.epochs
+        epoch.notes["method/noise_estimate"] = epsilon
+        if len(selected) < 2:
+            epoch.fall_back("nothing_selected")
+            selected = torch.arange(len(self.status), device=self.status.device)
+        forget = noise_among_selected(epsilon, self._others) * min(progress / 0.05, 1)
+        takes_candidates = progress >= (0.4 if self.config.asymmetric or epsilon > 0.6 else 0.2)
+        for rows in epoch.order(selected):
+            keep = max(1, round(len(rows) * (1 - forget)))
+            if extra := takes_candidates * min(len(rows) // 2, len(rows) * len(candidates) // len(selected)):
+                rows = torch.cat(
+                    [rows, candidates[torch.randint(len(candidates), [extra], device=rows.device)]]
+                )
+            images, labels, _ = epoch.batch(rows)
+            yield exchange(self.network(images), self.peer(images), labels, keep)[0]
+
+    def trusted(self) -> Tensor:
+        return self.next_status == SELECTED

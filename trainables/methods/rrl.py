@@ -1,0 +1,180 @@
+"""RRL (Li, Xiong and Hoi, 2021): shape a low-dimensional embedding, and clean labels by its neighbours."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from .. import distributed
+from ..augment.policies import augmix
+from ..networks.network import Network
+from .base import Epoch, Losses, Method, MethodConfig, Setup, share_of
+from .neighbours import neighbour_vote
+from .rrl_terms import Autoencoder, consistency_loss, keep_agreeing_labels, prototype_loss, prototypes_of
+from .terms import sample_losses
+
+
+class _Learner(nn.Module):
+    """One network's autoencoder, and its last view of the training set."""
+
+    embeddings: Tensor
+    prototypes: Tensor
+
+    def __init__(self, network: Network, setup: Setup, dimension: int) -> None:
+        super().__init__()
+        self.autoencoder = Autoencoder(network.encoder.features, dimension)
+        self.register_buffer("embeddings", torch.zeros(len(setup.train), dimension))
+        self.register_buffer("prototypes", torch.zeros(setup.classes, dimension))
+
+
+class RRL(Method):
+    """L = L_ce + ω_cc·L_cc + ω_pc·L_pc_mix + ω_recon·L_recon. L_ce and L_pc_mix use the supervised subset."""
+
+    class Config(MethodConfig):
+        w_cc: float = Field(1.0, ge=0)
+        w_pc: float = Field(5.0, ge=0)
+        w_recon: float = Field(1.0, ge=0)
+        networks: int = Field(1, ge=1, le=2)
+        dimension: int = Field(50, ge=2, le=4096)
+        temperature: float = Field(0.3, gt=0)
+        alpha: float = Field(8.0, ge=0)
+        mix_strong: bool = True
+        ramp: float = Field(0.0, ge=0, le=1)
+        start_steps: int = Field(100, ge=0, le=100_000)
+        warmup: float = Field(0.025, ge=0, le=1)
+        eta0: float = Field(0.1, ge=0, le=1)
+        eta1: float = Field(0.9, ge=0, le=1)
+        k: int = Field(200, ge=1)
+
+        def unused_fields(self) -> set[str]:
+            return set() if self.w_pc else {"alpha", "mix_strong", "ramp"}
+
+    defaults: ClassVar[dict[str, Any]] = {"epochs": 200, "optim": {"weight_decay": 5e-4, "floor": 0.01}}
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {"method": {"ramp": 0.2, "warmup": 0.075, "eta0": 0.02}},
+        "digits": {"method": {"k": 20}},  # 200 would be more than a whole class
+    }
+    extremes: ClassVar[list[dict[str, Any]]] = [
+        {"eta0": 1, "eta1": 1, "start_steps": 0},
+        {"eta0": 0, "eta1": 0, "start_steps": 2, "networks": 2},
+    ]
+    data_parallel = True
+    passes = 4
+    soft_labels: Tensor
+    supervised: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.peer = setup.network(1) if config.networks == 2 else None
+        self._networks = [self.network, self.peer] if self.peer else [self.network]
+        self._learners = [_Learner(network, setup, config.dimension) for network in self._networks]
+        self.learners = nn.ModuleList(self._learners)
+        self.register_buffer("soft_labels", F.one_hot(setup.train.labels, setup.classes).float())
+        self.register_buffer("supervised", torch.ones(len(setup.train), dtype=torch.bool))
+
+    @classmethod
+    def warmup_epochs(cls, config: Config, epochs: int) -> int:
+        return share_of(epochs, config.warmup)
+
+    @classmethod
+    def network_count(cls, config: Config) -> int:
+        return config.networks
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        config = self.config
+        if epoch.index == 0:
+            passes = (rows for _ in itertools.count() for rows in epoch.order())
+            for rows in itertools.islice(passes, config.start_steps):
+                yield self._step(epoch, rows, len(rows), len(rows), w_cc=0, w_pc=0)
+            self._review(epoch, upcoming=0)
+        ramp = config.ramp * self.setup.epochs
+        w_pc = min(config.w_pc, 1 + epoch.index * (config.w_pc - 1) / ramp) if ramp else config.w_pc
+        # Each batch's supervised samples go first and are counted now, so that no step waits for the device.
+        order = epoch.order()
+        order = order.gather(1, self.supervised[order].byte().argsort(dim=1, descending=True, stable=True))
+        counts = self.supervised[order].sum(1).double()
+        for rows, own, mean in zip(order, counts.tolist(), distributed.average(counts).tolist(), strict=True):
+            yield self._step(epoch, rows, int(own), mean, config.w_cc, w_pc)
+        self._review(epoch, upcoming=epoch.index + 1)
+
+    def _step(self, epoch: Epoch, rows: Tensor, own: int, mean: float, w_cc: float, w_pc: float) -> Losses:
+        """`own` of this worker's rows are supervised, and `mean` of the average worker's."""
+        config, images = self.config, self.setup.train.images(rows)
+        weak, labels = epoch.view(images), self.soft_labels[rows].argmax(1)
+        encodes_strong, mixes_strong = bool(w_cc or config.w_recon), bool(w_pc and config.mix_strong)
+        strong = augmix(epoch.view(images), epoch.random) if encodes_strong or mixes_strong else weak
+        terms: dict[str, Tensor] = {}
+
+        def add(name: str, term: Tensor) -> None:
+            terms[name] = terms.get(name, 0) + term
+
+        for network, learner in zip(self._networks, self._learners, strict=True):
+            autoencoder = learner.autoencoder
+            features = [network.encoder(view) for view in [weak, strong][: 1 + encodes_strong]]
+            add("ce", sample_losses(network.classifier(features[0][:own]), labels[:own]).sum() / (mean or 1))
+            if config.w_recon:
+                add("recon", config.w_recon * sum(map(autoencoder.reconstruction_loss, features)))
+            if w_cc:
+                anchors, positives = (
+                    distributed.gather_with_gradient(autoencoder(each)) for each in features
+                )
+                add("cc", w_cc * consistency_loss(anchors, positives, config.temperature))
+            if w_pc and mean:
+                # BatchNorm needs two images, and every worker must take part. Extra ones carry no loss.
+                size, views = max(own, 2), [weak, strong][: 1 + mixes_strong]
+                x, y = torch.stack([view[:size] for view in views], 1).flatten(0, 1), labels[:size]
+                y, real = y.repeat_interleave(len(views)), own * len(views)
+                lam, partners = epoch.beta(config.alpha), torch.arange(len(x), device=x.device)
+                partners[:real] = torch.randperm(real, device=x.device)
+                z = autoencoder(network.encoder(torch.lerp(x[partners], x, lam)))
+                losses = prototype_loss(z, learner.prototypes, y, y[partners], lam, config.temperature)
+                add("pc_mix", w_pc * losses[:real].sum() / (mean * len(views)))
+        return terms
+
+    def _review(self, epoch: Epoch, upcoming: int) -> None:
+        """Embeds the training set, cleans the labels once the warm-up is over, and renews the prototypes.
+
+        Done as an epoch ends and not as the next begins, so that the k-NN head is scored on fresh embeddings.
+        """
+        distributed.share_buffers(self)
+        config, given, predictions = self.config, self.setup.train.labels, []
+        with self.evaluating():
+            for network, learner in zip(self._networks, self._learners, strict=True):
+                features = self.setup.train.map(network.encoder)
+                learner.embeddings.copy_(learner.autoencoder(features))
+                predictions.append(network.classifier(features).softmax(1))
+        since_warmup = upcoming - self.warmup_epochs(config, self.setup.epochs)
+        if since_warmup >= 0 and config.warmup < 1:
+            q = self.soft_labels
+            if since_warmup == 0:
+                q = keep_agreeing_labels(torch.stack(predictions).mean(0), given, config.eta0)
+            smoothed = [
+                (p + neighbour_vote(None, learner.embeddings, q, config.k, config.temperature)) / 2
+                for p, learner in zip(predictions, self._learners, strict=True)
+            ]
+            self.soft_labels.copy_(keep_agreeing_labels(torch.stack(smoothed).mean(0), given, config.eta0))
+            self.supervised.copy_(self.soft_labels.amax(1) > config.eta1)
+            epoch.notes["method/supervised"] = 100 * float(self.supervised.float().mean())
+        labels = self.soft_labels.argmax(1)[self.supervised]
+        if len(labels.unique()) < self.setup.classes:
+            epoch.fall_back("empty_class")
+        for learner in self._learners:
+            learner.prototypes.copy_(
+                prototypes_of(learner.embeddings[self.supervised], labels, learner.prototypes)
+            )
+
+    def predict(self, images: Tensor) -> dict[str, Tensor]:
+        config, features, learner = self.config, self.network.encoder(images), self._learners[0]
+        logits, z = self.network.classifier(features), learner.autoencoder(features)
+        heads = {
+            "single": logits,
+            "knn": neighbour_vote(z, learner.embeddings, self.soft_labels, config.k, config.temperature),
+        }
+        return heads | {"ensemble": logits.softmax(1) + self.peer(images).softmax(1)} if self.peer else heads
+
+    def trusted(self) -> Tensor:
+        return self.supervised & (self.soft_labels.argmax(1) == self.setup.train.labels)

@@ -1,0 +1,76 @@
+"""Sparse over-parameterisation (Liu et al., 2022): each sample learns the error in its own label."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from ..augment.policies import cutout, rand_augment
+from .base import Epoch, Losses, Method, MethodConfig, Setup
+from .terms import at_labels, one_hot
+
+
+def sop_terms(logits: Tensor, labels: Tensor, u: Tensor, v: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    """The two losses, and p̃ = p + u²e_y − v²(1 − e_y), renormalised."""
+    p, given = logits.softmax(1), one_hot(labels, logits)
+    added, removed = (u**2 * given).clamp(0, 1), (v**2 * (1 - given)).clamp(0, 1)
+    corrected = (p + added - removed.detach()).clamp(min=1e-4)
+    corrected = corrected / corrected.sum(1, keepdim=True)
+    residual = one_hot(p.argmax(1), p) + added - removed - given
+    return {
+        "ce": -at_labels(corrected, labels).log().mean(),
+        "mse": residual.square().sum(1).mean(),
+    }, corrected
+
+
+class SOP(Method):
+    """With `w_consistency: 0.9` and `w_balance: 0.1` this is SOP+."""
+
+    class Config(MethodConfig):
+        lr_u: float = Field(10.0, ge=0)
+        lr_v: float = Field(10.0, ge=0)
+        init_std: float = Field(1e-8, gt=0, le=1)
+        w_consistency: float = Field(0.0, ge=0)
+        w_balance: float = Field(0.0, ge=0)
+
+    defaults: ClassVar[dict[str, Any]] = {"epochs": 300, "optim": {"floor": 0.01}}
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {"method": {"lr_u": 1}},
+        # u grows by a factor each epoch, and from 1e-8 would need more epochs than these sets get.
+        "small": {"method": {"init_std": 1e-3}},
+    }
+    extremes: ClassVar[list[dict[str, Any]]] = [{"init_std": 1, "w_consistency": 0.9, "w_balance": 0.1}]
+    u: Tensor
+    v: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("u", config.init_std * torch.randn(len(setup.train), 1))
+        self.register_buffer("v", config.init_std * torch.randn(len(setup.train), setup.classes))
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        config = self.config
+        for images, labels, rows in epoch.batches(augmented=False):
+            u, v = self.u[rows].requires_grad_(), self.v[rows].requires_grad_()
+            logits = self.network(epoch.view(images))
+            terms, corrected = sop_terms(logits, labels, u, v)
+            if config.w_consistency:
+                strong = self.network(cutout(rand_augment(epoch.view(images), epoch.random, 2, 9), 0.5))
+                divergence = F.kl_div(
+                    strong.log_softmax(1), logits.detach().softmax(1), reduction="batchmean"
+                )
+                terms["consistency"] = config.w_consistency * divergence
+            if config.w_balance:
+                terms["balance"] = -config.w_balance * corrected.mean(0).log().mean()
+            yield terms
+            # Plain SGD at a constant rate, whatever the run's optimizer, and only on this batch's rows.
+            assert u.grad is not None and v.grad is not None
+            self.u.index_add_(0, rows, u.grad, alpha=-config.lr_u)
+            self.v.index_add_(0, rows, v.grad, alpha=-config.lr_v)
+
+    def trusted(self) -> Tensor:
+        return self.u[:, 0].abs() < math.sqrt(0.5)

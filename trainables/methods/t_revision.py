@@ -1,0 +1,72 @@
+"""T-Revision (Xia et al., 2019): reweight by an estimated noise matrix T, then learn a correction ΔT."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..optim import OptimConfig
+from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, share_of
+from .f_correction import estimate_transitions, noisy_posterior
+from .terms import at_labels, sample_losses
+
+
+def importance(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tensor:
+    """β = p_y / (pT)_y."""
+    return at_labels(logits.softmax(1), labels) / noisy_posterior(logits, labels, transitions)
+
+
+class TRevision(Method):
+    class Config(MethodConfig):
+        warmup: float = Field(0.1, gt=0, le=10)
+        warmup_lr: float = Field(0.01, gt=0)
+        percentile: float = Field(97.0, gt=0, le=100)
+        revision: float = Field(1.0, ge=0, le=10)
+        revision_lr: float = Field(5e-7, gt=0)
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "epochs": 200,
+        "optim": {"lr": 0.01, "weight_decay": 1e-4, "schedule": "step", "milestones": [0.2, 0.4]},
+    }
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar100": {"method": {"warmup": 0.075, "percentile": 100}},
+        # The paper's estimate follows 7,000 steps. A tenth of these sets' epochs would be under 100.
+        "small": {"method": {"warmup": 0.5, "warmup_lr": 0.1}},
+    }
+    data_parallel = True
+    transitions: Tensor
+
+    def __init__(self, config: Config, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.register_buffer("transitions", torch.eye(setup.classes))
+        self.correction = nn.Parameter(torch.zeros(setup.classes, setup.classes))
+
+    @classmethod
+    def phases(cls, config: Config, epochs: int) -> list[Phase]:
+        plain = OptimConfig(lr=config.warmup_lr, momentum=0, weight_decay=1e-4, schedule="constant")
+        gentle = OptimConfig(name="adam", lr=config.revision_lr, weight_decay=1e-4, schedule="constant")
+        return [
+            Phase("estimate", share_of(epochs, config.warmup), plain, preparatory=True),
+            Phase("reweight", epochs, from_best=True),
+            Phase("revise", share_of(epochs, config.revision), gentle, from_best=True),
+        ]
+
+    def enter(self, phase: Phase) -> None:
+        if phase.name == "reweight":
+            p = self.logits_on_train(self.network).softmax(1)
+            self.transitions.copy_(estimate_transitions(p, self.config.percentile))
+
+    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        for images, labels, _ in epoch.batches():
+            logits = self.network(images)
+            if epoch.phase.name == "estimate":
+                yield {"ce": F.cross_entropy(logits, labels)}
+                continue
+            if epoch.phase.name == "reweight":
+                beta = importance(logits.detach(), labels, self.transitions)
+            else:
+                beta = importance(logits, labels, self.transitions + self.correction)
+            yield {"reweighted": (beta * sample_losses(logits, labels)).mean()}

@@ -1,0 +1,27 @@
+"""Small pieces that several methods' losses have in common."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def sample_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits, labels, reduction="none")
+
+
+def at_labels(values: Tensor, labels: Tensor) -> Tensor:
+    """Each row's entry for its own label, such as p_y."""
+    return values.gather(1, labels[:, None])[:, 0]
+
+
+def one_hot(labels: Tensor, like: Tensor) -> Tensor:
+    return torch.zeros_like(like).scatter_(1, labels[:, None], 1)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """0 for an empty mask. Indexing by the mask would wait for the device."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def sharpen(p: Tensor, temperature: float) -> Tensor:
+    return (p.log() / temperature).softmax(1)
