@@ -1,0 +1,21 @@
+# Does a larger network resist noise better, with and without SimCLR? On digits at 60% noise.
+# Command: noisestudy run ablate-network
+# Cost: COST
+name: ablate-network
+base:
+  data: digits
+  noise: {kind: symmetric, rate: 0.6}
+  method: mixup
+  optim: {lr: 0.02}
+  epochs: 12
+axes:
+  network:
+    convnet4 at half width: {network: {name: convnet4, width: 0.5}}
+    convnet4: {network: convnet4}
+    resnet8: {network: resnet8}
+    resnet14: {network: resnet14}
+  start:
+    scratch: {}
+    SimCLR: {pretrain: {epochs: 30}}
+seeds: [0, 1, 2]
+table: {baseline: {start: scratch}}
