@@ -6,6 +6,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from typer.testing import CliRunner
 
@@ -158,6 +159,10 @@ def on_logits(name, **settings):
     train = Split(torch.zeros(4, 1, 1, 1, dtype=torch.uint8), torch.arange(4), Y)
     setup = Setup(train, 3, 100, 4, ViewConfig(), lambda index: torch.nn.Identity())
     return METHODS[name](METHODS[name].Config(name=name, **settings), setup).double()
+
+
+def worked(value):
+    return pytest.approx(value, abs=1e-6)
 
 
 def total(terms):

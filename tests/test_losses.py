@@ -4,19 +4,15 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
-from support import VIEW_A, VIEW_B, MemoryJournal, P, Y, on_logits, tiny_loop, total
+from support import VIEW_A, VIEW_B, MemoryJournal, P, Y, on_logits, tiny_loop, total, worked
 
 from trainables.audit import knn_classify
-from trainables.contrastive import nt_xent
+from trainables.contrastive import nt_xent, spectral_loss
 from trainables.data.split import Batch
 from trainables.methods.mixup import mixup_loss
 from trainables.methods.probe import ridge_weights
 
 BATCH = Batch(P.log(), Y, torch.arange(4))
-
-
-def worked(value):
-    return pytest.approx(value, abs=1e-6)
 
 
 def test_cross_entropy():
@@ -55,6 +51,12 @@ def test_nt_xent_matches_a_naive_version():
         -(pull(i, (i + 5) % 10) / sum(pull(i, j) for j in range(10) if j != i)).log() for i in range(10)
     ]
     assert nt_xent(views[:5], views[5:], 0.3).item() == pytest.approx(sum(losses).item() / 10)
+
+
+def test_the_spectral_loss_shrinks_only_long_vectors():
+    assert spectral_loss(VIEW_A, VIEW_B, 1).item() == worked(-1.5408)
+    assert spectral_loss(3 * VIEW_A, VIEW_B, 1).item() == worked(-1.5408)
+    assert spectral_loss(VIEW_A / 2, VIEW_B, 1).item() == worked(-0.88 + (0.14**2 + 0.3**2) / 2)
 
 
 def test_ridge_weights():

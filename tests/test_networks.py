@@ -18,6 +18,11 @@ def network(name, classes=10, **settings):
         ("resnet32", 100, 470_004),
         ("resnet34", 10, 21_282_122),
         ("resnet34", 100, 21_328_292),
+        ("resnet18", 10, 11_173_962),
+        ("resnet18", 100, 11_220_132),
+        ("resnet20", 10, 269_722),
+        ("resnet110", 10, 1_727_962),
+        ("timm:inception_resnet_v2", 50, 54_383_314),
         ("preact_resnet18", 10, 11_171_274),
         ("preact_resnet18", 100, 11_217_444),
     ],
@@ -26,7 +31,7 @@ def test_parameter_counts(name, classes, count):
     assert sum(parameter.numel() for parameter in network(name, classes).parameters()) == count
 
 
-@pytest.mark.parametrize("name", ["convnet4", "resnet32", "resnet34", "preact_resnet18"])
+@pytest.mark.parametrize("name", ["convnet4", "resnet32", "resnet34", "resnet50", "preact_resnet18"])
 @pytest.mark.parametrize("size", [8, 28])
 def test_every_network_takes_small_images_at_any_width(name, size):
     assert network(name, width=0.3)(torch.rand(2, 3, size, size)).shape == (2, 10)

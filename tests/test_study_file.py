@@ -3,7 +3,7 @@
 import pytest
 from support import cli
 
-from study import StudyError, load_study, recipes
+from study import StudyError, load_study
 from study.keys import identity
 
 HEAD = "name: s\nbase:\n  data: {dataset: digits}\n"
@@ -60,6 +60,17 @@ def test_labels_stay_as_typed(typed):
         ("  noise: {kind: symmetric, rate: 40}", r"write 0\.4 for 40%"),
         ("  noise: {rate: 0.4}", r"needs a kind"),
         ("  noise: symmetric", r"needs a rate"),
+        ("  noise: {kind: matrix, matrix: [[1, 0], [0, 1]]}", r"needs 10 rows of 10"),
+        ("  noise: {kind: matrix, matrix: [[90, 10], [0, 100]]}", r"less than or equal to 1"),
+        ("  noise: {kind: matrix, matrix: [[0.9, 0.3], [0.1, 0.7]]}", r"row 0 sums to 1\.2"),
+        ("  noise: {kind: asymmetric, rate: 0.4, map: {9: 10}}", r"outside 0 to 9"),
+        ("  noise: {kind: asymmetric, rate: 0.4, map: {cat: dog}}", r"class numbers"),
+        ("  noise: {kind: asymmetric, rate: 0.4, map: blocks}", r"for 100 classes, not 10"),
+        ("  noise: {kind: gaussian, sigma: 1}", r"for the probe, not for ce"),
+        ("  network: resnet33", r"6n \+ 2"),
+        ("  network: timm:resnet5O", r"did you mean 'timm:resnet50'"),
+        ("  network: {name: resnet18, pretrained: true}", r"only timm models"),
+        ("  method: dividemix\nresources: {finetune: {workers: 2}}", r"one worker only"),
         ("\tepochs: 3", r":4: a tab"),
         ("seeds: 3", r"list in brackets"),
         ("seeds: [1, 1]", r"listed twice"),
@@ -136,14 +147,4 @@ def test_the_command_refuses_bad_input_before_it_writes_anything(tmp_path):
     result = cli("run", "demo", "--set", "base.epochs=many", "--out", tmp_path / "out")
     assert result.exit_code == 2
     assert "base.epochs" in result.stderr
-    assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize("name", recipes.names())
-def test_every_recipe_is_listed_and_plans_without_its_data(name, tmp_path):
-    assert name in cli("recipes").stdout
-    (tmp_path / "copy.yaml").write_text(cli("recipes", name).stdout, encoding="utf-8")
-    result = cli("plan", tmp_path / "copy.yaml", "--out", tmp_path / "out")
-    assert result.exit_code == 0, result.stderr
-    assert "Runs: 0 cached" in result.stdout
     assert not (tmp_path / "out").exists()

@@ -36,6 +36,11 @@ def refine(labels: Tensor, w: Tensor, mean_p: Tensor) -> Tensor:
     return w[:, None] * one_hot(labels, mean_p) + (1 - w[:, None]) * mean_p
 
 
+def unlabelled_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """The squared error of p, averaged over classes too."""
+    return F.mse_loss(logits.softmax(1), targets)
+
+
 def prior_penalty(logits: Tensor) -> Tensor:
     """Σ_k (1/K) ln((1/K) / p̄_k), with p̄ the batch's mean prediction."""
     log_mean = logits.log_softmax(1).logsumexp(0) - math.log(len(logits))
@@ -138,7 +143,7 @@ class DivideMix(TwoNetworks):
             ramp = min(1, (since_warmup + step / len(steps)) / (config.ramp * self.setup.epochs))
             yield {
                 "labelled": F.cross_entropy(logits[:split], targets[:split]),
-                "unlabelled": config.lambda_u * ramp * F.mse_loss(logits[split:].softmax(1), targets[split:]),
+                "unlabelled": config.lambda_u * ramp * unlabelled_loss(logits[split:], targets[split:]),
                 "prior": config.w_prior * prior_penalty(logits),
             }
 
