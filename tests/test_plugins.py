@@ -1,0 +1,98 @@
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+from support import run, run_with_search, tiny_study
+
+from study import StudyError, load_study, plan_study
+from trainables import check_method
+from trainables.methods.registry import METHODS
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+ROOT = Path(__file__).parent.parent
+
+
+def examples(language):
+    page = (ROOT / "docs/writing-a-method.md").read_text(encoding="utf-8")
+    return re.findall(f"(?s)```{language}\n(.*?)```", page)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_loss.py").write_text(examples("python")[0])
+    (tmp_path / "my_average.py").write_text(examples("python")[1])
+    return tmp_path
+
+
+def test_the_manual_s_ten_lines_run_in_its_study_and_are_searched(folder):
+    assert len([line for line in examples("python")[0].splitlines() if line]) <= 10
+    (folder / "s.yaml").write_text(examples("yaml")[0])
+    study = load_study(
+        folder / "s.yaml", ["base.epochs=2", "base.data.limit=160", "search.trials=2", "seeds=[0]"]
+    )
+    result = run_with_search(study.document, folder / "out")
+    assert result.complete
+    assert result.runs["method.smoothing"].nunique() == 2
+
+
+def test_the_manual_s_methods_pass_its_check(folder):
+    exec(examples("python")[2], {})
+    check_method("my_average.py:MyAverage")
+
+
+def test_an_edit_invalidates_only_the_plug_in_s_own_runs_and_a_move_none(folder):
+    def study(file):
+        return tiny_study(
+            {"pretrain": {"epochs": 1}, "epochs": 1}, axes={"method": ["ce", f"{file}:MyMethod"]}
+        )
+
+    run(study("my_loss.py"), folder / "out")
+    moved = (folder / "my_loss.py").rename(folder / "moved.py")
+    assert plan_study(study("moved.py"), folder / "out").total.new_runs == 0
+    moved.write_text(moved.read_text().replace("return ", "return 2 * "))
+    planned = plan_study(study("moved.py"), folder / "out")
+    assert [cell.new_runs for cell in planned.cells.values()] == [0, 1]
+    assert planned.total.new_encoders == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ({"name": "my_loss.py:MyMethod", "smothing": 0.2}, "did you mean 'smoothing'"),
+        ({"name": "my_loss.py:MyMethod", "smoothing": 2}, "less than"),
+        ("my_loss.py:Other", "no subclass of trainables.Method called 'Other'"),
+        ("my_loss.py", "name the class too"),
+        ("absent.py:MyMethod", "cannot read"),
+        ("broken.py:MyMethod", "failed to load: SyntaxError"),
+    ],
+)
+def test_a_faulty_plug_in_or_setting_is_refused_on_loading(folder, method, message):
+    (folder / "broken.py").write_text("def")
+    with pytest.raises(StudyError, match=message):
+        load_study(tiny_study({"method": method}))
+
+
+def test_a_plug_in_can_extend_a_built_in_method(folder):
+    source = """
+        from trainables.methods.elr import ELR
+
+        class Halved(ELR):
+            def loss(self, batch):
+                terms = super().loss(batch)
+                return terms | {"elr": terms["elr"] / 2}
+    """
+    (folder / "halved.py").write_text(textwrap.dedent(source))
+    arms = {"plug-in": {"method": "halved.py:Halved"}, "built in": {"method": {"name": "elr", "lam": 1.5}}}
+    curves = run(tiny_study(axes={"v": arms}), folder / "out").curves
+    ours, theirs = (group["train_loss"].tolist() for _, group in curves.groupby("v"))
+    assert ours == pytest.approx(theirs, rel=1e-4)
+
+
+@pytest.mark.parametrize("file", ["loop.py", "finetune.py"])
+def test_the_loop_names_no_method(file):
+    words = set(re.findall(r"\w+", (ROOT / "trainables" / file).read_text(encoding="utf-8").lower()))
+    assert len(METHODS) == 18
+    assert not words & {*METHODS, *(method.__name__.lower() for method in METHODS.values())}

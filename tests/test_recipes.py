@@ -1,0 +1,122 @@
+"""The packaged studies, and the parts of a study file that the papers' recipes lean on."""
+
+import re
+
+import pytest
+from support import cli, run, tiny_study, write_cifar
+
+from study import StudyError, load_study, recipes
+from study.yaml_file import parse_yaml
+from trainables.data.catalog import WITHOUT_READER
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+PAPERS = [name for name in recipes.names() if name.startswith(("xue-", "rrl-"))]
+RUNNABLE = [
+    name for name in PAPERS if not any(f"dataset: {each}" in recipes.text(name) for each in WITHOUT_READER)
+]
+
+
+@pytest.mark.parametrize("name", recipes.names())
+def test_every_recipe_is_listed_and_plans_without_its_data_at_the_cost_it_states(name, tmp_path):
+    assert name in cli("recipes").stdout
+    text = cli("recipes", name).stdout
+    (tmp_path / "copy.yaml").write_text(text, encoding="utf-8")
+    result = cli("plan", tmp_path / "copy.yaml", "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.stderr
+    assert not (tmp_path / "out").exists()
+    command, cost = text.splitlines()[1:3]
+    assert re.fullmatch(f"# Command: noisestudy (run|plan) {name}", command)
+    runs = re.search(r"Runs: 0 cached, (\d+) new", result.stdout)[1]
+    assert cost.startswith(f"# Cost: {runs} run")
+
+
+def shrunk(section):
+    """The recipe's own cells, each for one epoch of a sliver of its network."""
+    if not isinstance(section, dict):
+        return section
+    small = {"epochs": 1, "count": 20}
+    return {key: small.get(key) or shrunk(value) for key, value in section.items()}
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path):
+    for classes in (10, 100):
+        write_cifar(tmp_path, classes, count=40)
+    overrides = [f"base.data.root={tmp_path}", "base.data.limit=12", "base.epochs=1", "seeds=[0]"]
+    overrides += ["base.network.width=0.0625", "base.network.size=8"]
+    document = shrunk(parse_yaml(recipes.text(name).encode(), name)[0])
+    if name.startswith("rrl"):
+        rows = document["axes"].get("variant", {})
+        where = (
+            {"variant": [row for row in rows if "RRL" in row]}
+            if rows
+            else {"losses": [*document["axes"]["losses"]]}
+        )
+        document.setdefault("adjust", []).append({"where": where, "set": {"method.start_steps": 1}})
+    study = load_study(document, overrides)
+    result = run(study, tmp_path / "out")
+    assert result.runs["status"].eq("done").all(), result.runs["error"].dropna().tolist()
+    assert len(result.table) == len(load_study(name).cells)
+    if name != "xue-figure3":
+        assert result.table["published"].notna().sum() == len(study.published) > 0
+        assert re.search(r"published .*\n +ours .*\n +difference", result.text)
+
+
+def test_a_study_without_a_reader_says_so_and_trains_nothing(tmp_path):
+    result = cli("run", "rrl-clothing1m", "--out", tmp_path / "out")
+    assert (result.exit_code, "cannot read clothing1m" in result.stderr) == (2, True)
+
+
+def test_published_figures_stand_beside_ours_with_the_difference(tmp_path):
+    published = {"source": "A paper", "values": {"0.20": "90.5 ± 0.2", "0.4": 10}}
+    result = run(tiny_study(axes={"noise.rate": [0.2, 0.4, 0.6]}, published=published), tmp_path)
+    ours = result.runs["test_acc"]
+    assert result.table["vs_published"][:2].tolist() == pytest.approx([ours[0] - 90.5, ours[1] - 10])
+    words = (result.directory / "report/table.md").read_text(encoding="utf-8").replace("|", " ").split()
+    assert f"0.2 published 90.5 ± 0.2 ours {ours[0]:.1f} difference {ours[0] - 90.5:+.1f}" in " ".join(words)
+    assert "0.6 published n/a" in " ".join(words)
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"published": {"source": "x", "values": {"elr": 1}}}, "no label 'elr'; did you mean 'ELR'"),
+        ({"published": {"source": "x", "values": {"ELR": "91,3"}}}, "expected a percentage"),
+        ({"adjust": [{"where": {"v": "elr"}, "set": {"epochs": 1}}]}, "did you mean 'ELR'"),
+        ({"adjust": [{"where": {"v": "CE"}, "set": {"method.lam": 1}}]}, r"adjust\[0\]\.set\.method\.lam"),
+        ({"base": {"ensemble": True}}, "trains one network"),
+    ],
+)
+def test_a_mistake_in_them_is_named(sections, message):
+    with pytest.raises(StudyError, match=message):
+        load_study(tiny_study(axes={"v": {"CE": {}, "ELR": {"method": "elr"}}}, **sections))
+
+
+def test_an_adjustment_reaches_only_its_cells():
+    adjust = [{"where": {"method": "elr", "noise.rate": [0.4, 0.6]}, "set": {"epochs": 9}}]
+    study = load_study(
+        tiny_study(axes={"method": ["ce", "elr"], "noise.rate": [0.2, 0.4, 0.6]}, adjust=adjust)
+    )
+    assert [cell.config.epochs for cell in study.cells] == [4, 4, 4, 4, 9, 9]
+
+
+def test_the_rows_with_and_without_the_ensemble_share_one_run(tmp_path):
+    method = {"name": "rrl", "networks": 2, "start_steps": 10}
+    result = run(tiny_study({"method": method}, axes={"ensemble": [False, True]}), tmp_path)
+    [folder] = (tmp_path / "runs").iterdir()
+    curves = result.curves[result.curves["ensemble"] == "false"]
+    chosen = [curves[f"test_acc{head}"][curves[f"val_acc{head}"].idxmax()] for head in ("", "/ensemble")]
+    assert result.runs["test_acc"].tolist() == chosen
+    assert chosen[0] != chosen[1]
+    assert result.runs["key"].tolist() == [folder.name] * 2
+    assert result.runs["test_acc_knn"].notna().all()
+    assert "ensemble = true reports the ensemble" in " ".join(result.text.split())
+
+
+def test_the_caption_says_what_a_method_was_told(tmp_path):
+    guessing = {"method": {"name": "co_teaching", "forget_rate": 0.3}}
+    arms = {"told": {"method": "co_teaching"}, "guessing": guessing, "mentor": {"method": "mentornet"}}
+    text = " ".join(run(tiny_study({"epochs": 1}, axes={"v": arms}), tmp_path).text.split())
+    assert "The method at v = told is told the true noise rate." in text
+    assert "The method at v = mentor uses MentorNet's predefined curriculum" in text
