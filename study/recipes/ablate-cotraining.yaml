@@ -1,6 +1,6 @@
 # What do a second network and the ensemble add to RRL and DivideMix? On digits at 60% noise.
 # Command: noisestudy run ablate-cotraining
-# Cost: COST
+# Cost: 9 runs; under 10 minutes on 2 cores.
 name: ablate-cotraining
 base:
   data: digits

@@ -1,6 +1,6 @@
 # Which of RRL's losses matter? Each is removed in turn, on digits at 60% noise.
 # Command: noisestudy run ablate-losses
-# Cost: COST
+# Cost: 12 runs; under 10 minutes on 2 cores.
 name: ablate-losses
 base:
   data: digits

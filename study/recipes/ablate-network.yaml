@@ -1,6 +1,6 @@
 # Does a larger network resist noise better, with and without SimCLR? On digits at 60% noise.
 # Command: noisestudy run ablate-network
-# Cost: COST
+# Cost: 24 runs and 4 encoders; under 10 minutes on 2 cores.
 name: ablate-network
 base:
   data: digits

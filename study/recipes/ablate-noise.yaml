@@ -1,6 +1,6 @@
 # Which kinds of noise hurt most, and which does pretraining resist? On digits at a rate of 40%.
 # Command: noisestudy run ablate-noise
-# Cost: COST
+# Cost: 36 runs and 2 encoders; under 10 minutes on 2 cores.
 name: ablate-noise
 base:
   data: digits

@@ -1,6 +1,6 @@
 # All 18 methods at their default settings, on digits at 20% and 60% noise.
 # Command: noisestudy run all-methods
-# Cost: COST
+# Cost: 108 runs; under half an hour on 2 cores.
 name: all-methods
 base:
   data: digits

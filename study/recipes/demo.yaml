@@ -1,6 +1,6 @@
 # Does contrastive pretraining resist label noise? On 8x8 digits, with nothing to download.
 # Command: noisestudy run demo
-# Cost: a few minutes on 2 cores.
+# Cost: 64 runs and 1 encoder; under 5 minutes on 2 cores.
 name: demo
 base:
   # At 80% noise a held-out label says little, so choosing by them takes a large share.

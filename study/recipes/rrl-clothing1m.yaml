@@ -1,6 +1,6 @@
 # RRL (Li, Xiong and Hoi) on Clothing1M. It can be planned, but this release cannot read the data.
 # Command: noisestudy plan rrl-clothing1m
-# Cost: COST
+# Cost: 1 run of 50 epochs, about 310 PFLOP.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. The appendix gives no accuracy, so there is no published number to carry.
 # The paper draws 1,000 fresh class-balanced batches an epoch; here an epoch is a fixed subset of that size.
@@ -10,13 +10,13 @@ base:
     dataset: clothing1m
     validation: 0                           # [assumed]
     limit: 64000                            # [assumed]
-  network: {name: "timm:resnet50.tv_in1k", pretrained: true}   # [paper]
+  network: {name: "timm:resnet50.tv_in1k", pretrained: true}  # [paper]
   epochs: 50                                # [paper]
   batch_size: 64                            # [code]
   optim:
     lr: 0.01                                # [paper]
     weight_decay: 1e-4                      # [code]
-    floor: 0.02                            # [code] cosine decay to 2e-4
+    floor: 0.02                             # [code] cosine decay to 2e-4
   method:
     name: rrl
     dimension: 32                           # [paper]
@@ -25,10 +25,10 @@ base:
     w_recon: 1                              # [paper]
     temperature: 0.3                        # [paper]
     alpha: 0.5                              # [paper]
-    eta0: 0.4                              # [paper]
+    eta0: 0.4                               # [paper]
     eta1: 0.9                               # [paper]
     warmup: 0.02                            # [paper] 1 epoch
     ramp: 0                                 # [code]
-    start_steps: 50                        # [code]
+    start_steps: 50                         # [code]
     mix_strong: false                       # [code]
 seeds: [0]                                  # [assumed]

@@ -1,6 +1,6 @@
 # RRL (Li, Xiong and Hoi), Table 7: co-training and ensembles, beside DivideMix, on CIFAR-10 and CIFAR-100.
 # Command: noisestudy run rrl-table7
-# Cost: COST
+# Cost: 81 runs, 18,900 epochs in all, about 22,000 PFLOP. It needs GPUs.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. Whatever is left out is the method's default, which is [code] at 50% symmetric noise and
 # [assumed] for RRL at the other rates: its authors released no settings for those.

@@ -1,6 +1,6 @@
 # RRL (Li, Xiong and Hoi), Table 8: each loss removed in turn, under label noise and input noise.
 # Command: noisestudy run rrl-table8
-# Cost: COST
+# Cost: 48 runs of 200 epochs, about 7,000 PFLOP. It needs GPUs.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. Whatever is left out is RRL's default [code].
 name: rrl-table8

@@ -1,6 +1,6 @@
 # RRL (Li, Xiong and Hoi) on mini-WebVision. It can be planned, but this release cannot read the data.
 # Command: noisestudy plan rrl-webvision
-# Cost: COST
+# Cost: 1 run of 40 epochs, about 830 PFLOP.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. The appendix gives no accuracy, so there is no published number to carry.
 name: rrl-webvision
@@ -8,7 +8,7 @@ base:
   data:
     dataset: webvision
     validation: 0                           # [assumed]
-  network: "timm:inception_resnet_v2"                  # [paper]
+  network: "timm:inception_resnet_v2"       # [paper]
   epochs: 40                                # [paper]
   batch_size: 64                            # [paper]
   optim:

@@ -1,6 +1,6 @@
 # Xue et al. 2022, Figure 3: a frozen encoder against fine-tuning every layer. See report/curves.png.
 # Command: noisestudy run xue-figure3
-# Cost: COST
+# Cost: 48 runs and 2 encoders, about 180 PFLOP. It needs a GPU.
 # [paper] marks a value that the paper gives, [assumed] one that it does not. The paper has curves only, so
 # there are no published numbers to carry.
 name: xue-figure3

@@ -1,6 +1,6 @@
 # Xue et al. 2022, Table 1: eleven robust methods, four with SimCLR, on CIFAR-10 and CIFAR-100.
 # Command: noisestudy run xue-table1
-# Cost: COST
+# Cost: 360 runs and 2 encoders, about 1,900 PFLOP. It needs GPUs.
 # [paper] marks a value that the paper gives, [assumed] one that it does not. Whatever is left out is the
 # method's default, from that method's own paper or code [assumed]: Xue et al. give no fine-tuning schedule.
 name: xue-table1

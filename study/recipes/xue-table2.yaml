@@ -1,6 +1,6 @@
 # Xue et al. 2022, Table 2: does a larger pretrained network resist noise better?
 # Command: noisestudy run xue-table2
-# Cost: COST
+# Cost: 24 runs and 4 encoders, about 2,100 PFLOP. It needs GPUs.
 # [paper] marks a value that the paper gives, [assumed] one that it does not. The fine-tuning schedule is
 # Mixup's default [assumed].
 name: xue-table2

@@ -1,6 +1,6 @@
 # Xue et al. 2022, Table 3: mini-WebVision. It can be planned, but this release cannot read the data.
 # Command: noisestudy plan xue-table3
-# Cost: COST
+# Cost: 12 runs and 1 encoder, about 22,000 PFLOP.
 # [paper] marks a value that the paper gives, [assumed] one that it does not. Whatever is left out is the
 # method's default [assumed].
 name: xue-table3
