@@ -13,7 +13,7 @@ def _uniform(low: float, high: float) -> Range:
 
 _OWN_SETTINGS = {
     "ce": {},
-    "probe": {"beta": _log(0.01, 1000)},
+    "probe": {"beta": _log(1e-4, 1000)},
     "mixup": {"alpha": _log(0.2, 8)},
     "gce": {"q": _uniform(0.3, 1)},
     "elr": {"beta": _uniform(0.5, 0.95), "lam": _log(1, 10)},
@@ -22,7 +22,7 @@ _OWN_SETTINGS = {
     "decoupling": {"warmup": _uniform(0.05, 0.5)},
     "co_teaching": {"ramp": _log(0.025, 0.5)},
     "mentornet": {"percentile": _uniform(20, 95)},
-    "d2l": {"warmup": _uniform(0.1, 0.5)},
+    "d2l": {"warmup": _uniform(0, 0.5)},
     "incv": {"round_epochs": _uniform(0.1, 0.5)},
     "t_revision": {"percentile": _uniform(90, 100), "revision_lr": _log(1e-7, 1e-4)},
     "l_dmi": {"lr": _log(1e-7, 1e-2)},

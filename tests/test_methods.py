@@ -13,7 +13,7 @@ from trainables import Batch, Epoch, Phase
 from trainables.methods import d2l, dividemix, incv, mentornet, promix
 from trainables.methods.f_correction import estimate_transitions
 from trainables.methods.l_dmi import dmi_loss
-from trainables.methods.medoids import greedy_medoids
+from trainables.methods.medoids import central_points, greedy_medoids
 from trainables.methods.sop import sop_terms
 from trainables.methods.t_revision import importance
 from trainables.methods.terms import sample_losses, sharpen
@@ -152,6 +152,14 @@ def test_crust_s_medoids_are_the_true_greedy_ones():
     medoids, owners = greedy_medoids(points[:, None], 2)
     assert points[medoids].tolist() == [7, 1]
     assert np.bincount(owners)[medoids].tolist() == [4, 3]
+    assert points[central_points(points[:, None], 2)].tolist() == [7, 8]
+
+
+def test_crust_s_central_points_are_mostly_labelled_rightly():
+    method = {"name": "crust", "select": "central", "group_by": "given", "warmup": 0.5}
+    loop = tiny_loop(method=method, epochs=6, **{"network.width": 1, "data.limit": 600, "optim.lr": 0.02})
+    precision = [row["selection/precision"] for row in loop.run(MemoryJournal()).curves]
+    assert precision[0] < 70 < 90 < precision[-1]  # 64% of all labels are right
 
 
 @given(st.integers(0, 2**31), st.integers(1, 30), st.floats(0, 1))

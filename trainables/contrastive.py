@@ -54,13 +54,8 @@ class Contrastive(Method):
     def __init__(self, config: PretrainConfig, setup: Setup) -> None:
         super().__init__(config, setup)
         width = self.network.encoder.features
-        # The spectral loss does not normalise, and collapses to one direction unless the head centres.
-        centre = [nn.BatchNorm1d(width)] if config.objective == "spectral" else []
         self.head = nn.Sequential(
-            nn.Linear(width, width, bias=False),
-            *centre,
-            nn.ReLU(),
-            nn.Linear(width, config.projection, bias=False),
+            nn.Linear(width, width, bias=False), nn.ReLU(), nn.Linear(width, config.projection, bias=False)
         )
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:

@@ -32,7 +32,7 @@ class CoTeaching(TwoNetworks):
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar100": {"optim": {"hold": 0.5}},
-        "small": {"method": {"ramp": 0.2}},  # a twentieth of so few steps ends before anything is learnt
+        "small": {"method": {"ramp": 0.2}},  # on digits a twentieth of the epochs is 36 steps, not 3,900
     }
     extremes: ClassVar[list[dict[str, Any]]] = [{"forget_rate": 0}, {"forget_rate": 1}]
     kept: Tensor

@@ -10,11 +10,18 @@ from pydantic import Field
 from torch import Tensor
 
 from .base import Epoch, Losses, Method, MethodConfig, Setup, share_of
-from .medoids import greedy_medoids
+from .medoids import central_points, greedy_medoids
 from .mixup import mixup_loss
 from .terms import one_hot
 
 _LARGEST_GROUP = 8192  # a group's distances take its size squared, so a larger one is cut at random
+
+
+def _parts(groups: Tensor) -> list[Tensor]:
+    """Each group's members in random order."""
+    shuffled = torch.randperm(len(groups), device=groups.device)
+    members = [shuffled[groups[shuffled] == group] for group in groups.unique()]
+    return [part for each in members for part in each.tensor_split(math.ceil(len(each) / _LARGEST_GROUP))]
 
 
 class CRUST(Method):
@@ -23,14 +30,22 @@ class CRUST(Method):
     class Config(MethodConfig):
         ratio: float = Field(0.5, gt=0, le=1)
         alpha: float = Field(1.0, ge=0)
+        select: Literal["greedy", "central"] = "greedy"  # central points are neither weighted nor mixed
         group_by: Literal["predicted", "given"] = "predicted"
         variant: Literal["original", "xue"] = "original"
         warmup: float | None = Field(None, ge=0, le=1)  # None is 5 epochs in 120, and 20 in Xue's variant
 
+        def unused_fields(self) -> set[str]:
+            return {"alpha"} if self.select == "central" else set()
+
     defaults: ClassVar[dict[str, Any]] = {
         "optim": {"lr": 0.1, "weight_decay": 5e-4, "schedule": "step", "milestones": [2 / 3, 5 / 6]}
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"ratio": 1e-6}, {"ratio": 1, "variant": "xue"}]
+    extremes: ClassVar[list[dict[str, Any]]] = [
+        {"ratio": 1e-6},
+        {"ratio": 1e-6, "select": "central"},
+        {"ratio": 1, "variant": "xue"},
+    ]
     labels: Tensor
     weights: Tensor
 
@@ -54,32 +69,41 @@ class CRUST(Method):
         if since_warmup == 0 and self.config.variant == "xue":
             half = torch.randperm(len(p), device=p.device)[: len(p) // 2]
             self.labels[half] = p[half].argmax(1)
-        partners = self._select(p, epoch)
+        gradients = (p - one_hot(self.labels, p)) @ self.network.classifier.weight.detach()  # Wᵀ(p − e_y)
+        groups = p.argmax(1) if self.config.group_by == "predicted" else self.labels
+        train = self._on_medoids if self.config.select == "greedy" else self._on_central_points
+        yield from train(gradients, _parts(groups), epoch)
+
+    def _on_medoids(self, gradients: Tensor, parts: list[Tensor], epoch: Epoch) -> Iterator[Losses]:
+        shuffled = torch.cat(parts)
+        everyone = torch.arange(len(shuffled), device=shuffled.device)
+        owners = everyone.clone()
+        for part in parts:
+            _, own = greedy_medoids(gradients[part], math.floor(self.config.ratio * len(part)))
+            owners[part] = part[torch.from_numpy(own).to(part.device)]
+        if len(owners.unique()) < 2:
+            epoch.fall_back("nothing_selected")
+            owners = everyone
+        self.weights.copy_(owners.bincount(minlength=len(owners)))
+        first_member = torch.zeros_like(owners).scatter_reduce_(
+            0, owners[shuffled], everyone, "amin", include_self=False
+        )
+        partners = shuffled[first_member]  # for each medoid, a random member of its cluster
         for rows in epoch.order(self.weights.nonzero()[:, 0]):
             lam, others, weights = epoch.beta(self.config.alpha), partners[rows], self.weights[rows]
             logits = self.network(torch.lerp(epoch.batch(others).images, epoch.batch(rows).images, lam))
             losses = mixup_loss(logits, self.labels[rows], self.labels[others], lam)
             yield {"coreset": (weights * losses).sum() / weights.sum()}
 
-    def _select(self, p: Tensor, epoch: Epoch) -> Tensor:
-        """Weights the medoids, and returns for each a random member of its cluster."""
-        gradients = (p - one_hot(self.labels, p)) @ self.network.classifier.weight.detach()  # Wᵀ(p − e_y)
-        groups = p.argmax(1) if self.config.group_by == "predicted" else self.labels
-        everyone, shuffled = torch.arange(len(p), device=p.device), torch.randperm(len(p), device=p.device)
-        owners = everyone.clone()
-        for group in groups.unique():
-            members = shuffled[groups[shuffled] == group]
-            for part in members.tensor_split(math.ceil(len(members) / _LARGEST_GROUP)):
-                _, own = greedy_medoids(gradients[part], math.floor(self.config.ratio * len(part)))
-                owners[part] = part[torch.from_numpy(own).to(p.device)]
-        if len(owners.unique()) < 2:
+    def _on_central_points(self, gradients: Tensor, parts: list[Tensor], epoch: Epoch) -> Iterator[Losses]:
+        self.weights.zero_()
+        for part in parts:
+            self.weights[part[central_points(gradients[part], math.floor(self.config.ratio * len(part)))]] = 1
+        if self.weights.sum() < 2:
             epoch.fall_back("nothing_selected")
-            owners = everyone
-        self.weights.copy_(owners.bincount(minlength=len(p)))
-        first_member = torch.zeros_like(owners).scatter_reduce_(
-            0, owners[shuffled], everyone, "amin", include_self=False
-        )
-        return shuffled[first_member]
+            self.weights.fill_(1)
+        for images, _, rows in epoch.batches(self.weights.nonzero()[:, 0]):
+            yield {"coreset": F.cross_entropy(self.network(images), self.labels[rows])}
 
     def trusted(self) -> Tensor:
         return (self.weights > 0) & (self.labels == self.setup.train.labels)

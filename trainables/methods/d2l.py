@@ -40,7 +40,8 @@ class D2L(Method):
         "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "cifar100": {"epochs": 200, "method": {"warmup": 0.3}, "optim": {"milestones": [0.4, 0.6, 0.8]}}
+        "cifar100": {"epochs": 200, "method": {"warmup": 0.3}, "optim": {"milestones": [0.4, 0.6, 0.8]}},
+        "digits": {"method": {"warmup": 0}},  # its LID turns within five epochs, which a warm-up would miss
     }
     extremes: ClassVar[list[dict[str, Any]]] = [{"warmup": 0, "window": 2}]
     lids: Tensor

@@ -38,7 +38,7 @@ class INCV(TwoNetworks):
         | {"milestones": [0.4, 0.6, 0.8]},
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "small": {"optim": {"lr": 3e-3}}  # a round is some 70 steps, not 9,000
+        "small": {"optim": {"lr": 3e-3}}  # on digits a first half-round is 72 steps, not 9,000
     }
     extremes: ClassVar[list[dict[str, Any]]] = [{"asymmetric": True, "rounds": 1}]
     status: Tensor

@@ -1,8 +1,14 @@
-"""Greedy facility location, by which CRUST picks its coreset."""
+"""The two ways in which CRUST can pick its coreset."""
 
 import numpy as np
 import torch
 from torch import Tensor
+
+
+def central_points(points: Tensor, count: int) -> Tensor:
+    """The points of least summed distance to the rest. CRUST's released code selects these."""
+    exact = points.double()
+    return torch.cdist(exact, exact).sum(0).argsort(stable=True)[:count]
 
 
 def greedy_medoids(points: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:

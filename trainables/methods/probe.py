@@ -20,7 +20,8 @@ def ridge_weights(features: Tensor, targets: Tensor, beta: float) -> Tensor:
 
 class Probe(Method):
     class Config(MethodConfig):
-        beta: float = Field(1.0, gt=0)
+        # None is the features' mean square: an untrained encoder's are so small that a β of 1 drowns them.
+        beta: float | None = Field(None, gt=0)
 
     ignores = ("epochs", "batch_size", "optim", "augment", "freeze_encoder")
     takes_soft_labels = True
@@ -40,7 +41,9 @@ class Probe(Method):
         given = F.one_hot(train.labels, self.setup.classes).float()
         targets = given if train.soft_labels is None else train.soft_labels
         with torch.no_grad():
-            classifier.weight.copy_(ridge_weights(features, targets, self.config.beta).T)
+            beta = self.config.beta or float(features.square().mean()) or 1.0
+            classifier.weight.copy_(ridge_weights(features, targets, beta).T)
             classifier.bias.zero_()
             error = (classifier(features) - targets).square().sum(1).mean()
+        epoch.notes["method/beta"] = beta
         yield {"squared_error": error}

@@ -52,7 +52,7 @@ class ProMix(TwoNetworks):
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar100": {"method": {"warmup": 0.05, "threshold": 0.95, "kappa": 0.5}},
-        "small": {"method": {"warmup": 0.1}},  # a sixtieth of their epochs is some 10 steps, not 2,000
+        "small": {"method": {"warmup": 0.1}},  # on digits a sixtieth of the epochs is 18 steps, not 2,000
     }
     extremes: ClassVar[list[dict[str, Any]]] = [{"rho": 0, "threshold": 1}, {"rho": 1, "threshold": 0}]
     passes = 4

@@ -33,7 +33,7 @@ class TRevision(Method):
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar100": {"method": {"warmup": 0.075, "percentile": 100}},
-        # The paper's estimate follows 7,000 steps. A tenth of these sets' epochs would be under 100.
+        # The paper's estimate follows 7,000 steps. On digits a tenth of the epochs is 54.
         "small": {"method": {"warmup": 0.5, "warmup_lr": 0.1}},
     }
     data_parallel = True
