@@ -1,0 +1,57 @@
+"""The CUDA paths. They need neither Ray nor a download."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from support import run, tiny_config, tiny_study
+
+from trainables.augment.policies import augmix
+from trainables.augment.views import ViewConfig, random_view
+from trainables.data.input_noise import find_images
+from trainables.finetune import finetuning
+from trainables.methods.base import Epoch
+from trainables.methods.registry import METHODS
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_plots")]
+
+ON_GPU = {"finetune": {"gpus": 1}, "pretrain": {"gpus": 1}}
+LEARNABLE = {"data.limit": 1000, "network.width": 1, "noise.rate": 0.1, "epochs": 12}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_from_an_encoder(method, tmp_path):
+    base = LEARNABLE | {"method": method, "pretrain": {"epochs": 10}}
+    result = run(tiny_study(base, resources=ON_GPU), tmp_path)
+    assert result.runs["status"].tolist() == ["done"], result.runs["error"].tolist()
+    assert result.runs["test_acc"][0] > 70
+    devices = {json.loads(path.read_text())["device"] for path in tmp_path.glob("*/*/environment.json")}
+    assert devices == {torch.cuda.get_device_name()}
+
+
+def test_colour_views_stay_on_the_device_and_in_range(random):
+    images = torch.rand(64, 3, 32, 32, device="cuda")
+    config = ViewConfig(pad=4, crop_area=0.2, rotation=10, flip=True, jitter=0.8, greyscale=0.2, blur=0.5)
+    for view in (random_view(images, config), augmix(images, random)):
+        assert (view.is_cuda, view.shape) == (True, images.shape)
+        assert -1e-5 <= view.min() < view.max() <= 1 + 1e-5
+
+
+@pytest.mark.parametrize("method", ["ce", "mixup", "gce", "elr", "co_teaching"])
+def test_no_step_waits_for_the_device(method, random):
+    config = tiny_config(method=method, augment={"pad": 1, "crop_area": 0.6, "jitter": 0.8})
+    loop = finetuning(config, find_images(config.data, config.noise), 0, torch.device("cuda", 0)).loop
+    phase = loop.method.phases(config.method, config.epochs)[-1]
+    steps = loop.method.epoch(Epoch(phase, 1, loop.method.setup, random))
+    next(steps)  # the epoch's order is copied to the device once, here
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert all(term.is_cuda for term in next(steps).values())
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
