@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-chaos test-cluster lint
 
 install: $(INSTALLED)
 
@@ -20,4 +20,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-chaos: $(INSTALLED)
+	$(BIN)/pytest -m long
+
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest -m launcher

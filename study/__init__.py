@@ -13,8 +13,18 @@ if TYPE_CHECKING:
     from .api import plan_study, run_study
     from .loading import Study, load_study
     from .report import StudyResult, report_study
+    from .submit import submit_study
 
-__all__ = ["Study", "StudyError", "StudyResult", "load_study", "plan_study", "report_study", "run_study"]
+__all__ = [
+    "Study",
+    "StudyError",
+    "StudyResult",
+    "load_study",
+    "plan_study",
+    "report_study",
+    "run_study",
+    "submit_study",
+]
 
 _MODULES = {
     "Study": "loading",
@@ -23,6 +33,7 @@ _MODULES = {
     "run_study": "api",
     "StudyResult": "report",
     "report_study": "report",
+    "submit_study": "submit",
 }
 
 

@@ -14,7 +14,7 @@ from .journal import write_result
 from .plan import CellPlan, Plan
 from .search import Search
 
-_ENCODER, _TRIAL, _FINAL = range(3)  # whatever other work waits for goes first
+_RESTART, _ENCODER, _TRIAL, _FINAL = range(4)  # whatever other work waits for goes first
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Agenda:
         self._arrivals = itertools.count()
         self._waiting_for_encoder: dict[str, list[_Item]] = defaultdict(list)
         self._concurrency = self._trials_at_once(slots)
+        self._passed: set[tuple[str, int]] = set()
         self._bookkeeping_due = 0.0
         self._advance(plan.cells)
         self.save()
@@ -65,10 +66,15 @@ class Agenda:
         """ASHA's verdict on a paused trial. One that does not survive is recorded as pruned."""
         search = self._items[job.key].search
         assert search
-        if search.survives(job, epoch):
+        if (job.key, epoch) in self._passed or search.survives(job, epoch):
+            self._passed.add((job.key, epoch))  # a restarted trial may stand at this rung again
             return True
         write_result(job.folder(self._plan.store), "pruned")
         return False
+
+    def start_again(self, job: Job) -> None:
+        """Queues a job whose worker was lost, ahead of all that have not started."""
+        heapq.heappush(self._ready, (_RESTART, next(self._arrivals), job.key))
 
     def end(self, job: Job) -> None:
         """Takes in a job's result, and queues whatever that makes possible."""

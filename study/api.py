@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import yaml
 from rich.console import Console
@@ -14,7 +15,8 @@ from trainables.run_config import RunConfig
 from .cost import Tally, tally
 from .errors import StudyError
 from .inline import run_inline
-from .launch import run_on_local_ray
+from .launch import check_address, run_on_ray
+from .lease import exclusive
 from .loading import Study, StudySource, load_study
 from .monitor import Monitor
 from .plan import Plan, split_sizes
@@ -42,23 +44,34 @@ def plan_study(study: Study | StudySource, out: str | Path = "results") -> Study
 
 
 def run_study(
-    study: Study | StudySource, out: str | Path = "results", *, inline: bool = False, quiet: bool = False
+    study: Study | StudySource,
+    out: str | Path = "results",
+    *,
+    address: str | None = None,
+    inline: bool = False,
+    quiet: bool = False,
 ) -> StudyResult:
     """Runs whatever `out` lacks, then writes the report.
 
-    A run that fails does not raise: see `complete` and `runs` of the result. With `inline`, a study
-    that has no search runs in this process, without Ray or Optuna.
+    A run that fails does not raise: see `complete` and `runs` of the result. `address` is a Ray cluster that
+    this machine belongs to. With `inline`, a study that has no search runs in this process, without Ray or
+    Optuna.
     """
     study, store = _loaded(study), Store(out)
     if inline and study.spec.search:
         raise StudyError("--inline cannot run a search; leave it out, or add --set search=null")
+    if address and inline:
+        raise StudyError("--inline runs without Ray, so it takes no --address")
+    if address:
+        check_address(address)
     console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
     Plan(study, store, download=True)  # refuses bad data before anything is written
-    with store.exclusive():
+    with exclusive(store) as token:
         plan = Plan(study, store)
         left = tally(plan)
         # A finished study can be reported on any machine, whatever resources it asked for.
-        allocations = allocate(study, Capacity.of_this_machine(), inline) if left.new_runs else {}
+        runs_here = left.new_runs and not address
+        allocations = allocate(study, Capacity.of_this_machine(), inline) if runs_here else {}
         folder = store.folder("studies", study.name)
         folder.write(
             "study.yaml", yaml.safe_dump(study.document, sort_keys=False, allow_unicode=True).encode()
@@ -75,12 +88,14 @@ def run_study(
         )
         for warning in _warnings(plan):
             console.print(f"warning: {warning}")
-        console.print(f"Watch with: tensorboard --logdir {shlex.quote(f'{folder.path}/tensorboard')}")
+        logs = (folder / "tensorboard").path
+        logs = logs if store.is_local else unquote(logs.partition("?")[0])
+        console.print(f"Watch with: tensorboard --logdir {shlex.quote(logs)}")
         with Monitor(store, study.name, console) as monitor:
             if left.new_runs and inline:
                 run_inline(plan, allocations, monitor)
             elif left.new_runs:
-                run_on_local_ray(plan, monitor)
+                run_on_ray(plan, token, address, monitor)
         return report_study(folder.path)
 
 

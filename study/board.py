@@ -1,13 +1,12 @@
 """Keeps a study's TensorBoard logs equal to the curves in the store."""
 
-import contextlib
+import io
 import json
 import re
 import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -31,7 +30,7 @@ class _Log:
     name: str
     source: Folder
     tags: dict[str, Any]
-    file: Path | None = None
+    file: str | None = None
     rows: list[dict[str, Any]] = field(default_factory=list)
     is_final: bool = False
 
@@ -41,7 +40,7 @@ class Board:
 
     def __init__(self, store: Store, study_name: str) -> None:
         self._store = store
-        self.root = Path(store.folder("studies", study_name).path) / "tensorboard"
+        self.root = store.folder("studies", study_name) / "tensorboard"
         self._logs: dict[str, dict[str, _Log]] = defaultdict(dict)  # by key, then by name
 
     def knows(self, key: str) -> bool:
@@ -75,15 +74,11 @@ class Board:
         """Brings every run up to date, and removes the logs of runs that the study no longer has."""
         self.register(manifest)
         current = {(name, key) for key, logs in self._logs.items() for name in logs}
-        for marker in list(self.root.glob(f"*/*/{_MARKER}")):
-            if (
-                marker.parent.relative_to(self.root).as_posix(),
-                _read_marker(marker).get("key"),
-            ) not in current:
-                _clear(marker.parent)
-                for folder in (marker.parent, marker.parent.parent):
-                    with contextlib.suppress(OSError):  # it holds other runs, or files of the user's
-                        folder.rmdir()
+        for name, _, file in (path.rpartition("/") for path in self.root.files()):
+            if file == _MARKER and (name, _read_marker(self.root / name).get("key")) not in current:
+                _clear(self.root / name)
+                for emptied in (name, name.rpartition("/")[0]):
+                    (self.root / emptied).remove_if_empty()
         for key in self._logs:
             self.update(key)
 
@@ -96,29 +91,31 @@ class Board:
         folder = self.root / log.name
         result = log.source.result()  # before the curves: once there is a result they are whole
         marker = {"key": key, "result": result}
-        if not result or _read_marker(folder / _MARKER) != marker:
+        if not result or _read_marker(folder) != marker:
             rows = log.source.curves()
             if not rows:
                 return
             events = []
             if log.file is None or rows[: len(log.rows)] != log.rows:
                 _clear(folder)
-                folder.mkdir(parents=True, exist_ok=True)
-                log.file, log.rows = folder / f"{_EVENTS}{time.time():.6f}.{uuid.uuid4().hex[:8]}", []
+                log.file, log.rows = f"{_EVENTS}{time.time():.6f}.{uuid.uuid4().hex[:8]}", []
                 events = [Event(wall_time=time.time(), file_version="brain.Event:2"), _hyperparameters(log)]
-                (folder / _MARKER).write_text(json.dumps({"key": key}))
+                folder.write_json(_MARKER, {"key": key})
             events += [_scalars(row, row["epoch"]) for row in rows[len(log.rows) :]]
             if result and "test_acc" in result:
                 chosen = {
                     f"selected/{name}": result[name] for name in ("val_acc", "test_acc") if name in result
                 }
                 events.append(_scalars(chosen, result["selected_epoch"]))
-            with log.file.open("ab") as file:
-                for event in events:
-                    RecordWriter(file).write(event.SerializeToString())
-            log.rows = rows
+            records = io.BytesIO()
+            for event in events:
+                RecordWriter(records).write(event.SerializeToString())
+            if events:
+                file, log.file = log.file, None  # if the write is cut short, the log starts afresh
+                folder.append(file, records.getvalue())
+                log.file, log.rows = file, rows
             if result:
-                (folder / _MARKER).write_text(json.dumps(marker))
+                folder.write_json(_MARKER, marker)
         if result and result["status"] != "failed":
             log.is_final, log.rows = True, []
 
@@ -129,16 +126,17 @@ def _run_name(run: RunEntry) -> str:
     return f"{'pretrain ' if run.stage == 'pretrain' else ''}trial {run.trial:02}"
 
 
-def _read_marker(path: Path) -> dict[str, Any]:
+def _read_marker(folder: Folder) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+        return json.loads(folder.read(_MARKER) or b"{}")
+    except ValueError:
         return {}
 
 
-def _clear(folder: Path) -> None:
-    for file in [*folder.glob(f"{_EVENTS}*"), folder / _MARKER]:
-        file.unlink(missing_ok=True)
+def _clear(folder: Folder) -> None:
+    for name in folder.files():
+        if name == _MARKER or name.startswith(_EVENTS):
+            folder.remove(name)
 
 
 def _scalars(row: dict[str, Any], step: int) -> Event:

@@ -1,5 +1,6 @@
 """The `noisestudy` command. Heavy imports wait until a command needs them."""
 
+import shlex
 import signal
 import sys
 from collections import Counter
@@ -27,7 +28,9 @@ app = typer.Typer(
 
 Source = Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or a recipe's name.")]
 StudyDir = Annotated[str, typer.Argument(metavar="STUDY_DIR", help="OUT/studies/NAME")]
-Out = Annotated[str, typer.Option("--out", metavar="DIR", help="The store that holds all results.")]
+Out = Annotated[
+    str, typer.Option("--out", metavar="DIR", help="The store for all results: a folder, or s3://...")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(
@@ -53,6 +56,12 @@ def run(
     source: Source,
     out: Out = "results",
     overrides: Overrides = None,
+    address: Annotated[
+        str | None,
+        typer.Option(
+            "--address", metavar="A", help="A Ray cluster that this is a node of: auto, or HOST:PORT."
+        ),
+    ] = None,
     inline: Annotated[
         bool, typer.Option("--inline", help="Run in this process, without Ray. No search.")
     ] = False,
@@ -60,11 +69,31 @@ def run(
     """Run whatever is missing, then write the report."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _plain_errors():
-        result = study.run_study(study.load_study(source, overrides or []), out, inline=inline)
+        result = study.run_study(
+            study.load_study(source, overrides or []), out, address=address, inline=inline
+        )
         _show(result)
     if not result.complete:
-        _explain_gaps(result)
+        _explain_gaps(result, out)
         raise typer.Exit(1)
+
+
+@app.command()
+def submit(
+    source: Source,
+    out: Annotated[
+        str, typer.Option("--out", metavar="DIR", help="s3://..., or a mount that the nodes share.")
+    ],
+    overrides: Overrides = None,
+    address: Annotated[
+        str, typer.Option("--address", metavar="URL", help="The cluster's dashboard.")
+    ] = "http://127.0.0.1:8265",
+) -> None:
+    """Start a study on a cluster as a Ray job, and return at once."""
+    with _plain_errors():
+        job = study.submit_study(source, out, overrides or [], address)
+    typer.echo(f"Submitted {job}")
+    typer.echo(f"Follow it with: ray job logs --follow --address {shlex.quote(address)} {job}")
 
 
 @app.command()
@@ -112,10 +141,15 @@ def status(study_dir: StudyDir) -> None:
 
 
 @app.command()
-def report(study_dir: StudyDir) -> None:
+def report(
+    study_dir: StudyDir,
+    to: Annotated[
+        str | None, typer.Option("--to", metavar="DIR", help="Write it here, not in the store.")
+    ] = None,
+) -> None:
     """Rebuild the report from the store, also for an unfinished study."""
     with _plain_errors():
-        _show(study.report_study(study_dir))
+        _show(study.report_study(study_dir, to))
 
 
 @app.command()
@@ -137,16 +171,16 @@ def _print_columns(header: list[str], rows: Sequence[Sequence[object]]) -> None:
 
 def _show(result: "StudyResult") -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    typer.echo(
-        f"\n{result.text}\nReport: {result.directory / 'report'}".encode(encoding, "replace").decode(encoding)
-    )
+    typer.echo(f"\n{result.text}\nReport: {result.report}".encode(encoding, "replace").decode(encoding))
 
 
-def _explain_gaps(result: "StudyResult") -> None:
+def _explain_gaps(result: "StudyResult", out: str) -> None:
+    from .store import Store
+
     runs = result.runs
     failed = runs[runs["status"] == "failed"]
     for error, group in list(failed.groupby("error", sort=False))[:5]:
-        folder = result.directory.parent.parent / "runs" / group["key"].iloc[0]
+        folder = Store(out).folder("runs", group["key"].iloc[0]).path
         typer.echo(f"error: {len(group)} run(s) failed: {error} (see {folder})", err=True)
     if missing := int((runs["status"] == "missing").sum()):
         typer.echo(

@@ -1,4 +1,4 @@
-"""The process that `launch` starts: it hosts local Ray and the Tuner, and prints events as JSON lines."""
+"""The process that `launch` starts: it joins or starts Ray, hosts the Tuner, and prints events as JSON."""
 
 import json
 import os
@@ -25,20 +25,38 @@ def _end_with_parent(lifeline: int, scratch: Path) -> None:
     _end(scratch)
 
 
-def _serve(scratch: Path, channel: TextIO) -> None:
+def _connect(address: str | None, scratch: Path, worker_settings: dict[str, str]) -> None:
     import ray
 
-    ray.init(address="local", include_dashboard=False, _temp_dir=str(scratch), object_store_memory=2**27)
+    if address is None:
+        ray.init(address="local", include_dashboard=False, _temp_dir=str(scratch), object_store_memory=2**27)
+        return
+    try:
+        ray.init(address=address, runtime_env={"env_vars": worker_settings})
+    except Exception as error:
+        raise StudyError(f"cannot join the Ray cluster at {address}: {error}") from None
+
+
+def _serve(scratch: Path, channel: TextIO) -> None:
+    order = json.loads((scratch / "order.json").read_bytes())
+    _connect(order["site"]["address"], scratch, order["worker_settings"])
 
     from .loading import build_study
     from .plan import Plan
-    from .store import Store
+    from .sites import Site
     from .tuning import run_on_ray
 
-    order = json.loads((scratch / "order.json").read_bytes())
+    site = Site.model_validate_json(json.dumps(order["site"]))
+    store = site.enter()
     study = build_study(order["document"], Path(order["folder"]), set(order["replaced_axes"]))
-    plan = Plan(study, Store(order["out"]))
-    run_on_ray(plan, scratch, lambda event: print(event.model_dump_json(), file=channel))
+    run_on_ray(Plan(study, store), site, scratch, lambda event: print(event.model_dump_json(), file=channel))
+
+
+def _for_the_user(error: BaseException | None) -> StudyError | None:
+    """Tune wraps whatever a searcher raises."""
+    if error is None or isinstance(error, StudyError):
+        return error
+    return _for_the_user(error.__cause__ or error.__context__)
 
 
 def main() -> None:
@@ -51,9 +69,9 @@ def main() -> None:
     try:
         _serve(scratch, channel)
         print(json.dumps({"finished": True}), file=channel)
-    except StudyError as error:
-        print(json.dumps({"error": str(error)}), file=channel)
-    except Exception:
+    except Exception as error:
+        if known := _for_the_user(error):
+            print(json.dumps({"error": str(known)}), file=channel)
         traceback.print_exc()
     finally:
         sys.stderr.flush()

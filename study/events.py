@@ -17,4 +17,10 @@ class Event(BaseModel):
     jobs_left: int
 
 
-Listener = Callable[[Event], None]
+class Notice(BaseModel):
+    """A line for the user about the cluster."""
+
+    notice: str
+
+
+Listener = Callable[[Event | Notice], None]

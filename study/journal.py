@@ -13,7 +13,6 @@ from trainables.loop import Row, selected_row
 
 from .store import FORMAT, Folder
 
-_CURVES_SECONDS = 0.5
 _logger = logging.getLogger(__name__)
 
 
@@ -37,7 +36,7 @@ class StoreJournal:
         self._checkpoint_seconds = checkpoint_seconds
         self._writes = writes
         self._checkpointed = time.monotonic()
-        self._published = -_CURVES_SECONDS
+        self._curves_due = 0.0
 
     def restore(self) -> dict[str, Any] | None:
         try:
@@ -47,9 +46,8 @@ class StoreJournal:
                 "The checkpoint in %s is unreadable, so the run starts again: %s", self._folder.path, error
             )
             saved = None
-        self.publish(
-            saved["curves"] if saved else []
-        )  # drops epochs that a crash left ahead of the checkpoint
+        # This drops any epochs that a crash left ahead of the checkpoint.
+        self.publish(saved["curves"] if saved else [])
         return saved
 
     def record(self, curves: list[Row], checkpoint: Callable[[], dict[str, Any]], pausing: bool) -> None:
@@ -57,13 +55,15 @@ class StoreJournal:
         if self._writes and (pausing or now - self._checkpointed >= self._checkpoint_seconds):
             save_tensors(self._folder, "checkpoint.pt", checkpoint())
             self._checkpointed = time.monotonic()
-        if now - self._published >= _CURVES_SECONDS:
+        if now >= self._curves_due:
             self.publish(curves)
 
     def publish(self, curves: list[Row]) -> None:
         if self._writes:
+            started = time.monotonic()
             self._folder.write_json("curves.json", curves, indent=None)
-            self._published = time.monotonic()
+            # However slow the store is, showing progress takes at most a fiftieth of the time.
+            self._curves_due = started + max(0.5, 50 * (time.monotonic() - started))
 
 
 def write_result(folder: Folder, status: str, error: str | None = None) -> None:
@@ -84,7 +84,9 @@ def write_result(folder: Folder, status: str, error: str | None = None) -> None:
             result["ensemble"] = _accuracies(curves, "/ensemble")
     folder.write_json("result.json", result)
     if status != "failed":
-        folder.remove("checkpoint.pt")
+        for name in folder.files():
+            if name == "checkpoint.pt" or name.startswith("."):  # a killed worker's unfinished writes
+                folder.remove(name)
 
 
 def _accuracies(curves: list[Row], head: str) -> dict[str, float]:

@@ -1,97 +1,136 @@
-"""Starts a private Ray in a process of its own, and relays its events.
+"""Runs a plan on Ray from a process of its own, and relays its events.
 
 A separate process gets Ray's settings before Ray is imported, whatever the caller has imported. It also
 keeps Ray's logs, signal handlers and working folder away from the caller, and lets one POSIX session hold all
 its processes.
 """
 
+import contextlib
 import json
 import os
-import site
+import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from site import getuserbase
 
 from trainables.data.cache import cache_folder
+from trainables.methods.registry import plugin_sources
 
-from .errors import StudyError
-from .events import Event, Listener
+from .errors import StoreError, StudyError
+from .events import Event, Listener, Notice
 from .plan import Plan
 from .processes import kill_session
+from .sites import Site, release
+from .store import Store
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-_SETTINGS = {
+_PRIVATE = {
     # Binds every port to 127.0.0.1, and skips the probe for a route to the internet.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "HF_HUB_OFFLINE": "1",  # pretrained weights are fetched before Ray starts
+}
+_FOR_WORKERS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_TRAIN_V2_ENABLED": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    "HF_HUB_OFFLINE": "1",  # pretrained weights are fetched before Ray starts
+}
+_FOR_DRIVER = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # The store holds the state and the curves, so Tune need keep neither.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
-    "TUNE_MAX_PENDING_TRIALS_PG": "1024",
+    "TUNE_MAX_PENDING_TRIALS_PG": "1024",  # pending trials are what makes an autoscaler grow
 }
+_AWS_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
 _MAX_TEMP_LENGTH = 25  # Ray adds to this path, and a socket's may have 107 bytes
 
 
-def _environment(scratch: Path) -> dict[str, str]:
-    # Ray asks the clouds' metadata addresses where it runs unless this file is in the home folder.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS") and not name.lower().endswith("_proxy")
-    }
+def check_address(address: str) -> None:
+    """Ray would retry a wrong address for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
+        raise StudyError(
+            f"--address {address}: expected `auto` or the head's HOST:PORT, on a node of the cluster. "
+            "From elsewhere, use `noisestudy submit`"
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except OSError as error:
+        raise StudyError(f"--address {address}: no Ray cluster answers there ({error})") from None
+
+
+def _environment(scratch: Path, site: Site, store: Store) -> dict[str, str]:
+    inherited = dict(os.environ)
     if paths := inherited.get("PYTHONPATH"):
         # A folder with the user's own `analysis.py` may be among these, so ours come first.
         folders = [str(Path(path).absolute()) for path in paths.split(os.pathsep)]
         inherited["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent.parent), *folders])
+    inherited |= {**_FOR_WORKERS, **_FOR_DRIVER, "NOISESTUDY_CACHE": str(cache_folder())}
+    if site.address:
+        return inherited
+    # Ray asks the clouds' metadata addresses where it runs unless this file is in the home folder.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    kept = {
+        name: value
+        for name, value in inherited.items()
+        if name not in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS") and not name.lower().endswith("_proxy")
+    }
+    credentials = {} if store.is_local else _AWS_FILES
     return {
-        **inherited,
-        **_SETTINGS,
+        **{name: str(Path(file).expanduser()) for name, file in credentials.items()},
+        **kept,
+        **_PRIVATE,
         "HOME": str(scratch),
-        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONUSERBASE": getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
-        "NOISESTUDY_CACHE": str(cache_folder()),
     }
 
 
-def run_on_local_ray(plan: Plan, listener: Listener) -> None:
-    log_path = Path(plan.store.folder("studies", plan.study.name).path) / "ray.log"
+def run_on_ray(plan: Plan, token: str, address: str | None, listener: Listener) -> None:
+    """On the cluster at `address`, or else on a private Ray that ends with this call."""
+    study, folder = plan.study, plan.store.folder("studies", plan.study.name)
+    plugins = plugin_sources(cell.config.method.name for cell in study.cells)
+    site = Site(out=plan.store.root.path, token=token, plugins=plugins, address=address, release=release())
+    order = {
+        "document": study.document,
+        "folder": str(study.folder),
+        "replaced_axes": sorted(study.replaced_axes),
+        "site": site.model_dump(mode="json"),
+        "worker_settings": _FOR_WORKERS,
+    }
     temp = tempfile.gettempdir() if len(tempfile.gettempdir().encode()) <= _MAX_TEMP_LENGTH else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ns-", dir=temp, ignore_cleanup_errors=True) as scratch:
-        order = {
-            "document": plan.study.document,
-            "folder": str(plan.study.folder),
-            "replaced_axes": sorted(plan.study.replaced_axes),
-            "out": str(plan.store.root),
-        }
+    with (
+        tempfile.TemporaryDirectory(prefix="ns-", dir=temp, ignore_cleanup_errors=True) as scratch,
+        tempfile.TemporaryFile() as log,
+    ):
         Path(scratch, "order.json").write_text(json.dumps(order))
-        with log_path.open("wb") as log:
-            engine = subprocess.Popen(
-                [sys.executable, "-m", "study.engine"],
-                cwd=scratch,  # Ray puts the working folder on every worker's import path
-                env=_environment(Path(scratch)),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            )
-        with engine:
+        with subprocess.Popen(
+            [sys.executable, "-m", "study.engine"],
+            cwd=scratch,  # Ray puts the working folder on every worker's import path
+            env=_environment(Path(scratch), site, plan.store),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        ) as engine:
             try:
-                _relay(engine, listener, log_path)
+                _relay(engine, listener, (folder / "ray.log").path)
             finally:
                 kill_session(engine.pid)
+                log.seek(0)
+                with contextlib.suppress(StoreError):
+                    folder.write("ray.log", log.read())
 
 
-def _relay(engine: "subprocess.Popen[bytes]", listener: Listener, log_path: Path) -> None:
+def _relay(engine: "subprocess.Popen[bytes]", listener: Listener, log_path: str) -> None:
     assert engine.stdout
     for line in engine.stdout:
         message = json.loads(line)
@@ -99,5 +138,5 @@ def _relay(engine: "subprocess.Popen[bytes]", listener: Listener, log_path: Path
             return
         if "error" in message:
             raise StudyError(message["error"])
-        listener(Event.model_validate(message))
+        listener((Notice if "notice" in message else Event).model_validate(message))
     raise StudyError(f"Ray stopped early; its log is {log_path}. The same command goes on from here")

@@ -50,7 +50,7 @@ def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
 
     `overrides` are what `--set` takes, such as "base.epochs=5". Raises StudyError, naming the place at fault.
     """
-    content, origin, folder = _read(source)
+    content, origin, folder = read_source(source)
     document, lines = parse_yaml(content, origin)
     if not isinstance(document, dict):
         raise StudyError(
@@ -74,7 +74,8 @@ def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
         raise StudyError(f"{origin}: {path}: {error}") from None
 
 
-def _read(source: StudySource) -> tuple[bytes, str, Path]:
+def read_source(source: StudySource) -> tuple[bytes, str, Path]:
+    """A study's text, its name for messages, and the folder that its paths are relative to."""
     if isinstance(source, Mapping):
         try:
             return json.dumps(source, default=_plain, ensure_ascii=False).encode(), "study", Path.cwd()

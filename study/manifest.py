@@ -28,6 +28,7 @@ class RunEntry(BaseModel):
     key: str | None = None  # unknown until the search has got that far
     encoder: str | None = None
     values: dict[str, Any] = {}
+    rungs: list[int] = []  # the epochs after which ASHA judges a trial
 
 
 class CellEntry(BaseModel):
@@ -40,6 +41,7 @@ class CellEntry(BaseModel):
     ensemble: bool = False
     footnotes: list[str] = []
     published: tuple[float, float | None] | None = None
+    space: dict[str, tuple[str, list[Any]]] = {}  # each searched path's kind of range, and its values
     runs: list[RunEntry]
 
 
@@ -56,15 +58,13 @@ class Manifest(BaseModel):
 
 
 def open_study(study_dir: str | Path) -> tuple[Store, Manifest]:
-    folder = Store(study_dir).root
-    store = Store(folder.parent.parent)
-    if folder.parent.name == "studies" and (
-        saved := store.folder("studies", folder.name).read_json("manifest.json")
-    ):
-        return store, Manifest.model_validate(saved | {"name": folder.name})
-    nearby = [
-        found for at in (folder, folder / "studies", folder.parent) for found in at.glob("*/manifest.json")
-    ]
+    typed = Store(study_dir)
+    out, parent, name = typed.ancestry()
+    if parent == "studies" and (saved := typed.root.read_json("manifest.json")):
+        return Store(out), Manifest.model_validate(saved | {"name": name})
+    folder = Path(typed.root.path)
+    places = (folder, folder / "studies", folder.parent) if typed.is_local else ()
+    nearby = [found for at in places for found in at.glob("*/manifest.json")]
     hint = f"; did you mean {nearby[0].parent}?" if nearby else ""
     raise StudyError(f"{study_dir} is not a study folder, which looks like results/studies/NAME{hint}")
 

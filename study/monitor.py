@@ -14,11 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from .board import Board
-from .events import Event
+from .errors import StoreError
+from .events import Event, Notice
 from .manifest import open_study
 from .store import Store
 
-_TICK_SECONDS = 1.0
+_TICK_SECONDS, _REMOTE_TICK_SECONDS = 1.0, 10.0  # an object store charges for each request
 _PLAIN_LINE_SECONDS = 30.0
 _SHOWN_JOBS = 8
 
@@ -38,6 +39,7 @@ class Monitor:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._running: dict[str, Event] = {}
+        self._tick_seconds = _TICK_SECONDS if store.is_local else _REMOTE_TICK_SECONDS
         self._epochs_done: dict[str, int] = {}
         self._latest: Event | None = None
         self._ended = 0
@@ -56,10 +58,17 @@ class Monitor:
         self._thread.join()
         if self._live:
             self._live.stop()
-        self._board.synchronise(open_study(self._study_dir)[1])
+        try:
+            self._board.synchronise(open_study(self._study_dir)[1])
+        except StoreError:
+            if error is None:  # else the first fault is the one to report
+                raise
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: Event | Notice) -> None:
         with self._lock:
+            if isinstance(event, Notice):
+                self._say(event.notice)
+                return
             self._latest = event
             if event.what == "started":
                 self._running[event.key] = event
@@ -67,18 +76,20 @@ class Monitor:
             del self._running[event.key]
             self._epochs_done.pop(event.key, None)
             self._ended += 1
+            self._store.folder(event.kind, event.key).refresh()
             self._update_board(event.key)
-            result = self._store.folder(event.kind, event.key).result() or {}
+            result = self._store.folder(event.kind, event.key).result()
+            assert result
             if not self._live or result["status"] in ("failed", "diverged"):
                 reason = f" ({result['error']})" if "error" in result else ""
                 self._say(f"{event.title}: {result['status']} after {result['epochs_run']} epochs{reason}")
 
     def _follow(self) -> None:
-        while not self._stopping.wait(_TICK_SECONDS):
+        while not self._stopping.wait(self._tick_seconds):
             with self._lock:
                 try:
                     self._tick()
-                except OSError as error:  # watching must not end a study; the logs are rebuilt at its end
+                except StoreError as error:  # watching must not end a study; the logs are rebuilt at its end
                     logging.getLogger(__name__).warning("Could not update TensorBoard: %s", error)
 
     def _tick(self) -> None:

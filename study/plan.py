@@ -97,6 +97,7 @@ class Plan:
             for number in range(Search.budget_for(space, spec.search)):
                 entry = RunEntry(role="search", stage=stage, seed=spec.search.seed, trial=number)
                 if search and number < len(search.trials):
+                    entry.rungs = search.rungs(search.trials[number])
                     yield _filled(entry, search.trials[number], search.fixed | search.values(number))
                 else:
                     yield entry, None
@@ -135,6 +136,10 @@ class Plan:
             footnotes=[note for note in (told, config.method_class.footnote(config.method)) if note],
             published=self.study.published.get(tuple(cell.labels.values())),
             validation=split_sizes(planned)[1],
+            space={
+                path: (each.kind, list(each.values))
+                for path, each in (cell.encoder_space | cell.space).items()
+            },
             runs=[entry for entry, _ in self.entries(planned)],
         )
 

@@ -1,6 +1,7 @@
 """Reads a study's runs from the store into DataFrames, and has `analysis` write the report."""
 
 import json
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ import pandas as pd
 
 from .manifest import RUN_COLUMNS, Manifest, open_study, result_of
 from .siblings import own_analysis
-from .store import Store
+from .store import Folder, Store
 
+_CONTENTS = ".contents.json"
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters"]
 _MEASURES = ["val_acc", "test_acc", "test_acc_last", "test_acc_knn", "noise_realised", "seconds"]
 
@@ -19,11 +21,12 @@ _MEASURES = ["val_acc", "test_acc", "test_acc_last", "test_acc_knn", "noise_real
 class StudyResult:
     """A study's report. `runs`, `curves` and `table` are what the CSV files of those names hold."""
 
-    directory: Path
+    directory: Path | str  # a URI where the store is not a folder
     runs: pd.DataFrame
     curves: pd.DataFrame
     table: pd.DataFrame
     text: str  # the table as it is printed
+    report: str  # where the files are
 
     @property
     def complete(self) -> bool:
@@ -31,20 +34,42 @@ class StudyResult:
         return not self.runs["status"].isin(["missing", "failed"]).any()
 
 
-def report_study(study_dir: str | Path) -> StudyResult:
-    """Rebuilds `report/` from the store, whether or not the study has finished."""
+def report_study(study_dir: str | Path, to: str | Path | None = None) -> StudyResult:
+    """Rebuilds `report/` from the store, also for an unfinished study. `to` is another place for it."""
     store, manifest = open_study(study_dir)
-    directory = Path(store.folder("studies", manifest.name).path)
+    folder = store.folder("studies", manifest.name)
+    target = Store(to).root if to else folder / "report"
     runs, curves = _frames(store, manifest)
     analysis = own_analysis()
     design = analysis.Design(
         axes=manifest.axes,
         **manifest.layout,
-        cells=[analysis.CellFacts(**cell.model_dump(exclude={"title", "runs"})) for cell in manifest.cells],
+        cells=[
+            analysis.CellFacts(**cell.model_dump(exclude={"title", "runs", "space"}))
+            for cell in manifest.cells
+        ],
         published_source=manifest.published_source,
     )
-    table, text = analysis.write_report(runs, curves, design, directory / "report")
-    return StudyResult(directory, runs, curves, table, text)
+    with tempfile.TemporaryDirectory() as staging:
+        table, text = analysis.write_report(runs, curves, design, Path(staging))
+        if any(cell.space for cell in manifest.cells):
+            from .history import write_journal
+
+            write_journal(store, manifest, Path(staging, "optuna.journal"))
+        _publish(Path(staging), target)
+    directory = Path(folder.path) if store.is_local else folder.path
+    return StudyResult(directory, runs, curves, table, text, target.path)
+
+
+def _publish(staging: Path, target: Folder) -> None:
+    """Files of an earlier report that this one lacks would mislead, so they go. A user's own stay."""
+    names = sorted(file.name for file in staging.iterdir())
+    earlier = target.read_json(_CONTENTS) or []
+    for name in names:
+        target.write(name, (staging / name).read_bytes())
+    for name in set(earlier) - set(names):
+        target.remove(Path(name).name)
+    target.write_json(_CONTENTS, names)
 
 
 def _frames(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -19,7 +19,7 @@ from trainables.run_config import RunConfig
 from .problems import did_you_mean, field_paths, first_problem
 
 _RUN_PATHS = field_paths(RunConfig)
-_FILE_PATHS = ("data.root", "network.weights", "noise.outliers.root")
+FILE_PATHS = ("data.root", "network.weights", "noise.outliers.root")
 
 
 def known_paths(method: str) -> list[str]:
@@ -51,7 +51,7 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
         full["pretrain"] = merged(defaults["pretrain"], full["pretrain"])
     full = merged(full, {"method": {"name": method}})
     typed = dict(leaves(full))
-    files = {path: typed[path] for path in _FILE_PATHS if isinstance(typed.get(path), str | Path)}
+    files = {path: typed[path] for path in FILE_PATHS if isinstance(typed.get(path), str | Path)}
     # The two CIFAR sets can share a folder. MNIST's and Fashion-MNIST's files have the same names.
     both = dataset, str(typed.get("noise.outliers.dataset")).lower()
     if "data.root" in files and all("cifar" in name for name in both):

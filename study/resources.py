@@ -1,4 +1,4 @@
-"""What each job gets, and whether the machine can give it."""
+"""What each job gets, and whether the machine or the cluster can give it."""
 
 import os
 from dataclasses import dataclass
@@ -11,14 +11,33 @@ from .loading import Study
 
 
 @dataclass(frozen=True)
-class Capacity:
+class Node:
     cpus: float
     gpus: float
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The nodes that there are, and those that an autoscaler may add."""
+
+    nodes: tuple[Node, ...]
 
     @classmethod
     def of_this_machine(cls) -> "Capacity":
         cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return cls(cpus or 1, torch.cuda.device_count())
+        return cls((Node(cpus or 1, torch.cuda.device_count()),))
+
+    @property
+    def cpus(self) -> float:
+        return sum(node.cpus for node in self.nodes)
+
+    @property
+    def gpus(self) -> float:
+        return sum(node.gpus for node in self.nodes)
+
+    def __str__(self) -> str:
+        totals = f"{self.cpus:g} CPU(s) and {self.gpus:g} GPU(s)"
+        return totals if len(self.nodes) == 1 else f"{totals} on {len(self.nodes)} nodes"
 
 
 @dataclass(frozen=True)
@@ -29,11 +48,16 @@ class Allocation:
     gpus: float
     checkpoint_seconds: float
 
+    def workers_on(self, node: Node) -> int:
+        by_cpu = node.cpus // self.cpus
+        return int(min(by_cpu, node.gpus * int(1 / self.gpus + 1e-6)) if self.gpus else by_cpu)
+
     def slots(self, capacity: Capacity) -> int:
         """How many such jobs fit at once."""
-        by_cpu = capacity.cpus // self.cpus
-        by_gpu = capacity.gpus * int(1 / self.gpus + 1e-6) if self.gpus else by_cpu
-        return int(min(by_cpu, by_gpu) // self.workers)
+        return sum(map(self.workers_on, capacity.nodes)) // self.workers
+
+    def __str__(self) -> str:
+        return f"{self.workers} worker(s) with {self.cpus} CPU(s) and {self.gpus:g} GPU(s) each"
 
 
 def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Allocation]:
@@ -53,11 +77,8 @@ def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Alloca
                 engine, asked.workers or 1, asked.cpus, gpus, resources.checkpoint_seconds
             )
         if not allocation.slots(capacity):
-            raise StudyError(
-                f"resources.{stage} asks for {allocation.workers} worker(s) with {allocation.cpus} CPU(s) "
-                f"and {gpus:g} GPU(s) each, but this machine has {capacity.cpus:g} CPU(s) and "
-                f"{capacity.gpus:g} GPU(s)"
-            )
+            owner = "this machine has" if len(capacity.nodes) == 1 else "the cluster has at most"
+            raise StudyError(f"resources.{stage} asks for {allocation}, but {owner} {capacity}")
         if allocation.workers > 1 and 0 < gpus < 1:
             raise StudyError(f"resources.{stage}: the workers of one run cannot share a GPU; set gpus to 1")
         allocations[kind] = allocation

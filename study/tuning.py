@@ -1,104 +1,78 @@
-"""The Ray engine: one Tuner, fed by the agenda.
+"""The Ray engine: one Tuner, fed by the agenda."""
 
-A Tune step trains a job up to its next rung and leaves a checkpoint. A trial is therefore idle whenever ASHA
-stops it, and no Ray Train worker is ever cut off with its resources still reserved.
-"""
-
-import dataclasses
+import time
 from pathlib import Path
 from typing import Any
 
-import ray
-import torch
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from . import cluster
 from .agenda import Agenda
-from .events import Listener
+from .errors import StudyError
+from .events import Listener, Notice
 from .jobs import Job
 from .journal import write_result
 from .plan import Plan
-from .resources import Allocation, Capacity, allocate
-from .store import Store
-from .worker import work
+from .resources import Capacity, allocate
+from .sites import Site
+from .trainable import JobTrainable, Order
 
-_RESTARTS = 2  # after a worker's process dies; an exception in training is not retried
-
-
-class JobTrainable(tune.Trainable):
-    @classmethod
-    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        allocation = Allocation(**config["allocation"])
-        if allocation.engine == "train":
-            # This actor only waits for Ray Train's workers. Any CPU that it held could starve them.
-            return tune.PlacementGroupFactory([{"memory": 2**20}])
-        return tune.PlacementGroupFactory([{"CPU": allocation.cpus, "GPU": allocation.gpus}])
-
-    def setup(self, config: dict[str, Any]) -> None:
-        self._order = config
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.setup(new_config)
-        return True
-
-    def step(self) -> dict[str, Any]:
-        order = self._order
-        job, store = Job.model_validate_json(order["job"]), Store(order["out"])
-        allocation = Allocation(**order["allocation"])
-        until = order["rungs"][self.iteration] if self.iteration < len(order["rungs"]) else None
-        if allocation.engine == "train":
-            _work_under_ray_train(order, until)
-        else:
-            work(job, store, allocation, torch.device("cuda:0" if allocation.gpus else "cpu"), until)
-        return {"epoch": until or job.epochs, "done": job.folder(store).result() is not None}
-
-
-def _work_under_ray_train(order: dict[str, Any], until: int | None) -> None:
-    from trainables.ray_train import run_on_workers
-
-    allocation = Allocation(**order["allocation"])
-
-    def train(device: torch.device) -> None:
-        work(Job.model_validate_json(order["job"]), Store(order["out"]), allocation, device, until)
-
-    try:
-        run_on_workers(train, allocation.workers, allocation.cpus, allocation.gpus, Path(order["scratch"]))
-    except Exception:
-        folder = Job.model_validate_json(order["job"]).folder(Store(order["out"]))
-        if not (trace := folder.read("error.txt")):
-            raise  # a worker died, and Tune will start the job again
-        write_result(folder, "failed", trace.decode().strip().splitlines()[-1])
+# Starts in a row that get no further. A spot node can take any number, as long as the job moves on.
+_FRUITLESS_STARTS, _FRUITLESS_STARTS_AFTER_FAULT = 5, 2
+_SURVEY_SECONDS = 2
 
 
 class _Dispatcher(Searcher):
-    """Gives Tune the agenda's next job whenever the machine has room for it."""
+    """Gives Tune the agenda's next job whenever the cluster has room for it, or could grow to have."""
 
-    def __init__(self, plan: Plan, capacity: Capacity, scratch: Path, listener: Listener) -> None:
+    def __init__(self, plan: Plan, site: Site, scratch: Path, listener: Listener) -> None:
         super().__init__(metric="epoch", mode="max")
-        self._store = plan.store
-        self._capacity = capacity
-        self._scratch = scratch
-        self._allocations = allocate(plan.study, capacity, inline=False)
-        self.agenda = Agenda(plan, self._allocations["runs"].slots(capacity), listener)
+        self._store, self._site, self._scratch, self._listener = plan.store, site, scratch, listener
+        self._launcher = cluster.launcher_config() if site.address else {}
+        cluster.await_own_machines(self._launcher, listener)
+        self._live, self._survey_due = Capacity(()), 0.0
+        self._survey()
+        self._allocations = allocate(plan.study, self._capacity, inline=False)
+        if site.address:
+            listener(
+                Notice(notice="; ".join(f"{kind} get {each}" for kind, each in self._allocations.items()))
+            )
+            cluster.check_nodes(site, plan, list(self._allocations.values()))
+        self.agenda = Agenda(plan, self._allocations["runs"].slots(self._capacity), listener)
         self.running: dict[str, Job] = {}
-        self._judged: set[tuple[str, int]] = set()
+        self._setbacks: dict[str, tuple[int, int]] = {}  # by key: the furthest epoch, and losses since
+
+    def _survey(self) -> None:
+        if time.monotonic() < self._survey_due:
+            return
+        self._survey_due = time.monotonic() + _SURVEY_SECONDS
+        live = Capacity(tuple(size for _, size in cluster.live_nodes().values()))
+        self._capacity = cluster.reachable(list(live.nodes), self._launcher)
+        if self._site.address and str(live) != str(self._live):
+            growth = f", and can grow to {self._capacity}" if self._capacity != live else ""
+            self._listener(Notice(notice=f"the cluster has {live}{growth}"))
+        self._live = live
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         if self.agenda.finished:
             return Searcher.FINISHED
+        self._survey()
         upcoming = self.agenda.peek()
-        if upcoming is None or not self._has_room([*self.running.values(), upcoming]):
+        # One job is always handed out, so that on a shrunken cluster Ray shows what it is waiting for.
+        if upcoming is None or (self.running and not self._has_room([*self.running.values(), upcoming])):
             return None
         job, rungs = self.agenda.start()
         self.running[trial_id] = job
-        return {
-            "job": job.model_dump_json(),
-            "rungs": rungs,
-            "allocation": dataclasses.asdict(self._allocations[job.kind]),
-            "out": str(self._store.root),
-            "scratch": str(self._scratch),
-        }
+        order = Order(
+            site=self._site,
+            job=job.model_dump_json(),
+            rungs=rungs,
+            allocation=self._allocations[job.kind],
+            scratch=self._scratch,
+        )
+        return {"order": order.model_dump_json()}
 
     def _has_room(self, jobs: list[Job]) -> bool:
         """Tune cannot count for itself, because it does not see Ray Train's workers."""
@@ -107,21 +81,38 @@ class _Dispatcher(Searcher):
         gpus = sum(each.workers * each.gpus for each in taken)
         return cpus <= self._capacity.cpus and gpus <= self._capacity.gpus + 1e-6
 
-    def survives(self, trial_id: str, epoch: int) -> bool:
-        if (trial_id, epoch) in self._judged:  # a restarted actor reports its passed rungs again
-            return True
-        self._judged.add((trial_id, epoch))
-        return self.agenda.survives(self.running[trial_id], epoch)
+    def goes_on(self, trial_id: str, epoch: int) -> bool:
+        """Whether a trial that has stopped at a rung is to be trained further."""
+        job = self.running[trial_id]
+        folder = job.folder(self._store)
+        folder.refresh()
+        return folder.result() is None and self.agenda.survives(job, epoch)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         if job := self.running.pop(trial_id, None):
-            if job.folder(self._store).result() is None:
-                write_result(
-                    job.folder(self._store), "failed", "its worker died repeatedly; it may be out of memory"
-                )
+            job.folder(self._store).refresh()
+            if job.folder(self._store).result():
+                self.agenda.end(job)
+            else:
+                self._recover(job, (result or {}).get("fault"))
+
+    def _recover(self, job: Job, fault: str | None) -> None:
+        folder = job.folder(self._store)
+        epoch, (furthest, losses) = len(folder.curves()), self._setbacks.get(job.key, (0, 0))
+        losses = 1 if epoch > furthest else losses + 1
+        self._setbacks[job.key] = max(epoch, furthest), losses
+        if fault and losses >= _FRUITLESS_STARTS_AFTER_FAULT:
+            raise StudyError(fault)
+        if losses >= _FRUITLESS_STARTS:
+            write_result(folder, "failed", "its worker died repeatedly; it may be out of memory")
             self.agenda.end(job)
+            return
+        self._listener(
+            Notice(notice=f"{fault or 'a worker was lost'}; restarting {job.key} from its checkpoint")
+        )
+        self.agenda.start_again(job)
 
     def save(self, checkpoint_path: str) -> None:
         """Nothing: the store is the state, and a Tuner is never restored."""
@@ -147,17 +138,14 @@ class _AshaRouter(FIFOScheduler):
         return next(pending, None)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self._dispatcher.survives(trial.trial_id, result["epoch"]) else self.STOP
+        return self.CONTINUE if self._dispatcher.goes_on(trial.trial_id, result["epoch"]) else self.STOP
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
-def run_on_ray(plan: Plan, scratch: Path, listener: Listener) -> None:
-    resources = ray.cluster_resources()
-    dispatcher = _Dispatcher(
-        plan, Capacity(resources.get("CPU", 0), resources.get("GPU", 0)), scratch, listener
-    )
+def run_on_ray(plan: Plan, site: Site, scratch: Path, listener: Listener) -> None:
+    dispatcher = _Dispatcher(plan, site, scratch, listener)
     tune.Tuner(
         JobTrainable,
         tune_config=tune.TuneConfig(
@@ -171,7 +159,6 @@ def run_on_ray(plan: Plan, scratch: Path, listener: Listener) -> None:
             name="study",
             storage_path=str(scratch),
             verbose=0,
-            failure_config=tune.FailureConfig(max_failures=_RESTARTS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
     ).fit()

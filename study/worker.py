@@ -4,7 +4,6 @@ import platform
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import torch
@@ -15,10 +14,11 @@ from trainables.finetune import Assembly, finetuning
 from trainables.loop import REPORTABLE
 from trainables.pretrain import encoder_weights, pretraining
 
-from .errors import StudyError
+from .errors import StoreError, StudyError
 from .jobs import Job
 from .journal import StoreJournal, load_tensors, save_tensors, write_result
 from .resources import Allocation
+from .sites import release
 from .store import Store
 
 
@@ -30,6 +30,8 @@ def work(
     try:
         with _compute_settings(allocation.cpus):
             _train(job, store, allocation, device, until)
+    except (StoreError, distributed.PeerLostError):
+        raise  # not this run's fault, so it stays unfinished
     except Exception as error:
         folder.write("error.txt", traceback.format_exc().encode())
         if distributed.world_size() > 1:
@@ -94,16 +96,13 @@ def _assemble(job: Job, store: Store, device: torch.device) -> Assembly:
 
 
 def _environment(allocation: Allocation, device: torch.device) -> dict[str, Any]:
-    try:
-        release = version("noisestudy")
-    except PackageNotFoundError:  # run from a checkout
-        release = "unknown"
     return {
-        "noisestudy": release,
+        "noisestudy": release(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
         "threads": allocation.cpus,
         "workers": distributed.world_size(),
         "engine": allocation.engine,
+        "host": platform.node(),
     }

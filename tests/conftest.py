@@ -1,8 +1,11 @@
+import logging
 import os
+import uuid
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from support import S3_SETTINGS
 
 from trainables.data import download
 
@@ -34,3 +37,29 @@ def no_plots(monkeypatch):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process runs the clusters, first and one at a time. A file's tests stay with their fixtures."""
+    items.sort(key=lambda item: not item.get_closest_marker("ray"))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else item.path.stem))
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """The URI of a store in an empty bucket, on an S3 server on loopback."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    for name, value in (S3_SETTINGS | {"AWS_ENDPOINT_URL": endpoint}).items():
+        monkeypatch.setenv(name, value)
+    name = f"b{uuid.uuid4().hex}"
+    boto3.client("s3", endpoint_url=endpoint).create_bucket(Bucket=name)
+    yield f"s3://{name}/my results?region=us-east-1&scheme=http&endpoint_override={endpoint[7:]}"
+    server.stop()

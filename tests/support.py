@@ -35,6 +35,13 @@ TINY = {
     "batch_size": 32,
 }
 
+S3_SETTINGS = {
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
 # The worked example that every loss is checked on.
 P = torch.tensor([[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.2, 0.3, 0.5], [0.5, 0.25, 0.25]], dtype=torch.float64)
 Q = torch.tensor([[0.5, 0.3, 0.2], [0.5, 0.2, 0.3], [0.1, 0.1, 0.8], [0.3, 0.6, 0.1]], dtype=torch.float64)
@@ -67,7 +74,7 @@ def run_with_search(source, out, listener=lambda event: None):
     """The product's own agenda, Optuna and ASHA, with the jobs run in this process to spare a cluster."""
     study = load_study(source)
     plan = Plan(study, Store(out))
-    run_inline(plan, allocate(study, Capacity(1, 0), inline=True), listener)
+    run_inline(plan, allocate(study, Capacity.of_this_machine(), inline=True), listener)
     return report_study(Path(out) / "studies" / study.name)
 
 

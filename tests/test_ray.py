@@ -5,21 +5,14 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
-import time
-import uuid
-from pathlib import Path
 
-import pandas as pd
-import psutil
 import pytest
-from support import run, run_with_search, same_tensors, stored_weights, tiny_study
+from processes import Command, assert_same_curves
+from support import run_with_search, same_tensors, stored_weights, tiny_study
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
 
-COMMAND = str(Path(sys.executable).with_name("noisestudy"))
 CAN_TRACE = (
     bool(shutil.which("strace")) and subprocess.run(["strace", "-o", os.devnull, "true"]).returncode == 0
 )
@@ -40,52 +33,6 @@ class DiesOnce(Method):
             yield F.cross_entropy(self.network(batch.images), batch.labels)
 """
 ELR = {"method": "elr", "pretrain": {"epochs": 2}}
-
-
-class Command:
-    """`noisestudy run` in a folder of the user's own, with a mark that its processes inherit."""
-
-    def __init__(self, folder, study, wrapper=()):
-        self.out, self._mark = folder / "results", uuid.uuid4().hex
-        (folder / "s.yaml").write_text(json.dumps(study))
-        for name in ("analysis", "study", "trainables", "search_spaces"):
-            (folder / f"{name}.py").write_text("raise SystemExit('shadowed')")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-        (folder / "home").mkdir(exist_ok=True)
-        self.process = subprocess.Popen(
-            [*wrapper, COMMAND, "run", "s.yaml"],
-            cwd=folder,
-            env=environment | {"TEST_MARK": self._mark, "HOME": str(folder / "home"), "SPT_NOENV": "1"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-
-    def finish(self):
-        try:
-            self.output = self.process.communicate(timeout=420)[0]
-        finally:
-            self.process.kill()
-        return self.process.returncode
-
-    def processes(self):
-        everyone = psutil.process_iter(["environ"])
-        return [each for each in everyone if (each.info["environ"] or {}).get("TEST_MARK") == self._mark]
-
-    def report(self, name):
-        return pd.read_csv(self.out / f"studies/tiny/report/{name}.csv", engine="pyarrow")
-
-
-def wait_until(condition, seconds):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def assert_same_curves(command, inline):
-    columns = ["key", "epoch", "val_acc", "test_acc", "train_loss"]
-    pd.testing.assert_frame_equal(command.report("curves")[columns], inline.curves[columns], check_exact=True)
 
 
 @pytest.fixture(scope="module")
@@ -146,24 +93,6 @@ def assert_only_loopback(trace):
     assert len(listeners) == len(re.findall(r"listen\(\d+<TCP", calls)) > 0
     assert all(ipaddress.ip_address(each.removeprefix("::ffff:")).is_loopback for each in peers + listeners)
     assert "htons(53)" not in calls
-
-
-def test_a_killed_driver_leaves_no_process_and_ray_train_resumes_to_the_inline_numbers(tmp_path):
-    resources = {"finetune": {"workers": 1}, "checkpoint_seconds": 0}
-    study = tiny_study({"method": "elr", "epochs": 100}, resources=resources)
-    command = Command(tmp_path, study)
-    wait_until(lambda: list(command.out.glob("runs/*/checkpoint.pt")), 240)
-    assert len(command.processes()) > 5
-    command.process.send_signal(signal.SIGKILL)
-    assert command.finish() != 0
-    wait_until(lambda: not command.processes(), 30)
-    assert not list(command.out.glob("runs/*/result.json"))
-
-    again = Command(tmp_path, study)
-    assert again.finish() == 0, again.output
-    [environment] = again.out.glob("runs/*/environment.json")
-    assert json.loads(environment.read_text())["engine"] == "train"
-    assert_same_curves(again, run(study, tmp_path / "inline"))
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")

@@ -13,6 +13,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from study import StudyError, plan_study, run_study
 from study.journal import StoreJournal
+from study.lease import exclusive
 from study.store import Store
 from trainables import finetune, pretrain
 from trainables.data.load import Truth, load
@@ -229,7 +230,7 @@ def test_a_gpu_is_not_promised_where_there_is_none(tmp_path, monkeypatch):
 
 
 def test_a_second_driver_is_turned_away(tmp_path):
-    with Store(tmp_path).exclusive(), pytest.raises(StudyError, match="another study is running"):
+    with exclusive(Store(tmp_path)), pytest.raises(StudyError, match="another study is running"):
         run(tiny_study(), tmp_path)
 
 

@@ -1,10 +1,23 @@
 """The few collectives that data-parallel training needs. With one worker each is a no-op."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+
+class PeerLostError(RuntimeError):
+    """Another worker of the run has gone, which is no fault of this one's."""
+
+
+@contextmanager
+def _collective() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PeerLostError(str(error)) from error
 
 
 def world_size() -> int:
@@ -26,7 +39,8 @@ def gather(rows: Tensor) -> Tensor:
     if world_size() == 1:
         return rows.detach()
     parts = [torch.empty_like(rows) for _ in range(world_size())]
-    dist.all_gather(parts, rows.detach().contiguous())
+    with _collective():
+        dist.all_gather(parts, rows.detach().contiguous())
     return torch.cat(parts)
 
 
@@ -45,7 +59,8 @@ def gather_with_gradient(rows: Tensor) -> Tensor:
 
 def average(values: Tensor) -> Tensor:
     if world_size() > 1:
-        dist.all_reduce(values)
+        with _collective():
+            dist.all_reduce(values)
         values /= world_size()
     return values
 
@@ -63,5 +78,6 @@ def average_gradients(parameters: Iterable[nn.Parameter]) -> None:
 def share_buffers(module: nn.Module) -> None:
     """Gives every worker the first one's buffers, so that one checkpoint is the whole state."""
     if world_size() > 1:
-        for buffer in module.buffers():
-            dist.broadcast(buffer, src=0)
+        with _collective():
+            for buffer in module.buffers():
+                dist.broadcast(buffer, src=0)

@@ -17,8 +17,8 @@ class _NoRendezvousBackend(Backend):
 
 
 @dataclass
-class _FileRendezvous(ray.train.torch.TorchConfig):
-    """Ray's own rendezvous is a TCP store that listens on every interface, so workers meet in a file."""
+class _NoRendezvous(ray.train.torch.TorchConfig):
+    """Ray's rendezvous is a TCP store that listens on every interface. One machine needs only a file."""
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -26,13 +26,20 @@ class _FileRendezvous(ray.train.torch.TorchConfig):
 
 
 def run_on_workers(
-    train: Callable[[torch.device], None], workers: int, cpus: int, gpus: float, scratch: Path
+    train: Callable[[torch.device], None],
+    workers: int,
+    cpus: int,
+    gpus: float,
+    scratch: Path,
+    one_machine: bool,
 ) -> None:
-    name = uuid.uuid4().hex
+    name, meets_in_file = uuid.uuid4().hex, workers > 1 and one_machine
 
     def on_each_worker() -> None:
         device = ray.train.torch.get_device() if gpus else torch.device("cpu")
-        if workers > 1:
+        if gpus:
+            torch.cuda.set_device(device)
+        if meets_in_file:
             dist.init_process_group(
                 "nccl" if gpus else "gloo",
                 init_method=f"file://{scratch / name}.rendezvous",
@@ -40,13 +47,13 @@ def run_on_workers(
                 world_size=workers,
             )
         train(device)
-        if workers > 1:
+        if meets_in_file:
             dist.destroy_process_group()
 
     resources = {"CPU": cpus, "GPU": gpus} if gpus else {"CPU": cpus}
     ray.train.torch.TorchTrainer(
         on_each_worker,
-        torch_config=_FileRendezvous(),
+        torch_config=_NoRendezvous() if one_machine or workers == 1 else ray.train.torch.TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources
         ),

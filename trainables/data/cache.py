@@ -67,7 +67,9 @@ def fetch_decoded(config: DataConfig) -> Decoded:
         return decoded
     if config.dataset in WITHOUT_READER:
         raise InputError(f"this release cannot read {config.dataset}; a study on it can only be planned")
-    download(config.dataset, _root(config))
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_folder() / f"{config.dataset}.lock"):  # a node's workers all start at once
+        download(config.dataset, _root(config))
     if decoded := find_decoded(config):
         return decoded
     raise InputError(f"{config.dataset} was downloaded to {_root(config)}, but its files are incomplete")

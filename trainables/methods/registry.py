@@ -3,6 +3,7 @@
 import hashlib
 import sys
 import types
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -49,6 +50,20 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
+_pinned: dict[str, bytes] = {}
+
+
+def plugin_sources(names: Iterable[str]) -> dict[str, bytes]:
+    """The text of each plug-in among these methods, by its path."""
+    files = (name.rpartition(":")[0] for name in names if name not in METHODS)
+    return {file: _source(file) for file in files}
+
+
+def pin_sources(sources: Mapping[str, bytes]) -> None:
+    """Makes this process take these texts for those paths. A node of a cluster has no such files."""
+    _pinned.update(sources)
+
+
 def full_name(name: object, folder: Path) -> str:
     """The name as `find_method` takes it. A plug-in's path is resolved against `folder`."""
     file, colon, attribute = str(name).rpartition(":")
@@ -90,7 +105,7 @@ def _digest(source: bytes) -> str:
 
 def _source(file: str) -> bytes:
     try:
-        return Path(file).read_bytes()
+        return _pinned.get(file) or Path(file).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from error
 

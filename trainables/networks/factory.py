@@ -33,5 +33,14 @@ class NetworkFactory:
         elif outside := starting_weights(self.config, self.info.shape):
             encoder.load_state_dict(encoder.state_dict() | outside, strict=True)
         if self.device.type == "cuda" and distributed.world_size() > 1:
-            nn.SyncBatchNorm.convert_sync_batchnorm(network)
+            synchronise_batch_norm(network, self.config)
         return network.to(self.device)
+
+
+def synchronise_batch_norm(network: Network, config: NetworkConfig) -> None:
+    if config.timm_name:  # timm's BatchNorm layers hold an activation, which torch's converter would drop
+        from timm.layers import convert_sync_batchnorm
+
+        convert_sync_batchnorm(network)
+    else:
+        nn.SyncBatchNorm.convert_sync_batchnorm(network)

@@ -1,0 +1,124 @@
+"""A standing cluster of two nodes with a CPU each, on loopback."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import uuid
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from processes import Command, marked, private_environment, wait_until
+from support import S3_SETTINGS, run, tiny_study
+
+from study import report_study
+from study.store import Store
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
+
+TWO_NODES = """
+import json, sys, ray
+from ray.cluster_utils import Cluster
+from ray.job_submission import JobSubmissionClient
+
+cluster, small = Cluster(), {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**27}
+head = cluster.add_node(**small, temp_dir=sys.argv[1], include_dashboard=True, dashboard_port=0)
+cluster.add_node(**small)
+ray.init(cluster.address, log_to_driver=False)
+jobs = JobSubmissionClient(f"http://{head.webui_url}")
+with open(int(sys.argv[2]), "w", buffering=1) as answers:
+    print(json.dumps([cluster.address, f"http://{head.webui_url}"]), file=answers)
+    for job in map(str.strip, sys.stdin):
+        status, free = jobs.get_job_status(job).value, ray.available_resources().get("CPU")
+        print(json.dumps({"status": status, "free": free, "logs": jobs.get_job_logs(job)}), file=answers)
+"""
+PLUGIN = """
+import torch.nn.functional as F
+from trainables import Method
+
+class Mine(Method):
+    def loss(self, batch):
+        return F.cross_entropy(self.network(batch.images), batch.labels, label_smoothing=0.1)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    home, mark = tmp_path_factory.mktemp("home"), uuid.uuid4().hex
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray would ask for cloud metadata
+    settings = S3_SETTINGS | {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": uuid.uuid4().hex,
+    }
+    read, write = os.pipe()
+    with tempfile.TemporaryDirectory(prefix="ns-", dir="/tmp") as scratch, os.fdopen(read) as answers:
+        keeper = subprocess.Popen(
+            [sys.executable, "-c", TWO_NODES, scratch, str(write)],
+            cwd=home,
+            env=private_environment(home, mark) | settings,
+            stdin=subprocess.PIPE,
+            pass_fds=[write],
+            text=True,
+        )
+        os.close(write)
+
+        def ask(job):
+            print(job, file=keeper.stdin, flush=True)
+            return json.loads(answers.readline())
+
+        try:
+            address, dashboard = json.loads(answers.readline())
+            yield SimpleNamespace(address=address, dashboard=dashboard, settings=settings, mark=mark, ask=ask)
+        finally:
+            while started := marked(mark):
+                for process in started:
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+            keeper.communicate()
+
+
+def test_a_request_that_cannot_be_met_is_refused_before_any_training(cluster, tmp_path):
+    study = tiny_study(resources={"finetune": {"gpus": 1}})
+    command = Command(tmp_path, study, (), ["run", "--address", cluster.address], cluster.settings)
+    assert command.finish() == 2, command.output
+    assert "the cluster has at most 2 CPU(s) and 0 GPU(s) on 2 nodes" in command.output
+    assert not (command.out / "runs").exists()
+
+
+def test_a_submitted_search_under_ray_train_on_s3_neither_hangs_nor_leaks(
+    cluster, bucket, tmp_path, monkeypatch
+):
+    (tmp_path / "it's mine.py").write_text(PLUGIN)
+    search = {"trials": 3, "space": {"optim.lr": {"choice": [1e-8, 0.05, 0.1]}}, "asha": {"grace": 0.5}}
+    study = tiny_study({"method": "it's mine.py:Mine"}, search=search, resources={"finetune": {"workers": 1}})
+    name = "two words"
+    arguments = ["submit", "--address", cluster.dashboard, "--out", bucket, "--set", f"name={name}"]
+    command = Command(tmp_path, study, (), arguments, cluster.settings)
+    assert command.finish() == 0, command.output
+    job = re.search(r"Submitted (\S+)", command.output)[1]
+    wait_until(lambda: cluster.ask(job)["status"] not in ("PENDING", "RUNNING"), 600, pause=2)
+    assert cluster.ask(job)["status"] == "SUCCEEDED", cluster.ask(job)["logs"]
+
+    def leftovers():
+        titles = [" ".join(each.cmdline()) for each in marked(cluster.mark)]
+        return [title for title in titles if re.match("ray::.*(Train|Cleaner|Synchron)", title)]
+
+    wait_until(lambda: cluster.ask(job)["free"] == 2 and not leftovers(), 60, pause=1)
+    store = Store(bucket)
+    result = report_study(store.folder("studies", name).path)
+    final = result.runs.iloc[-1]
+    assert "pruned" in set(result.runs["status"])
+    assert store.folder("runs", final["key"]).read_json("environment.json")["engine"] == "train"
+
+    monkeypatch.chdir(tmp_path)
+    inline = run(
+        tiny_study({"method": "it's mine.py:Mine", "optim.lr": final["optim.lr"]}), tmp_path / "inline"
+    )
+    on_cluster = result.curves[result.curves["key"] == inline.runs["key"][0]]
+    assert on_cluster["train_loss"].tolist() == inline.curves["train_loss"].tolist()
