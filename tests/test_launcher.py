@@ -12,7 +12,7 @@ from support import run
 
 pytestmark = [pytest.mark.launcher, pytest.mark.usefixtures("no_plots")]
 
-# Its own network, processes and mounts: nothing outside can be reached, and `ray stop` sees no one else's Ray.
+# Its own network, processes and mounts: nothing outside can be reached, or ended by `ray stop`.
 ISOLATED = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
 
