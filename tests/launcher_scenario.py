@@ -14,6 +14,7 @@ from processes import BIN, wait_until
 ROOT = Path(__file__).parent.parent
 HEAD, WORKER = "127.0.0.2", "127.0.0.3"
 SHARED = Path("/mnt")  # the one folder that both nodes and the laptop see
+REAL_TMP = "/media"
 DASHBOARD = "http://127.0.0.1:8265"
 
 PLUGIN = """
@@ -38,6 +39,13 @@ def shell(*command, check=True):
     return done.stdout + done.stderr
 
 
+def private_tmp():
+    """Commands for an empty /tmp, in which only a checkout or an environment that lies there stays."""
+    needed = {path.parts[2] for path in (ROOT, BIN) if path.parts[1] == "tmp"}
+    binds = [f"mkdir /tmp/{name} && mount --bind {REAL_TMP}/{name} /tmp/{name}" for name in needed]
+    return " && ".join(["mount -t tmpfs none /tmp", *binds])
+
+
 def start_node(name, address):
     """A machine with its own processes, host name, /tmp and home. Killing this process ends all of it."""
     home = SHARED / name
@@ -57,7 +65,7 @@ def start_node(name, address):
     (home / "passwd").write_text(f"root:x:0:0::{home}:/bin/bash\nsshd:x:99:99::/run/sshd:/bin/false\n")
     (home / "hosts").write_text(f"127.0.0.1 localhost\n{address} {name}\n")
     script = (
-        f"hostname {name} && mount -t tmpfs none /tmp && mount --bind {home}/passwd /etc/passwd && "
+        f"hostname {name} && {private_tmp()} && mount --bind {home}/passwd /etc/passwd && "
         f"mount --bind {home}/hosts /etc/hosts && mount -t tmpfs none /run && mkdir /run/sshd && "
         f"$(command -v sshd) -D -e -f /dev/null {sshd}; true"
     )
@@ -111,7 +119,8 @@ def main(folder):
     assert os.getpid() == 1, "this kills by name, so it runs only in a process namespace of its own"
     shell("ip", "link", "set", "lo", "up")
     shell("mount", "--bind", folder, SHARED)
-    shell("mount", "-t", "tmpfs", "none", "/tmp")
+    shell("mount", "--bind", "/tmp", REAL_TMP)
+    shell("bash", "-c", private_tmp())
     os.chdir(SHARED)
     for name in [name for name in os.environ if name.startswith("RAY_") or name.lower().endswith("_proxy")]:
         del os.environ[name]
