@@ -1,7 +1,9 @@
-"""DataFrames in; tables and plots out. No torch, no Ray."""
+"""DataFrames in; statistics, tables, plots and a page out. No torch, no Ray."""
 
+from .cautions import cautions
 from .design import CellFacts, Design
-from .report import write_report
-from .summary import summarise
+from .findings import Findings
+from .metrics import METRICS
+from .report import figures, printed, write_report
 
-__all__ = ["CellFacts", "Design", "summarise", "write_report"]
+__all__ = ["METRICS", "CellFacts", "Design", "Findings", "cautions", "figures", "printed", "write_report"]

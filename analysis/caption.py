@@ -4,16 +4,19 @@ from collections import defaultdict
 
 import pandas as pd
 
-from .design import Design
-from .summary import by_cell
+from .design import Design, by_cell
+from .metrics import METRICS
 
 
 def caption(runs: pd.DataFrame, design: Design) -> str:
     finals = runs[runs["role"] == "final"]
     datasets = ", ".join(dict.fromkeys(cell.dataset for cell in design.cells))
     seeds = finals["seed"].nunique()
-    spread = f"mean ± sample deviation over {seeds} seeds" if seeds > 1 else "from one seed"
-    sentences = [f"Test accuracy (%){datasets and f' on {datasets}'}{_selection(design)}, {spread}."]
+    spread = f"mean ± sample deviation over n = {seeds} seeds" if seeds > 1 else "from one seed"
+    metric = METRICS[design.metric]
+    sentences = [
+        f"{metric.name} (%){datasets and f' on {datasets}'} {metric.epoch or _selection(design)}, {spread}."
+    ]
     if design.baseline:
         baseline = ", ".join(design.baseline.values())
         sentences.append(f"In brackets: the mean difference from {baseline}, paired by seed.")
@@ -32,6 +35,12 @@ def caption(runs: pd.DataFrame, design: Design) -> str:
                 sentences.append(f"{count} trial(s) {status}.")
     if seeds > 1 and "encoder" in finals and finals["encoder"].notna().any():
         sentences.append("A cell's seeds share one pretrained encoder.")
+    if "compute" in design.extras:
+        sentences.append(
+            "Compute is a row's training time, with its search and the whole of any shared pretraining."
+        )
+    if "published" in design.extras:
+        sentences.append(f"Published figures are from {design.published_source}.")
     return " ".join(sentences + _footnotes(design))
 
 
@@ -60,8 +69,8 @@ def _name_cells(cells: list[dict[str, str]], design: Design) -> str:
 def _selection(design: Design) -> str:
     validated = {cell.validation > 0 for cell in design.cells}
     if validated == {False}:
-        return " at the last epoch"
-    chosen = " at the epoch with the best noisy validation accuracy"
+        return "at the last epoch"
+    chosen = "at the epoch with the best noisy validation accuracy"
     return f"{chosen} (the last where none is held out)" if False in validated else chosen
 
 

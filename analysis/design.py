@@ -2,6 +2,10 @@
 
 import itertools
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
 
 Labels = tuple[str, ...]
 
@@ -16,6 +20,10 @@ class CellFacts:
     ensemble: bool = False
     footnotes: list[str] = field(default_factory=list)  # each ends a sentence that the row's name begins
     published: tuple[float, float | None] | None = None  # mean and deviation
+    classes: int = 0
+    task: str = ""  # equal for cells with the same data and noise
+    space: dict[str, tuple[str, list[Any]]] = field(default_factory=dict)  # each range's kind and values
+    config: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -26,9 +34,35 @@ class Design:
     baseline: dict[str, str] = field(default_factory=dict)
     cells: list[CellFacts] = field(default_factory=list)
     published_source: str = ""
+    metric: str = "selected"
+    extras: list[str] = field(default_factory=list)  # "published", "compute"
+    name: str = ""
+
+    @classmethod
+    def of(cls, runs: pd.DataFrame, rows: list[str], columns: list[str], **rest: Any) -> "Design":
+        """For a frame such as runs.csv, whose axes are the columns named."""
+        return cls(
+            {axis: runs[axis].astype(str).unique().tolist() for axis in rows + columns}, rows, columns, **rest
+        )
+
+    @cached_property
+    def facts(self) -> dict[Labels, CellFacts]:
+        return {self.cell(each.labels): each for each in self.cells}
+
+    def title(self, cell: Labels) -> str:
+        return ", ".join(map("{} = {}".format, self.axes, cell)) or "the study's one cell"
 
     def combinations(self, axes: list[str]) -> list[Labels]:
         return list(itertools.product(*(self.axes[axis] for axis in axes)))
 
     def cell(self, labels: dict[str, str]) -> Labels:
         return tuple(labels[axis] for axis in self.axes)
+
+
+def by_cell(frame: pd.DataFrame, design: Design) -> dict[Labels, pd.DataFrame]:
+    """Every cell's rows, in the order of the axes."""
+    axes = list(design.axes)
+    groups: dict[Any, pd.DataFrame] = {(): frame}
+    if axes:
+        groups = dict(iter(frame.astype(dict.fromkeys(axes, str)).groupby(axes)))
+    return {cell: groups.get(cell, frame.iloc[:0]) for cell in design.combinations(axes)}

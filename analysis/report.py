@@ -1,37 +1,148 @@
 """Writes a study's report folder."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from . import tables
-from .caption import caption
-from .design import Design
+from . import grids, tables
 from .escaping import spreadsheet
-from .plots import plot_curves, plot_noise
-from .summary import summarise
+from .findings import Findings
+from .grids import Grid
+from .page import Picture, write_page
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-def write_report(
-    runs: pd.DataFrame, curves: pd.DataFrame, design: Design, folder: Path
-) -> tuple[pd.DataFrame, str]:
-    """Returns the summary, and the table as plain text."""
+def figures(findings: Findings) -> Iterator[tuple[Picture, "Figure"]]:
+    """Every figure that the findings allow. Matplotlib is slow to import, so that waits until here."""
+    from .plots import canvas, choices, learning, theory
+
+    sections: dict[str, list[Callable[[Findings], Figure | None]]] = {
+        "Accuracy": [learning.curves, learning.accuracy_vs_noise],
+        "Differences": [choices.differences, choices.effects],
+        "Searches": [choices.search_history, choices.importance],
+        "Memorisation": [
+            learning.memorisation,
+            learning.wrong_label_loss,
+            learning.selection,
+            learning.noise_matrix,
+        ],
+        "Theory": [theory.spectrum, theory.ridge_error, theory.probe_tolerance, theory.jacobian],
+    }
+    with canvas.style():
+        for section, drawings in sections.items():
+            for draw in drawings:
+                if figure := draw(findings):
+                    words = " ".join((draw.__doc__ or "").split())
+                    yield Picture(section, draw.__name__, words, figure.get_figwidth()), figure
+
+
+def printed(findings: Findings) -> str:
+    return "\n".join(map(tables.as_text, _accuracy_grids(findings)))
+
+
+def write_report(findings: Findings, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    summary = summarise(runs, design)
-    for name, frame in {"runs": runs, "curves": curves, "table": summary}.items():
+    for name, frame in {"runs": findings.runs, "curves": findings.curves, "table": findings.summary}.items():
         _write_csv(frame, folder / f"{name}.csv")
-    grids = [tables.lay_out(summary, design, caption(runs, design))]
-    if "published" in summary:
-        grids.append(tables.lay_out_published(summary, design))
-    (folder / "table.md").write_text("\n".join(map(tables.as_markdown, grids)), encoding="utf-8")
-    (folder / "table.tex").write_text("\n".join(map(tables.as_latex, grids)), encoding="utf-8")
-    plot_curves(runs, curves, design, folder / "curves")
-    plot_noise(runs, design, folder / "accuracy_vs_noise")
-    return summary, "\n".join(map(tables.as_text, grids))
+    for name in (
+        "differences",
+        "effects",
+        "searches",
+        "rungs",
+        "importance",
+        "noise",
+        "theory",
+        "theory_curves",
+    ):
+        if len(frame := getattr(findings, name)):
+            _write_csv(frame, folder / f"{name}.csv")
+    laid_out = {
+        "Accuracy": _accuracy_grids(findings),
+        "Differences": _difference_grids(findings),
+        "Searches": _search_grids(findings),
+        "Theory": _theory_grids(findings),
+    }
+    for section, stem in {"Accuracy": "table", "Differences": "differences", "Theory": "theory"}.items():
+        for suffix, render in {"md": tables.as_markdown, "tex": tables.as_latex}.items():
+            if laid_out[section]:
+                (folder / f"{stem}.{suffix}").write_text("\n".join(map(render, laid_out[section])), "utf-8")
+    pictures = []
+    for picture, figure in figures(findings):
+        figure.savefig(folder / f"{picture.name}.png", dpi=200)
+        figure.set_layout_engine("none")  # it is settled now, and working it out is most of the cost
+        figure.savefig(folder / f"{picture.name}.pdf")
+        pictures.append(picture)
+    write_page(findings, laid_out, pictures, folder)
+
+
+def _accuracy_grids(findings: Findings) -> list[Grid]:
+    beside = [grids.beside_published(findings)] if "published" in findings.summary else []
+    return [grids.main_table(findings), *beside]
+
+
+def _difference_grids(findings: Findings) -> list[Grid]:
+    frames = {
+        f"Differences from {', '.join(findings.design.baseline.values())}": findings.differences,
+        "Main effects: each label less its reference, averaged over the other axes": findings.effects,
+    }
+    return [grids.intervals(frame, findings.design, what) for what, frame in frames.items() if len(frame)]
+
+
+def _search_grids(findings: Findings) -> list[Grid]:
+    frames = {
+        "What each search chose, and the epochs that ASHA saved. Of the stopped trials that were audited, "
+        "audited_better ended above the winner.": findings.searches,
+        "Spearman's rank correlation between each rung and the end, over the n trials that ran to the end. "
+        "Without search.asha.audit these are only the survivors.": findings.rungs,
+    }
+    return [grids.plain(frame, 1, words) for words, frame in frames.items() if len(frame)]
+
+
+def _theory_grids(findings: Findings) -> list[Grid]:
+    theory = findings.theory
+    if theory.empty:
+        return []
+    parts = {
+        "The representation matrix, scaled to a largest singular value of 1: the gap after the sub-classes' "
+        "singular values, the sum of the rest, and the clean labels' alignment with the top vectors. Then "
+        "the ridge probe's bias² and variance, and the share of flips that the theory tolerates.": {
+            name: name.removeprefix("tolerance_")
+            for name in [
+                "gap",
+                "tail",
+                "alignment",
+                "bias",
+                "variance",
+                "tolerance_symmetric",
+                "tolerance_asymmetric",
+            ]
+        },
+        "The Jacobian against the clean labels y, as in Xue et al.'s Table 4: the length of y in the span of "
+        "the top singular vectors (information) and of the rest (nuisance), and the norm of JJ'y over that "
+        "of JJ' (kernel).": {
+            f"jacobian_{name}": name for name in ["images", "information", "nuisance", "kernel"]
+        },
+    }
+    names = theory["encoder"] + theory["status"].map(
+        lambda status: "" if status == "done" else f" [{status}]"
+    )
+    shown = {
+        words: theory.reindex(columns=list(columns)).rename(columns=columns)
+        for words, columns in parts.items()
+    }
+    return [
+        grids.plain(pd.concat([names.rename("encoder"), frame], axis=1), 1, words)
+        for words, frame in shown.items()
+        if frame.notna().any(axis=None)
+    ]
 
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:
-    safe = frame.copy()
+    safe = frame.copy(deep=False)
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         changed = {value: spreadsheet(value) for value in frame[column].dropna().unique()}
         safe[column] = frame[column].map(changed)

@@ -1,52 +1,95 @@
 """One row of statistics for each cell."""
 
 import math
-from typing import Any
+from collections import defaultdict
+from statistics import fmean, stdev
 
 import pandas as pd
 
-from .design import Design, Labels
+from .design import Design, Labels, by_cell
+from .metrics import METRICS
+from .statistics import Scores, paired
 
-GAPS = ("diverged", "failed", "missing")
+GAPS = ("diverged", "failed", "missing", "unmeasured")
 
 
-def by_cell(frame: pd.DataFrame, design: Design) -> dict[Labels, pd.DataFrame]:
-    """Every cell's rows, in the order of the axes."""
-    axes = list(design.axes)
-    groups: dict[Any, pd.DataFrame] = {(): frame}
-    if axes:
-        groups = dict(iter(frame.astype(dict.fromkeys(axes, str)).groupby(axes)))
-    return {cell: groups.get(cell, frame.iloc[:0]) for cell in design.combinations(axes)}
+def final_scores(runs: pd.DataFrame, design: Design) -> dict[Labels, Scores]:
+    """The table's metric for each cell's finished final seeds. Search trials never count."""
+    column = METRICS[design.metric].column
+    done = runs[(runs["role"] == "final") & (runs["status"] == "done") & runs[column].notna()]
+    scores: dict[Labels, Scores] = {
+        cell: dict(zip(rows["seed"], rows[column], strict=True))
+        for cell, rows in by_cell(done, design).items()
+    }
+    if sum(map(len, scores.values())) < len(done):
+        raise ValueError(
+            "a cell has a seed twice, or a label outside the design; name every axis of the runs"
+        )
+    return scores
 
 
 def summarise(runs: pd.DataFrame, design: Design) -> pd.DataFrame:
-    """Mean and sample deviation of test accuracy over each cell's finished final seeds.
+    """Mean and sample deviation over seeds. Those without a result are counted in columns of their own.
 
-    Search trials never count. Seeds without a result are counted in columns of their own. `difference` is the
-    mean gain over the baseline cell, on the seeds that both finished.
+    `difference` is the mean gain over the baseline cell, on the seeds that both finished.
     """
-    finals = by_cell(runs[runs["role"] == "final"], design)
-    finished = {cell: group[group["status"] == "done"].set_index("seed") for cell, group in finals.items()}
-    published = {design.cell(cell.labels): cell.published for cell in design.cells if cell.published}
+    finals, scores = by_cell(runs[runs["role"] == "final"], design), final_scores(runs, design)
+    best = _best({cell: each for cell, each in scores.items() if len(each) == len(finals[cell]) > 1}, design)
+    published = {cell: facts.published for cell, facts in design.facts.items() if facts.published}
     rows = []
-    for cell, done in finished.items():
-        labels = dict(zip(design.axes, cell, strict=True))
+    for cell, group in finals.items():
+        labels, values = dict(zip(design.axes, cell, strict=True)), list(scores[cell].values())
+        last = group.loc[group["status"] == "done", "test_acc_last"]
+        mean = fmean(values) if values else math.nan
         row = {
             **labels,
-            "n": len(done),
-            "mean": done["test_acc"].mean(),
-            "std": done["test_acc"].std(),
-            "mean_last": done["test_acc_last"].mean(),
-            "std_last": done["test_acc_last"].std(),
-            **{status: int((finals[cell]["status"] == status).sum()) for status in GAPS},
+            "n": len(values),
+            "mean": mean,
+            "std": stdev(values) if values[1:] else math.nan,
+            "mean_last": last.mean(),
+            "std_last": last.std(),
+            **{status: int((group["status"] == status).sum()) for status in GAPS},
+            "unmeasured": len(last) - len(values),
+            "metric": design.metric,
+            "best": cell in best,
         }
         if design.baseline:
             baseline = design.cell(labels | design.baseline)
-            gains = done["test_acc"] - finished[baseline]["test_acc"]
-            row["difference"] = math.nan if baseline == cell else gains.mean()
+            gain = paired(scores[cell], scores[baseline]).difference
+            row["difference"] = math.nan if baseline == cell else gain
         if published:
-            mean, deviation = published.get(cell, (math.nan, None))
-            row["published"], row["published_std"] = mean, math.nan if deviation is None else deviation
-            row["vs_published"] = done["test_acc"].mean() - mean
+            theirs, deviation = published.get(cell, (math.nan, None))
+            row["published"], row["published_std"] = theirs, math.nan if deviation is None else deviation
+            row["vs_published"] = mean - theirs
         rows.append(row)
     return pd.DataFrame(rows)
+
+
+def rivals(design: Design) -> tuple[str, list[list[Labels]]]:
+    """The cells that are ranked together: those of a column, or else of a row, with equal data and noise."""
+    for word, axes in {"column": design.columns, "row": design.rows}.items():
+        groups = defaultdict(list)
+        for cell in design.combinations(list(design.axes)):
+            labels, facts = dict(zip(design.axes, cell, strict=True)), design.facts.get(cell)
+            task = facts and (facts.task, facts.dataset, facts.noise, facts.noise_rate)
+            groups[task, *(labels[axis] for axis in axes)].append(cell)
+        if contests := [cells for cells in groups.values() if len(cells) > 1]:
+            return word, contests
+    return "", []
+
+
+def _best(whole: dict[Labels, Scores], design: Design) -> set[Labels]:
+    """Only cells with all their seeds take part: losing a bad seed must not win."""
+    best = set()
+    for cells in rivals(design)[1]:
+        if len(entrants := [cell for cell in cells if cell in whole]) > 1:
+            leader = max(entrants, key=lambda cell: fmean(whole[cell].values()))
+            best |= {cell for cell in entrants if paired(whole[cell], whole[leader]).may_be_zero}
+    return best
+
+
+def compute_seconds(runs: pd.DataFrame) -> float:
+    """The training time behind these runs, in which each run and encoder counts once."""
+    counted = runs[runs["role"] != "audit"]
+    own, pretraining = counted.drop_duplicates("key"), counted.drop_duplicates("encoder")
+    return float(own["seconds"].sum() + pretraining["encoder_seconds"].sum())

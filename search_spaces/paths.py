@@ -8,7 +8,14 @@ Tree = dict[str, Any]
 Place = tuple[str | int, ...]
 """Where something stands in the study file, as the keys that lead to it."""
 
-_NAMED_BY = {"data": "dataset", "network": "name", "method": "name", "noise": "kind", "optim": "name"}
+_NAMED_BY = {
+    "data": "dataset",
+    "data.second_test": "dataset",
+    "network": "name",
+    "method": "name",
+    "noise": "kind",
+    "optim": "name",
+}
 _OFF = {"none", "off", "no", "false"}
 _ON = {"on", "yes", "true", "simclr"}
 

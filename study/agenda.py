@@ -14,7 +14,7 @@ from .journal import write_result
 from .plan import CellPlan, Plan
 from .search import Search
 
-_RESTART, _ENCODER, _TRIAL, _FINAL = range(4)  # whatever other work waits for goes first
+_RESTART, _ENCODER, _TRIAL, _FINAL, _EXTRA = range(5)  # whatever other work waits for goes first
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Agenda:
         started = time.monotonic()
         self._plan.manifest().save(self._plan.store)
         self._left = tally(self._plan)
-        self._jobs_left = self._left.new_encoders + self._left.new_runs
+        self._jobs_left = self._left.new_jobs
         spent = time.monotonic() - started
         self._bookkeeping_due = started + (20 * spent if spent > 0.05 else 0)
 
@@ -118,6 +118,10 @@ class Agenda:
         if planned.finals:
             for job in planned.finals:
                 self._submit(_Item(job, _FINAL, f"{title}, seed {job.seed}", planned))
+            for number, job in planned.audits.items():
+                self._submit(_Item(job, _EXTRA, f"{title}, audit of trial {number}", planned))
+            if planned.theory:
+                self._submit(_Item(planned.theory, _EXTRA, f"{title}, theory", planned))
             return False
         search = planned.searches[-1]
         for number, job in enumerate(search.trials):

@@ -9,7 +9,7 @@ import yaml
 from rich.console import Console
 
 from trainables.data.cache import find_decoded
-from trainables.data.catalog import WITHOUT_READER
+from trainables.data.catalog import WITHOUT_READER, DataConfig
 from trainables.run_config import RunConfig
 
 from .cost import Tally, tally
@@ -70,7 +70,7 @@ def run_study(
         plan = Plan(study, store)
         left = tally(plan)
         # A finished study can be reported on any machine, whatever resources it asked for.
-        runs_here = left.new_runs and not address
+        runs_here = left.new_jobs and not address
         allocations = allocate(study, Capacity.of_this_machine(), inline) if runs_here else {}
         folder = store.folder("studies", study.name)
         folder.write(
@@ -92,11 +92,11 @@ def run_study(
         logs = logs if store.is_local else unquote(logs.partition("?")[0])
         console.print(f"Watch with: tensorboard --logdir {shlex.quote(logs)}")
         with Monitor(store, study.name, console) as monitor:
-            if left.new_runs and inline:
+            if left.new_jobs and inline:
                 run_inline(plan, allocations, monitor)
-            elif left.new_runs:
+            elif left.new_jobs:
                 run_on_ray(plan, token, address, monitor)
-        return report_study(folder.path)
+        return report_study(folder.path, redraw=False)
 
 
 def _loaded(study: Study | StudySource) -> Study:
@@ -104,9 +104,9 @@ def _loaded(study: Study | StudySource) -> Study:
 
 
 def _absent(config: RunConfig) -> list[str]:
-    if find_decoded(config.data) is None or config.noise.outliers is None:
-        return [config.data.dataset]
-    return [config.noise.outliers.dataset]
+    others = filter(None, [config.data.second_test, config.noise.outliers])
+    sources = [config.data, *(DataConfig(dataset=each.dataset, root=each.root) for each in others)]
+    return [source.dataset for source in sources if find_decoded(source) is None]
 
 
 def _warnings(plan: Plan) -> list[str]:

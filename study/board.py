@@ -123,6 +123,8 @@ class Board:
 def _run_name(run: RunEntry) -> str:
     if run.role == "final":
         return f"seed {run.seed}"
+    if run.role == "audit":
+        return f"trial {run.trial:02} audit"
     return f"{'pretrain ' if run.stage == 'pretrain' else ''}trial {run.trial:02}"
 
 

@@ -107,6 +107,8 @@ def plan(source: Source, out: Out = "results", overrides: Overrides = None) -> N
     typer.echo(f"\nCells: {len(planned.cells)}")
     typer.echo(f"Encoders: {total.cached_encoders} cached, {total.new_encoders} new")
     typer.echo(f"Runs: {total.cached_runs} cached, {total.new_runs} new")
+    if total.cached_theory or total.new_theory:
+        typer.echo(f"Encoders to measure: {total.cached_theory} cached, {total.new_theory} new")
     typer.echo(f"Cost: at most {total.epochs:,} epochs, about {total.flop / 1e12:,.2f} TFLOP of training")
     for dataset in planned.absent_data:
         typer.echo(f"{dataset} was not found: `run` will download it, and until then its runs count as new")
@@ -146,10 +148,13 @@ def report(
     to: Annotated[
         str | None, typer.Option("--to", metavar="DIR", help="Write it here, not in the store.")
     ] = None,
+    metric: Annotated[
+        str | None, typer.Option("--metric", metavar="NAME", help="In place of the study's table.metric.")
+    ] = None,
 ) -> None:
     """Rebuild the report from the store, also for an unfinished study."""
     with _plain_errors():
-        _show(study.report_study(study_dir, to))
+        _show(study.report_study(study_dir, to, metric))
 
 
 @app.command()
@@ -170,6 +175,8 @@ def _print_columns(header: list[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def _show(result: "StudyResult") -> None:
+    for warning in result.warnings:
+        typer.echo(f"warning: {warning}", err=True)
     encoding = sys.stdout.encoding or "utf-8"
     typer.echo(f"\n{result.text}\nReport: {result.report}".encode(encoding, "replace").decode(encoding))
 
@@ -182,6 +189,8 @@ def _explain_gaps(result: "StudyResult", out: str) -> None:
     for error, group in list(failed.groupby("error", sort=False))[:5]:
         folder = Store(out).folder("runs", group["key"].iloc[0]).path
         typer.echo(f"error: {len(group)} run(s) failed: {error} (see {folder})", err=True)
+    for fault in result.theory_faults:
+        typer.echo(f"error: {fault}", err=True)
     if missing := int((runs["status"] == "missing").sum()):
         typer.echo(
             f"error: {missing} run(s) are missing, because no trial of their search ran to its end", err=True

@@ -1,5 +1,6 @@
 """How much of a plan is left to do."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -12,6 +13,7 @@ from trainables.networks.network import Encoder
 
 from .jobs import Job
 from .plan import CellPlan, Plan, split_sizes
+from .search import Search
 
 
 @cache
@@ -47,9 +49,15 @@ class Tally:
     new_encoders: int = 0
     cached_runs: int = 0
     new_runs: int = 0
+    cached_theory: int = 0
+    new_theory: int = 0
     epochs: int = 0
     flop: float = 0
     _seen: set[object] = field(default_factory=set, repr=False)
+
+    @property
+    def new_jobs(self) -> int:
+        return self.new_encoders + self.new_runs + self.new_theory
 
     def add_cell(self, plan: Plan, planned: CellPlan) -> None:
         # Stands for the runs whose settings a search has yet to choose.
@@ -67,6 +75,17 @@ class Tally:
             self._add(plan, planned, job, identity)
             if encoder and (identity not in plan.results or encoder in plan.results):
                 self._add(plan, planned, job.encoder_job(), encoder)
+        spec = plan.study.spec
+        if spec.search and spec.search.asha and planned.cell.space and not planned.finals:
+            trials = Search.budget_for(planned.cell.space, spec.search)
+            for number in range(math.ceil(spec.search.asha.audit * (trials - 1))):
+                self._add(plan, planned, typical, (typical.key, "audit", number))
+        if spec.theory:
+            job = planned.theory or typical.theory_job(planned.data, spec.theory)
+            is_open = (
+                planned.cell.encoder_space and not planned.theory
+            )  # a search has yet to pick the encoder
+            self._add(plan, planned, job, (job.key, "theory") if is_open else job.key)
 
     def _add(self, plan: Plan, planned: CellPlan, job: Job, identity: object) -> None:
         if identity in self._seen:
@@ -76,6 +95,9 @@ class Tally:
         if job.kind == "encoders":
             self.new_encoders += is_new
             self.cached_encoders += not is_new
+        elif job.kind == "theory":
+            self.new_theory += is_new
+            self.cached_theory += not is_new
         else:
             self.new_runs += is_new
             self.cached_runs += not is_new

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 class Event(BaseModel):
     what: Literal["started", "ended"]
-    kind: Literal["encoders", "runs"]
+    kind: Literal["encoders", "runs", "theory"]
     key: str
     title: str
     epochs: int

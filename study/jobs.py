@@ -1,4 +1,4 @@
-"""A unit of work, an encoder or a run, in a form that can be sent to a worker."""
+"""A unit of work, an encoder, a run or an encoder's measures, in a form that can be sent to a worker."""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -7,18 +7,20 @@ from pydantic import BaseModel
 
 from trainables.data.cache import Decoded
 from trainables.run_config import RunConfig
+from trainables.theory.config import TheoryConfig
 
 from . import keys
 from .store import Folder, Store
 
 
 class Job(BaseModel, frozen=True):
-    kind: Literal["encoders", "runs"]
+    kind: Literal["encoders", "runs", "theory"]
     key: str
     config: RunConfig
     seed: int
     encoder: str | None = None
     search: str | None = None
+    theory: TheoryConfig | None = None
 
     @classmethod
     def run(cls, config: RunConfig, data: Decoded | None, seed: int, search: str | None = None) -> "Job":
@@ -26,11 +28,18 @@ class Job(BaseModel, frozen=True):
         key = keys.run_key(config, data, seed, search)
         return cls(kind="runs", key=key, config=config, seed=seed, encoder=encoder, search=search)
 
+    def theory_job(self, data: Decoded | None, theory: TheoryConfig) -> "Job":
+        """Measures the network that this run starts from."""
+        key = keys.theory_key(self.config, data, theory)
+        return Job(kind="theory", key=key, config=self.config, seed=0, encoder=self.encoder, theory=theory)
+
     def encoder_job(self) -> "Job":
         assert self.encoder and self.config.pretrain
         return Job(kind="encoders", key=self.encoder, config=self.config, seed=self.config.pretrain.seed)
 
     def key_for(self, data: Decoded) -> str:
+        if self.theory:
+            return keys.theory_key(self.config, data, self.theory)
         if self.kind == "encoders":
             return keys.encoder_key(self.config, data)
         return keys.run_key(self.config, data, self.seed, self.search)
@@ -42,7 +51,7 @@ class Job(BaseModel, frozen=True):
     def epochs(self) -> int:
         if self.kind == "encoders" and self.config.pretrain:
             return self.config.pretrain.epochs
-        return self.config.total_epochs
+        return 0 if self.theory else self.config.total_epochs
 
     def settings(self) -> dict[str, object]:
         """The whole resolved config, or the part of it that makes an encoder."""

@@ -78,7 +78,7 @@ def write_result(folder: Folder, status: str, error: str | None = None) -> None:
     }
     if error:
         result["error"] = error
-    if status in ("done", "pruned"):
+    if status in ("done", "pruned") and curves:
         result |= _accuracies(curves, "")
         if "test_acc/ensemble" in curves[-1]:
             result["ensemble"] = _accuracies(curves, "/ensemble")

@@ -13,6 +13,8 @@ from trainables.data.cache import Decoded
 from trainables.methods.registry import method_version
 from trainables.networks.weights import weights_identity
 from trainables.run_config import RunConfig
+from trainables.theory import measure
+from trainables.theory.config import TheoryConfig
 
 _OF_ENCODER = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
 
@@ -23,7 +25,7 @@ def digest(*parts: Any) -> str:
 
 def identity(config: RunConfig) -> dict[str, Any]:
     """The settings that decide a run's result, by path."""
-    ignored = {"data.root", "ensemble", *config.unused_paths()}
+    ignored = {"data.root", "data.second_test.root", "ensemble", *config.unused_paths()}
     settings = dict(leaves(config.model_dump(mode="json", exclude_defaults=True)))
     settings["method.name"] = method_version(config.method.name)
     if config.pretrain:
@@ -35,14 +37,31 @@ def identity(config: RunConfig) -> dict[str, Any]:
     }
 
 
-def encoder_key(config: RunConfig, data: Decoded | None) -> str:
-    """Leaves out labels, label noise, method and the run's seed. Without `data` it is a placeholder."""
-    settings = {
-        path: value for path, value in identity(config).items() if any(within(path, s) for s in _OF_ENCODER)
+def _of_encoder(config: RunConfig) -> dict[str, Any]:
+    """Leaves out labels, label noise, method and the run's seed."""
+    return {
+        path: value
+        for path, value in identity(config).items()
+        if any(within(path, section) for section in _OF_ENCODER) and not within(path, "data.second_test")
     }
-    return digest("encoder", settings, data and data.images_fingerprint)
+
+
+def encoder_key(config: RunConfig, data: Decoded | None) -> str:
+    """Without `data` it is a placeholder."""
+    return digest("encoder", _of_encoder(config), data and data.images_fingerprint)
+
+
+def theory_key(config: RunConfig, data: Decoded | None, theory: TheoryConfig) -> str:
+    asked = theory.model_dump(exclude_defaults=True, exclude={"jacobian": {"memory"}})
+    return digest("theory", measure.VERSION, _of_encoder(config), data and data.fingerprint, asked)
 
 
 def run_key(config: RunConfig, data: Decoded | None, seed: int, search: str | None = None) -> str:
     """A trial's key holds its search's, because only that search may take it as pruned."""
     return digest("run", identity(config), data and data.fingerprint, seed, search)
+
+
+def task_key(config: RunConfig, data: Decoded | None) -> str:
+    """Equal for cells that learn from the same images and noise, and so can be ranked."""
+    task = {path: value for path, value in identity(config).items() if path.startswith(("data.", "noise."))}
+    return digest("task", task, data and data.fingerprint)

@@ -22,8 +22,9 @@ from .errors import StoreError, StudyError
 from .events import Event, Listener, Notice
 from .plan import Plan
 from .processes import kill_session
-from .sites import Site, release
+from .sites import Site
 from .store import Store
+from .version import release
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _PRIVATE = {

@@ -32,4 +32,10 @@ def table_layout(table: TableSpec, axes: Axes) -> dict[str, Any]:
         axis: checked_label(axes, axis, typed, ("table", "baseline", axis))
         for axis, typed in table.baseline.items()
     }
-    return {"rows": rows, "columns": columns, "baseline": baseline}
+    return {
+        "rows": rows,
+        "columns": columns,
+        "baseline": baseline,
+        "metric": table.metric,
+        "extras": table.extras,
+    }

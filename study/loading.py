@@ -13,6 +13,8 @@ from pydantic import ValidationError
 from search_spaces.adjustments import read_adjustment
 from search_spaces.axes import Axes, read_axes
 from search_spaces.paths import Place, SpaceError, Tree
+from trainables.data.catalog import DATASETS
+from trainables.theory.config import MAX_JACOBIAN_ROWS
 
 from . import recipes
 from .cells import Cell, build_cells
@@ -131,10 +133,25 @@ def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
             raise SpaceError(
                 ("resources", "finetune", "workers"), f"{cell.config.method.name} runs on one worker only"
             )
+    _check_measurable(spec, cells)
     return Study(document, folder, spec, axes, cells, layout, published, replaced_axes)
 
 
 _RUN_SECTIONS = ("data", "network", "noise", "pretrain", "method", "optim", "augment", "epochs", "batch_size")
+
+
+def _check_measurable(spec: StudySpec, cells: list[Cell]) -> None:
+    if spec.table.metric.startswith("second") and not any(cell.config.data.second_test for cell in cells):
+        raise SpaceError(("table", "metric"), "there is no second test set; set base.data.second_test")
+    if "published" in spec.table.extras and not spec.published:
+        raise SpaceError(("table", "extras"), "there are no published figures; add a `published` section")
+    if spec.theory and spec.theory.jacobian:
+        classes = max(DATASETS[cell.config.data.dataset].classes for cell in cells)
+        if spec.theory.jacobian.images * classes > MAX_JACOBIAN_ROWS:
+            most = MAX_JACOBIAN_ROWS // classes
+            raise SpaceError(
+                ("theory", "jacobian", "images"), f"with {classes} classes the limit is {most:,}"
+            )
 
 
 def _check_size(spec: StudySpec) -> None:

@@ -11,23 +11,27 @@ from .store import FORMAT, Store
 RUN_COLUMNS = [
     *("seed", "role", "status", "epochs_run", "val_acc", "test_acc", "test_acc_last", "noise_realised"),
     *("seconds", "key", "stage", "trial", "selected_epoch", "parameters", "test_acc_knn", "encoder", "error"),
+    *("test_acc_last10", "test_acc_oracle", "test_top5", "test2_acc", "test2_top5"),
+    *("epochs_planned", "rungs", "encoder_seconds"),
 ]
 RESERVED_COLUMNS = {
     *RUN_COLUMNS,
     *("epoch", "train_loss", "learning_rate", "preparatory"),
     *("n", "mean", "std", "mean_last", "std_last", "difference", "diverged", "failed", "missing"),
     *("published", "published_std", "vs_published"),
+    *("metric", "unmeasured", "best", "low", "high"),
 }
 
 
 class RunEntry(BaseModel):
-    role: Literal["search", "final"]
+    role: Literal["search", "audit", "final"]
     stage: Literal["pretrain", "finetune"] = "finetune"  # what a trial tunes
     seed: int
     trial: int | None = None
     key: str | None = None  # unknown until the search has got that far
     encoder: str | None = None
     values: dict[str, Any] = {}
+    epochs: int | None = None  # that it would run unstopped
     rungs: list[int] = []  # the epochs after which ASHA judges a trial
 
 
@@ -38,6 +42,9 @@ class CellEntry(BaseModel):
     noise: str
     noise_rate: float
     validation: int  # images held out
+    classes: int = 0
+    task: str = ""
+    theory: str | None = None  # the key of its encoder's measures
     ensemble: bool = False
     footnotes: list[str] = []
     published: tuple[float, float | None] | None = None

@@ -82,7 +82,8 @@ class Monitor:
             assert result
             if not self._live or result["status"] in ("failed", "diverged"):
                 reason = f" ({result['error']})" if "error" in result else ""
-                self._say(f"{event.title}: {result['status']} after {result['epochs_run']} epochs{reason}")
+                after = f" after {result['epochs_run']} epochs" if event.epochs else ""
+                self._say(f"{event.title}: {result['status']}{after}{reason}")
 
     def _follow(self) -> None:
         while not self._stopping.wait(self._tick_seconds):
@@ -114,7 +115,7 @@ class Monitor:
         self._last_line = time.monotonic()
 
     def _epoch_of(self, job: Event) -> str:
-        return f"epoch {self._epochs_done.get(job.key, 0)}/{job.epochs}"
+        return f"epoch {self._epochs_done.get(job.key, 0)}/{job.epochs}" if job.epochs else "measuring"
 
     def _headline(self) -> str:
         elapsed = _clock(time.monotonic() - self._started)
@@ -127,7 +128,7 @@ class Monitor:
     def _seconds_left(self, latest: Event) -> float | None:
         """The work left at the pace so far. Pruned epochs count as done, so the pace allows for ASHA."""
         under_way = sum(
-            job.flop * self._epochs_done.get(key, 0) / job.epochs for key, job in self._running.items()
+            job.flop * self._epochs_done.get(key, 0) / (job.epochs or 1) for key, job in self._running.items()
         )
         left, now = max(0.0, latest.flop_left - under_way), time.monotonic()
         if self._first_progress is None:
@@ -140,7 +141,7 @@ class Monitor:
     def _display(self) -> Group:
         jobs = Table.grid(padding=(0, 2))
         for key, job in list(self._running.items())[:_SHOWN_JOBS]:
-            bar = ProgressBar(job.epochs, self._epochs_done.get(key, 0), width=20)
+            bar = ProgressBar(job.epochs or 1, self._epochs_done.get(key, 0), width=20)
             jobs.add_row(bar, self._epoch_of(job), Text(job.title, no_wrap=True, overflow="ellipsis"))
         if len(self._running) > _SHOWN_JOBS:
             jobs.add_row("", "", f"and {len(self._running) - _SHOWN_JOBS} more")

@@ -13,6 +13,7 @@ from trainables.data.noise import expected_wrong
 from trainables.networks.weights import starting_weights
 from trainables.run_config import RunConfig
 
+from . import keys
 from .cells import Cell
 from .errors import StudyError
 from .jobs import Job
@@ -34,6 +35,8 @@ class CellPlan:
     searches: list[Search] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
     finals: list[Job] = field(default_factory=list)
+    audits: dict[int, Job] = field(default_factory=dict)  # by trial
+    theory: Job | None = None
 
 
 class Plan:
@@ -78,7 +81,10 @@ class Plan:
             else:
                 config = planned.cell.configure(planned.chosen)
                 planned.finals = [Job.run(config, planned.data, seed) for seed in spec.seeds]
-                self.look_up(planned.finals)
+                planned.audits = planned.searches[-1].audits(self.results) if planned.searches else {}
+                if spec.theory:
+                    planned.theory = planned.finals[0].theory_job(planned.data, spec.theory)
+                self.look_up([*planned.finals, *planned.audits.values(), *filter(None, [planned.theory])])
 
     def look_up(self, jobs: list[Job]) -> None:
         for job in [*jobs, *(job.encoder_job() for job in jobs if job.encoder)]:
@@ -101,6 +107,9 @@ class Plan:
                     yield _filled(entry, search.trials[number], search.fixed | search.values(number))
                 else:
                     yield entry, None
+        for number, job in planned.audits.items():
+            search, entry = planned.searches[-1], RunEntry(role="audit", seed=job.seed, trial=number)
+            yield _filled(entry, job, search.fixed | search.values(number))
         for position, seed in enumerate(spec.seeds):
             entry = RunEntry(role="final", seed=seed)
             yield (
@@ -136,6 +145,9 @@ class Plan:
             footnotes=[note for note in (told, config.method_class.footnote(config.method)) if note],
             published=self.study.published.get(tuple(cell.labels.values())),
             validation=split_sizes(planned)[1],
+            classes=DATASETS[config.data.dataset].classes,
+            task=keys.task_key(config, planned.data),
+            theory=planned.theory and planned.theory.key,
             space={
                 path: (each.kind, list(each.values))
                 for path, each in (cell.encoder_space | cell.space).items()
@@ -169,7 +181,7 @@ def split_sizes(planned: CellPlan) -> tuple[int, int]:
 
 
 def _filled(entry: RunEntry, job: Job, values: dict[str, Any]) -> tuple[RunEntry, Job]:
-    entry.key, entry.encoder, entry.values = job.key, job.encoder, values
+    entry.key, entry.encoder, entry.epochs, entry.values = job.key, job.encoder, job.epochs, values
     return entry, job
 
 

@@ -1,20 +1,26 @@
-"""Reads a study's runs from the store into DataFrames, and has `analysis` write the report."""
+"""Has `analysis` write a study's report, and puts it in the store."""
 
-import json
+import hashlib
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from .manifest import RUN_COLUMNS, Manifest, open_study, result_of
+from search_spaces.paths import patched
+
+from . import frames
+from .errors import StudyError
+from .manifest import Manifest, open_study
 from .siblings import own_analysis
 from .store import Folder, Store
+from .version import release
+
+if TYPE_CHECKING:
+    from analysis import Findings
 
 _CONTENTS = ".contents.json"
-_WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters"]
-_MEASURES = ["val_acc", "test_acc", "test_acc_last", "test_acc_knn", "noise_realised", "seconds"]
 
 
 @dataclass(frozen=True)
@@ -27,80 +33,94 @@ class StudyResult:
     table: pd.DataFrame
     text: str  # the table as it is printed
     report: str  # where the files are
+    warnings: list[str]
+    findings: "Findings"  # what the functions of `analysis` take
+
+    @property
+    def theory_faults(self) -> list[str]:
+        return [
+            f"the theory of {row['encoder']} is {row['status']}: {row['error']}"
+            for row in self.findings.theory.to_dict("records")
+            if row["status"] in ("missing", "failed")
+        ]
 
     @property
     def complete(self) -> bool:
-        """Whether no run is missing or failed. Divergence is a result, not a failure."""
-        return not self.runs["status"].isin(["missing", "failed"]).any()
+        """Whether nothing is missing or failed. Divergence is a result, not a failure."""
+        return not (self.runs["status"].isin(["missing", "failed"]).any() or self.theory_faults)
 
 
-def report_study(study_dir: str | Path, to: str | Path | None = None) -> StudyResult:
-    """Rebuilds `report/` from the store, also for an unfinished study. `to` is another place for it."""
+def report_study(
+    study_dir: str | Path, to: str | Path | None = None, metric: str | None = None, *, redraw: bool = True
+) -> StudyResult:
+    """Rebuilds `report/` from the store, also for an unfinished study.
+
+    `to` is another place for it, and `metric` replaces the study's `table.metric`. Without `redraw`, a
+    report that is up to date is left as it is.
+    """
     store, manifest = open_study(study_dir)
-    folder = store.folder("studies", manifest.name)
+    folder, analysis = store.folder("studies", manifest.name), own_analysis()
     target = Store(to).root if to else folder / "report"
-    runs, curves = _frames(store, manifest)
-    analysis = own_analysis()
-    design = analysis.Design(
-        axes=manifest.axes,
-        **manifest.layout,
-        cells=[
-            analysis.CellFacts(**cell.model_dump(exclude={"title", "runs", "space"}))
-            for cell in manifest.cells
-        ],
-        published_source=manifest.published_source,
+    if metric:
+        if metric.lower() not in analysis.METRICS:
+            raise StudyError(f"the metric {metric!r} is not one of {', '.join(analysis.METRICS)}")
+        manifest.layout["metric"] = metric.lower()
+    findings = _findings(store, manifest)
+
+    outcomes = findings.runs.to_csv() + findings.theory.to_csv()
+    stamp = hashlib.sha256((release() + manifest.model_dump_json() + outcomes).encode()).hexdigest()
+    earlier = target.read_json(_CONTENTS) or {"stamp": None, "files": []}
+    if redraw or earlier["stamp"] != stamp or not set(earlier["files"]) <= set(target.files()):
+        with tempfile.TemporaryDirectory() as staging:
+            analysis.write_report(findings, Path(staging))
+            if any(cell.space for cell in manifest.cells):
+                from .history import write_journal
+
+                write_journal(store, manifest, Path(staging, "optuna.journal"))
+            _publish(Path(staging), target, earlier["files"], stamp)
+    return StudyResult(
+        directory=Path(folder.path) if store.is_local else folder.path,
+        runs=findings.runs,
+        curves=findings.curves,
+        table=findings.summary,
+        text=analysis.printed(findings),
+        report=target.path,
+        warnings=analysis.cautions(findings),
+        findings=findings,
     )
-    with tempfile.TemporaryDirectory() as staging:
-        table, text = analysis.write_report(runs, curves, design, Path(staging))
-        if any(cell.space for cell in manifest.cells):
-            from .history import write_journal
-
-            write_journal(store, manifest, Path(staging, "optuna.journal"))
-        _publish(Path(staging), target)
-    directory = Path(folder.path) if store.is_local else folder.path
-    return StudyResult(directory, runs, curves, table, text, target.path)
 
 
-def _publish(staging: Path, target: Folder) -> None:
+def _findings(store: Store, manifest: Manifest) -> "Findings":
+    analysis = own_analysis()
+    resolved = store.folder("studies", manifest.name).read_json("resolved.json") or []
+    configs: dict[Any, Any] = {tuple(each["labels"].values()): each["config"] for each in resolved}
+    cells = [
+        analysis.CellFacts(
+            **cell.model_dump(exclude={"title", "runs", "theory"}),
+            config=patched(configs.get(tuple(cell.labels.values()), {}), cell.runs[-1].values),
+        )
+        for cell in manifest.cells
+    ]
+    design = analysis.Design(
+        manifest.axes,
+        **manifest.layout,
+        cells=cells,
+        published_source=manifest.published_source,
+        name=manifest.name,
+    )
+    runs, curves = frames.runs_and_curves(store, manifest)
+    findings: Findings = analysis.Findings(
+        runs, design, curves, frames.noise_counts(store, manifest), *frames.theory(store, manifest)
+    )
+    return findings
+
+
+def _publish(staging: Path, target: Folder, earlier: list[str], stamp: str) -> None:
     """Files of an earlier report that this one lacks would mislead, so they go. A user's own stay."""
     names = sorted(file.name for file in staging.iterdir())
-    earlier = target.read_json(_CONTENTS) or []
+    target.write_json(_CONTENTS, {"stamp": None, "files": sorted({*earlier, *names})})
     for name in names:
         target.write(name, (staging / name).read_bytes())
     for name in set(earlier) - set(names):
         target.remove(Path(name).name)
-    target.write_json(_CONTENTS, names)
-
-
-def _frames(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
-    rows, epochs = [], []
-    searched: set[str] = set()
-    for cell in manifest.cells:
-        for run in cell.runs:
-            entry = run.model_dump(exclude={"values"})
-            curves = store.folder("runs", run.key).curves() if run.key else []
-            values = {path: _flat(value) for path, value in run.values.items()}
-            searched.update(values)
-            result = result_of(store, run)
-            # Both rows of a two-network run share its search too, which therefore scores the single network.
-            if cell.ensemble and run.role == "final":
-                result, curves = result | result.get("ensemble", {}), list(map(_as_ensemble, curves))
-            rows.append({"epochs_run": len(curves), **result, **entry, **values, **cell.labels})
-            identity = cell.labels | {"seed": run.seed, "role": run.role, "key": run.key}
-            epochs += [identity | row for row in curves]
-    runs = pd.DataFrame(rows, columns=[*manifest.axes, *RUN_COLUMNS, *sorted(searched)])
-    runs = runs.astype(dict.fromkeys(_WHOLE_NUMBERS, "Int64") | dict.fromkeys(_MEASURES, "float64"))
-    frame = pd.DataFrame(epochs)
-    first = [*manifest.axes, "seed", "role", "key", "epoch", "val_acc", "test_acc", "train_loss"]
-    return runs, frame.reindex(columns=[*first, *sorted(set(frame.columns) - set(first))])
-
-
-def _as_ensemble(row: dict[str, Any]) -> dict[str, Any]:
-    for name in ("val_acc", "test_acc"):
-        if f"{name}/ensemble" in row:
-            row[f"{name}/single"], row[name] = row[name], row[f"{name}/ensemble"]
-    return row
-
-
-def _flat(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, list | dict) else value
+    target.write_json(_CONTENTS, {"stamp": stamp, "files": names})

@@ -19,7 +19,7 @@ from trainables.run_config import RunConfig
 from .problems import did_you_mean, field_paths, first_problem
 
 _RUN_PATHS = field_paths(RunConfig)
-FILE_PATHS = ("data.root", "network.weights", "noise.outliers.root")
+FILE_PATHS = ("data.root", "data.second_test.root", "network.weights", "noise.outliers.root")
 
 
 def known_paths(method: str) -> list[str]:
@@ -82,6 +82,8 @@ def _check_parts_fit(config: RunConfig) -> None:
     channels, size, _ = info.shape
     if config.data.dataset == "digits" and config.data.root:
         raise SpaceError(("data", "root"), "digits ships with scikit-learn and takes no root")
+    if (second := config.data.second_test) and DATASETS[second.dataset].classes != info.classes:
+        raise SpaceError(("data", "second_test"), f"a second test set needs the same {info.classes} classes")
     with _at("noise"):
         noise.check_suits(info)
     if noise.outliers and noise.outliers.dataset == config.data.dataset:

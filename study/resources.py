@@ -1,13 +1,15 @@
 """What each job gets, and whether the machine or the cluster can give it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 
 from .errors import StudyError
 from .loading import Study
+
+Engine = Literal["inline", "tune", "train"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Capacity:
 
 @dataclass(frozen=True)
 class Allocation:
-    engine: Literal["inline", "tune", "train"]
+    engine: Engine
     workers: int
     cpus: int  # for each worker
     gpus: float
@@ -72,7 +74,7 @@ def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Alloca
         if inline:
             allocation = Allocation("inline", 1, asked.cpus, gpus, resources.checkpoint_seconds)
         else:
-            engine: Literal["tune", "train"] = "train" if asked.workers or stage == "pretrain" else "tune"
+            engine: Engine = "train" if asked.workers or stage == "pretrain" else "tune"
             allocation = Allocation(
                 engine, asked.workers or 1, asked.cpus, gpus, resources.checkpoint_seconds
             )
@@ -82,4 +84,7 @@ def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Alloca
         if allocation.workers > 1 and 0 < gpus < 1:
             raise StudyError(f"resources.{stage}: the workers of one run cannot share a GPU; set gpus to 1")
         allocations[kind] = allocation
+    if study.spec.theory:
+        engine = "inline" if inline else "tune"
+        allocations["theory"] = replace(allocations["runs"], engine=engine, workers=1)
     return allocations

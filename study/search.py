@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from search_spaces.ranges import Space, space_size
 from trainables.data.cache import Decoded
 from trainables.loop import Row, selected_row
+from trainables.seeding import derive_seed
 
 from . import keys
 from .cells import Cell
@@ -47,7 +48,9 @@ class Search:
         # Searched paths go into the key at one end of their range, so the values typed for them do not count.
         self.typical = self._job({path: each.values[0] for path, each in self.space.items()}, None)
         ranges = {path: [each.kind, each.values] for path, each in self.space.items()}
-        self.key = keys.digest("search", self.typical.key, ranges, self.asha and self.asha.model_dump())
+        self.key = keys.digest(
+            "search", self.typical.key, ranges, self.asha and self.asha.model_dump(exclude={"audit"})
+        )
         self._folder = store.folder("searches", self.key)
         self._draws: list[dict[str, Any]] = (self._folder.read_json("trials.json") or {"draws": []})["draws"]
 
@@ -79,6 +82,18 @@ class Search:
         if not finished:
             return None
         return self.values(max(finished, key=lambda number: results[self.trials[number].key]["val_acc"]))
+
+    def audits(self, results: Mapping[str, dict[str, Any]]) -> dict[int, Job]:
+        """A random share of the stopped trials, by number, as runs that go to the end.
+
+        They are jobs of their own, so an audit changes no draw and no winner, and can be asked for later.
+        """
+        order = sorted(range(len(self.trials)), key=lambda number: derive_seed("audit", self.key, number))
+        stopped = [number for number in order if results[self.trials[number].key]["status"] == "pruned"]
+        count = math.ceil(round((self.asha.audit if self.asha else 0) * len(stopped), 6))
+        return {
+            number: self._job(self.values(number), f"audit {self.key}") for number in sorted(stopped[:count])
+        }
 
     def propose(self, results: Mapping[str, dict[str, Any]]) -> Job:
         """Draws the next trial and records it."""

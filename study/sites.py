@@ -1,7 +1,6 @@
 """What the driver tells every process that works for it, and the check that a node can do so."""
 
 import socket
-from importlib.metadata import PackageNotFoundError, version
 
 from pydantic import BaseModel
 
@@ -16,13 +15,7 @@ from .errors import NodeError, StoreError
 from .jobs import Job
 from .lease import is_held_by
 from .store import Store
-
-
-def release() -> str:
-    try:
-        return version("noisestudy")
-    except PackageNotFoundError:  # run from a checkout
-        return "unknown"
+from .version import release
 
 
 class Site(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):

@@ -1,11 +1,12 @@
 """The sections of a study file that are about the study, not about one run."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from trainables.config import Config, InputError
+from trainables.config import Config, InputError, match_name
+from trainables.theory.config import TheoryConfig, as_section
 
 MAX_CELLS = 1000
 MAX_RUNS = 20_000
@@ -16,6 +17,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class AshaSpec(Config):
     grace: float = Field(0.25, gt=0, le=1)
     reduction: int = Field(3, ge=2, le=100)
+    audit: float = Field(0.0, ge=0, le=1)  # the share of stopped trials that are also trained to the end
 
 
 class SearchSpec(Config):
@@ -39,6 +41,16 @@ class TableSpec(Config):
     rows: list[str] | None = None
     columns: list[str] | None = None
     baseline: dict[str, Any] = Field(default_factory=dict)
+    metric: Literal["selected", "last", "last10", "top5", "knn", "second", "second_top5", "oracle"] = (
+        "selected"
+    )
+    extras: list[str] = Field(default_factory=list)
+
+    @field_validator("extras", mode="before")
+    @classmethod
+    def _are_known(cls, extras: Any) -> Any:
+        names = extras if isinstance(extras, list) else [extras]
+        return [match_name(name, ["published", "compute"]) for name in names]
 
     @field_validator("rows", "columns", mode="before")
     @classmethod
@@ -80,7 +92,13 @@ class StudySpec(Config):
     search: SearchSpec | None = None
     table: TableSpec = TableSpec()
     published: PublishedSpec | None = None
+    theory: TheoryConfig | None = None
     resources: ResourcesSpec = ResourcesSpec()
+
+    @field_validator("theory", mode="before")
+    @classmethod
+    def _may_be_a_switch(cls, section: Any) -> Any:
+        return as_section(section)
 
     @field_validator("name", mode="before")
     @classmethod

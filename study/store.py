@@ -14,7 +14,7 @@ from .errors import StoreError, StudyError
 
 FORMAT = 1
 
-Kind = Literal["encoders", "runs", "searches", "studies"]
+Kind = Literal["encoders", "runs", "theory", "searches", "studies"]
 SETTLED = ("done", "pruned", "diverged")  # a failed run is tried again
 
 

@@ -9,17 +9,19 @@ from typing import Any
 import torch
 
 from trainables import distributed
+from trainables.data.cache import Decoded
 from trainables.data.input_noise import find_images
 from trainables.finetune import Assembly, finetuning
 from trainables.loop import REPORTABLE
 from trainables.pretrain import encoder_weights, pretraining
+from trainables.theory.measure import measure
 
 from .errors import StoreError, StudyError
 from .jobs import Job
 from .journal import StoreJournal, load_tensors, save_tensors, write_result
 from .resources import Allocation
-from .sites import release
 from .store import Store
+from .version import release
 
 
 def work(
@@ -29,7 +31,10 @@ def work(
     folder = job.folder(store)
     try:
         with _compute_settings(allocation.cpus):
-            _train(job, store, allocation, device, until)
+            if job.theory:
+                _measure(job, store, device)
+            else:
+                _train(job, store, allocation, device, until)
     except (StoreError, distributed.PeerLostError):
         raise  # not this run's fault, so it stays unfinished
     except Exception as error:
@@ -78,21 +83,40 @@ def _train(job: Job, store: Store, allocation: Allocation, device: torch.device,
     write_result(folder, "done")
 
 
+def _measure(job: Job, store: Store, device: torch.device) -> None:
+    assert job.theory
+    folder = job.folder(store)
+    folder.write_json(
+        "config.json", {"encoder": job.encoder, "theory": job.theory.model_dump(), **job.settings()}
+    )
+    measures = measure(job.config, job.theory, _data(job), device, _encoder(job, store))
+    folder.write_json("measures.json", measures, indent=None)
+    write_result(folder, "done")
+
+
 def _assemble(job: Job, store: Store, device: torch.device) -> Assembly:
+    if job.kind == "encoders":
+        return Assembly(pretraining(job.config, _data(job), device), {})
+    return finetuning(job.config, _data(job), job.seed, device, _encoder(job, store))
+
+
+def _data(job: Job) -> Decoded:
     data = find_images(job.config.data, job.config.noise)
     if data is None or job.key_for(data) != job.key:
         raise StudyError(
             "the data, the weights or the method's file changed after the study started; run it again"
         )
-    if job.kind == "encoders":
-        return Assembly(pretraining(job.config, data, device), {})
+    return data
+
+
+def _encoder(job: Job, store: Store) -> dict[str, torch.Tensor] | None:
     if job.encoder is None:
-        return finetuning(job.config, data, job.seed, device)
+        return None
     encoder = store.folder("encoders", job.encoder)
     weights = load_tensors(encoder, "weights.pt", torch.device("cpu"))
     if weights is None:
         raise StudyError(f"{encoder.path} has lost its weights; delete that folder to pretrain again")
-    return finetuning(job.config, data, job.seed, device, encoder_weights(weights))
+    return encoder_weights(weights)
 
 
 def _environment(allocation: Allocation, device: torch.device) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def _no_download(monkeypatch):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing takes longer than a tiny study."""
-    monkeypatch.setattr("analysis.plots._save", lambda *args, **kwargs: None)
+    monkeypatch.setattr("analysis.report.figures", lambda findings: [])
 
 
 def pytest_runtest_setup(item):

@@ -17,8 +17,9 @@ from study.errors import NodeError
 from study.lease import exclusive
 from study.plan import Plan
 from study.resources import Capacity, Node, allocate
-from study.sites import Site, release
+from study.sites import Site
 from study.store import Store
+from study.version import release
 
 ROOT = Path(__file__).parent.parent
 HEAD = Node(0, 0)

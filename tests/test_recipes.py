@@ -35,7 +35,7 @@ def shrunk(section):
     """The recipe's own cells, each for one epoch of a sliver of its network."""
     if not isinstance(section, dict):
         return section
-    small = {"epochs": 1, "count": 20}
+    small = {"epochs": 1, "count": 20, "images": 4}
     return {key: small.get(key) or shrunk(value) for key, value in section.items()}
 
 
@@ -54,11 +54,14 @@ def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path):
             else {"losses": [*document["axes"]["losses"]]}
         )
         document.setdefault("adjust", []).append({"where": where, "set": {"method.start_steps": 1}})
+    if name == "xue-figure2":
+        document["axes"]["start"]["1000 epochs"]["pretrain"]["epochs"] = 2
     study = load_study(document, overrides)
     result = run(study, tmp_path / "out")
     assert result.runs["status"].eq("done").all(), result.runs["error"].dropna().tolist()
+    assert result.complete, result.theory_faults
     assert len(result.table) == len(load_study(name).cells)
-    if name != "xue-figure3":
+    if "figure" not in name:
         assert result.table["published"].notna().sum() == len(study.published) > 0
         assert re.search(r"published .*\n +ours .*\n +difference", result.text)
 

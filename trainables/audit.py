@@ -9,7 +9,7 @@ from .data.split import Split
 from .methods.base import Method
 from .methods.neighbours import neighbour_vote
 from .networks.network import Encoder
-from .scoring import accuracies, percent, predictions
+from .scoring import accuracies, class_scores, percent
 from .seeding import stable_random
 
 _FIT_SAMPLE = 2000  # about one point of error, at a small share of an epoch's cost
@@ -39,8 +39,8 @@ class Auditor:
         """Test accuracy, and how the method fits correctly and wrongly labelled training images."""
         rows = _sample(self._train, _FIT_SAMPLE)
         sample, true = self._train.subset(rows), self._truth.train_labels[rows]
-        predicted = next(iter(predictions(method, sample).values()))
-        wrong = sample.labels != true
+        logits = next(iter(class_scores(method, sample).values()))
+        predicted, wrong = logits.argmax(1), sample.labels != true
         fits = {
             "fit/correct_labels": (predicted == true)[~wrong],
             "fit/wrong_labels_memorised": (predicted == sample.labels)[wrong],
@@ -50,7 +50,11 @@ class Auditor:
             correct = self._train.labels == self._truth.train_labels
             fits |= {"selection/precision": correct[trusted], "selection/recall": trusted[correct]}
         measures = {name: percent(hits) for name, hits in fits.items() if len(hits)}
-        return accuracies(method, self._truth.test, "test_acc") | measures
+        if wrong.any() and (loss := F.cross_entropy(logits[wrong], sample.labels[wrong])).isfinite():
+            measures["fit/wrong_labels_loss"] = float(loss)
+        if self._truth.second_test:
+            measures |= accuracies(method, self._truth.second_test, "test2", top5=True)
+        return accuracies(method, self._truth.test, "test", top5=True) | measures
 
     def knn_accuracy(self, encoder: Encoder) -> float:
         rows = _sample(self._train, _KNN_BANK)

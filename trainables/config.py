@@ -43,7 +43,8 @@ class Config(BaseModel):
         options = get_args(annotation)
         if get_origin(annotation) is Literal and all(isinstance(option, str) for option in options):
             return match_name(value, options)
-        takes_flags = annotation is Any or bool in (annotation, *options)
+        is_section = any(isinstance(each, type) and issubclass(each, BaseModel) for each in options)
+        takes_flags = annotation is Any or bool in (annotation, *options) or is_section
         items = value if isinstance(value, list | tuple) else [value]
         if not takes_flags and any(isinstance(item, bool) for item in items):
             raise InputError("true and false are not values for this field")  # pydantic would read 1 and 0

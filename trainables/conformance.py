@@ -156,7 +156,7 @@ def _check_exact(case: _Case, context: str = "") -> Outcome:
 
 
 def _measures(curves: list[Row], audited: bool = True) -> list[Row]:
-    skipped = ("seconds",) if audited else ("seconds", "test_acc", "fit/", "selection/")
+    skipped = ("seconds",) if audited else ("seconds", "test", "fit/", "selection/")
     return [{name: value for name, value in row.items() if not name.startswith(skipped)} for row in curves]
 
 

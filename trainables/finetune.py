@@ -54,7 +54,7 @@ def assemble(
 
     def score(epochs_done: int) -> Row:
         # Every worker scores validation, because a phase may start from the best epoch of the last.
-        measures = accuracies(method, given.validation, "val_acc")
+        measures = accuracies(method, given.validation, "val")
         return measures if distributed.rank() else measures | auditor.score(method)
 
     facts = {

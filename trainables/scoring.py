@@ -12,19 +12,19 @@ def percent(hits: Tensor) -> float:
 
 
 @torch.no_grad()
-def predictions(method: Method, split: Split) -> dict[str, Tensor]:
-    """Each head's predicted classes."""
-    chunks = [
-        {head: scores.argmax(1) for head, scores in method.predict(x).items()} for x in split.in_order()
-    ]
+def class_scores(method: Method, split: Split) -> dict[str, Tensor]:
+    """Each head's scores for every image."""
+    chunks = [method.predict(images) for images in split.in_order()]
     return {head: torch.cat([chunk[head] for chunk in chunks]) for head in chunks[0]}
 
 
-def accuracies(method: Method, split: Split, name: str) -> dict[str, float]:
-    """The first head's accuracy under `name`, and any other's under `name/head`."""
-    if not len(split):
-        return {}
-    return {
-        f"{name}/{head}" if position else name: percent(predicted == split.labels)
-        for position, (head, predicted) in enumerate(predictions(method, split).items())
-    }
+def accuracies(method: Method, split: Split, name: str, top5: bool = False) -> dict[str, float]:
+    """The first head's accuracy under `name_acc`, and any other's under `name_acc/head`."""
+    measures = {}
+    for position, (head, scores) in enumerate(class_scores(method, split).items() if len(split) else []):
+        suffix = f"/{head}" if position else ""
+        measures[f"{name}_acc{suffix}"] = percent(scores.argmax(1) == split.labels)
+        if top5 and head != "knn":  # a vote leaves most classes tied at 0
+            best = scores.topk(min(5, scores.shape[1])).indices
+            measures[f"{name}_top5{suffix}"] = percent((best == split.labels[:, None]).any(1))
+    return measures

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -27,6 +27,7 @@ class Decoded:
     fingerprint: str  # images and labels, training and test
     mean: list[float]
     std: list[float]
+    second_test: "Decoded | None" = field(default=None, kw_only=True)
 
     def arrays(self) -> formats.Arrays:
         # Copy-on-write, because torch refuses to wrap a read-only array.

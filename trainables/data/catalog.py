@@ -10,11 +10,19 @@ from pydantic import Field
 from ..config import Config
 
 
+class SecondTest(Config):
+    """Another data set with the same classes, whose test images are scored too."""
+
+    dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100"]
+    root: str | None = None
+
+
 class DataConfig(Config):
     dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "webvision", "clothing1m"]
     root: str | None = None
     validation: float = Field(0.1, ge=0, le=0.9)
     limit: int | None = Field(None, ge=2)
+    second_test: SecondTest | None = None
 
     def split_sizes(self, available: int) -> tuple[int, int]:
         """How many of `available` training images are trained on, and how many are held out."""

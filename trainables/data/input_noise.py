@@ -5,7 +5,7 @@ It does not depend on the run's seed, so that all seeds share one copy of the im
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
@@ -38,13 +38,13 @@ class _Perturbed(Decoded):
                 if self.outliers:
                     foreign = self.outliers.arrays().train_images
                     rows = stable_random("outliers").permutation(len(foreign))[: self.noise.added_images]
-                    pixels = np.concatenate([pixels, _converted(foreign[rows], pixels.shape[1:])])
+                    pixels = np.concatenate([pixels, converted(foreign[rows], pixels.shape[1:])])
                 np.save(partial := file.with_suffix(".part.npy"), pixels)
                 partial.replace(file)
         return clean._replace(train_images=np.load(file, mmap_mode="c"))
 
 
-def _converted(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def converted(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if pixels.shape[1:] == shape:
         return pixels
     images = torch.from_numpy(pixels).permute(0, 3, 1, 2).float()
@@ -58,6 +58,11 @@ def find_images(
 ) -> Decoded | None:
     """The images that a run trains on, if `find` has every file that they need."""
     clean, outliers = find(data), None
+    if clean and data.second_test:
+        if (second := find(DataConfig(**data.second_test.model_dump()))) is None:
+            return None
+        both = hashlib.sha256((clean.fingerprint + second.fingerprint).encode()).hexdigest()[:32]
+        clean = replace(clean, fingerprint=both, second_test=second)
     if clean is None or not (noise.added_images or noise.corruption):
         return clean
     if noise.outliers and noise.added_images:

@@ -9,6 +9,8 @@ from torch import Tensor
 from ..seeding import stable_random
 from .cache import Decoded
 from .catalog import DATASETS, DataConfig
+from .formats import Arrays
+from .input_noise import converted
 from .noise import corrupt, corrupt_by_instance, gaussian_targets
 from .noise_config import NoiseConfig
 from .split import Split
@@ -27,6 +29,7 @@ class Given(NamedTuple):
 class Truth(NamedTuple):
     train_labels: Tensor
     test: Split
+    second_test: Split | None = None
 
 
 def split_rows(config: DataConfig, available: int) -> tuple[np.ndarray, np.ndarray]:
@@ -57,9 +60,13 @@ def load(
             labels = corrupt(true, noise, info, random)
         return Split(pixels, tensor(rows, added), tensor(labels, guesses))
 
+    def test_of(source: Arrays) -> Split:
+        images = converted(source.test_images, arrays.train_images.shape[1:])
+        return Split(tensor(images), tensor(np.arange(len(images))), tensor(source.test_labels))
+
     train, validation = split_rows(config, decoded.images)
     outliers = np.arange(decoded.images, len(pixels))
-    test_rows = np.arange(len(arrays.test_labels))
-    test = Split(tensor(arrays.test_images), tensor(test_rows), tensor(arrays.test_labels))
     given = Given(noisy("train", train, outliers), noisy("validation", validation, outliers[:0]))
-    return given, Truth(tensor(arrays.train_labels[train], np.full(len(outliers), NO_CLASS)), test)
+    true = tensor(arrays.train_labels[train], np.full(len(outliers), NO_CLASS))
+    second = test_of(decoded.second_test.arrays()) if decoded.second_test else None
+    return given, Truth(true, test_of(arrays), second)

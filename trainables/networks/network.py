@@ -40,6 +40,7 @@ class Encoder(nn.Module):
 
     mean: Tensor
     std: Tensor
+    autocast = True
 
     def __init__(
         self, config: NetworkConfig, image_size: int, mean: Sequence[float], std: Sequence[float]
@@ -62,7 +63,7 @@ class Encoder(nn.Module):
             images = F.interpolate(images, self._resize, mode="bilinear", antialias=shrinks)
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         # bfloat16 needs no loss scaling. GPUs before Ampere only emulate it, so they stay in float32.
-        if images.is_cuda and torch.cuda.get_device_capability(images.device)[0] >= 8:
+        if self.autocast and images.is_cuda and torch.cuda.get_device_capability(images.device)[0] >= 8:
             with torch.autocast("cuda", torch.bfloat16):
                 return self.layers(images).float()
         return self.layers(images)

@@ -1,0 +1,54 @@
+"""A study's frames, with every statistic that is derived from them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+
+from . import ablation
+from . import searches as audit
+from .design import Design, Labels
+from .statistics import Scores
+from .summary import final_scores, summarise
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`runs` and `curves` are as the CSV files of those names. Each property is a DataFrame."""
+
+    runs: pd.DataFrame
+    design: Design
+    curves: pd.DataFrame = field(
+        default_factory=lambda: pd.DataFrame(columns=["key", "role", "epoch", "val_acc"])
+    )
+    noise: pd.DataFrame = field(default_factory=pd.DataFrame)
+    theory: pd.DataFrame = field(default_factory=pd.DataFrame)
+    theory_curves: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return summarise(self.runs, self.design)
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        return ablation.differences(self._scores, self.design)
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        return ablation.main_effects(self._scores, self.design)
+
+    @cached_property
+    def searches(self) -> pd.DataFrame:
+        return audit.overview(self.runs, self.design)
+
+    @cached_property
+    def rungs(self) -> pd.DataFrame:
+        return audit.rung_correlations(self.runs, self.curves, self.design)
+
+    @cached_property
+    def importance(self) -> pd.DataFrame:
+        return audit.importance(self.runs, self.curves, self.design)
+
+    @cached_property
+    def _scores(self) -> dict[Labels, Scores]:
+        return final_scores(self.runs, self.design)

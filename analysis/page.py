@@ -1,0 +1,59 @@
+"""Writes index.html, which needs no other file and runs no script."""
+
+import base64
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from . import grids, tables
+from .cautions import cautions
+from .design import by_cell
+from .findings import Findings
+from .grids import Grid
+
+_SECTIONS = ["Accuracy", "Differences", "Searches", "Memorisation", "Theory"]
+_RUN_COLUMNS = ["role", "trial", "seed", "status", "epochs_run", "selected_epoch", "val_acc", "test_acc"]
+_RUN_COLUMNS += ["test_acc_last", "noise_realised", "seconds", "key", "error"]
+
+
+class Picture(NamedTuple):
+    section: str
+    name: str
+    caption: str
+    inches: float
+
+
+def write_page(
+    findings: Findings, laid_out: dict[str, list[Grid]], pictures: list[Picture], folder: Path
+) -> None:
+    design = findings.design
+
+    def embedded(picture: Picture) -> str:
+        return base64.b64encode((folder / f"{picture.name}.png").read_bytes()).decode()
+
+    sections = [
+        (title, laid_out.get(title, []), [each for each in pictures if each.section == title])
+        for title in _SECTIONS
+    ]
+    cells = []
+    for cell, runs in by_cell(findings.runs, design).items():
+        facts = design.facts.get(cell)
+        shown = runs.reindex(columns=[*_RUN_COLUMNS, *(facts.space if facts else [])])
+        config = json.dumps(facts.config, indent=1, ensure_ascii=False) if facts else ""
+        cells.append((design.title(cell), grids.plain(shown, 1), config))
+    source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page = (
+        jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        .from_string(source)
+        .render(
+            name=design.name,
+            cautions=cautions(findings),
+            sections=[section for section in sections if any(section[1:])],
+            cells=cells,
+            embedded=embedded,
+            whole_caption=tables.whole_caption,
+        )
+    )
+    (folder / "index.html").write_text(page, encoding="utf-8")

@@ -1,0 +1,120 @@
+"""What all figures share: sizes for a paper's column or page, colour-blind-safe lines, and panels."""
+
+import itertools
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from ..escaping import one_line
+
+COLUMN, PAGE = 3.3, 6.9  # inches
+COLOURS = sns.color_palette("colorblind").as_hex()
+MAX_PANELS, MAX_SERIES = 12, 20
+_MARKERS = "osD^vP<>X*h"  # one more than there are colours, so that the two never repeat together
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    sizes = dict.fromkeys(["font.size", "axes.labelsize", "axes.titlesize", "figure.titlesize"], 8)
+    sizes |= dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 7)
+    lines = {"lines.linewidth": 1.1, "lines.markersize": 3, "grid.linewidth": 0.4, "axes.linewidth": 0.6}
+    settings = {**sns.axes_style("whitegrid"), **sizes, **lines, "pdf.fonttype": 42, "text.parse_math": False}
+    with mpl.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(one_line(text), width, max_lines=3, placeholder="…")
+
+
+def panels(titles: Sequence[str], height: float = 2.0, **shared: Any) -> tuple[Figure, list[Axes]]:
+    """One panel fills a column and several a page. Titles past the limit get none, and the figure says so."""
+    shown = titles[:MAX_PANELS]
+    across = 2 if len(shown) == 4 else min(len(shown), 3)
+    down = math.ceil(len(shown) / across)
+    figure = Figure(figsize=(PAGE if across > 1 else COLUMN, height * down), layout="constrained")
+    grid = list(figure.subplots(down, across, squeeze=False, **shared).ravel())
+    for axes, title in itertools.zip_longest(grid, shown):
+        if title is None:
+            axes.remove()
+        else:
+            axes.set_title(wrapped(title, 48 if across < 3 else 34))
+    if len(shown) < len(titles):
+        remark(figure, f"The first {len(shown)} of {len(titles)} panels.")
+    return figure, grid[: len(shown)]
+
+
+def remark(figure: Figure, text: str) -> None:
+    figure.suptitle(f"{figure.get_suptitle()} {text}".strip())
+
+
+def looks(
+    figure: Figure, series: Sequence[str], keys: dict[str, Any] | None = None
+) -> dict[str, dict[str, Any]]:
+    """A colour and a marker for each series, in a legend below the figure. `keys` name line styles too."""
+    shown = series[:MAX_SERIES]
+    found = {
+        name: {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
+        for number, name in enumerate(shown)
+    }
+    styles = {name: {"color": "0.3", "linestyle": dashes} for name, dashes in (keys or {}).items()}
+    if entries := [(wrapped(name, 44), look) for name, look in [*found.items(), *styles.items()] if name]:
+        width, height = figure.get_size_inches()
+        longest = max(len(line) for text, _ in entries for line in text.splitlines() or [""])
+        columns = max(1, min(len(entries), int(width / (0.55 + 0.058 * longest))))
+        handles = [Line2D([], [], **look) for _, look in entries]
+        figure.legend(
+            handles, [text for text, _ in entries], loc="outside lower center", ncols=columns, frameon=False
+        )
+        lines = sum(text.count("\n") + 1 for text, _ in entries)
+        figure.set_size_inches(width, height + 0.16 * math.ceil(lines / columns))
+    if len(shown) < len(series):
+        remark(figure, f"The first {len(shown)} of {len(series)} lines.")
+    return found
+
+
+def line(axes: Axes, x: Any, y: Any, look: dict[str, Any], dashes: str = "-") -> None:
+    axes.plot(x, y, linestyle=dashes, markevery=0.2 if len(x) > 8 else None, **look)
+
+
+def lines_over_seeds(
+    points: pd.DataFrame, measures: dict[str, str], x_label: str, y_label: str, bars: bool = False
+) -> Figure | None:
+    """`points` has panel, series, x and the measures' columns. Bands and bars are one sample deviation."""
+    points = points.dropna(subset=list(measures), how="all")
+    if points.empty:
+        return None
+    titles = points["panel"].unique().tolist()
+    figure, grid = panels(titles, sharey=True)
+    dashes = dict(zip(measures, ["-", "--"], strict=False))
+    keys = {measures[column]: each for column, each in dashes.items()} if len(measures) > 1 else None
+    found = looks(figure, points["series"].unique().tolist(), keys)
+    points = points[points["panel"].isin(titles[:MAX_PANELS]) & points["series"].isin(found)]
+    spread = points.groupby(["panel", "series", "x"])[list(measures)].agg(["mean", "std"])
+    for (title, name), rows in spread.groupby(level=[0, 1]):
+        axes, x, look = grid[titles.index(title)], rows.index.get_level_values("x"), found[str(name)]
+        for column in measures:
+            mean, deviation = rows[column, "mean"], rows[column, "std"].fillna(0)
+            line(axes, x, mean, look, dashes[column])
+            if bars or len(x) == 1:
+                axes.vlines(x, mean - deviation, mean + deviation, look["color"], linewidth=0.8)
+            else:
+                axes.fill_between(
+                    x, mean - deviation, mean + deviation, color=look["color"], alpha=0.15, lw=0
+                )
+    for axes in grid:
+        axes.set(xlabel=x_label, ylabel=y_label if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    return figure

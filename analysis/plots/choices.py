@@ -1,0 +1,101 @@
+"""Differences with their intervals, and the course of the searches."""
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from ..findings import Findings
+from ..searches import each_search
+from ..statistics import LEVEL
+from .canvas import COLOURS, COLUMN, PAGE, panels, remark, wrapped
+
+_MAX_ROWS = 40
+
+
+def _rows_figure(count: int, width: float) -> Figure:
+    figure = Figure(figsize=(width, 0.7 + 0.26 * min(count, _MAX_ROWS)), layout="constrained")
+    if count > _MAX_ROWS:
+        remark(figure, f"The first {_MAX_ROWS} of {count} rows.")
+    return figure
+
+
+def _forest(frame: pd.DataFrame, names: list[str], findings: Findings) -> Figure | None:
+    if frame["difference"].isna().all():
+        return None
+    figure = _rows_figure(len(frame), COLUMN)
+    axes, shown = figure.subplots(), frame[:_MAX_ROWS]
+    axes.axvline(0, color="0.2", linewidth=0.7)
+    axes.hlines(range(len(shown)), shown["low"], shown["high"], COLOURS[0])
+    axes.plot(shown["difference"], range(len(shown)), "o", color=COLOURS[0])
+    axes.set_yticks(range(len(shown)), [wrapped(name, 28) for name in names[:_MAX_ROWS]])
+    oracle = "oracle " * (findings.design.metric == "oracle")
+    axes.set(xlabel=f"{oracle}gain (points), {LEVEL:.0%} interval", ylim=(len(shown) - 0.5, -0.5))
+    return figure
+
+
+def differences(findings: Findings) -> Figure | None:
+    """Each cell's difference from the baseline, paired by seed."""
+    frame = findings.differences
+    return _forest(frame, [", ".join(row) for row in frame[list(findings.design.axes)].to_numpy()], findings)
+
+
+def effects(findings: Findings) -> Figure | None:
+    """Each label's effect, averaged over the other axes."""
+    frame = findings.effects
+    return _forest(
+        frame, [f"{row.axis}: {row.label} vs {row.reference}" for row in frame.itertuples()], findings
+    )
+
+
+def search_history(findings: Findings) -> Figure | None:
+    """Each trial's noisy validation accuracy, in the order drawn."""
+    found = [each for each in each_search(findings.runs, findings.design) if each[2]["val_acc"].notna().any()]
+    if not found:
+        return None
+    titles = [", ".join(cell) + " (pretraining)" * (stage == "pretrain") for cell, stage, _, _ in found]
+    figure, grid = panels(titles, height=1.7)
+    marks = {"finished": ("o", COLOURS[0]), "stopped": ("x", COLOURS[1]), "audited": ("^", COLOURS[2])}
+    for axes, (_, _, trials, audits) in zip(grid, found, strict=False):
+        done = trials[trials["status"] == "done"]
+        axes.step(
+            trials["trial"],
+            trials["val_acc"].where(trials["status"] == "done").cummax().ffill(),
+            where="post",
+            color="0.6",
+        )
+        for rows, (marker, colour) in zip(
+            [done, trials[trials["status"] == "pruned"], audits], marks.values(), strict=True
+        ):
+            axes.plot(rows["trial"], rows["val_acc"], marker, color=colour, markersize=4)
+        axes.set(xlabel="trial", ylabel="validation (%)")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    handles = [Line2D([], [], marker=marker, color=colour, linestyle="") for marker, colour in marks.values()]
+    figure.legend(handles, list(marks), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def importance(findings: Findings) -> Figure | None:
+    """Each setting's share of what a random forest explains of the scores at the first rung."""
+    if findings.importance.empty:
+        return None
+    shares = findings.importance.pivot_table("importance", "cell", "setting", sort=False)
+    figure = _rows_figure(len(shares) + 2, PAGE)
+    shares = shares[:_MAX_ROWS].rename(index=lambda cell: wrapped(cell, 45))
+    axes = sns.heatmap(
+        shares,
+        vmin=0,
+        vmax=1,
+        cmap="cividis",
+        annot=True,
+        fmt=".2f",
+        cbar=False,
+        ax=figure.subplots(),
+        xticklabels=True,
+        yticklabels=True,
+    )
+    axes.set(xlabel="", ylabel="")
+    axes.tick_params(axis="y", rotation=0)
+    axes.grid(False)
+    return figure

@@ -1,0 +1,43 @@
+"""Differences between cells. Seeds are paired, and the interval is Student's."""
+
+import math
+from collections.abc import Mapping
+from functools import cache
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+LEVEL = 0.95
+
+Scores = Mapping[int, float]
+"""A cell's accuracy by seed."""
+
+
+class Difference(NamedTuple):
+    n: int
+    difference: float
+    low: float
+    high: float
+
+    @property
+    def may_be_zero(self) -> bool:
+        return not (self.low > 0 or self.high < 0)
+
+
+@cache
+def _quantile(degrees: int) -> float:
+    return float(stdtrit(degrees, (1 + LEVEL) / 2))
+
+
+def paired(scores: Scores, reference: Scores) -> Difference:
+    """Over the seeds that both have. One seed gives no interval."""
+    gains = [score - reference[seed] for seed, score in scores.items() if seed in reference]
+    mean = fmean(gains) if gains else math.nan
+    half = _quantile(len(gains) - 1) * stdev(gains) / math.sqrt(len(gains)) if gains[1:] else math.nan
+    return Difference(len(gains), mean, mean - half, mean + half)
+
+
+def resolution(accuracy: float, images: int) -> float:
+    """The least gap in points that tells two independent accuracies near this one apart."""
+    return 1.96 * math.sqrt(2 * accuracy * (100 - accuracy) / images)

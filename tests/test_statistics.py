@@ -1,0 +1,169 @@
+"""Tables and ablation statistics, from frames alone."""
+
+import statistics
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from analysis import CellFacts, Design, Findings, cautions, grids, tables
+from analysis.ablation import main_effects
+from analysis.statistics import paired
+
+DESIGN = Design({"v": ["a", "b"]}, ["v"], [], {"v": "a"})
+
+
+def frame(*rows, axes=("v",)):
+    runs = pd.DataFrame(rows, columns=[*axes, "seed", "role", "status", "test_acc"])
+    return runs.assign(test_acc_last=runs["test_acc"], noise_realised=np.nan)
+
+
+def finished(cells, axes=("v",)):
+    rows = [
+        (*cell, seed, "final", "failed" if value is None else "done", value)
+        for cell, values in cells.items()
+        for seed, value in enumerate(values)
+    ]
+    return frame(*rows, axes=axes)
+
+
+accuracies = st.lists(st.floats(0, 100), min_size=2, max_size=6)
+
+
+@given(accuracies, accuracies, st.randoms())
+def test_the_summary_is_the_mean_and_sample_deviation_of_final_seeds(first, second, random):
+    rows = [("a", seed, "final", "done", value) for seed, value in enumerate(first)]
+    rows += [("b", seed, "final", "done", value) for seed, value in enumerate(second)]
+    rows += [
+        ("a", 99, "search", "done", 100.0),
+        ("a", 99, "audit", "done", 9.0),
+        ("b", 50, "final", "diverged", None),
+    ]
+    random.shuffle(rows)
+    summary = Findings(frame(*rows), DESIGN).summary
+    assert summary["n"].tolist() == [len(first), len(second)]
+    assert summary["mean"].tolist() == pytest.approx([np.mean(first), np.mean(second)], abs=1e-9)
+    assert summary["std"].tolist() == pytest.approx([np.std(first, ddof=1), np.std(second, ddof=1)], abs=1e-9)
+    gains = [b - a for a, b in zip(first, second, strict=False)]
+    assert summary["difference"][1] == pytest.approx(statistics.mean(gains), abs=1e-9)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 10])
+def test_the_interval_is_scipy_s_whatever_the_order_of_rows(seeds):
+    first, second = np.random.default_rng(seeds).normal(80, 3, (2, seeds))
+    runs = finished({"a": first, "b": second}).sample(frac=1, random_state=0)
+    [row] = Findings(runs, DESIGN).differences.to_dict("records")
+    assert (row["low"], row["high"]) == pytest.approx(stats.ttest_rel(second, first).confidence_interval())
+
+
+def test_intervals_of_three_seeds_cover_at_their_stated_rate():
+    random, design = np.random.default_rng(0), Design({"v": ["a", "b"], "w": ["x", "y"]}, ["v"], ["w"])
+    hits = []
+    for _ in range(2000):
+        luck = random.normal(0, 5, 3)  # what a seed's noise draw does to every cell alike
+        means = {("a", "x"): 70, ("a", "y"): 75, ("b", "x"): 71, ("b", "y"): 78}
+        scores = {cell: dict(enumerate(mean + luck + random.normal(0, 1, 3))) for cell, mean in means.items()}
+        gain, effect = paired(scores["b", "x"], scores["a", "x"]), main_effects(scores, design).iloc[0]
+        hits.append([gain.low < 1 < gain.high, effect["low"] < 2 < effect["high"]])
+    assert np.mean(hits, 0) == pytest.approx([0.95, 0.95], abs=0.015)  # three standard errors
+
+
+def test_main_effects_average_over_the_other_axis_and_drop_a_seed_with_a_gap():
+    cells = {
+        ("a", "x"): [10, 20, 30],
+        ("a", "y"): [20, 40, 0],
+        ("b", "x"): [13, 22, 99],
+        ("b", "y"): [21, 46, None],
+    }
+    runs = finished(cells, axes=("v", "w"))
+    effects = Findings(runs, Design.of(runs, ["v"], ["w"], baseline={"w": "y"})).effects
+    assert effects[["axis", "label", "reference", "n", "difference"]].to_numpy().tolist() == [
+        ["v", "b", "a", 2, 3.0],
+        ["w", "x", "y", 2, -15.5],
+    ]
+    assert effects["high"][0] == pytest.approx(stats.ttest_rel([17, 34], [15, 30]).confidence_interval().high)
+
+
+def test_an_axis_that_is_left_out_is_never_averaged_over():
+    runs = finished({("a", "x"): [1], ("a", "y"): [2]}, axes=("v", "w"))
+    with pytest.raises(ValueError, match="name every axis"):
+        Findings(runs, Design.of(runs, ["v"], [])).summary  # noqa: B018
+
+
+def test_a_mean_over_fewer_seeds_says_so():
+    grid = grids.main_table(Findings(finished({"a": [70, 74], "b": [80, None]}), DESIGN))
+    assert grid.body == [["a", "72.0 ± 2.8"], ["b", "80.0 (+10.0) [n=1; 1 failed]"]]
+
+
+def test_bold_is_the_best_and_what_cannot_be_told_from_it():
+    cells = {
+        "a": [90, 80, 70],
+        "b": [89, 79.1, 69],  # close, but behind on every seed by the same margin
+        "c": [70, 85, 72],
+        "d": [99, 99, None],
+    }
+    assert (
+        stats.ttest_rel(cells["a"], cells["b"]).pvalue < 0.05 < stats.ttest_rel(cells["a"], cells["c"]).pvalue
+    )
+    runs = finished(cells)
+    grid = grids.main_table(Findings(runs, Design.of(runs, ["v"], [])))
+    assert grid.bold == {(0, 1), (2, 1)}
+    assert "**80.0 ± 10.0**" in tables.as_markdown(grid)
+    assert tables.as_latex(grid).count(r"\textbf") == 2
+
+
+def test_cells_under_different_noise_are_not_ranked_together():
+    runs = finished(
+        {("a", "x"): [90, 91], ("a", "y"): [95, 96], ("b", "x"): [50, 51], ("b", "y"): [40, 41]}, "vw"
+    )
+    cells = [
+        CellFacts({"v": v, "w": w}, "digits", "pair", {"a": 0.1, "b": 0.4}[v], 9) for v in "ab" for w in "xy"
+    ]
+    grid = grids.main_table(Findings(runs, Design.of(runs, ["v"], ["w"], cells=cells)))
+    assert (grid.bold, "best of a row" in grid.bold_means) == ({(0, 2), (1, 1)}, True)
+
+
+def test_columns_nest_and_each_entry_stands_under_its_own_labels():
+    cells = {
+        (v, d, r): [100 * (v == "b") + 10 * (d == "C100") + int(r)]
+        for v in "ab"
+        for d in ("C10", "C100")
+        for r in "28"
+    }
+    runs = finished(cells, axes=("v", "data", "rate"))
+    grid = grids.main_table(Findings(runs, Design.of(runs, ["v"], ["data", "rate"])))
+    assert grid.tiers() == [[("C10", 2), ("C100", 2)], [("rate = 2", 1), ("rate = 8", 1)] * 2]
+    assert grid.body[1] == ["b", "102.0", "108.0", "112.0", "118.0"]
+    assert r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}" in tables.as_latex(grid)
+
+
+def test_compute_counts_a_shared_run_and_encoder_once_and_published_figures_get_a_column():
+    runs = finished({"a": [1, 2, 3], "b": [4]}).assign(
+        key=["k", "k", "l", "m"],
+        seconds=[30, 30, 40, 5],
+        encoder=["e"] * 3 + [None],
+        encoder_seconds=[20] * 3 + [np.nan],
+    )
+    cells = [
+        CellFacts({"v": "a"}, "", "none", 0, 0, published=(9.5, 0.1)),
+        CellFacts({"v": "b"}, "", "none", 0, 0),
+    ]
+    grid = grids.main_table(
+        Findings(runs, Design.of(runs, ["v"], [], cells=cells, extras=["compute", "published"]))
+    )
+    assert [row[2:] for row in grid.body] == [["9.5 ± 0.1", "1.5 min"], ["n/a", "5 s"]]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "images", "warned"), [(81, 100, True), (81, 5000, False), (45, 100, False)]
+)
+def test_noise_that_leaves_validation_no_signal_is_warned_of(wrong, images, warned):
+    runs = finished({"a": [50]}).assign(noise_realised=wrong)
+    cells = [CellFacts({"v": "a"}, "digits", "symmetric", 0.9, images, classes=10)]
+    assert (
+        any("blind" in each for each in cautions(Findings(runs, Design.of(runs, ["v"], [], cells=cells))))
+        == warned
+    )
