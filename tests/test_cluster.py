@@ -26,11 +26,11 @@ from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
 
 cluster, small = Cluster(), {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**27}
-head = cluster.add_node(**small, temp_dir=sys.argv[1], include_dashboard=True, dashboard_port=0)
+head = cluster.add_node(**small, include_dashboard=True, dashboard_port=0)
 cluster.add_node(**small)
 ray.init(cluster.address, log_to_driver=False)
 jobs = JobSubmissionClient(f"http://{head.webui_url}")
-with open(int(sys.argv[2]), "w", buffering=1) as answers:
+with open(int(sys.argv[1]), "w", buffering=1) as answers:
     print(json.dumps([cluster.address, f"http://{head.webui_url}"]), file=answers)
     for job in map(str.strip, sys.stdin):
         status, free = jobs.get_job_status(job).value, ray.available_resources().get("CPU")
@@ -59,9 +59,9 @@ def cluster(tmp_path_factory):
     read, write = os.pipe()
     with tempfile.TemporaryDirectory(prefix="ns-", dir="/tmp") as scratch, os.fdopen(read) as answers:
         keeper = subprocess.Popen(
-            [sys.executable, "-c", TWO_NODES, scratch, str(write)],
+            [sys.executable, "-c", TWO_NODES, str(write)],
             cwd=home,
-            env=private_environment(home, mark) | settings,
+            env=private_environment(home, mark) | settings | {"RAY_TMPDIR": scratch},
             stdin=subprocess.PIPE,
             pass_fds=[write],
             text=True,

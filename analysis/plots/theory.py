@@ -4,6 +4,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from ..findings import Findings
 from .canvas import line, looks, panels
@@ -58,6 +59,7 @@ def _plain_ticks(figure: Figure) -> None:
     """Mathematical text is switched off, for the sake of users' labels."""
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
         if axis.get_scale() == "log":
+            axis.set_major_locator(LogLocator(numticks=5))
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter("")
 
