@@ -33,7 +33,8 @@ def test_the_files_agree_with_each_other(result):
     runs, curves, table = (
         pd.read_csv(result.directory / f"report/{n}.csv") for n in ("runs", "curves", "table")
     )
-    contract = "seed role status epochs_run val_acc test_acc test_acc_last noise_realised seconds key"assert list(runs.columns[:13]) == ["v", "noise.rate", "start", *contract.split()]
+    contract = "seed role status epochs_run val_acc test_acc test_acc_last noise_realised seconds key"
+    assert list(runs.columns[:13]) == ["v", "noise.rate", "start", *contract.split()]
     chosen = curves.loc[curves.groupby("key", sort=False)["val_acc"].idxmax(), "test_acc"]
     assert chosen.tolist() == runs["test_acc"].tolist()
     means = runs.groupby(["v", "noise.rate", "start"], sort=False)["test_acc"].mean()
