@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+import pyarrow.csv
 
 from . import grids, tables
 from .escaping import spreadsheet
@@ -72,8 +73,10 @@ def write_report(findings: Findings, folder: Path) -> None:
                 (folder / f"{stem}.{suffix}").write_text("\n".join(map(render, laid_out[section])), "utf-8")
     pictures = []
     for picture, figure in figures(findings):
+        if engine := figure.get_layout_engine():  # once: saving would lay it out, and draw it, twice a file
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(folder / f"{picture.name}.png", dpi=200)
-        figure.set_layout_engine("none")  # it is settled now, and working it out is most of the cost
         figure.savefig(folder / f"{picture.name}.pdf")
         pictures.append(picture)
     write_page(findings, laid_out, pictures, folder)
@@ -146,4 +149,8 @@ def _write_csv(frame: pd.DataFrame, path: Path) -> None:
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         changed = {value: spreadsheet(value) for value in frame[column].dropna().unique()}
         safe[column] = frame[column].map(changed)
-    safe.rename(columns=spreadsheet).to_csv(path, index=False)
+    safe = safe.rename(columns=spreadsheet)
+    if path.stem == "curves":  # it has a row per epoch, and pyarrow writes ten times as fast
+        pyarrow.csv.write_csv(pyarrow.Table.from_pandas(safe, preserve_index=False), path)
+    else:
+        safe.to_csv(path, index=False)

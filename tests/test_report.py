@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from html import unescape
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -122,3 +123,15 @@ def test_a_browser_shows_the_page_alone_with_labels_as_typed(result, tmp_path):
     assert [source[:22] for source in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;base64,"] * 12
     assert page.count("<details>") == 28
     assert all(any(text.startswith(f"{mean:.1f} ±") for text in texts) for mean in result.table["mean"])
+
+
+def test_the_manual_s_notebook_example_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parent.parent / "docs/report.md").read_text(encoding="utf-8")
+    monkeypatch.setattr("analysis.report.figures", lambda findings: [])
+    axes = {"variant": {"CE": {}, "ELR": {"method": "elr"}}, "noise.rate": [0.2, 0.8]}
+    study = tiny_study({"epochs": 1}, axes=axes, seeds=[0, 1], table={"baseline": {"variant": "CE"}})
+    stored, names = run(study, tmp_path), {}
+    monkeypatch.chdir(stored.report)
+    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], names)
+    pd.testing.assert_frame_equal(names["findings"].differences, stored.findings.differences)
+    assert names["plots"].keys() == {"differences", "effects"}

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -86,7 +87,7 @@ def looks(
 
 
 def line(axes: Axes, x: Any, y: Any, look: dict[str, Any], dashes: str = "-") -> None:
-    axes.plot(x, y, linestyle=dashes, markevery=0.2 if len(x) > 8 else None, **look)
+    axes.plot(np.asarray(x), np.asarray(y), linestyle=dashes, markevery=max(1, len(x) // 5), **look)
 
 
 def lines_over_seeds(
@@ -102,11 +103,12 @@ def lines_over_seeds(
     keys = {measures[column]: each for column, each in dashes.items()} if len(measures) > 1 else None
     found = looks(figure, points["series"].unique().tolist(), keys)
     points = points[points["panel"].isin(titles[:MAX_PANELS]) & points["series"].isin(found)]
-    spread = points.groupby(["panel", "series", "x"])[list(measures)].agg(["mean", "std"])
-    for (title, name), rows in spread.groupby(level=[0, 1]):
-        axes, x, look = grid[titles.index(title)], rows.index.get_level_values("x"), found[str(name)]
+    over_seeds = points.groupby(["panel", "series", "x"])[list(measures)]
+    means, deviations = over_seeds.mean().reset_index(), over_seeds.std().fillna(0)
+    for (title, name), rows in means.groupby(["panel", "series"]):
+        axes, x, look = grid[titles.index(title)], rows["x"].to_numpy(), found[str(name)]
         for column in measures:
-            mean, deviation = rows[column, "mean"], rows[column, "std"].fillna(0)
+            mean, deviation = rows[column].to_numpy(), deviations[column].to_numpy()[rows.index]
             line(axes, x, mean, look, dashes[column])
             if bars or len(x) == 1:
                 axes.vlines(x, mean - deviation, mean + deviation, look["color"], linewidth=0.8)
@@ -116,5 +118,6 @@ def lines_over_seeds(
                 )
     for axes in grid:
         axes.set(xlabel=x_label, ylabel=y_label if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     return figure
