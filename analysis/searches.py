@@ -61,7 +61,7 @@ def _best_so_far(curves: pd.DataFrame) -> dict[tuple[str, int], float]:
     rows = curves[curves["role"] != "final"].drop_duplicates(["key", "epoch"])
     if "preparatory" in rows:
         rows = rows[rows["preparatory"].isna()]
-    best = rows.groupby("key")["val_acc"].cummax()
+    best = rows["val_acc"].astype(float).groupby(rows["key"]).cummax()
     return dict(zip(zip(rows["key"], rows["epoch"], strict=True), best, strict=True))
 
 

@@ -11,6 +11,7 @@ import ray
 import torch
 from pydantic import BaseModel
 from ray import tune
+from ray.util.placement_group import PlacementGroup
 
 from .errors import NodeError, StoreError
 from .jobs import Job
@@ -26,6 +27,7 @@ class Order(BaseModel):
     rungs: list[int]
     allocation: Allocation
     scratch: Path
+    tag: int  # bytes that each Ray Train worker reserves, by which `release_workers` finds them
 
     def carry_out(self, device: torch.device, until: int | None) -> None:
         store, job = self.site.enter(), Job.model_validate_json(self.job)
@@ -73,8 +75,7 @@ def _under_ray_train(order: Order, until: int | None) -> None:
         run_on_workers(
             lambda device: order.carry_out(device, until),
             allocation.workers,
-            allocation.cpus,
-            allocation.gpus,
+            {"CPU": allocation.cpus, "GPU": allocation.gpus, "memory": order.tag},
             order.scratch,
             one_machine=order.site.address is None,
         )
@@ -87,3 +88,12 @@ def _under_ray_train(order: Order, until: int | None) -> None:
         if not (trace := folder.read("error.txt")):
             raise  # a worker died, and the job will be started again
         write_result(folder, "failed", trace.decode().strip().splitlines()[-1])
+
+
+def release_workers(tag: int) -> None:
+    """Frees what a lost trial's workers held. Without Ray's dashboard it would stay reserved for good."""
+    for key, group in ray.util.placement_group_table().items():
+        if group["state"] != "REMOVED" and {each.get("memory") for each in group["bundles"].values()} == {
+            tag
+        }:
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(key)))

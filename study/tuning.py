@@ -8,6 +8,8 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from trainables.seeding import derive_seed
+
 from . import cluster
 from .agenda import Agenda
 from .errors import StudyError
@@ -17,11 +19,16 @@ from .journal import write_result
 from .plan import Plan
 from .resources import Capacity, allocate
 from .sites import Site
-from .trainable import JobTrainable, Order
+from .trainable import JobTrainable, Order, release_workers
 
 # Starts in a row that get no further. A spot node can take any number, as long as the job moves on.
 _FRUITLESS_STARTS, _FRUITLESS_STARTS_AFTER_FAULT = 5, 2
 _SURVEY_SECONDS = 2
+
+
+def _tag(trial_id: str) -> int:
+    """A few megabytes, in an odd number of bytes that no one else on the cluster would ask for."""
+    return 2**21 + 2 * (derive_seed(trial_id) % 2**23) + 1
 
 
 class _Dispatcher(Searcher):
@@ -71,6 +78,7 @@ class _Dispatcher(Searcher):
             rungs=rungs,
             allocation=self._allocations[job.kind],
             scratch=self._scratch,
+            tag=_tag(trial_id),
         )
         return {"order": order.model_dump_json()}
 
@@ -92,6 +100,8 @@ class _Dispatcher(Searcher):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         if job := self.running.pop(trial_id, None):
+            if error and self._allocations[job.kind].engine == "train":
+                release_workers(_tag(trial_id))
             job.folder(self._store).refresh()
             if job.folder(self._store).result():
                 self.agenda.end(job)

@@ -1,7 +1,9 @@
 """The real command as a child process."""
 
+import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -42,6 +44,8 @@ class Command:
             env=private_environment(folder / "home", self._mark) | (environment or {}),
             stdout=self._log,
             stderr=subprocess.STDOUT,
+            # A shell's background job ignores Ctrl-C, and would pass that on.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def finish(self):
@@ -56,6 +60,13 @@ class Command:
 
     def processes(self):
         return marked(self._mark)
+
+    def titled(self, *titles):
+        found = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                found += [process] * " ".join(process.cmdline()).startswith(titles)
+        return found
 
     def report(self, name):
         return pd.read_csv(self.out / f"studies/tiny/report/{name}.csv", engine="pyarrow")

@@ -29,12 +29,7 @@ def ends(out):
 
 
 def busy_workers(command):
-    titles = ("ray::JobTrainable.train", "ray::RayTrainWorker")
-    found = []
-    for process in command.processes():
-        with contextlib.suppress(psutil.Error):
-            found += [process] * " ".join(process.cmdline()).startswith(titles)
-    return found
+    return command.titled("ray::JobTrainable.train", "ray::RayTrainWorker")
 
 
 def torment(folder, study, total_epochs, kills):

@@ -130,7 +130,7 @@ def test_the_probe_fits_the_gaussian_targets_themselves(tmp_path, no_plots):
     noise = {"kind": "gaussian", "rate": 0}
     result = run(tiny_study({"method": "probe", "noise": noise}, axes={"noise.sigma": [0.01, 3]}), tmp_path)
     quiet, loud = result.curves["train_loss"]
-    assert loud - quiet == pytest.approx(3**2, rel=0.2)
+    assert loud - quiet == pytest.approx(3**2 * (1 - 32 / 120), rel=0.1)  # 32 features fit 120 images
 
 
 def test_a_run_records_its_realised_rate_and_matrix(tmp_path, no_plots):

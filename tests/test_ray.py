@@ -8,7 +8,7 @@ import shutil
 import subprocess
 
 import pytest
-from processes import Command, assert_same_curves
+from processes import Command, assert_same_curves, wait_until
 from support import run_with_search, same_tensors, stored_weights, tiny_study
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
@@ -96,10 +96,13 @@ def assert_only_loopback(trace):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
-def test_two_workers_pretrain_and_fine_tune(tmp_path):
+def test_two_workers_pretrain_and_fine_tune_after_their_trial_is_killed(tmp_path):
     resources = {"pretrain": {"workers": 2}, "finetune": {"workers": 2}}
     base = {"method": "elr", "pretrain": {"epochs": 2}, "noise": {"rate": 0.1}, "network": {"width": 1}}
     command = Command(tmp_path, tiny_study(base | {"epochs": 20}, resources=resources))
+    # The trial's own actor dies while its workers hold both CPUs.
+    wait_until(lambda: command.titled("ray::RayTrainWorker"), 240)
+    command.titled("ray::JobTrainable")[0].kill()
     assert command.finish() == 0, command.output
     workers = [json.loads(path.read_text())["workers"] for path in command.out.glob("*/*/environment.json")]
     assert workers == [2, 2]

@@ -28,11 +28,11 @@ class _NoRendezvous(ray.train.torch.TorchConfig):
 def run_on_workers(
     train: Callable[[torch.device], None],
     workers: int,
-    cpus: int,
-    gpus: float,
+    resources: dict[str, float],
     scratch: Path,
     one_machine: bool,
 ) -> None:
+    gpus = resources["GPU"]
     name, meets_in_file = uuid.uuid4().hex, workers > 1 and one_machine
 
     def on_each_worker() -> None:
@@ -50,12 +50,13 @@ def run_on_workers(
         if meets_in_file:
             dist.destroy_process_group()
 
-    resources = {"CPU": cpus, "GPU": gpus} if gpus else {"CPU": cpus}
     ray.train.torch.TorchTrainer(
         on_each_worker,
         torch_config=_NoRendezvous() if one_machine or workers == 1 else ray.train.torch.TorchConfig(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=workers, use_gpu=gpus > 0, resources_per_worker=resources
+            num_workers=workers,
+            use_gpu=gpus > 0,
+            resources_per_worker={name: amount for name, amount in resources.items() if amount},
         ),
         run_config=ray.train.RunConfig(name=name, storage_path=str(scratch)),
     ).fit()
