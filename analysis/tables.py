@@ -61,6 +61,7 @@ def as_latex(grid: Grid) -> str:
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{latex(whole_caption(grid))}}}",
+            r"\smallskip",
             r"\providecommand{\resizebox}[3]{#3}%",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{'l' * stubs}{'c' * len(grid.headings)}}}",

@@ -1,6 +1,7 @@
 """The sections of a study file that are about the study, not about one run."""
 
 import re
+import unicodedata
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -103,7 +104,8 @@ class StudySpec(Config):
     @field_validator("name", mode="before")
     @classmethod
     def _names_a_folder(cls, name: Any) -> Any:
-        name = str(name) if type(name) is int else name
+        if type(name) in (int, str):  # a Mac may store an accent apart from its letter
+            name = unicodedata.normalize("NFC", str(name))
         if isinstance(name, str) and not (
             re.fullmatch(r"\w([\w .+-]*\w)?", name) and len(name.encode()) <= 200
         ):

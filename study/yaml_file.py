@@ -109,7 +109,9 @@ def parse_yaml(content: bytes, source: str) -> tuple[Any, dict[Place, int]]:
         return (builder.build(node, ()) if node else None), builder.lines
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise StudyError(f"{source}{line}: {_explain(error)}") from None
+        before, odd_space, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+        hint = f"; line {len((before + b'.').splitlines())} has a non-breaking space" if odd_space else ""
+        raise StudyError(f"{source}{line}: {_explain(error)}{hint}") from None
     except yaml.YAMLError as error:
         raise StudyError(
             f"{source}: not readable as text; save it as UTF-8 ({str(error).splitlines()[0]})"

@@ -1,6 +1,6 @@
 # Four methods with and without SimCLR, on 10,000 Fashion-MNIST images at 80% noise.
 # Command: noisestudy run fashion-mnist
-# Cost: 24 runs and 1 encoder; under 15 minutes on 2 cores. It downloads 30 MB unless the files are there.
+# Cost: 24 runs and 1 encoder; under 20 minutes on 2 cores. It downloads 30 MB unless the files are there.
 name: fashion-mnist
 base:
   data: {dataset: fashion_mnist, limit: 10000}
