@@ -2,8 +2,21 @@
 
 from .cautions import cautions
 from .design import CellFacts, Design
+from .escaping import as_text_cells
 from .findings import Findings
 from .metrics import METRICS
 from .report import figures, printed, write_report
+from .suspects import Suspects
 
-__all__ = ["METRICS", "CellFacts", "Design", "Findings", "cautions", "figures", "printed", "write_report"]
+__all__ = [
+    "METRICS",
+    "CellFacts",
+    "Design",
+    "Findings",
+    "Suspects",
+    "as_text_cells",
+    "cautions",
+    "figures",
+    "printed",
+    "write_report",
+]

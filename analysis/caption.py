@@ -7,15 +7,24 @@ import pandas as pd
 from .design import Design, by_cell
 from .metrics import METRICS
 
+_OWN = dict.fromkeys(["folder", "csv"], "the study's own images")
+_TEST_LABELS = {
+    "held out": "There is no test set: a tenth of the images is held out, apart from validation, and scored "
+    "against its given labels, some of which may be wrong.",
+    "given": "The test images are scored against their given labels, some of which may be wrong.",
+}
+
 
 def caption(runs: pd.DataFrame, design: Design) -> str:
     finals = runs[runs["role"] == "final"]
-    datasets = ", ".join(dict.fromkeys(cell.dataset for cell in design.cells))
+    datasets = ", ".join(dict.fromkeys(_OWN.get(cell.dataset, cell.dataset) for cell in design.cells))
     seeds = finals["seed"].nunique()
     spread = f"mean ± sample deviation over n = {seeds} seeds" if seeds > 1 else "from one seed"
     metric = METRICS[design.metric]
-    sentences = [
-        f"{metric.name} (%){datasets and f' on {datasets}'} {metric.epoch or _selection(design)}, {spread}."
+    where = f" on {datasets}" if datasets else ""
+    sentences = [f"{design.named(metric.name)} (%){where} {metric.epoch or _selection(design)}, {spread}."]
+    sentences += [
+        words for kind, words in _TEST_LABELS.items() if any(c.tested_on == kind for c in design.cells)
     ]
     if design.baseline:
         baseline = ", ".join(design.baseline.values())
@@ -86,10 +95,13 @@ def _noise(finals: pd.DataFrame, design: Design) -> list[str]:
             )
     sentences = []
     for convention, settings in realised.items():
-        rates = [
-            (f"{100 * rate:g}%{where}" if rate else f"no rate{where}")
-            + (f" ({sum(wrong) / len(wrong):.1f}% of labels wrong)" if wrong else "")
-            for (rate, where), wrong in settings.items()
-        ]
+        rates = [_rate(rate, where, wrong) for (rate, where), wrong in settings.items()]
         sentences.append(f"Noise is {convention}: {', '.join(rates)}.")
     return sentences or ["No label noise was added."] * bool(design.cells)
+
+
+def _rate(asked: float, where: str, wrong: list[float]) -> str:
+    realised = f"{sum(wrong) / len(wrong):.1f}% of labels wrong" if wrong else ""
+    if asked:
+        return f"{100 * asked:g}%{where}" + f" ({realised})" * bool(wrong)
+    return (realised or "its rate is unknown") + where

@@ -18,7 +18,11 @@ def cautions(findings: Findings) -> list[str]:
         "A class's most common label is a wrong one, so validation rewards that mistake": _misled(findings),
         "An audited trial, which ASHA had stopped, ended above the winner": _beaten(findings),
     }
-    return [f"{doubt}: {_listed(places)}." for doubt, found in doubts.items() if (places := list(found))]
+    notes = dict.fromkeys(f"{note}." for cell in findings.design.cells for note in cell.notes)
+    return [
+        *notes,
+        *(f"{doubt}: {_listed(places)}." for doubt, each in doubts.items() if (places := list(each))),
+    ]
 
 
 def _listed(places: list[str]) -> str:
@@ -39,7 +43,7 @@ def _close_searches(findings: Findings) -> Iterable[str]:
 def _without_signal(findings: Findings) -> Iterable[str]:
     design = findings.design
     for cell, runs in by_cell(findings.runs, design).items():
-        if (facts := design.facts.get(cell)) and facts.validation and facts.classes and facts.noise_rate:
+        if (facts := design.facts.get(cell)) and facts.validation and facts.classes and facts.noise != "none":
             chance, ceiling = 100 / facts.classes, 100 - runs["noise_realised"].mean()
             if ceiling - chance < resolution((ceiling + chance) / 2, facts.validation):
                 yield design.title(cell)

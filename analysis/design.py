@@ -21,6 +21,9 @@ class CellFacts:
     footnotes: list[str] = field(default_factory=list)  # each ends a sentence that the row's name begins
     published: tuple[float, float | None] | None = None  # mean and deviation
     classes: int = 0
+    tested_on: str = "true"  # labels; or "given", or "held out"
+    has_truth: bool = True
+    notes: list[str] = field(default_factory=list)  # from the check of the data
     task: str = ""  # equal for cells with the same data and noise
     space: dict[str, tuple[str, list[Any]]] = field(default_factory=dict)  # each range's kind and values
     config: dict[str, Any] = field(default_factory=dict)
@@ -48,6 +51,14 @@ class Design:
     @cached_property
     def facts(self) -> dict[Labels, CellFacts]:
         return {self.cell(each.labels): each for each in self.cells}
+
+    def named(self, accuracy: str) -> str:
+        """Without a test set or true labels, "test" would promise too much."""
+        if any(cell.tested_on == "held out" for cell in self.cells):
+            return accuracy.replace("Test acc", "Held-out noisy acc").replace(
+                "test acc", "held-out noisy acc"
+            )
+        return accuracy
 
     def title(self, cell: Labels) -> str:
         return ", ".join(map("{} = {}".format, self.axes, cell)) or "the study's one cell"

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import pandas as pd
+
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -49,3 +51,12 @@ def spreadsheet(value: Any) -> Any:
     """An apostrophe stops a spreadsheet from running text as a formula. Numbers are left alone."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula and not re.fullmatch(r"[-+][\d.]+(e[-+]?\d+)?", value) else value
+
+
+def as_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy that is safe to open in a spreadsheet."""
+    safe = frame.copy(deep=False)
+    for column in frame.select_dtypes(exclude=["number", "bool"]):
+        changed = {value: spreadsheet(value) for value in frame[column].dropna().unique()}
+        safe[column] = frame[column].map(changed)
+    return safe.rename(columns=spreadsheet)

@@ -10,6 +10,7 @@ from . import searches as audit
 from .design import Design, Labels
 from .statistics import Scores
 from .summary import final_scores, summarise
+from .suspects import Suspects
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Findings:
     noise: pd.DataFrame = field(default_factory=pd.DataFrame)
     theory: pd.DataFrame = field(default_factory=pd.DataFrame)
     theory_curves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    suspects: Suspects | None = None
 
     @cached_property
     def summary(self) -> pd.DataFrame:

@@ -52,6 +52,7 @@ def write_page(
             cautions=cautions(findings),
             sections=[section for section in sections if any(section[1:])],
             cells=cells,
+            suspects=findings.suspects,
             embedded=embedded,
             whole_caption=tables.whole_caption,
         )

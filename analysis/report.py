@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow.csv
 
 from . import grids, tables
-from .escaping import spreadsheet
+from .escaping import as_text_cells
 from .findings import Findings
 from .grids import Grid
 from .page import Picture, write_page
@@ -61,6 +61,8 @@ def write_report(findings: Findings, folder: Path) -> None:
     ):
         if len(frame := getattr(findings, name)):
             _write_csv(frame, folder / f"{name}.csv")
+    if findings.suspects:
+        _write_csv(findings.suspects.ranked, folder / "suspects.csv")
     laid_out = {
         "Accuracy": _accuracy_grids(findings),
         "Differences": _difference_grids(findings),
@@ -145,11 +147,7 @@ def _theory_grids(findings: Findings) -> list[Grid]:
 
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:
-    safe = frame.copy(deep=False)
-    for column in frame.select_dtypes(exclude=["number", "bool"]):
-        changed = {value: spreadsheet(value) for value in frame[column].dropna().unique()}
-        safe[column] = frame[column].map(changed)
-    safe = safe.rename(columns=spreadsheet)
+    safe = as_text_cells(frame)
     if path.stem == "curves":  # it has a row per epoch, and pyarrow writes ten times as fast
         pyarrow.csv.write_csv(pyarrow.Table.from_pandas(safe, preserve_index=False), path)
     else:

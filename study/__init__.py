@@ -12,15 +12,20 @@ from .errors import StudyError
 if TYPE_CHECKING:
     from .api import plan_study, run_study
     from .loading import Study, load_study
+    from .models import export_model, predict_images
     from .report import StudyResult, report_study
     from .submit import submit_study
+    from .suspects import find_suspects
 
 __all__ = [
     "Study",
     "StudyError",
     "StudyResult",
+    "export_model",
+    "find_suspects",
     "load_study",
     "plan_study",
+    "predict_images",
     "report_study",
     "run_study",
     "submit_study",
@@ -34,6 +39,9 @@ _MODULES = {
     "StudyResult": "report",
     "report_study": "report",
     "submit_study": "submit",
+    "export_model": "models",
+    "predict_images": "models",
+    "find_suspects": "suspects",
 }
 
 

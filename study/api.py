@@ -9,7 +9,8 @@ import yaml
 from rich.console import Console
 
 from trainables.data.cache import find_decoded
-from trainables.data.catalog import WITHOUT_READER, DataConfig
+from trainables.data.catalog import LISTED, DataConfig
+from trainables.finetune import has_real_noise
 from trainables.run_config import RunConfig
 
 from .cost import Tally, tally
@@ -40,7 +41,7 @@ def plan_study(study: Study | StudySource, out: str | Path = "results") -> Study
     plan = Plan(_loaded(study), Store(out))
     absent = {name for planned in plan.cells if planned.data is None for name in _absent(planned.cell.config)}
     cells = {planned.cell.title: tally(plan, [planned]) for planned in plan.cells}
-    return StudyPlan(tally(plan), cells, sorted(absent - set(WITHOUT_READER)), _warnings(plan))
+    return StudyPlan(tally(plan), cells, sorted(absent - set(LISTED)), _warnings(plan))
 
 
 def run_study(
@@ -105,7 +106,14 @@ def _loaded(study: Study | StudySource) -> Study:
 
 def _absent(config: RunConfig) -> list[str]:
     others = filter(None, [config.data.second_test, config.noise.outliers])
-    sources = [config.data, *(DataConfig(dataset=each.dataset, root=each.root) for each in others)]
+    sources = [
+        config.data,
+        *(
+            DataConfig(**each.model_dump(include={"dataset", "root"}))
+            for each in others
+            if each.dataset != "imagenet"
+        ),
+    ]
     return [source.dataset for source in sources if find_decoded(source) is None]
 
 
@@ -118,10 +126,12 @@ def _warnings(plan: Plan) -> list[str]:
                 f"data.limit is {config.data.limit}, but "
                 f"{config.data.dataset} has {planned.data.images} images"
             )
-        if config.data.dataset in WITHOUT_READER:
-            found.append(f"this release cannot read {config.data.dataset}, so the study cannot be run")
+        if planned.data is None and config.data.dataset in LISTED:
+            found.append(f"{config.data.dataset} was not found; `run` needs data.root to point at it")
+        found += planned.data.notes if planned.data else []
         noise, method = config.noise, config.method
-        if config.method_class.needs_noise_rate(method) and not (noise.changes_labels or noise.added_images):
+        is_noisy = noise.changes_labels or noise.added_images or has_real_noise(config)
+        if config.method_class.needs_noise_rate(method) and not is_noisy:
             found.append(f"{method.name} is told a noise rate of 0 where the study adds no noise")
         if config.data.validation and not split_sizes(planned)[1]:
             found.append("data.validation is too small to hold out an image, so the last epoch is reported")

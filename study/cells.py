@@ -112,7 +112,9 @@ def _check_every_arm_matters(built: list[Cell], axes: Axes) -> None:
     """Two arms may agree in some cells, as noise kinds do at rate 0, but not in all."""
     work: dict[Arm, list[str]] = defaultdict(list)
     for cell in built:
-        key = digest(identity(cell.config), cell.config.data.root, cell.config.ensemble)
+        key = digest(
+            identity(cell.config), cell.config.data.root, cell.config.data.path, cell.config.ensemble
+        )
         for arm in cell.arms:
             work[arm].append(key)
     for arms in axes.values():

@@ -31,6 +31,10 @@ StudyDir = Annotated[str, typer.Argument(metavar="STUDY_DIR", help="OUT/studies/
 Out = Annotated[
     str, typer.Option("--out", metavar="DIR", help="The store for all results: a folder, or s3://...")
 ]
+CellName = Annotated[
+    str | None,
+    typer.Option("--cell", metavar="LABELS", help="As in variant=ELR. By default, the best on validation."),
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(
@@ -155,6 +159,49 @@ def report(
     """Rebuild the report from the store, also for an unfinished study."""
     with _plain_errors():
         _show(study.report_study(study_dir, to, metric))
+
+
+@app.command()
+def suspects(study_dir: StudyDir, cell: CellName = None) -> None:
+    """Rank the training images by how likely their label is wrong."""
+    with _plain_errors():
+        result = study.find_suspects(study_dir, cell)
+    assert result.findings.suspects
+    typer.echo(f"{result.findings.suspects.summary()}\nSee suspects.csv and index.html in {result.report}")
+
+
+@app.command()
+def export(
+    study_dir: StudyDir,
+    cell: CellName = None,
+    to: Annotated[
+        str | None, typer.Option("--to", metavar="FILE", help="By default STUDY_DIR/model.pt2.")
+    ] = None,
+) -> None:
+    """Save the selected model in a form that plain PyTorch loads."""
+    with _plain_errors():
+        place, source = study.export_model(study_dir, to, cell)
+    typer.echo(f"Exported {source} to {place}")
+
+
+@app.command()
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file from `export`.")],
+    images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
+) -> None:
+    """Print each image's predicted label, as CSV."""
+    from .siblings import own_analysis
+
+    with _plain_errors():
+        rows = study.predict_images(model, images)
+    failed = rows["error"].notna()
+    typer.echo(
+        own_analysis().as_text_cells(rows[~failed].drop(columns="error")).to_csv(index=False), nl=False
+    )
+    for path, error in rows.loc[failed, ["path", "error"]].to_numpy():
+        typer.echo(f"error: {path}: {error}", err=True)
+    if failed.any():
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -75,7 +75,13 @@ def check_nodes(site: Site, plan: Plan, allocations: list[Allocation]) -> None:
     inputs = {}
     for planned in plan.cells:
         config = planned.cell.config
-        source = config.data, config.noise.outliers, config.noise.corruption, config.network
+        source = (
+            config.data,
+            config.noise.outliers,
+            config.noise.path,
+            config.noise.corruption,
+            config.network,
+        )
         inputs[source] = Job.run(config, planned.data, seed=0).model_dump_json()
     message, jobs = site.model_dump_json(), list(inputs.values())
 

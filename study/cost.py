@@ -7,7 +7,6 @@ from functools import cache
 import torch
 from torch import nn
 
-from trainables.data.catalog import DATASETS
 from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder
 
@@ -17,9 +16,9 @@ from .search import Search
 
 
 @cache
-def _training_flop(network: NetworkConfig, dataset: str) -> float:
+def _training_flop(network: NetworkConfig, shape: tuple[int, int, int]) -> float:
     """Floating-point operations to train on one image: two a multiply-add, and backward twice forward."""
-    channels, height, width = DATASETS[dataset].shape
+    channels, height, width = shape
     counts = []
 
     def count(layer: nn.Conv2d | nn.Linear, inputs: object, output: torch.Tensor) -> None:
@@ -37,8 +36,11 @@ def _training_flop(network: NetworkConfig, dataset: str) -> float:
 def job_flop(job: Job, planned: CellPlan) -> float:
     method = job.config.method_class
     views = 2 if job.kind == "encoders" else method.passes * method.network_count(job.config.method)
-    per_image = _training_flop(job.config.network, job.config.data.dataset)
-    return job.epochs * split_sizes(planned)[0] * views * per_image
+    per_image = _training_flop(job.config.network, planned.info.shape)
+    images = split_sizes(planned)[0]
+    if job.kind == "runs" and job.config.balanced_batches:
+        images = min(images, job.config.balanced_batches * job.config.batch_size)
+    return job.epochs * images * views * per_image
 
 
 @dataclass

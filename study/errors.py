@@ -1,5 +1,8 @@
 """The exceptions that users are meant to see."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class StudyError(Exception):
     """A fault in a study, its data or its store. The message names the place and needs no traceback."""
@@ -11,3 +14,14 @@ class StoreError(StudyError):
 
 class NodeError(StudyError):
     """A node of the cluster lacks something that every job needs."""
+
+
+@contextmanager
+def for_users() -> Iterator[None]:
+    """Turns the input errors of `trainables`, which knows nothing of studies, into StudyError."""
+    from trainables.config import InputError
+
+    try:
+        yield
+    except InputError as error:
+        raise StudyError(str(error)) from None

@@ -11,7 +11,11 @@ from .manifest import RUN_COLUMNS, CellEntry, Manifest, RunEntry, result_of
 from .store import Store
 
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters", "epochs_planned"]
-_MEASURES = [name for name in RUN_COLUMNS if name.startswith(("val_", "test", "noise_")) or "seconds" in name]
+_MEASURES = [
+    name
+    for name in RUN_COLUMNS
+    if name.startswith(("val_", "test_", "test2_", "noise_")) or "seconds" in name
+]
 _AT_SELECTED_EPOCH = ("test_top5", "test2_acc", "test2_top5")
 
 
@@ -31,6 +35,7 @@ def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.
             searched.update(values)
             planned = {
                 **run.model_dump(include={"role", "stage", "seed", "trial", "key", "encoder"}),
+                "tested_on": f"{cell.tested_on} labels",
                 "epochs_planned": run.epochs,
                 "rungs": " ".join(map(str, run.rungs)) or None,
                 "encoder_seconds": encoder_seconds(run.encoder) if run.encoder else None,

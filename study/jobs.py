@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from trainables.data.cache import Decoded
+from trainables.data.decoded import Decoded
 from trainables.run_config import RunConfig
 from trainables.theory.config import TheoryConfig
 

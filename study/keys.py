@@ -9,7 +9,8 @@ from typing import Any
 
 from search_spaces.paths import leaves, within
 from trainables.contrastive import Contrastive
-from trainables.data.cache import Decoded
+from trainables.data.decoded import Decoded
+from trainables.data.label_files import labels_identity
 from trainables.methods.registry import method_version
 from trainables.networks.weights import weights_identity
 from trainables.run_config import RunConfig
@@ -17,6 +18,7 @@ from trainables.theory import measure
 from trainables.theory.config import TheoryConfig
 
 _OF_ENCODER = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
+_OF_LABELS = ("data.second_test", "data.label", "data.true_label_column")
 
 
 def digest(*parts: Any) -> str:
@@ -25,11 +27,21 @@ def digest(*parts: Any) -> str:
 
 def identity(config: RunConfig) -> dict[str, Any]:
     """The settings that decide a run's result, by path."""
-    ignored = {"data.root", "data.second_test.root", "ensemble", *config.unused_paths()}
+    ignored = {
+        "data.root",
+        "data.path",
+        "data.skip_unreadable",
+        "noise.key",
+        "data.second_test.root",
+        "ensemble",
+        *config.unused_paths(),
+    }
     settings = dict(leaves(config.model_dump(mode="json", exclude_defaults=True)))
     settings["method.name"] = method_version(config.method.name)
     if config.pretrain:
         settings["pretrain.objective"] = f"{config.pretrain.objective}@{Contrastive.version}"
+    if config.noise.kind == "file" and config.noise.path:
+        settings["noise.path"] = labels_identity(config.noise.path, config.noise.key)
     if weights := weights_identity(config.network):
         settings["network.weights"] = weights
     return {
@@ -42,7 +54,7 @@ def _of_encoder(config: RunConfig) -> dict[str, Any]:
     return {
         path: value
         for path, value in identity(config).items()
-        if any(within(path, section) for section in _OF_ENCODER) and not within(path, "data.second_test")
+        if any(within(path, section) for section in _OF_ENCODER) and not path.startswith(_OF_LABELS)
     }
 
 

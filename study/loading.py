@@ -13,7 +13,6 @@ from pydantic import ValidationError
 from search_spaces.adjustments import read_adjustment
 from search_spaces.axes import Axes, read_axes
 from search_spaces.paths import Place, SpaceError, Tree
-from trainables.data.catalog import DATASETS
 from trainables.theory.config import MAX_JACOBIAN_ROWS
 
 from . import recipes
@@ -145,13 +144,14 @@ def _check_measurable(spec: StudySpec, cells: list[Cell]) -> None:
         raise SpaceError(("table", "metric"), "there is no second test set; set base.data.second_test")
     if "published" in spec.table.extras and not spec.published:
         raise SpaceError(("table", "extras"), "there are no published figures; add a `published` section")
-    if spec.theory and spec.theory.jacobian:
-        classes = max(DATASETS[cell.config.data.dataset].classes for cell in cells)
-        if spec.theory.jacobian.images * classes > MAX_JACOBIAN_ROWS:
-            most = MAX_JACOBIAN_ROWS // classes
-            raise SpaceError(
-                ("theory", "jacobian", "images"), f"with {classes} classes the limit is {most:,}"
-            )
+    for cell in cells:
+        check_jacobian(spec, cell.config.data.info.classes)
+
+
+def check_jacobian(spec: StudySpec, classes: int) -> None:
+    if spec.theory and spec.theory.jacobian and spec.theory.jacobian.images * classes > MAX_JACOBIAN_ROWS:
+        most = MAX_JACOBIAN_ROWS // classes
+        raise SpaceError(("theory", "jacobian", "images"), f"with {classes} classes the limit is {most:,}")
 
 
 def _check_size(spec: StudySpec) -> None:

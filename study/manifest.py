@@ -12,7 +12,7 @@ RUN_COLUMNS = [
     *("seed", "role", "status", "epochs_run", "val_acc", "test_acc", "test_acc_last", "noise_realised"),
     *("seconds", "key", "stage", "trial", "selected_epoch", "parameters", "test_acc_knn", "encoder", "error"),
     *("test_acc_last10", "test_acc_oracle", "test_top5", "test2_acc", "test2_top5"),
-    *("epochs_planned", "rungs", "encoder_seconds"),
+    *("epochs_planned", "rungs", "encoder_seconds", "tested_on"),
 ]
 RESERVED_COLUMNS = {
     *RUN_COLUMNS,
@@ -43,6 +43,11 @@ class CellEntry(BaseModel):
     noise_rate: float
     validation: int  # images held out
     classes: int = 0
+    class_names: list[str] = []
+    shape: list[int] = []  # of an image
+    tested_on: str = "true"  # or "given": a test split's unverified labels; or "held out" from training
+    has_truth: bool = True
+    notes: list[str] = []
     task: str = ""
     theory: str | None = None  # the key of its encoder's measures
     ensemble: bool = False

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
+from search_spaces.paths import SpaceError
 from trainables.config import InputError
-from trainables.data.cache import Decoded, fetch_decoded, find_decoded
-from trainables.data.catalog import DATASETS, DataConfig
+from trainables.data.cache import fetch_decoded, find_decoded
+from trainables.data.catalog import DataConfig, DatasetInfo
+from trainables.data.decoded import Decoded
 from trainables.data.input_noise import find_images
+from trainables.data.load import starting_labels
 from trainables.data.noise import expected_wrong
+from trainables.finetune import ASSUMED_RATE, has_real_noise
 from trainables.networks.weights import starting_weights
 from trainables.run_config import RunConfig
 
@@ -17,8 +21,9 @@ from . import keys
 from .cells import Cell
 from .errors import StudyError
 from .jobs import Job
-from .loading import Study
+from .loading import Study, check_jacobian
 from .manifest import CellEntry, Manifest, RunEntry
+from .resolve import check_classes
 from .search import Search
 from .store import SETTLED, Store
 
@@ -38,6 +43,10 @@ class CellPlan:
     audits: dict[int, Job] = field(default_factory=dict)  # by trial
     theory: Job | None = None
 
+    @property
+    def info(self) -> DatasetInfo:
+        return (self.data or self.cell.config.data).info
+
 
 class Plan:
     def __init__(self, study: Study, store: Store, download: bool = False) -> None:
@@ -55,6 +64,7 @@ class Plan:
                 [stage for stage, space in spaces.items() if space],
             )
             self._check_sizes(planned)
+            self._check_labels(planned)
             self.cells.append(planned)
             self.look_up(
                 [Job.run(cell.config, planned.data, seed=0).encoder_job()] if cell.config.pretrain else []
@@ -131,21 +141,33 @@ class Plan:
         rate = noise.rate if noise.changes_labels else 0
         if noise.kind == "matrix":
             rate = round(
-                expected_wrong(noise.model_copy(update={"outliers": None}), DATASETS[config.data.dataset], 1),
+                expected_wrong(noise.model_copy(update={"outliers": None}), planned.info, 1),
                 6,
             )
-        told = "is told the true noise rate" if config.method_class.needs_noise_rate(config.method) else None
+        told = None
+        if config.method_class.needs_noise_rate(config.method):
+            is_known = planned.data is None or planned.data.has_truth
+            told = (
+                "is told the true noise rate"
+                if is_known
+                else f"assumes that {ASSUMED_RATE:.0%} of labels are wrong"
+            )
         return CellEntry(
             labels=cell.labels,
             title=cell.title,
             dataset=cell.config.data.dataset,
-            noise=noise.describe(),
+            noise=_noise_in_words(config),
             noise_rate=rate,
             ensemble=cell.config.ensemble,
             footnotes=[note for note in (told, config.method_class.footnote(config.method)) if note],
             published=self.study.published.get(tuple(cell.labels.values())),
             validation=split_sizes(planned)[1],
-            classes=DATASETS[config.data.dataset].classes,
+            classes=planned.info.classes,
+            class_names=list(planned.info.names or map(str, range(planned.info.classes))),
+            shape=list(planned.info.shape),
+            tested_on=_tested_on(planned.data),
+            has_truth=planned.data is None or planned.data.has_truth,
+            notes=list(planned.data.notes if planned.data else ()),
             task=keys.task_key(config, planned.data),
             theory=planned.theory and planned.theory.key,
             space={
@@ -154,6 +176,24 @@ class Plan:
             },
             runs=[entry for entry, _ in self.entries(planned)],
         )
+
+    def _check_labels(self, planned: CellPlan) -> None:
+        """What can only be known once the data has been read."""
+        config, data = planned.cell.config, planned.data
+        if data is None:
+            return
+        try:
+            check_classes(config, data.info)
+            check_jacobian(self.study.spec, data.info.classes)
+            if config.noise.kind == "file":
+                starting_labels(data, data.parts()["train"], config.noise)
+        except (SpaceError, InputError) as error:
+            place = ".".join(map(str, getattr(error, "place", ["noise"])))
+            raise StudyError(f"{place} (in the cell {planned.cell.title}): {error}") from None
+        if self.study.spec.theory and not data.has_truth:
+            raise StudyError(
+                "theory: it needs true labels; set data.true_label_column or data.labels_are_true"
+            )
 
     def _check_sizes(self, planned: CellPlan) -> None:
         trained, held_out = split_sizes(planned)
@@ -173,11 +213,30 @@ class Plan:
 
 
 def split_sizes(planned: CellPlan) -> tuple[int, int]:
-    data, noise = planned.cell.config.data, planned.cell.config.noise
-    trained, held_out = data.split_sizes(
-        planned.data.images if planned.data else DATASETS[data.dataset].images
+    """The numbers of training and of validation images."""
+    config, data = planned.cell.config, planned.data
+    trained, held_out, _ = (
+        data.split_sizes(config.data) if data else config.data.split_sizes(planned.info.images)
     )
-    return trained + noise.added_images, held_out
+    if data and config.data.validation:
+        held_out += data.given_validation
+    return trained + config.noise.added_images, held_out
+
+
+def _tested_on(data: Decoded | None) -> str:
+    if data is None or data.test_is_true:
+        return "true"
+    return "given" if data.has_test else "held out"
+
+
+def _noise_in_words(config: RunConfig) -> str:
+    added = config.noise.describe()
+    if config.noise.kind == "file" or not has_real_noise(config):
+        return added
+    own = (
+        f"that of the column {config.data.label_column}" if config.data.dataset == "csv" else "the data's own"
+    )
+    return own if added == "none" else f"{own}, plus {added}"
 
 
 def _filled(entry: RunEntry, job: Job, values: dict[str, Any]) -> tuple[RunEntry, Job]:
@@ -191,7 +250,7 @@ def _locate(
     try:
         data = find_images(config.data, config.noise, find)
         if download:
-            starting_weights(config.network, DATASETS[config.data.dataset].shape)
+            starting_weights(config.network, (data or config.data).info.shape)
         return data
     except InputError as error:
         raise StudyError(str(error)) from None

@@ -20,6 +20,7 @@ from .version import release
 if TYPE_CHECKING:
     from analysis import Findings
 
+SUSPECTS = "suspects.json"
 _CONTENTS = ".contents.json"
 
 
@@ -96,7 +97,7 @@ def _findings(store: Store, manifest: Manifest) -> "Findings":
     configs: dict[Any, Any] = {tuple(each["labels"].values()): each["config"] for each in resolved}
     cells = [
         analysis.CellFacts(
-            **cell.model_dump(exclude={"title", "runs", "theory"}),
+            **cell.model_dump(exclude={"title", "runs", "theory", "class_names", "shape"}),
             config=patched(configs.get(tuple(cell.labels.values()), {}), cell.runs[-1].values),
         )
         for cell in manifest.cells
@@ -109,8 +110,11 @@ def _findings(store: Store, manifest: Manifest) -> "Findings":
         name=manifest.name,
     )
     runs, curves = frames.runs_and_curves(store, manifest)
+    saved, suspects = store.folder("studies", manifest.name).read_json(SUSPECTS), None
+    if saved and set(saved["keys"]) <= set(runs["key"]):  # else the study has changed since
+        suspects = analysis.Suspects(pd.DataFrame(saved["columns"]), saved["gallery"], saved["source"])
     findings: Findings = analysis.Findings(
-        runs, design, curves, frames.noise_counts(store, manifest), *frames.theory(store, manifest)
+        runs, design, curves, frames.noise_counts(store, manifest), *frames.theory(store, manifest), suspects
     )
     return findings
 

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from search_spaces.paths import SpaceError, Tree, expand, leaves, merged, patched
 from trainables.config import InputError, match_name
 from trainables.contrastive import XUE_OPTIM
-from trainables.data.catalog import DATASETS
+from trainables.data.catalog import DATASETS, LISTED, DatasetInfo
+from trainables.data.label_files import read_labels
 from trainables.methods.registry import find_method, full_name
 from trainables.networks import timm_models
 from trainables.networks.weights import starting_weights
@@ -19,7 +20,14 @@ from trainables.run_config import RunConfig
 from .problems import did_you_mean, field_paths, first_problem
 
 _RUN_PATHS = field_paths(RunConfig)
-FILE_PATHS = ("data.root", "data.second_test.root", "network.weights", "noise.outliers.root")
+FILE_PATHS = (
+    "data.root",
+    "data.path",
+    "noise.path",
+    "data.second_test.root",
+    "network.weights",
+    "noise.outliers.root",
+)
 
 
 def known_paths(method: str) -> list[str]:
@@ -72,9 +80,17 @@ def _defaults(method: str, dataset: str) -> Tree:
     return merged(*(expand("", layer) for layer in layers))
 
 
+def check_classes(config: RunConfig, info: DatasetInfo) -> None:
+    second = config.data.second_test
+    if second and second.dataset in DATASETS and DATASETS[second.dataset].classes != info.classes:
+        raise SpaceError(("data", "second_test"), f"a second test set needs the same {info.classes} classes")
+    with _at("noise"):
+        config.noise.check_suits(info)
+
+
 def _check_parts_fit(config: RunConfig) -> None:
     info, network, noise, method = (
-        DATASETS[config.data.dataset],
+        config.data.info,
         config.network,
         config.noise,
         config.method_class,
@@ -82,10 +98,13 @@ def _check_parts_fit(config: RunConfig) -> None:
     channels, size, _ = info.shape
     if config.data.dataset == "digits" and config.data.root:
         raise SpaceError(("data", "root"), "digits ships with scikit-learn and takes no root")
-    if (second := config.data.second_test) and DATASETS[second.dataset].classes != info.classes:
-        raise SpaceError(("data", "second_test"), f"a second test set needs the same {info.classes} classes")
-    with _at("noise"):
-        noise.check_suits(info)
+    if info.classes:
+        check_classes(config, info)
+    if noise.kind == "file" and noise.path:
+        with _at("noise"):
+            read_labels(noise.path, noise.key)
+    if config.data.dataset in LISTED and (noise.added_images or noise.corruption):
+        raise SpaceError(("noise",), f"outliers and corruption cannot be added to {config.data.dataset}")
     if noise.outliers and noise.outliers.dataset == config.data.dataset:
         raise SpaceError(("noise", "outliers", "dataset"), "outliers must come from another data set")
     if noise.kind == "gaussian" and not method.takes_soft_labels:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from search_spaces.ranges import Space, space_size
-from trainables.data.cache import Decoded
+from trainables.data.decoded import Decoded
 from trainables.loop import Row, selected_row
 from trainables.seeding import derive_seed
 

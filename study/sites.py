@@ -5,8 +5,9 @@ import socket
 from pydantic import BaseModel
 
 from trainables.config import InputError
-from trainables.data.cache import Decoded, fetch_decoded, find_decoded
-from trainables.data.catalog import DATASETS, DataConfig
+from trainables.data.cache import fetch_decoded, find_decoded
+from trainables.data.catalog import DataConfig
+from trainables.data.decoded import Decoded
 from trainables.data.input_noise import find_images
 from trainables.methods.registry import pin_sources
 from trainables.networks.weights import starting_weights
@@ -43,10 +44,11 @@ class Site(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         for job in jobs:
             try:
                 data = find_images(job.config.data, job.config.noise, _find_or_fetch)
-                starting_weights(job.config.network, DATASETS[job.config.data.dataset].shape)
+                starting_weights(job.config.network, (data or job.config.data).info.shape)
+                is_same = data and job.key_for(data) == job.key
             except (InputError, OSError) as error:
                 raise NodeError(f"{where}: {error}") from None
-            if data is None or job.key_for(data) != job.key:
+            if not is_same:
                 raise NodeError(f"{where} has other data or weights than the study was planned with")
 
     def check_thoroughly(self, jobs: list[str], node: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from trainables import distributed
-from trainables.data.cache import Decoded
+from trainables.data.decoded import Decoded
 from trainables.data.input_noise import find_images
 from trainables.finetune import Assembly, finetuning
 from trainables.loop import REPORTABLE

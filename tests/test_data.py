@@ -133,7 +133,9 @@ def test_a_bad_download_is_not_kept_and_the_message_says_what_to_put_where(tmp_p
 
 @given(st.integers(2, 500), st.floats(0, 0.9), st.none() | st.integers(2, 600))
 def test_the_splits_are_disjoint_and_of_the_size_asked(available, share, limit):
-    train, validation = split_rows(DataConfig(dataset="digits", validation=share, limit=limit), available)
+    train, validation = split_rows(
+        available, DataConfig(dataset="digits", validation=share, limit=limit).split_sizes(available)
+    )[:2]
     kept = min(available, limit or available)
     assert len({*train, *validation}) == len(train) + len(validation) == kept
     assert abs(len(validation) - share * kept) <= 0.5

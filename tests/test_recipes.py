@@ -3,18 +3,15 @@
 import re
 
 import pytest
+from image_files import write_clothing1m, write_webvision
 from support import cli, run, tiny_study, write_cifar
 
 from study import StudyError, load_study, recipes
 from study.yaml_file import parse_yaml
-from trainables.data.catalog import WITHOUT_READER
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 PAPERS = [name for name in recipes.names() if name.startswith(("xue-", "rrl-"))]
-RUNNABLE = [
-    name for name in PAPERS if not any(f"dataset: {each}" in recipes.text(name) for each in WITHOUT_READER)
-]
 
 
 @pytest.mark.parametrize("name", recipes.names())
@@ -39,14 +36,20 @@ def shrunk(section):
     return {key: small.get(key) or shrunk(value) for key, value in section.items()}
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
+@pytest.mark.parametrize("name", PAPERS)
 def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path):
     for classes in (10, 100):
         write_cifar(tmp_path, classes, count=40)
     overrides = [f"base.data.root={tmp_path}", "base.data.limit=12", "base.epochs=1", "seeds=[0]"]
-    overrides += ["base.network.width=0.0625", "base.network.size=8"]
+    if "dataset: webvision" in recipes.text(name) or "clothing1m" in name:
+        (write_clothing1m if "clothing1m" in name else write_webvision)(tmp_path)
+        overrides += ["base.network={name: convnet4, width: 0.125}", "base.data.size=8"]
+    else:
+        overrides += ["base.network.width=0.0625", "base.network.size=8"]
     document = shrunk(parse_yaml(recipes.text(name).encode(), name)[0])
-    if name.startswith("rrl"):
+    if "axes" not in document:
+        overrides.append("base.method.start_steps=1")
+    elif name.startswith("rrl"):
         rows = document["axes"].get("variant", {})
         where = (
             {"variant": [row for row in rows if "RRL" in row]}
@@ -61,14 +64,15 @@ def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path):
     assert result.runs["status"].eq("done").all(), result.runs["error"].dropna().tolist()
     assert result.complete, result.theory_faults
     assert len(result.table) == len(load_study(name).cells)
-    if "figure" not in name:
+    if "table" in name:
         assert result.table["published"].notna().sum() == len(study.published) > 0
         assert re.search(r"published .*\n +ours .*\n +difference", result.text)
 
 
-def test_a_study_without_a_reader_says_so_and_trains_nothing(tmp_path):
-    result = cli("run", "rrl-clothing1m", "--out", tmp_path / "out")
-    assert (result.exit_code, "cannot read clothing1m" in result.stderr) == (2, True)
+def test_a_study_without_its_files_says_where_they_go_and_trains_nothing(tmp_path):
+    result = cli("run", "xue-table3", "--out", tmp_path / "out")
+    assert (result.exit_code, "holds info/train_filelist_google.txt" in result.stderr) == (2, True)
+    assert not (tmp_path / "out").exists()
 
 
 def test_published_figures_stand_beside_ours_with_the_difference(tmp_path):

@@ -14,6 +14,7 @@ from .seeding import stable_random
 
 _FIT_SAMPLE = 2000  # about one point of error, at a small share of an epoch's cost
 _KNN_BANK = 10_000
+_LARGEST_MATRIX = 200
 
 
 def _sample(split: Split, size: int) -> Tensor:
@@ -25,20 +26,30 @@ class Auditor:
         self._train = train
         self._truth = truth
 
-    def noise_realised(self) -> float:
-        return percent(self._train.labels != self._truth.train_labels)
+    def noise_realised(self) -> float | None:
+        true = self._truth.train_labels
+        return None if true is None else percent(self._train.labels != true)
 
-    def noise_matrix(self, classes: int) -> list[list[int]]:
+    def noise_matrix(self, classes: int) -> list[list[int]] | None:
         """Counts of training images by true class (rows) and given label. A last row holds any outliers."""
         true = self._truth.train_labels
+        if true is None or classes > _LARGEST_MATRIX:
+            return None
         rows = torch.where(true == NO_CLASS, classes, true)
         size = classes * (classes + bool((true == NO_CLASS).any()))
         return (rows * classes + self._train.labels).bincount(minlength=size).view(-1, classes).tolist()
 
     def score(self, method: Method) -> dict[str, float]:
-        """Test accuracy, and how the method fits correctly and wrongly labelled training images."""
+        measures = accuracies(method, self._truth.test, "test", top5=True)
+        if self._truth.second_test:
+            measures |= accuracies(method, self._truth.second_test, "test2", top5=True)
+        true = self._truth.train_labels
+        return measures if true is None else measures | self._fit(method, true)
+
+    def _fit(self, method: Method, all_true: Tensor) -> dict[str, float]:
+        """How the method fits correctly and wrongly labelled training images."""
         rows = _sample(self._train, _FIT_SAMPLE)
-        sample, true = self._train.subset(rows), self._truth.train_labels[rows]
+        sample, true = self._train.subset(rows), all_true[rows]
         logits = next(iter(class_scores(method, sample).values()))
         predicted, wrong = logits.argmax(1), sample.labels != true
         fits = {
@@ -47,19 +58,19 @@ class Auditor:
             "fit/wrong_labels_corrected": (predicted == true)[wrong & (true != NO_CLASS)],
         }
         if (trusted := method.trusted()) is not None:
-            correct = self._train.labels == self._truth.train_labels
+            correct = self._train.labels == all_true
             fits |= {"selection/precision": correct[trusted], "selection/recall": trusted[correct]}
         measures = {name: percent(hits) for name, hits in fits.items() if len(hits)}
         if wrong.any() and (loss := F.cross_entropy(logits[wrong], sample.labels[wrong])).isfinite():
             measures["fit/wrong_labels_loss"] = float(loss)
-        if self._truth.second_test:
-            measures |= accuracies(method, self._truth.second_test, "test2", top5=True)
-        return accuracies(method, self._truth.test, "test", top5=True) | measures
+        return measures
 
     def knn_accuracy(self, encoder: Encoder) -> float:
+        """The neighbours vote with their true labels, or with the given ones where no others are known."""
+        labels = self._train.labels if self._truth.train_labels is None else self._truth.train_labels
         rows = _sample(self._train, _KNN_BANK)
-        rows = rows[self._truth.train_labels[rows] != NO_CLASS]
-        bank, labels = self._train.subset(rows).map(encoder), self._truth.train_labels[rows]
+        rows = rows[labels[rows] != NO_CLASS]
+        bank, labels = self._train.subset(rows).map(encoder), labels[rows]
         predicted = self._truth.test.map(lambda images: knn_classify(encoder(images), bank, labels))
         return percent(predicted == self._truth.test.labels)
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from . import distributed
 from .audit import Auditor
-from .data.cache import Decoded
-from .data.catalog import DATASETS
+from .data.catalog import LISTED, DatasetInfo
+from .data.decoded import Decoded
 from .data.load import Given, Truth, load
 from .data.noise import expected_wrong
 from .loop import Loop, Row
@@ -18,6 +18,8 @@ from .networks.factory import NetworkFactory
 from .run_config import RunConfig
 from .scoring import accuracies
 from .seeding import seeded
+
+ASSUMED_RATE = 0.2  # for a method that needs the share of wrong labels, where no one knows it
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def finetuning(
     encoder: dict[str, Tensor] | None = None,
 ) -> Assembly:
     given, truth = load(decoded, run.data, run.noise, seed, device)
-    info, normalisation = DATASETS[run.data.dataset], (decoded.mean, decoded.std)
+    info, normalisation = decoded.info, (decoded.mean, decoded.std)
     networks = NetworkFactory(run.network, info, normalisation, seed, device, encoder, run.freeze_encoder)
     return assemble(run.method_class, run, given, truth, networks)
 
@@ -44,13 +46,20 @@ def assemble(
     method_class: type[Method], run: RunConfig, given: Given, truth: Truth, networks: NetworkFactory
 ) -> Assembly:
     info, seed, device = networks.info, networks.seed, networks.device
-    noise_rate = None
-    if method_class.needs_noise_rate(run.method):
-        noise_rate = expected_wrong(run.noise, info, len(given.train) - run.noise.added_images)
-    setup = Setup(given.train, info.classes, run.epochs, run.batch_size, run.augment, networks, noise_rate)
+    auditor = Auditor(given.train, truth)
+    noise_rate = _told_rate(run, info, auditor, given) if method_class.needs_noise_rate(run.method) else None
+    setup = Setup(
+        given.train,
+        info.classes,
+        run.epochs,
+        run.batch_size,
+        run.augment,
+        networks,
+        noise_rate,
+        run.balanced_batches,
+    )
     with seeded(device, seed, "method"):
         method = method_class(run.method, setup).to(device)
-    auditor = Auditor(given.train, truth)
 
     def score(epochs_done: int) -> Row:
         # Every worker scores validation, because a phase may start from the best epoch of the last.
@@ -62,3 +71,14 @@ def assemble(
         "parameters": sum(parameter.numel() for parameter in method.network.parameters()),
     }
     return Assembly(Loop(method, run.optim, seed, device, score), facts, auditor.noise_matrix(info.classes))
+
+
+def has_real_noise(run: RunConfig) -> bool:
+    return run.noise.kind == "file" or (run.data.dataset in LISTED and not run.data.labels_are_true)
+
+
+def _told_rate(run: RunConfig, info: DatasetInfo, auditor: Auditor, given: Given) -> float:
+    if not has_real_noise(run):
+        return expected_wrong(run.noise, info, len(given.train) - run.noise.added_images)
+    realised = auditor.noise_realised()
+    return ASSUMED_RATE if realised is None else realised / 100

@@ -137,7 +137,7 @@ class Loop:
     def take_steps(self, epoch: Epoch, optimizer: torch.optim.Optimizer | None) -> dict[str, list[Tensor]]:
         """Runs one epoch's steps, and returns every step's loss terms, still on the device."""
         optim = epoch.phase.optim or self.optim
-        usual_steps = max(1, len(epoch.setup.train) // epoch.setup.batch_size)
+        usual_steps = epoch.setup.steps
         history: dict[str, list[Tensor]] = {}
         self.method.train()
         for step, losses in enumerate(self.method.epoch(epoch)):

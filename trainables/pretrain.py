@@ -6,8 +6,7 @@ from torch import Tensor
 from . import distributed
 from .audit import Auditor
 from .contrastive import Contrastive
-from .data.cache import Decoded
-from .data.catalog import DATASETS
+from .data.decoded import Decoded
 from .data.load import load
 from .data.noise_config import NoiseConfig
 from .loop import Loop, Row
@@ -22,7 +21,7 @@ _ENCODER_PREFIX = "network.encoder."
 
 def pretraining(run: RunConfig, decoded: Decoded, device: torch.device) -> Loop:
     """The loop that trains `run`'s encoder, on its training images alone."""
-    config, info = run.pretrain, DATASETS[run.data.dataset]
+    config, info = run.pretrain, decoded.info
     assert config is not None
     given, truth = load(decoded, run.data, NoiseConfig(), config.seed, device)
     unlabelled = given.train.relabelled(torch.zeros_like(given.train.labels))
@@ -30,7 +29,7 @@ def pretraining(run: RunConfig, decoded: Decoded, device: torch.device) -> Loop:
     setup = Setup(unlabelled, info.classes, config.epochs, config.batch_size, config.views, networks)
     with seeded(device, config.seed, "method"):
         method = Contrastive(config, setup).to(device)
-    auditor = Auditor(unlabelled, truth)
+    auditor = Auditor(given.train, truth)
     interval = max(1, config.epochs // _KNN_CHECKS)
 
     def score(epochs_done: int) -> Row:

@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, field_validator
 from .augment.views import ViewConfig
 from .config import Config
 from .contrastive import PretrainConfig
-from .data.catalog import DATASETS, DataConfig
+from .data.catalog import DataConfig
 from .data.noise_config import NoiseConfig
 from .methods.base import Method, MethodConfig
 from .methods.registry import find_method
@@ -28,6 +28,7 @@ class RunConfig(Config):
     augment: ViewConfig = ViewConfig()
     epochs: int = Field(120, ge=1, le=100_000)
     batch_size: int = Field(128, ge=2)
+    balanced_batches: int | None = Field(None, ge=1)
 
     @field_validator("method", mode="before")
     @classmethod
@@ -46,7 +47,7 @@ class RunConfig(Config):
 
     def unused_paths(self) -> set[str]:
         """Settings that cannot affect this run, such as momentum under Adam."""
-        channels = DATASETS[self.data.dataset].shape[0]
+        channels = self.data.info.shape[0]
         by_section = {
             "noise": self.noise.unused_fields(),
             "method": self.method.unused_fields(),

@@ -37,7 +37,7 @@ def _by_epoch(findings: Findings, measures: dict[str, str], y_label: str) -> Fig
 
 def curves(findings: Findings) -> Figure | None:
     """Test accuracy by epoch. Bands are one sample deviation over seeds."""
-    return _by_epoch(findings, {"test_acc": ""}, "test accuracy (%)")
+    return _by_epoch(findings, {"test_acc": ""}, findings.design.named("test accuracy (%)"))
 
 
 def memorisation(findings: Findings) -> Figure | None:
@@ -60,9 +60,11 @@ def selection(findings: Findings) -> Figure | None:
 def accuracy_vs_noise(findings: Findings) -> Figure | None:
     """The table's accuracy by noise rate. Bars are one sample deviation over seeds."""
     design, done, metric = findings.design, _finished(findings.runs), METRICS[findings.design.metric]
-    if done.empty or not design.cells:
+    # Real noise has no rate to set, so it stands at the share of labels that are wrong, if that is known.
+    if done.empty or not design.cells or not all(cell.has_truth for cell in design.cells):
         return None
     cells = [design.facts[tuple(labels)] for labels in done[list(design.axes)].astype(str).to_numpy()]
+    realised = done["noise_realised"].groupby(pd.Series([cell.task for cell in cells], done.index)).mean()
     others = [axis for axis in design.axes if not _sets_only_noise(axis, design)]
     kinds = list(dict.fromkeys(cell.noise for cell in design.cells if cell.noise != "none")) or ["none"]
     points = pd.DataFrame(
@@ -70,11 +72,13 @@ def accuracy_vs_noise(findings: Findings) -> Figure | None:
             # A cell without noise is where the line of every kind of noise starts.
             "panel": [[cell.noise] if cell.noise != "none" else kinds for cell in cells],
             "series": _joined(done, others).to_numpy(),
-            "x": [100 * cell.noise_rate for cell in cells],
+            "x": [100 * cell.noise_rate or realised[cell.task] for cell in cells],
             "y": done[metric.column].to_numpy(),
         }
     ).explode("panel", ignore_index=True)
-    return lines_over_seeds(points, {"y": ""}, "noise rate (%)", f"{metric.name.lower()} (%)", bars=True)
+    return lines_over_seeds(
+        points, {"y": ""}, "noise rate (%)", design.named(f"{metric.name.lower()} (%)"), bars=True
+    )
 
 
 def _sets_only_noise(axis: str, design: Design) -> bool:

@@ -1,18 +1,17 @@
-# RRL (Li, Xiong and Hoi) on Clothing1M. It can be planned, but this release cannot read the data.
-# Command: noisestudy plan rrl-clothing1m
+# RRL (Li, Xiong and Hoi) on Clothing1M. Set base.data.root to the official files.
+# Command: noisestudy run rrl-clothing1m
 # Cost: 1 run of 50 epochs, about 310 PFLOP.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. The appendix gives no accuracy, so there is no published number to carry.
-# The paper draws 1,000 fresh class-balanced batches an epoch; here an epoch is a fixed subset of that size.
 name: rrl-clothing1m
 base:
   data:
     dataset: clothing1m
     validation: 0                           # [assumed]
-    limit: 64000                            # [assumed]
   network: {name: "timm:resnet50.tv_in1k", pretrained: true}  # [paper]
   epochs: 50                                # [paper]
   batch_size: 64                            # [code]
+  balanced_batches: 1000                    # [paper]
   optim:
     lr: 0.01                                # [paper]
     weight_decay: 1e-4                      # [code]

@@ -1,5 +1,5 @@
-# RRL (Li, Xiong and Hoi) on mini-WebVision. It can be planned, but this release cannot read the data.
-# Command: noisestudy plan rrl-webvision
+# RRL (Li, Xiong and Hoi) on mini-WebVision. Set base.data.root to the official files.
+# Command: noisestudy run rrl-webvision
 # Cost: 1 run of 40 epochs, about 830 PFLOP.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. The appendix gives no accuracy, so there is no published number to carry.
@@ -7,6 +7,7 @@ name: rrl-webvision
 base:
   data:
     dataset: webvision
+    second_test: imagenet                   # [code]
     validation: 0                           # [assumed]
   network: "timm:inception_resnet_v2"       # [paper]
   epochs: 40                                # [paper]

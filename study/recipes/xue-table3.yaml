@@ -1,11 +1,12 @@
-# Xue et al. 2022, Table 3: mini-WebVision. It can be planned, but this release cannot read the data.
-# Command: noisestudy plan xue-table3
+# Xue et al. 2022, Table 3: mini-WebVision. Set base.data.root to the official files.
+# Command: noisestudy run xue-table3
 # Cost: 12 runs and 1 encoder, about 22,000 PFLOP.
 # [paper] marks a value that the paper gives, [assumed] one that it does not. Whatever is left out is the
 # method's default [assumed].
 name: xue-table3
 base:
-  data: {dataset: webvision, validation: 0.05}        # [paper] the data; [assumed] the share held out
+  data:                                               # [paper] the data; [assumed] the share held out
+    {dataset: webvision, second_test: imagenet, validation: 0.05}
   network: "timm:inception_resnet_v2"                 # [paper]
   epochs: 120                                         # [paper]
   batch_size: 32                                      # [paper]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,27 +12,13 @@ from filelock import FileLock
 
 from ..config import InputError
 from . import formats
-from .catalog import WITHOUT_READER, DataConfig
+from .catalog import DATASETS, LISTED, DataConfig
+from .decoded import Decoded
 from .download import download
+from .listed.checked import find_listed
+from .listed.web_sets import LIST_FILES
 
 _SYSTEM_ROOTS = {"fashion_mnist": Path("/usr/share/datasets/fashion-mnist")}  # Debian's package
-
-
-@dataclass(frozen=True)
-class Decoded:
-    folder: Path
-    images: int
-    images_fingerprint: str  # the training images alone: all that an encoder depends on
-    fingerprint: str  # images and labels, training and test
-    mean: list[float]
-    std: list[float]
-    second_test: "Decoded | None" = field(default=None, kw_only=True)
-
-    def arrays(self) -> formats.Arrays:
-        # Copy-on-write, because torch refuses to wrap a read-only array.
-        return formats.Arrays(
-            *(np.load(self.folder / f"{name}.npy", mmap_mode="c") for name in formats.Arrays._fields)
-        )
 
 
 def cache_folder() -> Path:
@@ -49,8 +34,8 @@ def find_decoded(config: DataConfig) -> Decoded | None:
     """The data set, if its files are on this machine."""
     if config.dataset == "digits":
         return _decode("digits", [], _digits_stamp())
-    if config.dataset in WITHOUT_READER:
-        return None
+    if config.dataset in LISTED:
+        return find_listed(config, _root(config), cache_folder() / "decoded")
     files = formats.find_files(config.dataset, _root(config))
     if not files and not config.root and config.dataset in _SYSTEM_ROOTS:
         files = formats.find_files(config.dataset, _SYSTEM_ROOTS[config.dataset])
@@ -66,8 +51,11 @@ def fetch_decoded(config: DataConfig) -> Decoded:
     """The data set, downloaded first if need be."""
     if decoded := find_decoded(config):
         return decoded
-    if config.dataset in WITHOUT_READER:
-        raise InputError(f"this release cannot read {config.dataset}; a study on it can only be planned")
+    if config.dataset in LIST_FILES:
+        raise InputError(
+            f"{config.dataset} is not in {_root(config)}, and cannot be downloaded for you. "
+            f"Point data.root at the folder that holds {LIST_FILES[config.dataset]}"
+        )
     cache_folder().mkdir(parents=True, exist_ok=True)
     with FileLock(cache_folder() / f"{config.dataset}.lock"):  # a node's workers all start at once
         download(config.dataset, _root(config))
@@ -89,7 +77,7 @@ def _decode(dataset: str, files: list[Path], stamp: str) -> Decoded:
         with FileLock(folder / "lock"):
             if not summary.exists():
                 _write(formats.read(dataset, files), summary)
-    return Decoded(folder, **json.loads(summary.read_bytes()))
+    return Decoded(folder, **json.loads(summary.read_bytes()), info=DATASETS[dataset])
 
 
 def _write(arrays: formats.Arrays, summary: Path) -> None:

@@ -1,34 +1,73 @@
 """The data sets on offer, and the defaults that each brings."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from ..config import Config
+from ..config import Config, InputError
+
+LISTED = ("folder", "csv", "webvision", "clothing1m")
+"""Data sets of image files, which are never downloaded."""
+_TEST_SHARE = 0.1  # of data that has no test split
+_ONLY_FOR = {
+    **dict.fromkeys(["size", "skip_unreadable"], LISTED),
+    **dict.fromkeys(["path", "path_column", "label_column", "true_label_column", "split_column"], ("csv",)),
+    "labels_are_true": ("folder",),
+}
 
 
 class SecondTest(Config):
     """Another data set with the same classes, whose test images are scored too."""
 
-    dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100"]
+    dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "imagenet"]
     root: str | None = None
 
 
 class DataConfig(Config):
-    dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "webvision", "clothing1m"]
+    dataset: Literal[
+        "digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "webvision", "clothing1m", "folder", "csv"
+    ]
     root: str | None = None
     validation: float = Field(0.1, ge=0, le=0.9)
     limit: int | None = Field(None, ge=2)
     second_test: SecondTest | None = None
+    size: int | None = Field(None, ge=8, le=1024)
+    skip_unreadable: bool = False
+    labels_are_true: bool = False
+    path: str | None = None
+    path_column: str | None = None
+    label_column: str = "label"
+    true_label_column: str | None = None
+    split_column: str | None = None
 
-    def split_sizes(self, available: int) -> tuple[int, int]:
-        """How many of `available` training images are trained on, and how many are held out."""
+    @model_validator(mode="after")
+    def _settings_suit_the_data_set(self) -> Self:
+        for name, takers in _ONLY_FOR.items():
+            if self.dataset not in takers and getattr(self, name) != type(self).model_fields[name].default:
+                raise InputError(f"{name} is for {', '.join(takers)}, not for {self.dataset}")
+        if (needed := {"folder": "root", "csv": "path"}.get(self.dataset)) and not getattr(self, needed):
+            raise InputError(f"{self.dataset} needs a {needed}")
+        if self.second_test and self.second_test.dataset == "imagenet" and self.dataset != "webvision":
+            raise InputError("imagenet is the second test set of webvision only")
+        return self
+
+    @property
+    def info(self) -> "DatasetInfo":
+        """As far as it is known without the files. A user's own data has 0 classes until it is read."""
+        info = DATASETS[self.dataset]
+        return replace(info, shape=(3, self.size, self.size)) if self.size else info
+
+    def split_sizes(
+        self, available: int, validates: bool = True, tests: bool = False
+    ) -> tuple[int, int, int]:
+        """How many of `available` images are trained on, and held out for validation and as a test."""
         kept = min(available, self.limit or available)
-        held_out = round(kept * self.validation)
-        return kept - held_out, held_out
+        tested = max(1, round(kept * _TEST_SHARE)) * tests
+        validated = min(round(kept * self.validation) * validates, kept - tested)
+        return kept - validated - tested, validated, tested
 
 
 @dataclass(frozen=True)
@@ -39,6 +78,7 @@ class DatasetInfo:
     class_map: str | None  # for asymmetric noise
     defaults: dict[str, Any]
     family: str = ""  # a name under which a method can give defaults for several data sets
+    names: tuple[str, ...] = ()  # of the classes, where they are more than numbers
 
 
 _CIFAR100_SUPERCLASSES = """
@@ -95,17 +135,39 @@ def _large(network: dict[str, Any], crop_area: float) -> dict[str, Any]:
 
 
 _FASHION_DEFAULTS = _small(20, {"pad": 2, "flip": True}, 30, {"crop_area": 0.4, "flip": True, "jitter": 0.8})
+_FASHION_NAMES = (
+    "T-shirt/top",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Ankle boot",
+)
+_CIFAR10_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+# No flips: a mirror image may belong to another class.
+_OWN_DEFAULTS = _small(20, {"pad": 2}, 30, {"crop_area": 0.3, "jitter": 0.8, "greyscale": 0.2})
 
 DATASETS = {
     "digits": DatasetInfo(10, 1347, (1, 8, 8), "mnist", _small(30, {}, 100, _DIGIT_VIEWS), "small"),
     "mnist": DatasetInfo(10, 60_000, (1, 28, 28), "mnist", _small(20, {"pad": 2}, 30, _DIGIT_VIEWS), "small"),
-    "fashion_mnist": DatasetInfo(10, 60_000, (1, 28, 28), "fashion_mnist", _FASHION_DEFAULTS, "small"),
-    "cifar10": DatasetInfo(10, 50_000, (3, 32, 32), "cifar10", _CIFAR_DEFAULTS),
+    "fashion_mnist": DatasetInfo(
+        10, 60_000, (1, 28, 28), "fashion_mnist", _FASHION_DEFAULTS, "small", _FASHION_NAMES
+    ),
+    "cifar10": DatasetInfo(10, 50_000, (3, 32, 32), "cifar10", _CIFAR_DEFAULTS, names=_CIFAR10_NAMES),
     "cifar100": DatasetInfo(100, 50_000, (3, 32, 32), "superclasses", _CIFAR_DEFAULTS),
     "webvision": DatasetInfo(
         50, 65_944, (3, 299, 299), None, _large({"name": "timm:inception_resnet_v2"}, 0.5)
     ),
-    "clothing1m": DatasetInfo(14, 1_000_000, (3, 224, 224), None, _large({"name": "timm:resnet50"}, 0.75)),
+    "clothing1m": DatasetInfo(
+        14,
+        1_000_000,
+        (3, 224, 224),
+        None,
+        _large({"name": "timm:resnet50"}, 0.75) | {"balanced_batches": 1000},
+    ),
+    **dict.fromkeys(["folder", "csv"], DatasetInfo(0, 0, (3, 32, 32), None, _OWN_DEFAULTS, "small")),
 }
-WITHOUT_READER = ("webvision", "clothing1m")
-"""Studies on these can be validated and planned, but not run."""

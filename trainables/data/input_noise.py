@@ -15,9 +15,10 @@ from filelock import FileLock
 from ..augment.colour import luminance
 from ..config import InputError
 from ..seeding import stable_random
-from .cache import Decoded, find_decoded
+from .cache import find_decoded
 from .catalog import DataConfig
 from .corruptions import corrupt_images
+from .decoded import Decoded
 from .formats import Arrays
 from .noise_config import NoiseConfig
 
@@ -58,7 +59,7 @@ def find_images(
 ) -> Decoded | None:
     """The images that a run trains on, if `find` has every file that they need."""
     clean, outliers = find(data), None
-    if clean and data.second_test:
+    if clean and data.second_test and data.second_test.dataset != "imagenet":  # WebVision lists that itself
         if (second := find(DataConfig(**data.second_test.model_dump()))) is None:
             return None
         both = hashlib.sha256((clean.fingerprint + second.fingerprint).encode()).hexdigest()[:32]
@@ -77,4 +78,5 @@ def find_images(
     facts = {field.name: getattr(clean, field.name) for field in fields(Decoded)}
     for which in ("fingerprint", "images_fingerprint"):
         facts[which] = hashlib.sha256(repr((facts[which], recipe)).encode()).hexdigest()[:32]
+    facts["outlier_count"] = noise.added_images
     return _Perturbed(**facts, noise=noise, outliers=outliers)

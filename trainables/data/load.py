@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from ..seeding import stable_random
-from .cache import Decoded
-from .catalog import DATASETS, DataConfig
-from .formats import Arrays
+from .catalog import DataConfig
+from .decoded import Decoded, Part
 from .input_noise import converted
+from .label_files import fitted_labels
 from .noise import corrupt, corrupt_by_instance, gaussian_targets
 from .noise_config import NoiseConfig
 from .split import Split
+from .streaming import StreamedSplit
 
 NO_CLASS = -1
 """The true label of an outlier."""
+RESIDENT_BYTES = 2**31  # larger sets stream
 
 
 class Given(NamedTuple):
@@ -27,46 +29,114 @@ class Given(NamedTuple):
 
 
 class Truth(NamedTuple):
-    train_labels: Tensor
+    train_labels: Tensor | None
     test: Split
     second_test: Split | None = None
 
 
-def split_rows(config: DataConfig, available: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation rows. They depend on neither labels nor seed, so runs can share an encoder."""
-    trained, held_out = config.split_sizes(available)
+class Pool(NamedTuple):
+    """All of a data set's training images that a study keeps, whether trained on or held out."""
+
+    positions: np.ndarray
+    split: Split
+    truth: np.ndarray | None
+
+
+def split_rows(available: int, sizes: tuple[int, int, int]) -> list[np.ndarray]:
+    """Training, validation and test positions. They depend on neither labels nor seed."""
+    trained, validated, tested = sizes
     order = stable_random("split").permutation(available)
-    return np.sort(order[held_out : held_out + trained]), np.sort(order[:held_out])
+    validation, train, test, _ = np.split(order, np.cumsum([validated, trained, tested]))
+    return [np.sort(each) for each in (train, validation, test)]
+
+
+def starting_labels(decoded: Decoded, train: Part, noise: NoiseConfig) -> np.ndarray:
+    """The training labels before any synthetic noise."""
+    if noise.kind != "file" or noise.path is None:
+        return train.labels
+    own = train.labels if train.truth is None else train.truth
+    return fitted_labels(noise.path, noise.key, own, decoded.info.classes, train.truth is not None)
+
+
+class _Loader:
+    def __init__(
+        self, decoded: Decoded, config: DataConfig, noise: NoiseConfig, seed: int, device: torch.device
+    ) -> None:
+        self._classes, self._info, self._noise, self._seed, self._device = (
+            decoded.info.classes,
+            decoded.info,
+            noise,
+            seed,
+            device,
+        )
+        self._resident: dict[int, Tensor] = {}
+        self.parts = decoded.parts()
+        self.parts["train"] = self.parts["train"]._replace(
+            labels=starting_labels(decoded, self.parts["train"], noise)
+        )
+        if decoded.second_test:
+            second = decoded.second_test.parts()["test"]
+            pixels = converted(second.pixels, self.parts["train"].pixels.shape[1:])
+            self.parts["second"] = second._replace(pixels=pixels)
+        self.positions = split_rows(decoded.images, decoded.split_sizes(config))
+
+    def tensor(self, *parts: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.concatenate(parts) if parts[1:] else parts[0]).to(self._device)
+
+    def split(
+        self, pixels: np.ndarray, rows: np.ndarray, labels: np.ndarray, soft: Tensor | None = None
+    ) -> Split:
+        if isinstance(pixels, np.memmap) and pixels.nbytes > RESIDENT_BYTES:
+            return StreamedSplit(pixels, self.tensor(rows), self.tensor(labels), soft)
+        if id(pixels) not in self._resident:
+            self._resident[id(pixels)] = self.tensor(pixels)
+        return Split(self._resident[id(pixels)], self.tensor(rows), self.tensor(labels), soft)
+
+    def noisy(self, name: str, part: Part, positions: np.ndarray, added: np.ndarray | None = None) -> Split:
+        noise, classes, seed = self._noise, self._classes, self._seed
+        rows, own, random = part.rows[positions], part.labels[positions], stable_random("noise", name, seed)
+        added = rows[:0] if added is None else added
+        guesses = stable_random("outlier labels", seed).randint(classes, size=len(added))
+        if noise.kind == "gaussian":
+            targets = gaussian_targets(np.append(own, guesses), noise.sigma, classes, random)
+            return self.split(part.pixels, np.append(rows, added), targets.argmax(1), self.tensor(targets))
+        if noise.kind == "instance":
+            labels = corrupt_by_instance(part.pixels, rows, own, noise, classes, seed, random)
+        else:
+            labels = own if noise.kind == "file" else corrupt(own, noise, self._info, random)
+        return self.split(part.pixels, np.append(rows, added), np.append(labels, guesses))
+
+    def scored(self, part: Part, positions: np.ndarray | slice = slice(None)) -> Split:
+        labels = part.labels if part.truth is None else part.truth
+        return self.split(part.pixels, part.rows[positions], labels[positions])
 
 
 def load(
     decoded: Decoded, config: DataConfig, noise: NoiseConfig, seed: int, device: torch.device
 ) -> tuple[Given, Truth]:
-    def tensor(*parts: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.concatenate(parts) if parts[1:] else parts[0]).to(device)
+    loader = _Loader(decoded, config, noise, seed, device)
+    parts, (train, validation, test) = loader.parts, loader.positions
+    pool = parts["train"]
+    outliers = np.arange(len(pool.pixels) - decoded.outlier_count, len(pool.pixels))
+    validated = pool
+    if "val" in parts and config.validation:
+        validated, validation = parts["val"], np.arange(len(parts["val"].rows))
+    given = Given(
+        loader.noisy("train", pool, train, outliers), loader.noisy("validation", validated, validation)
+    )
+    true = None if pool.truth is None else loader.tensor(pool.truth[train], np.full(len(outliers), NO_CLASS))
+    tested = loader.scored(parts["test"]) if "test" in parts else loader.scored(pool, test)
+    return given, Truth(true, tested, loader.scored(parts["second"]) if "second" in parts else None)
 
-    arrays, info = decoded.arrays(), DATASETS[config.dataset]
-    pixels = tensor(arrays.train_images)
 
-    def noisy(name: str, rows: np.ndarray, added: np.ndarray) -> Split:
-        random, true = stable_random("noise", name, seed), arrays.train_labels[rows]
-        guesses = stable_random("outlier labels", seed).randint(info.classes, size=len(added))
-        if noise.kind == "gaussian":
-            targets = tensor(gaussian_targets(np.append(true, guesses), noise.sigma, info.classes, random))
-            return Split(pixels, tensor(rows, added), targets.argmax(1), targets)
-        if noise.kind == "instance":
-            labels = corrupt_by_instance(arrays.train_images, rows, true, noise, info.classes, seed, random)
-        else:
-            labels = corrupt(true, noise, info, random)
-        return Split(pixels, tensor(rows, added), tensor(labels, guesses))
-
-    def test_of(source: Arrays) -> Split:
-        images = converted(source.test_images, arrays.train_images.shape[1:])
-        return Split(tensor(images), tensor(np.arange(len(images))), tensor(source.test_labels))
-
-    train, validation = split_rows(config, decoded.images)
-    outliers = np.arange(decoded.images, len(pixels))
-    given = Given(noisy("train", train, outliers), noisy("validation", validation, outliers[:0]))
-    true = tensor(arrays.train_labels[train], np.full(len(outliers), NO_CLASS))
-    second = test_of(decoded.second_test.arrays()) if decoded.second_test else None
-    return given, Truth(true, test_of(arrays), second)
+def load_pool(
+    decoded: Decoded, config: DataConfig, noise: NoiseConfig, seed: int, device: torch.device
+) -> Pool:
+    """With the labels that the run of this seed was given."""
+    loader = _Loader(decoded, config, noise, seed, device)
+    pool, (train, validation, test) = loader.parts["train"], loader.positions
+    noisy = [loader.noisy("train", pool, train), loader.noisy("validation", pool, validation)]
+    labels = np.concatenate([*(each.labels.cpu().numpy() for each in noisy), pool.labels[test]])
+    positions = np.concatenate([train, validation, test])
+    truth = None if pool.truth is None else pool.truth[positions]
+    return Pool(positions, loader.split(pool.pixels, pool.rows[positions], labels), truth)

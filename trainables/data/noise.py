@@ -81,7 +81,7 @@ def gaussian_targets(labels: np.ndarray, sigma: float, classes: int, random: Ran
 
 def expected_wrong(config: NoiseConfig, info: DatasetInfo, originals: int) -> float:
     """The share of wrong training labels that the settings imply, for balanced classes. It reads no label."""
-    if not config.changes_labels or config.kind == "gaussian":
+    if not config.changes_labels or config.kind in ("gaussian", "file"):
         share = 0.0
     elif config.kind == "matrix":
         share = 1 - float(np.diagonal(config.matrix).mean())

@@ -1,5 +1,6 @@
 """What noise a run asks for."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -17,8 +18,9 @@ _FIELDS = {
     "instance": {"rate", "std"},
     "matrix": {"matrix"},
     "gaussian": {"sigma"},
+    "file": {"path", "key"},
 }
-_EXAMPLES = {"rate": "0.4", "matrix": "[[0.9, 0.1], [0.3, 0.7]]", "sigma": "1"}
+_EXAMPLES = {"rate": "0.4", "matrix": "[[0.9, 0.1], [0.3, 0.7]]", "sigma": "1", "path": "CIFAR-10_human.pt"}
 _ROUNDING = 0.011  # three typed thirds, 0.33 each, are a row
 
 
@@ -31,13 +33,17 @@ class Outliers(Config):
 
 
 class NoiseConfig(Config):
-    kind: Literal["none", "symmetric", "asymmetric", "pair", "instance", "matrix", "gaussian"] = "none"
+    kind: Literal["none", "symmetric", "asymmetric", "pair", "instance", "matrix", "gaussian", "file"] = (
+        "none"
+    )
     rate: Share = 0.0
     includes_true_class: bool = True
     map: str | tuple[tuple[int, int], ...] | None = None  # a name, or (true, given) pairs
     matrix: tuple[tuple[Share, ...], ...] = ()
     std: float = Field(0.1, gt=0, le=1)
     sigma: float = Field(0.0, ge=0)
+    path: str | None = None
+    key: str | None = None
     outliers: Outliers | None = None
     corruption: Share = 0.0
 
@@ -78,7 +84,7 @@ class NoiseConfig(Config):
     def _kind_and_amount_come_together(self) -> Self:
         typed, own = self.model_fields_set, _FIELDS[self.kind]
         for name, example in _EXAMPLES.items():
-            if name in own and name not in typed:
+            if name in own and (name not in typed or getattr(self, name) is None):
                 raise InputError(f"{self.kind} noise needs a {name}, such as `{name}: {example}`")
             if name not in own and getattr(self, name):
                 if "kind" not in typed:
@@ -135,6 +141,7 @@ class NoiseConfig(Config):
             "pair": "pair flips, moved to the next class",
             "instance": "instance-dependent",
             "matrix": "drawn from a transition matrix",
+            "file": f"from {Path(self.path or '').name}" + f", {self.key}" * bool(self.key),
             "gaussian": f"Gaussian on one-hot labels, σ = {self.sigma:g}",
         }
         parts = [words[self.kind]] if self.changes_labels else []

@@ -1,5 +1,6 @@
 """Images with their given labels, served in whole batches."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -31,14 +32,25 @@ class Split:
 
     def images(self, indices: Tensor) -> Tensor:
         # Permuting (B, H, W, C) gives channels-last without a copy.
-        return self._pixels.index_select(0, self._rows[indices]).permute(0, 3, 1, 2) / 255
+        return self._bytes(indices).permute(0, 3, 1, 2) / 255
+
+    def _bytes(self, indices: Tensor) -> Tensor:
+        return self._pixels.index_select(0, self._rows[indices])
+
+    def expect(self, order: Tensor) -> None:
+        """Says which batches are about to be read, a row each."""
 
     def subset(self, indices: Tensor) -> "Split":
         soft_labels = None if self.soft_labels is None else self.soft_labels[indices]
-        return Split(self._pixels, self._rows[indices], self.labels[indices], soft_labels)
+        return self._with(self._rows[indices], self.labels[indices], soft_labels)
 
     def relabelled(self, labels: Tensor) -> "Split":
-        return Split(self._pixels, self._rows, labels)
+        return self._with(self._rows, labels, None)
+
+    def _with(self, rows: Tensor, labels: Tensor, soft_labels: Tensor | None) -> "Split":
+        other = copy.copy(self)
+        other._rows, other.labels, other.soft_labels = rows, labels, soft_labels
+        return other
 
     def in_order(self) -> Iterator[Tensor]:
         """All images, unaugmented, in batches sized for evaluation."""

@@ -39,6 +39,13 @@ class Setup:
     augment: ViewConfig
     network: Callable[[int], Network]  # builds the run's n-th network, from the encoder if there is one
     noise_rate: float | None = None  # the expected share of wrong labels, if `needs_noise_rate`
+    balanced_batches: int | None = None  # if set, an epoch is a fresh class-balanced draw of so many batches
+
+    @property
+    def steps(self) -> int:
+        """In an epoch over the whole split."""
+        whole = max(1, len(self.train) // self.batch_size)
+        return min(whole, self.balanced_batches or whole)
 
 
 @dataclass(frozen=True)
@@ -78,8 +85,20 @@ class Epoch:
         size = min(count, size or self.setup.batch_size)
         if size < 2 * workers:
             return torch.empty(0, 0, dtype=torch.long, device=device)
-        order = torch.from_numpy(self.random.permutation(count)[: count - count % size]).to(device)
-        return distributed.own_share((order if subset is None else subset[order]).view(-1, size))
+        order = self.random.permutation(count)
+        if self.setup.balanced_batches:
+            labels = self.setup.train.labels if subset is None else self.setup.train.labels[subset]
+            order = self._balanced(order, labels.cpu().numpy(), self.setup.balanced_batches * size)
+        positions = torch.from_numpy(order[: len(order) - len(order) % size]).to(device)
+        own = distributed.own_share((positions if subset is None else subset[positions]).view(-1, size))
+        self.setup.train.expect(own)
+        return own
+
+    def _balanced(self, shuffled: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+        """The classes take turns until there are `count`. One that runs out leaves its turns to the rest."""
+        by_class = shuffled[labels[shuffled].argsort(kind="stable")]
+        turns = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
+        return self.random.permutation(by_class[turns.argsort(kind="stable")[:count]])
 
     def batch(self, indices: Tensor, augmented: bool = True) -> Batch:
         images = self.setup.train.images(indices)
@@ -116,6 +135,7 @@ class Method(nn.Module):
     ignores: ClassVar[tuple[str, ...]] = ()  # fields of the run that have no effect on this method
     data_parallel: ClassVar[bool] = False  # whether its state stays in step on several workers
     takes_soft_labels: ClassVar[bool] = False  # whether it reads `setup.train.soft_labels`
+    ensembles_probabilities: ClassVar[bool] = False  # whether its ensemble sums those, and not logits
     passes: ClassVar[float] = 1  # training passes an image takes through each network, to estimate cost
 
     def __init__(self, config: Any, setup: Setup) -> None:

@@ -23,7 +23,7 @@ class Probe(Method):
         # None is the features' mean square: an untrained encoder's are so small that a β of 1 drowns them.
         beta: float | None = Field(None, gt=0)
 
-    ignores = ("epochs", "batch_size", "optim", "augment", "freeze_encoder")
+    ignores = ("epochs", "batch_size", "balanced_batches", "optim", "augment", "freeze_encoder")
     takes_soft_labels = True
     data_parallel = True  # every worker solves the same system
 

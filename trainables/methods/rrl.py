@@ -63,6 +63,7 @@ class RRL(Method):
         {"eta0": 0, "eta1": 0, "start_steps": 2, "networks": 2},
     ]
     data_parallel = True
+    ensembles_probabilities = True
     passes = 4
     soft_labels: Tensor
     supervised: Tensor

@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..data.cache import Decoded
-from ..data.catalog import DATASETS
+from ..data.decoded import Decoded
 from ..data.load import NO_CLASS, load
 from ..data.noise_config import NoiseConfig
 from ..data.split import Split
@@ -41,8 +40,9 @@ def measure(
     encoder: dict[str, Tensor] | None,
 ) -> dict[str, Any]:
     """Single figures under "summary", and (x, y) points under "curves"."""
-    info = DATASETS[run.data.dataset]
+    info = decoded.info
     given, truth = load(decoded, run.data, NoiseConfig(), 0, device)
+    assert truth.train_labels is not None
     order = torch.from_numpy(stable_random("theory").permutation(len(given.train))).to(device)
     train = given.train.relabelled(truth.train_labels).subset(order[truth.train_labels[order] != NO_CLASS])
 

@@ -1,0 +1,92 @@
+"""Labels from a file: CIFAR-N's, or the JSON list that DivideMix's and RRL's scripts save."""
+
+import hashlib
+import json
+import math
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..config import InputError, match_name
+
+_MAX_BYTES = 2**27
+_SHORT_KEYS = {"worst": "worse_label", "aggregate": "aggre_label", "fine": "noisy_label"}
+
+
+def read_labels(path: str, key: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """The noisy labels, and the clean ones if the file has them."""
+    try:
+        stat = Path(path).stat()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not 0 < stat.st_size <= _MAX_BYTES:
+        raise InputError(f"{path} is {'above the limit of 128 MiB' if stat.st_size else 'empty'}")
+    return _read(path, key, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def labels_identity(path: str, key: str | None) -> str:
+    return hashlib.sha256(read_labels(path, key)[0].tobytes()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=16)
+def _read(path: str, key: str | None, *stamp: int) -> tuple[np.ndarray, np.ndarray | None]:
+    try:
+        saved = json.loads(Path(path).read_bytes()) if path.lower().endswith(".json") else _unpickled(path)
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged, or holds more than arrays of labels ({type(error).__name__}); "
+            "expected CIFAR-N's .pt file or a .json list"
+        ) from None
+    if not isinstance(saved, dict):
+        if key:
+            raise InputError(f"{path} is one list of labels, so it takes no key")
+        return _as_labels(saved, path), None
+    names = {str(name): name for name in saved}
+    if key is None:
+        raise InputError(f"{path} holds several sets of labels; set noise.key to one of {', '.join(names)}")
+    short = {name.replace("_label", ""): name for name in names} | _SHORT_KEYS
+    spelt = next((name for each, name in short.items() if each == key.lower() and name in names), key)
+    clean = _as_labels(saved["clean_label"], path) if "clean_label" in saved else None
+    return _as_labels(saved[names[match_name(spelt, names)]], path), clean
+
+
+def _unpickled(path: str) -> Any:
+    """Builds NumPy arrays, under their old name too, and runs nothing else."""
+    rebuild: Any = np.empty(0).__reduce__()[0]
+    allowed: list[Any] = [np.ndarray, np.dtype, np.dtypes.Int64DType, np.dtypes.Int32DType, rebuild]
+    with torch.serialization.safe_globals([*allowed, (rebuild, "numpy.core.multiarray._reconstruct")]):
+        return torch.load(path, "cpu", weights_only=True)
+
+
+def _as_labels(saved: Any, path: str) -> np.ndarray:
+    is_flat = not isinstance(saved, list) or all(type(each) is int for each in saved)
+    labels = np.asarray(saved) if is_flat else np.empty(0)
+    if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
+        raise InputError(f"{path}: expected a flat list of class numbers")
+    return labels.astype(np.int64)
+
+
+def fitted_labels(
+    path: str, key: str | None, own: np.ndarray, classes: int, own_are_true: bool
+) -> np.ndarray:
+    """The file's labels, once they are known to belong to images in this order."""
+    labels, clean = read_labels(path, key)
+    if len(labels) != len(own):
+        raise InputError(f"{path} has {len(labels):,} labels, but the data has {len(own):,} training images")
+    if labels.min() < 0 or labels.max() >= classes:
+        raise InputError(
+            f"{path} has labels from {labels.min()} to {labels.max()}, but there are {classes} classes"
+        )
+    if own_are_true and clean is not None and not np.array_equal(clean, own):
+        raise InputError(f"{path}: its clean labels are not the data's, so the images are in another order")
+    chance = int(np.bincount(labels, minlength=classes) @ np.bincount(own, minlength=classes)) / len(own) ** 2
+    agreement = float((labels == own).mean())
+    if agreement < min(1, chance + 3 * math.sqrt(chance * (1 - chance) / len(own))):
+        raise InputError(
+            f"{path} agrees with the data's own labels on {agreement:.1%} of the images, which is chance; "
+            "they seem to be in another order"
+        )
+    return labels

@@ -1,0 +1,1 @@
+"""Data sets that are lists of image files: a folder, a CSV, WebVision and Clothing1M."""
