@@ -90,6 +90,7 @@ def _environment(scratch: Path, site: Site, store: Store) -> dict[str, str]:
         **kept,
         **_PRIVATE,
         "HOME": str(scratch),
+        "NOISESTUDY_HOME": str(Path.home()),
         "PYTHONUSERBASE": getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
     }

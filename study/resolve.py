@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from search_spaces.paths import SpaceError, Tree, expand, leaves, merged, patched
-from trainables.config import InputError, match_name
+from trainables.config import InputError, match_name, user_path
 from trainables.contrastive import XUE_OPTIM
 from trainables.data.catalog import DATASETS, LISTED, DatasetInfo
 from trainables.data.label_files import read_labels
@@ -64,7 +64,7 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
     both = dataset, str(typed.get("noise.outliers.dataset")).lower()
     if "data.root" in files and all("cifar" in name for name in both):
         files.setdefault("noise.outliers.root", files["data.root"])
-    full = patched(full, {path: str(folder / Path(file).expanduser()) for path, file in files.items()})
+    full = patched(full, {path: str(user_path(file, folder)) for path, file in files.items()})
     try:
         config = RunConfig.model_validate(full)
     except ValidationError as error:

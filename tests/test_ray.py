@@ -38,9 +38,10 @@ ELR = {"method": "elr", "pretrain": {"epochs": 2}}
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("searched")
-    (folder / "mine.py").write_text(PLUGIN)
+    (folder / "home").mkdir()
+    (folder / "home/mine.py").write_text(PLUGIN)
     study = tiny_study(
-        axes={"v": {"SimCLR + ELR": ELR, "mine": {"method": f"{folder}/mine.py:DiesOnce"}}},
+        axes={"v": {"SimCLR + ELR": ELR, "mine": {"method": "~/mine.py:DiesOnce"}}},
         search={"trials": 6, "space": {"optim.lr": {"log": [0.001, 0.3]}}, "concurrency": 1},
         seeds=[0, 1],
     )
@@ -51,9 +52,10 @@ def searched(tmp_path_factory):
     return command, study, folder
 
 
-def test_tune_actors_and_ray_train_give_the_inline_numbers(searched, tmp_path):
+def test_tune_actors_and_ray_train_give_the_inline_numbers(searched, tmp_path, monkeypatch):
     command, study, folder = searched
-    assert (folder / "died").exists()
+    assert (folder / "home/died").exists()
+    monkeypatch.setenv("HOME", str(folder / "home"))
     inline = run_with_search(study, tmp_path)
     assert_same_curves(command, inline)
     assert command.report("runs")["status"].tolist() == inline.runs["status"].tolist()

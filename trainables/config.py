@@ -1,8 +1,10 @@
 """What every section of a study file has in common."""
 
 import difflib
+import os
 import re
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
@@ -21,6 +23,12 @@ def match_name(typed: object, names: Collection[str]) -> str:
     close = difflib.get_close_matches(letters, by_letters, n=1, cutoff=0.5)
     hint = f"; did you mean '{by_letters[close[0]]}'?" if close else ""
     raise InputError(f"{typed!r} is not one of {', '.join(names)}{hint}")
+
+
+def user_path(typed: str | Path, folder: Path) -> Path:
+    """Local Ray runs under a home folder of its own, and is told the user's in NOISESTUDY_HOME."""
+    path, home = Path(typed), os.environ.get("NOISESTUDY_HOME")
+    return Path(home, *path.parts[1:]) if home and path.parts[:1] == ("~",) else folder / path.expanduser()
 
 
 def _letters(name: str) -> str:

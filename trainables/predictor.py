@@ -55,7 +55,7 @@ class Predictor(nn.Module):
 
 def export(predictor: Predictor, about: dict[str, Any], file: Path) -> None:
     """Writes a program that `torch.export.load` runs without this package."""
-    predictor.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    predictor.to(memory_format=torch.contiguous_format)
     example = torch.zeros(2, *about["shape"])
     program = torch.export.export(predictor, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     for node in program.graph.nodes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-from ..config import InputError, match_name
+from ..config import InputError, match_name, user_path
 from .base import Method, MethodConfig
 from .ce import CrossEntropy
 from .co_teaching import CoTeaching
@@ -68,7 +68,7 @@ def full_name(name: object, folder: Path) -> str:
     """The name as `find_method` takes it. A plug-in's path is resolved against `folder`."""
     file, colon, attribute = str(name).rpartition(":")
     if colon:
-        return f"{folder / Path(file).expanduser()}:{attribute}"
+        return f"{user_path(file, folder)}:{attribute}"
     if str(name).endswith(".py"):
         raise InputError(f"name the class too, as in {name}:MyMethod")
     return match_name(name, METHODS)
