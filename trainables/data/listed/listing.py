@@ -42,7 +42,7 @@ def some(names: Iterable[str], most: int = 5) -> str:
 def listing_of(root: Path, entries: list[Entry], source: Path, notes: list[str]) -> Listing:
     """Works the classes out from the labels: numbers in their order, names alphabetically."""
     typed = {name for entry in entries for name in (entry.label, entry.truth) if name is not None}
-    are_numbers = all(re.fullmatch(r"[-+]?[0-9]{1,18}([.,]0*)?", name) for name in typed)
+    are_numbers = all(re.fullmatch(r"[-+]?[0-9]{1,18}([.,]0{1,2})?", name) for name in typed)
     spelt = {
         name: str(int(re.split("[.,]", name)[0])) if are_numbers else unicodedata.normalize("NFC", name)
         for name in typed
