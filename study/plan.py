@@ -234,7 +234,9 @@ def _noise_in_words(config: RunConfig) -> str:
     if config.noise.kind == "file" or not has_real_noise(config):
         return added
     own = (
-        f"that of the column {config.data.label_column}" if config.data.dataset == "csv" else "the data's own"
+        f"real, from the column {config.data.label_column}"
+        if config.data.dataset == "csv"
+        else "the data's own"
     )
     return own if added == "none" else f"{own}, plus {added}"
 

@@ -50,7 +50,7 @@ def find_suspects(study_dir: str | Path, cell: str | None = None) -> StudyResult
         columns["true_label"] = names[pool.truth[order]].tolist()
     worst = pool.split.images(torch.from_numpy(order[:_GALLERY]).to(device))
     saved = {
-        "source": f"{chosen.cell.title}, seed(s) {', '.join(str(run.seed) for run in runs)}",
+        "source": f"the cell {chosen.cell.title}, seed(s) {', '.join(map(str, sorted(run.seed for run in runs)))}",
         "keys": [run.key for run in runs],
         "columns": columns,
         "gallery": [_thumbnail(image) for image in worst],

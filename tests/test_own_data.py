@@ -274,7 +274,7 @@ def test_label_files_give_their_labels_or_name_the_misfit(tmp_path):
         file = tmp_path / name
         file.write_text(json.dumps(content)) if name.endswith("json") else torch.save(content, file)
         noise = {"kind": "file", "rate": 0, "path": str(file), "key": key}
-        return tiny_study({"noise": noise, "epochs": 1, "data.limit": None, "data.validation": 0})
+        return tiny_study({"noise": noise, "epochs": 1, "data.limit": None, "data.validation": 0.3})
 
     result = run(study("n.pt", {"clean_label": true, "worse_label": noisy}, "worst"), tmp_path / "out")
     assert result.runs["noise_realised"][0] == pytest.approx(100 * 337 / 1347)

@@ -27,8 +27,10 @@ class Auditor:
         self._truth = truth
 
     def noise_realised(self) -> float | None:
-        true = self._truth.train_labels
-        return None if true is None else percent(self._train.labels != true)
+        if self._truth.train_labels is None:
+            return None
+        wrong, more = self._train.labels != self._truth.train_labels, self._truth.wrong_in_validation
+        return percent(wrong if more is None else torch.cat([wrong, more]))
 
     def noise_matrix(self, classes: int) -> list[list[int]] | None:
         """Counts of training images by true class (rows) and given label. A last row holds any outliers."""

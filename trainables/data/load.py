@@ -32,6 +32,9 @@ class Truth(NamedTuple):
     train_labels: Tensor | None
     test: Split
     second_test: Split | None = None
+    wrong_in_validation: Tensor | None = (
+        None  # under real noise, whose rate is a fact about all of its labels
+    )
 
 
 class Pool(NamedTuple):
@@ -126,7 +129,10 @@ def load(
     )
     true = None if pool.truth is None else loader.tensor(pool.truth[train], np.full(len(outliers), NO_CLASS))
     tested = loader.scored(parts["test"]) if "test" in parts else loader.scored(pool, test)
-    return given, Truth(true, tested, loader.scored(parts["second"]) if "second" in parts else None)
+    wrong = None
+    if validated.truth is not None and noise.kind in ("none", "file") and not noise.added_images:
+        wrong = given.validation.labels != loader.tensor(validated.truth[validation])
+    return given, Truth(true, tested, loader.scored(parts["second"]) if "second" in parts else None, wrong)
 
 
 def load_pool(
