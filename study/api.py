@@ -13,6 +13,7 @@ from trainables.data.catalog import LISTED, DataConfig
 from trainables.finetune import has_real_noise
 from trainables.run_config import RunConfig
 
+from .cell_data import split_sizes
 from .cost import Tally, tally
 from .errors import StudyError
 from .inline import run_inline
@@ -20,7 +21,7 @@ from .launch import check_address, run_on_ray
 from .lease import exclusive
 from .loading import Study, StudySource, load_study
 from .monitor import Monitor
-from .plan import Plan, split_sizes
+from .plan import Plan
 from .report import StudyResult, report_study
 from .resources import Capacity, allocate
 from .store import Store
@@ -133,6 +134,6 @@ def _warnings(plan: Plan) -> list[str]:
         is_noisy = noise.changes_labels or noise.added_images or has_real_noise(config)
         if config.method_class.needs_noise_rate(method) and not is_noisy:
             found.append(f"{method.name} is told a noise rate of 0 where the study adds no noise")
-        if config.data.validation and not split_sizes(planned)[1]:
+        if config.data.validation and not split_sizes(planned.cell.config, planned.data)[1]:
             found.append("data.validation is too small to hold out an image, so the last epoch is reported")
     return list(dict.fromkeys(found))

@@ -10,8 +10,9 @@ from torch import nn
 from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder
 
+from .cell_data import split_sizes
 from .jobs import Job
-from .plan import CellPlan, Plan, split_sizes
+from .plan import CellPlan, Plan
 from .search import Search
 
 
@@ -37,7 +38,7 @@ def job_flop(job: Job, planned: CellPlan) -> float:
     method = job.config.method_class
     views = 2 if job.kind == "encoders" else method.passes * method.network_count(job.config.method)
     per_image = _training_flop(job.config.network, planned.info.shape)
-    images = split_sizes(planned)[0]
+    images = split_sizes(planned.cell.config, planned.data)[0]
     if job.kind == "runs" and job.config.balanced_batches:
         images = min(images, job.config.balanced_batches * job.config.batch_size)
     return job.epochs * images * views * per_image

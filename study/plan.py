@@ -1,29 +1,20 @@
 """What a study needs, set against what the store already holds. Planning writes nothing to the store."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
-from search_spaces.paths import SpaceError
-from trainables.config import InputError
 from trainables.data.cache import fetch_decoded, find_decoded
-from trainables.data.catalog import DataConfig, DatasetInfo
+from trainables.data.catalog import DatasetInfo
 from trainables.data.decoded import Decoded
-from trainables.data.input_noise import find_images
-from trainables.data.load import starting_labels
-from trainables.data.noise import expected_wrong
-from trainables.finetune import ASSUMED_RATE, has_real_noise
-from trainables.networks.weights import starting_weights
-from trainables.run_config import RunConfig
 
-from . import keys
+from .cell_data import checked_data
+from .cell_facts import cell_facts
 from .cells import Cell
-from .errors import StudyError
 from .jobs import Job
-from .loading import Study, check_jacobian
+from .loading import Study
 from .manifest import CellEntry, Manifest, RunEntry
-from .resolve import check_classes
 from .search import Search
 from .store import SETTLED, Store
 
@@ -58,13 +49,8 @@ class Plan:
         self.cells = []
         for cell in study.cells:
             spaces: dict[Stage, Any] = {"pretrain": cell.encoder_space, "finetune": cell.space}
-            planned = CellPlan(
-                cell,
-                _locate(cell.config, find, download),
-                [stage for stage, space in spaces.items() if space],
-            )
-            self._check_sizes(planned)
-            self._check_labels(planned)
+            stages = [stage for stage, space in spaces.items() if space]
+            planned = CellPlan(cell, checked_data(cell, study.spec, find, download), stages)
             self.cells.append(planned)
             self.look_up(
                 [Job.run(cell.config, planned.data, seed=0).encoder_job()] if cell.config.pretrain else []
@@ -136,123 +122,19 @@ class Plan:
         )
 
     def _cell_entry(self, planned: CellPlan) -> CellEntry:
-        cell, noise = planned.cell, planned.cell.config.noise
-        config = planned.finals[0].config if planned.finals else cell.config
-        rate = noise.rate if noise.changes_labels else 0
-        if noise.kind == "matrix":
-            rate = round(
-                expected_wrong(noise.model_copy(update={"outliers": None}), planned.info, 1),
-                6,
-            )
-        told = None
-        if config.method_class.needs_noise_rate(config.method):
-            is_known = planned.data is None or planned.data.has_truth
-            told = (
-                "is told the true noise rate"
-                if is_known
-                else f"assumes that {ASSUMED_RATE:.0%} of labels are wrong"
-            )
+        cell = planned.cell
+        space = cell.encoder_space | cell.space
         return CellEntry(
             labels=cell.labels,
             title=cell.title,
-            dataset=cell.config.data.dataset,
-            noise=_noise_in_words(config),
-            noise_rate=rate,
-            ensemble=cell.config.ensemble,
-            footnotes=[note for note in (told, config.method_class.footnote(config.method)) if note],
+            **cell_facts(planned.finals[0].config if planned.finals else cell.config, planned.data),
             published=self.study.published.get(tuple(cell.labels.values())),
-            validation=split_sizes(planned)[1],
-            classes=planned.info.classes,
-            class_names=list(planned.info.names or map(str, range(planned.info.classes))),
-            shape=list(planned.info.shape),
-            tested_on=_tested_on(planned.data),
-            has_truth=planned.data is None or planned.data.has_truth,
-            notes=list(planned.data.notes if planned.data else ()),
-            task=keys.task_key(config, planned.data),
             theory=planned.theory and planned.theory.key,
-            space={
-                path: (each.kind, list(each.values))
-                for path, each in (cell.encoder_space | cell.space).items()
-            },
+            space={path: (each.kind, list(each.values)) for path, each in space.items()},
             runs=[entry for entry, _ in self.entries(planned)],
         )
-
-    def _check_labels(self, planned: CellPlan) -> None:
-        """What can only be known once the data has been read."""
-        config, data = planned.cell.config, planned.data
-        if data is None:
-            return
-        try:
-            check_classes(config, data.info)
-            check_jacobian(self.study.spec, data.info.classes)
-            if config.noise.kind == "file":
-                starting_labels(data, data.parts()["train"], config.noise)
-        except (SpaceError, InputError) as error:
-            place = ".".join(map(str, getattr(error, "place", ["noise"])))
-            raise StudyError(f"{place} (in the cell {planned.cell.title}): {error}") from None
-        if self.study.spec.theory and not data.has_truth:
-            raise StudyError(
-                "theory: it needs true labels; set data.true_label_column or data.labels_are_true"
-            )
-
-    def _check_sizes(self, planned: CellPlan) -> None:
-        trained, held_out = split_sizes(planned)
-        config, resources = planned.cell.config, self.study.spec.resources
-        where = f"data (in the cell {planned.cell.title})" if self.study.axes else "base.data"
-        if planned.stages and not held_out:
-            raise StudyError(f"{where}: a search chooses by validation accuracy, but no image is held out")
-        batches = [(config.batch_size, resources.finetune.workers or 1)]
-        if config.pretrain:
-            batches.append((config.pretrain.batch_size, resources.pretrain.workers or 1))
-        for batch_size, workers in batches:
-            if min(trained, batch_size) < 2 * workers:
-                raise StudyError(
-                    f"{where}: {trained} training image(s) in batches of {batch_size} are too few; "
-                    f"each of {workers} worker(s) needs 2 in a batch"
-                )
-
-
-def split_sizes(planned: CellPlan) -> tuple[int, int]:
-    """The numbers of training and of validation images."""
-    config, data = planned.cell.config, planned.data
-    trained, held_out, _ = (
-        data.split_sizes(config.data) if data else config.data.split_sizes(planned.info.images)
-    )
-    if data and config.data.validation:
-        held_out += data.given_validation
-    return trained + config.noise.added_images, held_out
-
-
-def _tested_on(data: Decoded | None) -> str:
-    if data is None or data.test_is_true:
-        return "true"
-    return "given" if data.has_test else "held out"
-
-
-def _noise_in_words(config: RunConfig) -> str:
-    added = config.noise.describe()
-    if config.noise.kind == "file" or not has_real_noise(config):
-        return added
-    own = (
-        f"real, from the column {config.data.label_column}"
-        if config.data.dataset == "csv"
-        else "the data's own"
-    )
-    return own if added == "none" else f"{own}, plus {added}"
 
 
 def _filled(entry: RunEntry, job: Job, values: dict[str, Any]) -> tuple[RunEntry, Job]:
     entry.key, entry.encoder, entry.epochs, entry.values = job.key, job.encoder, job.epochs, values
     return entry, job
-
-
-def _locate(
-    config: RunConfig, find: Callable[[DataConfig], Decoded | None], download: bool
-) -> Decoded | None:
-    try:
-        data = find_images(config.data, config.noise, find)
-        if download:
-            starting_weights(config.network, (data or config.data).info.shape)
-        return data
-    except InputError as error:
-        raise StudyError(str(error)) from None

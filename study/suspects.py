@@ -49,8 +49,9 @@ def find_suspects(study_dir: str | Path, cell: str | None = None) -> StudyResult
     if pool.truth is not None:
         columns["true_label"] = names[pool.truth[order]].tolist()
     worst = pool.split.images(torch.from_numpy(order[:_GALLERY]).to(device))
+    seeds = ", ".join(map(str, sorted(run.seed for run in runs)))
     saved = {
-        "source": f"the cell {chosen.cell.title}, seed(s) {', '.join(map(str, sorted(run.seed for run in runs)))}",
+        "source": f"the cell {chosen.cell.title}, seed(s) {seeds}",
         "keys": [run.key for run in runs],
         "columns": columns,
         "gallery": [_thumbnail(image) for image in worst],

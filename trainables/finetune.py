@@ -74,7 +74,8 @@ def assemble(
 
 
 def has_real_noise(run: RunConfig) -> bool:
-    return run.noise.kind == "file" or (run.data.dataset in LISTED and not run.data.labels_are_true)
+    is_clean = run.data.labels_are_true or run.data.label_column == run.data.true_label_column
+    return run.noise.kind == "file" or (run.data.dataset in LISTED and not is_clean)
 
 
 def _told_rate(run: RunConfig, info: DatasetInfo, auditor: Auditor, given: Given) -> float:

@@ -1,0 +1,69 @@
+"""Finds a cell's data, and checks what can only be known once it has been read."""
+
+from collections.abc import Callable
+
+from search_spaces.paths import SpaceError
+from trainables.config import InputError
+from trainables.data.catalog import DataConfig
+from trainables.data.decoded import Decoded
+from trainables.data.input_noise import find_images
+from trainables.data.load import starting_labels
+from trainables.networks.weights import starting_weights
+from trainables.run_config import RunConfig
+
+from .cells import Cell
+from .errors import StudyError, for_users
+from .loading import check_jacobian
+from .resolve import check_classes
+from .spec import StudySpec
+
+
+def checked_data(
+    cell: Cell, spec: StudySpec, find: Callable[[DataConfig], Decoded | None], download: bool
+) -> Decoded | None:
+    config = cell.config
+    with for_users():
+        data = find_images(config.data, config.noise, find)
+        if download:
+            starting_weights(config.network, (data or config.data).info.shape)
+    _check_sizes(cell, spec, data)
+    if data:
+        _check_labels(cell, spec, data)
+    return data
+
+
+def split_sizes(config: RunConfig, data: Decoded | None) -> tuple[int, int]:
+    """The numbers of training and of validation images."""
+    sizes = data.split_sizes(config.data) if data else config.data.split_sizes(config.data.info.images)
+    given = data.given_validation if data and config.data.validation else 0
+    return sizes[0] + config.noise.added_images, sizes[1] + given
+
+
+def _check_sizes(cell: Cell, spec: StudySpec, data: Decoded | None) -> None:
+    config, resources = cell.config, spec.resources
+    trained, held_out = split_sizes(config, data)
+    where = f"data (in the cell {cell.title})" if cell.arms else "base.data"
+    if (cell.space or cell.encoder_space) and not held_out:
+        raise StudyError(f"{where}: a search chooses by validation accuracy, but no image is held out")
+    batches = [(config.batch_size, resources.finetune.workers or 1)]
+    if config.pretrain:
+        batches.append((config.pretrain.batch_size, resources.pretrain.workers or 1))
+    for batch_size, workers in batches:
+        if min(trained, batch_size) < 2 * workers:
+            raise StudyError(
+                f"{where}: {trained} training image(s) in batches of {batch_size} are too few; "
+                f"each of {workers} worker(s) needs 2 in a batch"
+            )
+
+
+def _check_labels(cell: Cell, spec: StudySpec, data: Decoded) -> None:
+    try:
+        check_classes(cell.config, data.info)
+        check_jacobian(spec, data.info.classes)
+        if cell.config.noise.kind == "file":
+            starting_labels(data, data.parts()["train"], cell.config.noise)
+    except (SpaceError, InputError) as error:
+        place = ".".join(map(str, getattr(error, "place", ["noise"])))
+        raise StudyError(f"{place} (in the cell {cell.title}): {error}") from None
+    if spec.theory and not data.has_truth:
+        raise StudyError("theory: it needs true labels; set data.true_label_column or data.labels_are_true")

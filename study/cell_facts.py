@@ -1,0 +1,58 @@
+"""What a report must be able to say about a cell, without its data or its code."""
+
+from typing import Any
+
+from trainables.data.decoded import Decoded
+from trainables.data.noise import expected_wrong
+from trainables.finetune import ASSUMED_RATE, has_real_noise
+from trainables.run_config import RunConfig
+
+from . import keys
+from .cell_data import split_sizes
+
+
+def cell_facts(config: RunConfig, data: Decoded | None) -> dict[str, Any]:
+    """Fields of the manifest's `CellEntry`."""
+    noise, info, has_truth = config.noise, (data or config.data).info, data is None or data.has_truth
+    rate = noise.rate if noise.changes_labels else 0
+    if noise.kind == "matrix":
+        rate = round(expected_wrong(noise.model_copy(update={"outliers": None}), info, 1), 6)
+    return {
+        "dataset": config.data.dataset,
+        "noise": _noise_in_words(config),
+        "noise_rate": rate,
+        "ensemble": config.ensemble,
+        "footnotes": _footnotes(config, has_truth),
+        "validation": split_sizes(config, data)[1],
+        "classes": info.classes,
+        "class_names": list(info.names or map(str, range(info.classes))),
+        "shape": list(info.shape),
+        "tested_on": "true"
+        if data is None or data.test_is_true
+        else "given"
+        if data.has_test
+        else "held out",
+        "has_truth": has_truth,
+        "notes": list(data.notes if data else ()),
+        "task": keys.task_key(config, data),
+    }
+
+
+def _footnotes(config: RunConfig, has_truth: bool) -> list[str]:
+    told = (
+        "is told the true noise rate" if has_truth else f"assumes that {ASSUMED_RATE:.0%} of labels are wrong"
+    )
+    method = config.method_class
+    return [
+        note
+        for note in (told * method.needs_noise_rate(config.method), method.footnote(config.method))
+        if note
+    ]
+
+
+def _noise_in_words(config: RunConfig) -> str:
+    added, data = config.noise.describe(), config.data
+    if config.noise.kind == "file" or not has_real_noise(config):
+        return added
+    own = f"real, from the column {data.label_column}" if data.dataset == "csv" else "the data's own"
+    return own if added == "none" else f"{own}, plus {added}"
