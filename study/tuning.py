@@ -49,6 +49,7 @@ class _Dispatcher(Searcher):
             cluster.check_nodes(site, plan, list(self._allocations.values()))
         self.agenda = Agenda(plan, self._allocations["runs"].slots(self._capacity), listener)
         self.running: dict[str, Job] = {}
+        self._fatal: Exception | None = None
         self._setbacks: dict[str, tuple[int, int]] = {}  # by key: the furthest epoch, and losses since
 
     def _survey(self) -> None:
@@ -63,6 +64,8 @@ class _Dispatcher(Searcher):
         self._live = live
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self._fatal:
+            raise self._fatal
         if self.agenda.finished:
             return Searcher.FINISHED
         self._survey()
@@ -99,7 +102,9 @@ class _Dispatcher(Searcher):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        if job := self.running.pop(trial_id, None):
+        if not (job := self.running.pop(trial_id, None)):
+            return
+        try:
             if error and self._allocations[job.kind].engine == "train":
                 release_workers(_tag(trial_id))
             job.folder(self._store).refresh()
@@ -107,6 +112,8 @@ class _Dispatcher(Searcher):
                 self.agenda.end(job)
             else:
                 self._recover(job, (result or {}).get("fault"))
+        except Exception as fatal:  # Tune would only log it here, and then wait for ever
+            self._fatal = fatal
 
     def _recover(self, job: Job, fault: str | None) -> None:
         folder = job.folder(self._store)
@@ -119,9 +126,8 @@ class _Dispatcher(Searcher):
             write_result(folder, "failed", "its worker died repeatedly; it may be out of memory")
             self.agenda.end(job)
             return
-        self._listener(
-            Notice(notice=f"{fault or 'a worker was lost'}; restarting {job.key} from its checkpoint")
-        )
+        cause = "the store or a node failed" if fault else "a worker was lost"
+        self._listener(Notice(notice=f"{cause}; restarting {job.key} from its checkpoint"))
         self.agenda.start_again(job)
 
     def save(self, checkpoint_path: str) -> None:

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from processes import Command, assert_same_curves, wait_until
-from support import run_with_search, same_tensors, stored_weights, tiny_study
+from support import run, run_with_search, same_tensors, stored_weights, tiny_study
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
 
@@ -109,4 +109,15 @@ def test_two_workers_pretrain_and_fine_tune_after_their_trial_is_killed(tmp_path
     workers = [json.loads(path.read_text())["workers"] for path in command.out.glob("*/*/environment.json")]
     assert workers == [2, 2]
     assert command.report("runs")["test_acc"][0] > 60
+    assert not command.processes()
+
+
+def test_a_store_that_fails_under_a_worker_ends_the_command(tmp_path):
+    study = tiny_study(resources={"checkpoint_seconds": 0})
+    key = run(study, tmp_path / "elsewhere").runs["key"][0]
+    (tmp_path / f"results/runs/{key}/checkpoint.pt").mkdir(parents=True)
+    command = Command(tmp_path, study)
+    assert command.finish() == 2, command.output
+    assert re.search(r"cannot read .*checkpoint.pt", command.output)
+    assert "Traceback" not in command.output
     assert not command.processes()
