@@ -49,6 +49,7 @@ class Allocation:
     cpus: int  # for each worker
     gpus: float
     checkpoint_seconds: float
+    compile: bool = False
 
     def workers_on(self, node: Node) -> int:
         by_cpu = node.cpus // self.cpus
@@ -71,13 +72,11 @@ def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Alloca
     allocations = {}
     for kind, (stage, asked) in stages.items():
         gpus = min(1, capacity.gpus) if asked.gpus is None else asked.gpus
-        if inline:
-            allocation = Allocation("inline", 1, asked.cpus, gpus, resources.checkpoint_seconds)
-        else:
-            engine: Engine = "train" if asked.workers or stage == "pretrain" else "tune"
-            allocation = Allocation(
-                engine, asked.workers or 1, asked.cpus, gpus, resources.checkpoint_seconds
-            )
+        engine: Engine = "inline" if inline else "train" if asked.workers or stage == "pretrain" else "tune"
+        workers = 1 if inline else asked.workers or 1
+        allocation = Allocation(
+            engine, workers, asked.cpus, gpus, resources.checkpoint_seconds, asked.compile
+        )
         if not allocation.slots(capacity):
             owner = "this machine has" if len(capacity.nodes) == 1 else "the cluster has at most"
             raise StudyError(f"resources.{stage} asks for {allocation}, but {owner} {capacity}")

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from trainables.config import Config, InputError, match_name
 from trainables.theory.config import TheoryConfig, as_section
@@ -76,6 +76,13 @@ class StageResources(Config):
     workers: int | None = Field(None, ge=1, le=1024)
     cpus: int = Field(1, ge=1)
     gpus: float | None = Field(None, ge=0, le=1)  # None is 1 where there is a GPU
+    compile: bool = False
+
+    @model_validator(mode="after")
+    def _compiles_alone(self) -> Self:
+        if self.compile and (self.workers or 1) > 1:
+            raise InputError("compile is for runs with one worker")
+        return self
 
 
 class ResourcesSpec(Config):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from trainables import distributed
+from trainables.compiling import graph_compiler
 from trainables.data.decoded import Decoded
 from trainables.data.input_noise import find_images
 from trainables.finetune import Assembly, finetuning
@@ -60,6 +61,8 @@ def _compute_settings(threads: int) -> Iterator[None]:
 def _train(job: Job, store: Store, allocation: Allocation, device: torch.device, until: int | None) -> None:
     folder, writes = job.folder(store), distributed.rank() == 0
     assembly = _assemble(job, store, device)
+    if allocation.compile:
+        assembly.loop.compiler = graph_compiler(device)
     if writes:
         folder.write_json("config.json", {"seed": job.seed, "encoder": job.encoder, **job.settings()})
         folder.write_json("environment.json", _environment(allocation, device))
@@ -128,5 +131,6 @@ def _environment(allocation: Allocation, device: torch.device) -> dict[str, Any]
         "threads": allocation.cpus,
         "workers": distributed.world_size(),
         "engine": allocation.engine,
+        "compiled": allocation.compile,
         "host": platform.node(),
     }

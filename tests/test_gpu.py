@@ -55,3 +55,16 @@ def test_no_step_waits_for_the_device(method, random):
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("method", ["elr", "mixup"])
+def test_cuda_graphs_learn_and_keep_each_step_s_loss(method, tmp_path):
+    base = LEARNABLE | {"method": method, "pretrain": {"epochs": 10}}
+    compiled = {stage: asked | {"compile": True} for stage, asked in ON_GPU.items()}
+    graphs, eager = (
+        run(tiny_study(base, resources=resources), tmp_path / name)
+        for name, resources in {"graphs": compiled, "eager": ON_GPU}.items()
+    )
+    assert graphs.runs["status"].tolist() == ["done"], graphs.runs["error"].tolist()
+    assert graphs.runs["test_acc"][0] > 70
+    assert graphs.curves["train_loss"].tolist() == pytest.approx(eager.curves["train_loss"].tolist(), abs=0.3)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from .augment.views import ViewConfig
+from .augment.views import ViewConfig, random_view
 from .config import Config
 from .distributed import gather_with_gradient
 from .methods.base import Epoch, Losses, Method, Setup
@@ -59,10 +59,13 @@ class Contrastive(Method):
         )
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+        step = epoch.compiled(self._step)
         for batch in epoch.batches(augmented=False):
-            views = epoch.view(torch.cat([batch.images, batch.images]))
-            first, second = map(gather_with_gradient, self.head(self.network.encoder(views)).chunk(2))
-            if self.config.objective == "spectral":
-                yield {"spectral": spectral_loss(first, second, self.config.mu)}
-            else:
-                yield {"nt_xent": nt_xent(first, second, self.config.temperature)}
+            yield step(batch.images)
+
+    def _step(self, images: Tensor) -> Losses:
+        views = random_view(torch.cat([images, images]), self.setup.augment)
+        first, second = map(gather_with_gradient, self.head(self.network.encoder(views)).chunk(2))
+        if self.config.objective == "spectral":
+            return {"spectral": spectral_loss(first, second, self.config.mu)}
+        return {"nt_xent": nt_xent(first, second, self.config.temperature)}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from . import distributed
+from .compiling import Compiler, eager
 from .methods.base import Epoch, Method, Phase
 from .optim import OptimConfig
 from .seeding import derive_seed, seeded
@@ -58,6 +59,7 @@ class Loop:
     seed: int
     device: torch.device
     score: Callable[[int], Row]  # the measures of the method after that many epochs
+    compiler: Compiler = eager
 
     def run(self, journal: Journal, until: int | None = None) -> Outcome:
         """Trains from the journal's checkpoint to the end, or until `until` epochs are done."""
@@ -91,7 +93,8 @@ class Loop:
                 optimizer = self.optimizer_for(phase)
             with seeded(self.device, self.seed, "epoch", number, distributed.rank()):
                 random = np.random.default_rng(derive_seed(self.seed, "order", number))
-                measures = self._train_epoch(Epoch(phase, index, self.method.setup, random), optimizer)
+                epoch = Epoch(phase, index, self.method.setup, random, compiled=self.compiler)
+                measures = self._train_epoch(epoch, optimizer)
             if measures is None:
                 return Outcome("diverged", outcome.curves)
             self.method.eval()
@@ -150,5 +153,6 @@ class Loop:
                 optimizer.step()
                 optimizer.zero_grad()
             for name, term in terms.items():
-                history.setdefault(name, []).append(term.detach())
+                # A copy, because a CUDA graph writes its next result over this one.
+                history.setdefault(name, []).append(term.detach().clone())
         return history

@@ -51,9 +51,11 @@ class OptimConfig(Config):
 
     def build(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
         if self.name == "sgd":
+            sgd = torch.optim.SGD(groups, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True)
             # Fused SGD fails when only some parameters have momentum yet, as when networks take turns.
-            return torch.optim.SGD(
-                groups, self.lr, self.momentum, weight_decay=self.weight_decay, foreach=True
-            )
+            for group in sgd.param_groups:
+                for parameter in group["params"] if group["momentum"] else []:
+                    sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            return sgd
         adam = torch.optim.Adam if self.name == "adam" else torch.optim.AdamW
         return adam(groups, self.lr, weight_decay=self.weight_decay, fused=True)

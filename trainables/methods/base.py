@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .. import distributed
 from ..augment.views import ViewConfig, random_view
+from ..compiling import Compiler, eager
 from ..config import Config as Section
 from ..data.split import Batch, Split
 from ..networks.network import Network
@@ -66,6 +67,7 @@ class Epoch:
     setup: Setup
     random: np.random.Generator  # on the host, so a draw never waits for the device; equal on every worker
     notes: dict[str, float] = field(default_factory=dict)  # the method's own measures, for the curves
+    compiled: Compiler = eager  # wraps a step of fixed shapes, which becomes one graph if the study asks
 
     @property
     def is_last(self) -> bool:
@@ -177,8 +179,10 @@ class Method(nn.Module):
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:
         """Yields each step's loss. The optimizer has stepped when the generator resumes."""
-        for batch in epoch.batches():
-            yield self.loss(batch)
+        yield from map(epoch.compiled(self._loss_of_view), epoch.batches(augmented=False))
+
+    def _loss_of_view(self, batch: Batch) -> Losses:
+        return self.loss(Batch(random_view(batch.images, self.setup.augment), batch.labels, batch.indices))
 
     def loss(self, batch: Batch) -> Losses:
         raise NotImplementedError(f"{type(self).__name__} must define loss() or epoch()")

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from ..augment.views import random_view
 from .base import Epoch, Losses, Method, MethodConfig
 
 
-def mixup_loss(logits: Tensor, labels: Tensor, partner_labels: Tensor, lam: float) -> Tensor:
+def mixup_loss(logits: Tensor, labels: Tensor, partner_labels: Tensor, lam: float | Tensor) -> Tensor:
     """λ·CE(y_i) + (1 − λ)·CE(y_j), for each sample."""
     own, partner = (F.cross_entropy(logits, each, reduction="none") for each in (labels, partner_labels))
     return lam * own + (1 - lam) * partner
@@ -28,7 +29,13 @@ class Mixup(Method):
     data_parallel = True
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:
-        for images, labels, _ in epoch.batches():
-            lam, partners = epoch.beta(self.config.alpha), torch.randperm(len(labels), device=labels.device)
-            logits = self.network(torch.lerp(images[partners], images, lam))
-            yield {"mixup": mixup_loss(logits, labels, labels[partners], lam).mean()}
+        step = epoch.compiled(self._step)
+        for images, labels, _ in epoch.batches(augmented=False):
+            # λ is a tensor, or each value would get a graph of its own.
+            yield step(images, labels, images.new_full([], epoch.beta(self.config.alpha)))
+
+    def _step(self, images: Tensor, labels: Tensor, lam: Tensor) -> Losses:
+        views = random_view(images, self.setup.augment)
+        partners = torch.randperm(len(labels), device=labels.device)
+        logits = self.network(torch.lerp(views[partners], views, lam))
+        return {"mixup": mixup_loss(logits, labels, labels[partners], lam).mean()}

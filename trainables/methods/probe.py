@@ -25,6 +25,7 @@ class Probe(Method):
 
     ignores = ("epochs", "batch_size", "balanced_batches", "optim", "augment", "freeze_encoder")
     takes_soft_labels = True
+    passes = 1 / 3  # forward only
     data_parallel = True  # every worker solves the same system
 
     @classmethod
