@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PEERS := .venv/.peers
 
-.PHONY: install demo test test-chaos test-cluster lint
+.PHONY: install demo bench test test-chaos test-cluster lint
 
 install: $(INSTALLED)
 
@@ -13,6 +14,13 @@ $(INSTALLED): pyproject.toml
 
 demo: $(INSTALLED)
 	$(BIN)/noisestudy run demo
+
+$(PEERS): $(INSTALLED)
+	$(BIN)/pip install --editable '.[bench]'
+	touch $@
+
+bench: $(PEERS)
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,11 +1,12 @@
 """Peak memory of the Jacobian's spectrum for 1,000 images on ResNet-32, as `xue-figure2` takes it.
 
-The pixels are random, which changes neither memory nor time. Run it alone: python benchmarks/jacobian.py
+The pixels are random, which changes neither memory nor time.
 """
 
 import resource
-import sys
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -16,10 +17,10 @@ from trainables.networks.factory import NetworkFactory
 from trainables.theory.config import JacobianConfig
 from trainables.theory.jacobian import gram_matrix, jacobian_spectrum
 
-GIGABYTES = 8
+from .figures import Figure
 
 
-def main() -> None:
+def measure(folder: Path) -> Iterator[Figure]:
     config, normalisation = JacobianConfig(), ([0.5] * 3, [0.25] * 3)
     networks = NetworkFactory(
         NetworkConfig(name="resnet32"), DATASETS["cifar10"], normalisation, 0, torch.device("cpu")
@@ -29,10 +30,6 @@ def main() -> None:
     gram = gram_matrix(networks(0).eval(), images, 10, config.memory * 1e9)
     jacobian_spectrum(gram, F.one_hot(labels), config.top)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"{time.perf_counter() - started:.0f} s on {torch.get_num_threads()} thread(s), {gigabytes:.2f} GB")
-    if gigabytes > GIGABYTES:
-        sys.exit(f"The target is {GIGABYTES} GB")
-
-
-if __name__ == "__main__":
-    main()
+    detail = f"{(time.perf_counter() - started) / 60:.0f} minutes on {torch.get_num_threads()} core(s)"
+    work = "The Jacobian's spectrum for 1,000 images on `resnet32`"
+    yield Figure("jacobian_memory", work, [gigabytes], "GB", most=8, detail=detail)

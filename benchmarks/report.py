@@ -1,19 +1,19 @@
-"""Time and memory of `noisestudy report` on made-up stores of 1,000 and 10,000 runs of 200 epochs.
+"""Time and memory of `noisestudy report` on made-up stores of 1,000 and 10,000 runs of 200 epochs."""
 
-Run it alone: python benchmarks/report.py
-"""
-
-import os
-import subprocess
-import sys
-import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from study import load_study
+from study.journal import write_result
+from study.plan import Plan
+from study.store import Store
+
+from .commands import NOISESTUDY, Usage, watched
+from .figures import Figure
+
 EPOCHS = 200
-SECONDS, GIGABYTES, GROWTH = 30, 1, 12
 PERCENTAGES = ["val_acc", "test_acc", "test_top5", "fit/correct_labels", "fit/wrong_labels_memorised"]
 PERCENTAGES += ["fit/wrong_labels_corrected", "selection/precision", "selection/recall"]
 OTHERS = ["train_loss", "loss/ce", "loss/elr", "fit/wrong_labels_loss", "learning_rate", "seconds"]
@@ -21,11 +21,6 @@ OTHERS = ["train_loss", "loss/ce", "loss/elr", "fit/wrong_labels_loss", "learnin
 
 def fill(out: Path, runs: int) -> None:
     """A table of 10 seeds and 10 columns, with as many rows as it takes."""
-    from study import load_study
-    from study.journal import write_result
-    from study.plan import Plan
-    from study.store import Store
-
     study = {
         "name": "made-up",
         "base": {"data": "digits", "noise": {"kind": "symmetric"}, "epochs": EPOCHS},
@@ -50,26 +45,15 @@ def fill(out: Path, runs: int) -> None:
         write_result(folder, "done")
 
 
-def measure(runs: int) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as out:
-        # In a child, because a process passes its own peak memory on to those that it starts.
-        subprocess.run([sys.executable, __file__, out, str(runs)], check=True)
-        command = [Path(sys.executable).with_name("noisestudy"), "report", f"{out}/studies/made-up"]
-        started = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        assert status == 0
-        seconds, gigabytes = time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
-    print(f"{runs:>6,} runs: {seconds:.1f} s, {gigabytes:.2f} GB")
-    return seconds, gigabytes
+def _reported(out: Path, runs: int) -> Usage:
+    fill(out, runs)
+    return watched([NOISESTUDY, "report", f"{out}/studies/made-up"])
 
 
-def main() -> None:
-    small, large = measure(1000), measure(10_000)
-    growth = [after / before for before, after in zip(small, large, strict=True)]
-    print(f"Ten times the runs: {growth[0]:.1f} times the time, {growth[1]:.1f} times the memory")
-    if small[0] > SECONDS or small[1] > GIGABYTES or max(growth) > GROWTH:
-        sys.exit(f"The targets are {SECONDS} s, {GIGABYTES} GB and {GROWTH} times")
-
-
-if __name__ == "__main__":
-    fill(Path(sys.argv[1]), int(sys.argv[2])) if sys.argv[1:] else main()
+def measure(folder: Path) -> Iterator[Figure]:
+    small, large = (_reported(folder / str(runs), runs) for runs in (1000, 10_000))
+    yield Figure("report", "`report` on 1,000 runs of 200 epochs", [small.seconds], "s", most=30)
+    yield Figure("report_memory", "Its peak memory", [small.peak_bytes / 1e9], "GB", most=1)
+    growth, memory = large.seconds / small.seconds, large.peak_bytes / small.peak_bytes
+    yield Figure("report_growth", "Its time for 10,000 runs over 1,000", [growth], most=12)
+    yield Figure("report_memory_growth", "The same for memory", [memory], most=12)

@@ -1,12 +1,11 @@
-"""Our suspects beside cleanlab's, on CIFAR-10N. It needs `pip install cleanlab`.
+"""Our suspects beside cleanlab's, on CIFAR-10N: CIFAR10N=labels.csv make bench ONLY=suspects
 
-    python benchmarks/suspects.py LABELS.csv OUT [COLUMN ...]
-
-The CSV has the columns path, split, clean, and each noisy COLUMN. Both sides train the same network with the
+The CSV has the columns path, split, clean, aggre and worst. Both sides train the same network with the
 same loss and schedule: ours on 3 seeds, cleanlab's on 5 folds, which is a third more compute.
 """
 
-import sys
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,8 @@ from study import find_suspects, run_study
 from study.chosen import choose
 from trainables.data.cache import find_decoded
 from trainables.data.load import load
+
+from .figures import Figure
 
 FOLDS, SEEDS, EPOCHS = 5, [0, 1, 2], 5
 
@@ -33,7 +34,7 @@ def study_of(name: str, data: dict[str, str], **sections: object) -> dict[str, o
     return {"name": name, "base": base, **sections}
 
 
-def compare(file: Path, out: Path, column: str) -> None:
+def compare(file: Path, out: Path, column: str) -> Figure:
     table = pd.read_csv(file)
     train = table[table["split"] == "train"]
     data = {"path": str(file), "label_column": column, "true_label_column": "clean"}
@@ -59,13 +60,19 @@ def compare(file: Path, out: Path, column: str) -> None:
         seconds += result.runs["seconds"].sum()
 
     labels, wrong = pd.factorize(train[column], sort=True)[0], train[column] != train["clean"]
-    print(f"{column}: {100 * wrong.mean():.1f}% of labels are wrong")
-    print(f"  ours, {ours.runs['seconds'].sum():.0f} s of training: AUROC {suspects.quality()['AUROC']:.4f}")
-    for score in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
-        auroc = roc_auc_score(wrong, -get_label_quality_scores(labels, probabilities, method=score))
-        print(f"  cleanlab's {score}, {seconds:.0f} s of training: AUROC {auroc:.4f}")
+    cleanlab = max(
+        roc_auc_score(wrong, -get_label_quality_scores(labels, probabilities, method=score))
+        for score in ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
+    )
+    work = (
+        f"AUROC of `suspects` on CIFAR-10 (JPEG copy), `{column}` labels; the best of cleanlab's three scores"
+    )
+    detail = f"{ours.runs['seconds'].sum():.0f} s against {seconds:.0f} s of training"
+    return Figure(
+        f"suspects_{column}", work, [suspects.quality()["AUROC"]], "", least=cleanlab, detail=detail
+    )
 
 
-if __name__ == "__main__":
-    for name in sys.argv[3:] or ["aggre", "worst"]:
-        compare(Path(sys.argv[1]).absolute(), Path(sys.argv[2]).absolute(), name)
+def measure(folder: Path) -> Iterator[Figure]:
+    for column in ("aggre", "worst"):
+        yield compare(Path(os.environ["CIFAR10N"]).absolute(), folder, column)

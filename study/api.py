@@ -16,6 +16,7 @@ from trainables.run_config import RunConfig
 from .cell_data import split_sizes
 from .cost import Tally, tally
 from .errors import StudyError
+from .estimate import estimate_seconds
 from .inline import run_inline
 from .launch import check_address, run_on_ray
 from .lease import exclusive
@@ -35,14 +36,20 @@ class StudyPlan:
     cells: dict[str, Tally]  # by title
     absent_data: list[str]  # data sets that would be downloaded
     warnings: list[str]
+    seconds: float | None = None  # on this machine, if `timed` and if it can run here
 
 
-def plan_study(study: Study | StudySource, out: str | Path = "results") -> StudyPlan:
-    """Counts cached and new work, without Ray, a download, or a write to `out`."""
+def plan_study(study: Study | StudySource, out: str | Path = "results", *, timed: bool = False) -> StudyPlan:
+    """Counts cached and new work, without Ray, a download, or a write to `out`.
+
+    With `timed` it also trains for a second or two, to estimate how long the new work takes.
+    """
     plan = Plan(_loaded(study), Store(out))
     absent = {name for planned in plan.cells if planned.data is None for name in _absent(planned.cell.config)}
     cells = {planned.cell.title: tally(plan, [planned]) for planned in plan.cells}
-    return StudyPlan(tally(plan), cells, sorted(absent - set(LISTED)), _warnings(plan))
+    total = tally(plan)
+    seconds = estimate_seconds(plan, total.work) if timed else None
+    return StudyPlan(total, cells, sorted(absent - set(LISTED)), _warnings(plan), seconds)
 
 
 def run_study(

@@ -104,7 +104,7 @@ def submit(
 def plan(source: Source, out: Out = "results", overrides: Overrides = None) -> None:
     """Validate a study, and show what is cached and what would run."""
     with _plain_errors():
-        planned = study.plan_study(study.load_study(source, overrides or []), out)
+        planned = study.plan_study(study.load_study(source, overrides or []), out, timed=True)
     rows = [[title, cell.cached_runs, cell.new_runs] for title, cell in planned.cells.items()]
     _print_columns(["cell", "cached", "new"], rows)
     total = planned.total
@@ -114,6 +114,9 @@ def plan(source: Source, out: Out = "results", overrides: Overrides = None) -> N
     if total.cached_theory or total.new_theory:
         typer.echo(f"Encoders to measure: {total.cached_theory} cached, {total.new_theory} new")
     typer.echo(f"Cost: at most {total.epochs:,} epochs, about {total.flop / 1e12:,.2f} TFLOP of training")
+    if seconds := planned.seconds:
+        spelt = f"{seconds / 60:.1f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
+        typer.echo(f"Time: about {spelt} on this machine")
     for dataset in planned.absent_data:
         typer.echo(f"{dataset} was not found: `run` will download it, and until then its runs count as new")
     for warning in planned.warnings:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -17,7 +18,7 @@ from .search import Search
 
 
 @cache
-def _training_flop(network: NetworkConfig, shape: tuple[int, int, int]) -> float:
+def training_flop(network: NetworkConfig, shape: tuple[int, int, int]) -> float:
     """Floating-point operations to train on one image: two a multiply-add, and backward twice forward."""
     channels, height, width = shape
     counts = []
@@ -34,14 +35,26 @@ def _training_flop(network: NetworkConfig, shape: tuple[int, int, int]) -> float
     return 6.0 * sum(counts)
 
 
-def job_flop(job: Job, planned: CellPlan) -> float:
+def images_trained(job: Job, planned: CellPlan) -> float:
+    """Over all epochs, counting every view and network."""
     method = job.config.method_class
     views = 2 if job.kind == "encoders" else method.passes * method.network_count(job.config.method)
-    per_image = _training_flop(job.config.network, planned.info.shape)
     images = split_sizes(planned.cell.config, planned.data)[0]
     if job.kind == "runs" and job.config.balanced_batches:
         images = min(images, job.config.balanced_batches * job.config.batch_size)
-    return job.epochs * images * views * per_image
+    return job.epochs * images * views
+
+
+def job_flop(job: Job, planned: CellPlan) -> float:
+    return images_trained(job, planned) * training_flop(job.config.network, planned.info.shape)
+
+
+class Work(NamedTuple):
+    """A job that is left, or one like it where a search has yet to choose its settings."""
+
+    job: Job
+    planned: CellPlan
+    is_trial: bool
 
 
 @dataclass
@@ -56,6 +69,7 @@ class Tally:
     new_theory: int = 0
     epochs: int = 0
     flop: float = 0
+    work: list[Work] = field(default_factory=list, repr=False)
     _seen: set[object] = field(default_factory=set, repr=False)
 
     @property
@@ -75,7 +89,7 @@ class Tally:
                 encoder = identity, "encoder"
             elif not known and planned.cell.encoder_space:
                 encoder = None  # the winner of the pretraining search, which is counted there
-            self._add(plan, planned, job, identity)
+            self._add(plan, planned, job, identity, is_trial=entry.stage == "finetune")
             if encoder and (identity not in plan.results or encoder in plan.results):
                 self._add(plan, planned, job.encoder_job(), encoder)
         spec = plan.study.spec
@@ -90,7 +104,7 @@ class Tally:
             )  # a search has yet to pick the encoder
             self._add(plan, planned, job, (job.key, "theory") if is_open else job.key)
 
-    def _add(self, plan: Plan, planned: CellPlan, job: Job, identity: object) -> None:
+    def _add(self, plan: Plan, planned: CellPlan, job: Job, identity: object, is_trial: bool = False) -> None:
         if identity in self._seen:
             return
         self._seen.add(identity)
@@ -105,6 +119,7 @@ class Tally:
             self.new_runs += is_new
             self.cached_runs += not is_new
         if is_new:
+            self.work.append(Work(job, planned, is_trial))
             self.epochs += job.epochs
             self.flop += job_flop(job, planned)
 

@@ -2,14 +2,13 @@
 
 import platform
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from trainables import distributed
 from trainables.compiling import graph_compiler
+from trainables.compute import settings_for
 from trainables.data.decoded import Decoded
 from trainables.data.input_noise import find_images
 from trainables.finetune import Assembly, finetuning
@@ -31,7 +30,7 @@ def work(
     """Trains to the end and writes the result, or pauses at a checkpoint after `until` epochs."""
     folder = job.folder(store)
     try:
-        with _compute_settings(allocation.cpus):
+        with settings_for(allocation.cpus):
             if job.theory:
                 _measure(job, store, device)
             else:
@@ -43,19 +42,6 @@ def work(
         if distributed.world_size() > 1:
             raise  # the other workers wait in a collective until Ray Train ends them
         write_result(folder, "failed", f"{type(error).__name__}: {error}")
-
-
-@contextmanager
-def _compute_settings(threads: int) -> Iterator[None]:
-    """The number of threads decides the order of sums, so it is fixed wherever the job runs."""
-    before = torch.get_num_threads(), torch.backends.cudnn.benchmark
-    torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before[0])
-        torch.backends.cudnn.benchmark = before[1]
 
 
 def _train(job: Job, store: Store, allocation: Allocation, device: torch.device, until: int | None) -> None:

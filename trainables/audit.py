@@ -12,7 +12,7 @@ from .networks.network import Encoder
 from .scoring import accuracies, class_scores, percent
 from .seeding import stable_random
 
-_FIT_SAMPLE = 2000  # about one point of error, at a small share of an epoch's cost
+FIT_SAMPLE = 2000  # about one point of error, at a small share of an epoch's cost
 _KNN_BANK = 10_000
 _LARGEST_MATRIX = 200
 
@@ -50,7 +50,7 @@ class Auditor:
 
     def _fit(self, method: Method, all_true: Tensor) -> dict[str, float]:
         """How the method fits correctly and wrongly labelled training images."""
-        rows = _sample(self._train, _FIT_SAMPLE)
+        rows = _sample(self._train, FIT_SAMPLE)
         sample, true = self._train.subset(rows), all_true[rows]
         logits = next(iter(class_scores(method, sample).values()))
         predicted, wrong = logits.argmax(1), sample.labels != true
