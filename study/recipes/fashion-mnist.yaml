@@ -1,15 +1,19 @@
-# Four methods with and without SimCLR, on 10,000 Fashion-MNIST images at 80% noise.
+# Does pretraining help? Xue et al.'s Table 1 in small, on 5,000 Fashion-MNIST images.
 # Command: noisestudy run fashion-mnist
-# Cost: 24 runs and 1 encoder; under 20 minutes on 2 cores. It downloads 30 MB unless the files are there.
+# Cost: 72 runs and 1 encoder; under 20 minutes on 2 cores. It downloads 30 MB unless the files are there.
 name: fashion-mnist
 base:
-  data: {dataset: fashion_mnist, limit: 10000}
-  noise: {kind: symmetric, rate: 0.8}
-  epochs: 12
+  data: {dataset: fashion_mnist, limit: 5000, validation: 0.2}
+  augment: {pad: 0, flip: false}   # with random views so short a run would not memorise
+  epochs: 15
 axes:
-  method: [ce, mixup, elr, probe]
+  method: [ce, mixup, elr, crust]
   start:
     scratch: {}
-    SimCLR: {pretrain: {epochs: 30}}
+    SimCLR: {pretrain: {epochs: 50}}
+  noise:
+    sym 20: {noise: {kind: symmetric, rate: 0.2}}
+    sym 80: {noise: {kind: symmetric, rate: 0.8}}
+    asym 40: {noise: {kind: asymmetric, rate: 0.4}}
 seeds: [0, 1, 2]
-table: {rows: [method], columns: [start], baseline: {start: scratch}}
+table: {rows: [method, start], columns: [noise], baseline: {start: scratch}}
