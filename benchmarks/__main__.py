@@ -1,4 +1,4 @@
-"""python -m benchmarks [SECTION ...] measures, writes build/bench.json, and refreshes the table in the docs."""
+"""python -m benchmarks [SECTION ...] writes build/bench.json, and refreshes the table in the docs."""
 
 import json
 import re

@@ -5,8 +5,11 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from multiprocessing import get_context
 from pathlib import Path
 
 import torch
@@ -55,6 +58,26 @@ def in_turn(sides: Sequence[Callable[[], object]], rounds: int, warm: bool = Tru
         list(each)
         for each in zip(*([seconds_of(side) for side in sides] for _ in range(rounds)), strict=True)
     ]
+
+
+_sides: list[Callable[[], object]] = []
+
+
+def _build_side(make: Callable[[], Callable[[], object]]) -> None:
+    torch.set_num_threads(1)
+    torch.backends.cudnn.benchmark = True
+    _sides.append(make())
+
+
+def _run_side() -> None:
+    seconds_of(_sides[0])
+
+
+@contextmanager
+def apart(make: Callable[[], Callable[[], object]]) -> Iterator[Callable[[], object]]:
+    """A peer in a process of its own, where our settings of the allocator do not reach it."""
+    with ProcessPoolExecutor(1, get_context("spawn"), _build_side, (make,)) as pool:
+        yield lambda: pool.submit(_run_side).result()
 
 
 def ratio(key: str, work: str, least: float, ours: list[float], peer: list[float], detail: str) -> Figure:

@@ -1,4 +1,4 @@
-"""The usual way: a per-image transform in a DataLoader. The networks and their layout are the same as ours."""
+"""The usual way: a per-image transform in a DataLoader. The networks and their layout are ours."""
 
 from collections.abc import Callable
 from typing import Any

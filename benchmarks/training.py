@@ -3,6 +3,7 @@
 import os
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from trainables.compute import settings_for
 from trainables.loop import Loop
 from trainables.networks.config import NetworkConfig
 
-from .figures import Figure, in_turn, matmul_rate, microseconds, ratio, use_one_core
+from .figures import Figure, apart, in_turn, matmul_rate, microseconds, ratio, use_one_core
 from .inputs import images_and_labels, loop_for, write_cifar
 from .peers import lightly_epoch
 
@@ -47,8 +48,8 @@ def simclr(folder: Path, key: str, network: str, batch: int, steps: int, least: 
     if on_gpu:
         loop.compiler = graph_compiler(device)
     workers = len(os.sched_getaffinity(0)) - 1  # on one core, none is the fastest
-    lightly = lightly_epoch(images_and_labels(count)[0], network, batch, device, workers)
-    with settings_for(threads=1):
+    make = partial(lightly_epoch, images_and_labels(count)[0], network, batch, device, workers)
+    with apart(make) as lightly, settings_for(threads=1):
         ours, peer = in_turn([our_epoch(loop), lightly], 3 if on_gpu else 5)
     detail = [
         microseconds(ours, peer, 2 * count, "a view"),

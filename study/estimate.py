@@ -12,14 +12,15 @@ from trainables.augment.views import ViewConfig
 from trainables.compute import settings_for
 from trainables.networks.config import NetworkConfig
 from trainables.pace import Pace, measure_pace
+from trainables.run_config import RunConfig
 
 from .cell_data import split_sizes
 from .cost import Work, images_trained, training_flop
 from .errors import StudyError
 from .plan import CellPlan, Plan
 from .resources import Allocation, Capacity, allocate
-from .search import Search
-from .spec import SearchSpec
+from .search import Search, rung_epochs
+from .spec import AshaSpec
 
 _PROBE_SECONDS = 1.5  # after which the remaining kinds of step are scaled from those measured
 _PROBE_FLOP = {"cpu": 2e10, "cuda": 2e12}  # a larger batch is timed on a part of it
@@ -57,8 +58,9 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
             scored = job.epochs * (validated + test_size(each.planned) + min(trained, FIT_SAMPLE))
             seconds += scored * config.method_class.network_count(config.method) * pace.scoring
         longest = max(longest, seconds)
-        if each.is_trial and (search := plan.study.spec.search):
-            seconds *= _share_trained(search, Search.budget_for(each.planned.cell.space, search))
+        if each.is_trial and (search := plan.study.spec.search) and search.asha:
+            trials = Search.budget_for(each.planned.cell.space, search)
+            seconds *= _share_trained(search.asha, config, trials)
         share = (seconds + _JOB_SECONDS) / allocation.slots(capacity)
         busy += share
         if job.kind == "encoders":
@@ -75,16 +77,13 @@ def _test_size(planned: CellPlan) -> float:
     return len(test.rows) if test else planned.data.split_sizes(planned.cell.config.data)[2]
 
 
-def _share_trained(search: SearchSpec, trials: int) -> float:
+def _share_trained(asha: AshaSpec, config: RunConfig, trials: int) -> float:
     """Of a search's epochs, if its trials arrive in random order. The first at a rung always passes."""
-    if search.asha is None:
-        return 1.0
-    reduction, rung, reached, share, alive = search.asha.reduction, search.asha.grace, 0.0, 0.0, float(trials)
-    while rung < 1:
-        share += alive * (rung - reached)
-        alive = 1 + sum((earlier / reduction + 1) / (earlier + 2) for earlier in range(round(alive) - 1))
-        reached, rung = rung, rung * reduction
-    return (share + alive * (1 - reached)) / trials
+    reached, epochs, alive = 0, 0.0, float(trials)
+    for rung in [*rung_epochs(asha, config), config.total_epochs]:
+        epochs, reached = epochs + alive * (rung - reached), rung
+        alive = 1 + sum((earlier / asha.reduction + 1) / (earlier + 2) for earlier in range(round(alive) - 1))
+    return epochs / config.total_epochs / trials
 
 
 def _step(work: Work) -> _Step:

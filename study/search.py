@@ -8,16 +8,27 @@ from typing import TYPE_CHECKING, Any, Literal
 from search_spaces.ranges import Space, space_size
 from trainables.data.decoded import Decoded
 from trainables.loop import Row, selected_row
+from trainables.run_config import RunConfig
 from trainables.seeding import derive_seed
 
 from . import keys
 from .cells import Cell
 from .jobs import Job
-from .spec import SearchSpec
+from .spec import AshaSpec, SearchSpec
 from .store import FORMAT, Store
 
 if TYPE_CHECKING:
     from .advisers import Asha, Tpe
+
+
+def rung_epochs(asha: AshaSpec, config: RunConfig) -> list[int]:
+    """The epochs after which ASHA may stop a trial. The first lies past the method's warm-up."""
+    method, settings, total = config.method_class, (config.method, config.epochs), config.total_epochs
+    start = sum(phase.epochs for phase in method.phases(*settings) if phase.preparatory)
+    grace = math.ceil(round(asha.grace * (total - start), 6))
+    first = max(grace, method.warmup_epochs(*settings) - start + 1)
+    epochs = (start + first * asha.reduction**rung for rung in range(20))
+    return [epoch for epoch in epochs if epoch < total]
 
 
 class Search:
@@ -107,15 +118,7 @@ class Search:
         return self.trials[-1]
 
     def rungs(self, job: Job) -> list[int]:
-        """The epochs after which ASHA may stop a trial. The first lies past the method's warm-up."""
-        if self.asha is None:
-            return []
-        method, settings = job.config.method_class, (job.config.method, job.config.epochs)
-        start = sum(phase.epochs for phase in method.phases(*settings) if phase.preparatory)
-        grace = math.ceil(round(self.asha.grace * (job.epochs - start), 6))
-        first = max(grace, method.warmup_epochs(*settings) - start + 1)
-        epochs = (start + first * self.asha.reduction**rung for rung in range(20))
-        return [epoch for epoch in epochs if epoch < job.epochs]
+        return rung_epochs(self.asha, job.config) if self.asha else []
 
     def rungs_ahead(self, job: Job) -> list[int]:
         """A resumed trial is not judged again at a rung that it has passed."""
