@@ -10,7 +10,6 @@ from rich.console import Console
 
 from trainables.data.cache import find_decoded
 from trainables.data.catalog import LISTED, DataConfig
-from trainables.finetune import has_real_noise
 from trainables.run_config import RunConfig
 
 from .cell_data import split_sizes
@@ -138,7 +137,9 @@ def _warnings(plan: Plan) -> list[str]:
             found.append(f"{config.data.dataset} was not found; `run` needs data.root to point at it")
         found += planned.data.notes if planned.data else []
         noise, method = config.noise, config.method
-        is_noisy = noise.changes_labels or noise.added_images or has_real_noise(config)
+        is_noisy = noise.changes_labels or noise.added_images or config.has_real_noise
+        if noise.kind == "file" and noise.path and not Path(noise.path).exists():
+            found.append(f"{noise.path} was not found; `run` needs it")
         if config.method_class.needs_noise_rate(method) and not is_noisy:
             found.append(f"{method.name} is told a noise rate of 0 where the study adds no noise")
         if config.data.validation and not split_sizes(planned.cell.config, planned.data)[1]:

@@ -7,6 +7,7 @@ from trainables.config import InputError
 from trainables.data.catalog import DataConfig
 from trainables.data.decoded import Decoded
 from trainables.data.input_noise import find_images
+from trainables.data.label_files import read_labels
 from trainables.data.load import starting_labels
 from trainables.networks.weights import starting_weights
 from trainables.run_config import RunConfig
@@ -23,6 +24,8 @@ def checked_data(
 ) -> Decoded | None:
     config = cell.config
     with for_users():
+        if download and config.noise.kind == "file" and config.noise.path:
+            read_labels(config.noise.path, config.noise.key)  # before a download that would be in vain
         data = find_images(config.data, config.noise, find)
         if download:
             starting_weights(config.network, (data or config.data).info.shape)

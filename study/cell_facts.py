@@ -4,7 +4,7 @@ from typing import Any
 
 from trainables.data.decoded import Decoded
 from trainables.data.noise import expected_wrong
-from trainables.finetune import ASSUMED_RATE, has_real_noise
+from trainables.finetune import ASSUMED_RATE
 from trainables.run_config import RunConfig
 
 from . import keys
@@ -27,15 +27,17 @@ def cell_facts(config: RunConfig, data: Decoded | None) -> dict[str, Any]:
         "classes": info.classes,
         "class_names": list(info.names or map(str, range(info.classes))),
         "shape": list(info.shape),
-        "tested_on": "true"
-        if data is None or data.test_is_true
-        else "given"
-        if data.has_test
-        else "held out",
+        "tested_on": _tested_on(data),
         "has_truth": has_truth,
         "notes": list(data.notes if data else ()),
         "task": keys.task_key(config, data),
     }
+
+
+def _tested_on(data: Decoded | None) -> str:
+    if data is None or data.test_is_true:
+        return "true"
+    return "given" if data.has_test else "held out"
 
 
 def _footnotes(config: RunConfig, has_truth: bool) -> list[str]:
@@ -52,7 +54,7 @@ def _footnotes(config: RunConfig, has_truth: bool) -> list[str]:
 
 def _noise_in_words(config: RunConfig) -> str:
     added, data = config.noise.describe(), config.data
-    if config.noise.kind == "file" or not has_real_noise(config):
+    if config.noise.kind == "file" or not config.has_real_noise:
         return added
     own = f"real, from the column {data.label_column}" if data.dataset == "csv" else "the data's own"
     return own if added == "none" else f"{own}, plus {added}"

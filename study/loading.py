@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from search_spaces.adjustments import read_adjustment
 from search_spaces.axes import Axes, read_axes
 from search_spaces.paths import Place, SpaceError, Tree
+from trainables.run_config import RunConfig
 from trainables.theory.config import MAX_JACOBIAN_ROWS
 
 from . import recipes
@@ -112,7 +113,7 @@ def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
     try:
         spec = StudySpec.model_validate(document)
     except ValidationError as error:
-        known = field_paths(StudySpec) + [f"base.{key}" for key in _RUN_SECTIONS]
+        known = field_paths(StudySpec) + [f"base.{key}" for key in RunConfig.model_fields]
         raise first_problem(error, known) from None
     _check_size(spec)
     if spec.search and spec.search.seed in spec.seeds:
@@ -134,9 +135,6 @@ def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
             )
     _check_measurable(spec, cells)
     return Study(document, folder, spec, axes, cells, layout, published, replaced_axes)
-
-
-_RUN_SECTIONS = ("data", "network", "noise", "pretrain", "method", "optim", "augment", "epochs", "batch_size")
 
 
 def _check_measurable(spec: StudySpec, cells: list[Cell]) -> None:

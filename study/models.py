@@ -37,10 +37,12 @@ def export_model(
             target = Path(to, file.name) if Path(to).is_dir() else Path(to)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(file.read_bytes())
+            place = str(target)
         else:
-            chosen.store.folder("studies", chosen.manifest.name).write(file.name, file.read_bytes())
-        default = (chosen.store.folder("studies", chosen.manifest.name) / file.name).path
-        return str(target) if to else default, f"{chosen.cell.title}, seed {run.seed}"
+            folder = chosen.store.folder("studies", chosen.manifest.name)
+            folder.write(file.name, file.read_bytes())
+            place = (folder / file.name).path
+        return place, f"{chosen.cell.title}, seed {run.seed}"
 
 
 def predict_images(model: str | Path, images: Iterable[str | Path]) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from .store import Folder, Store
 from .version import release
 
 if TYPE_CHECKING:
-    from analysis import Findings
+    from analysis import Design, Findings
 
 SUSPECTS = "suspects.json"
 _CONTENTS = ".contents.json"
@@ -91,9 +91,9 @@ def report_study(
     )
 
 
-def _findings(store: Store, manifest: Manifest) -> "Findings":
+def design_of(manifest: Manifest, resolved: list[dict[str, Any]]) -> "Design":
+    """`resolved` is resolved.json, from which only the page shows anything."""
     analysis = own_analysis()
-    resolved = store.folder("studies", manifest.name).read_json("resolved.json") or []
     configs: dict[Any, Any] = {tuple(each["labels"].values()): each["config"] for each in resolved}
     cells = [
         analysis.CellFacts(
@@ -102,15 +102,21 @@ def _findings(store: Store, manifest: Manifest) -> "Findings":
         )
         for cell in manifest.cells
     ]
-    design = analysis.Design(
+    design: Design = analysis.Design(
         manifest.axes,
         **manifest.layout,
         cells=cells,
         published_source=manifest.published_source,
         name=manifest.name,
     )
+    return design
+
+
+def _findings(store: Store, manifest: Manifest) -> "Findings":
+    analysis, folder = own_analysis(), store.folder("studies", manifest.name)
+    design = design_of(manifest, folder.read_json("resolved.json") or [])
     runs, curves = frames.runs_and_curves(store, manifest)
-    saved, suspects = store.folder("studies", manifest.name).read_json(SUSPECTS), None
+    saved, suspects = folder.read_json(SUSPECTS), None
     if saved and set(saved["keys"]) <= set(runs["key"]):  # else the study has changed since
         suspects = analysis.Suspects(pd.DataFrame(saved["columns"]), saved["gallery"], saved["source"])
     findings: Findings = analysis.Findings(

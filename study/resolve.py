@@ -100,7 +100,7 @@ def _check_parts_fit(config: RunConfig) -> None:
         raise SpaceError(("data", "root"), "digits ships with scikit-learn and takes no root")
     if info.classes:
         check_classes(config, info)
-    if noise.kind == "file" and noise.path:
+    if noise.kind == "file" and noise.path and Path(noise.path).exists():  # else see `checked_data`
         with _at("noise"):
             read_labels(noise.path, noise.key)
     if config.data.dataset in LISTED and (noise.added_images or noise.corruption):

@@ -17,16 +17,24 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 class AshaSpec(Config):
     grace: float = Field(0.25, gt=0, le=1)
+    """The first rung, as a share of the epochs. It never lies inside a method's warm-up."""
     reduction: int = Field(3, ge=2, le=100)
-    audit: float = Field(0.0, ge=0, le=1)  # the share of stopped trials that are also trained to the end
+    """One trial in this many passes each rung."""
+    audit: float = Field(0.0, ge=0, le=1)
+    """The share of stopped trials that are also trained to the end."""
 
 
 class SearchSpec(Config):
     trials: int = Field(20, ge=1)
+    """For each cell. The first five are random. Raising it later keeps the trials so far."""
     space: Any = "default"
+    """Paths with `{log: [a, b]}`, `{uniform: [a, b]}`, `{int: [a, b]}` or `{choice: [...]}`."""
     asha: AshaSpec | None = AshaSpec()
+    """Stops poor trials early; `null` stops none."""
     seed: Seed = 1_000_003
+    """Of the sampler and of every trial. It may not be one of `seeds`."""
     concurrency: int | None = Field(None, ge=1)
+    """Trials of one search at once; by default as few as fill the machine. At 1, timing changes no draw."""
 
     @field_validator("space")
     @classmethod
@@ -40,12 +48,17 @@ class SearchSpec(Config):
 
 class TableSpec(Config):
     rows: list[str] | None = None
+    """The axes that make the rows; by default the first."""
     columns: list[str] | None = None
+    """The axes that make the columns, outermost first; by default the rest."""
     baseline: dict[str, Any] = Field(default_factory=dict)
+    """The labels that differences are taken from, as in `{variant: CE}`."""
     metric: Literal["selected", "last", "last10", "top5", "knn", "second", "second_top5", "oracle"] = (
         "selected"
     )
+    """Which accuracy is shown."""
     extras: list[str] = Field(default_factory=list)
+    """Further columns: `published`, `compute`."""
 
     @field_validator("extras", mode="before")
     @classmethod
@@ -61,22 +74,31 @@ class TableSpec(Config):
 
 class AdjustSpec(Config):
     where: dict[str, Any] = Field(min_length=1)
+    """For each axis named, the label or labels that this applies to."""
     set: dict[str, Any] = Field(min_length=1)
+    """The settings to change there."""
 
 
 class PublishedSpec(Config):
     source: str
-    axes: list[str] | None = None  # the order in which `values` nests them; None is the study's
+    """Where the figures stand, for the caption."""
+    axes: list[str] | None = None
+    """The order in which `values` nests the axes; by default the study's."""
     values: Any
+    """Percentages such as `90.6 ± 0.6`, nested by label."""
 
 
 class StageResources(Config):
     """What each worker of a run gets."""
 
     workers: int | None = Field(None, ge=1, le=1024)
+    """Data-parallel workers under Ray Train. Unset, pretraining has one, and fine-tuning runs in actors."""
     cpus: int = Field(1, ge=1)
-    gpus: float | None = Field(None, ge=0, le=1)  # None is 1 where there is a GPU
+    """Threads for each worker."""
+    gpus: float | None = Field(None, ge=0, le=1)
+    """For each worker; by default 1 if there is a GPU. A fraction packs several runs on a card."""
     compile: bool = False
+    """Compiles each training step into one graph, and on a GPU replays it as a CUDA graph."""
 
     @model_validator(mode="after")
     def _compiles_alone(self) -> Self:
@@ -87,21 +109,34 @@ class StageResources(Config):
 
 class ResourcesSpec(Config):
     pretrain: StageResources = StageResources()
+    """For each encoder."""
     finetune: StageResources = StageResources()
+    """For each trial and final run."""
     checkpoint_seconds: float = Field(30, ge=0)
+    """The least time between checkpoints, which are taken at the end of an epoch."""
 
 
 class StudySpec(Config):
     name: str
+    """Of the study's folder."""
     base: dict[str, Any]
+    """One run's settings."""
     axes: dict[str, Any] = Field(default_factory=dict)
+    """What varies. Axes multiply into cells, and their labels become the table's headings."""
     adjust: list[AdjustSpec] = Field(default_factory=list, max_length=200)
+    """Changes to only some cells, made after the axes."""
     seeds: list[Seed] = Field([0], min_length=1)
+    """Each cell is run once with each."""
     search: SearchSpec | None = None
+    """Tunes each cell on noisy validation labels, with the same budget for all."""
     table: TableSpec = TableSpec()
+    """The layout of the table."""
     published: PublishedSpec | None = None
+    """A paper's figures, to set beside yours."""
     theory: TheoryConfig | None = None
+    """Measures each encoder's spectra; `true` takes the defaults."""
     resources: ResourcesSpec = ResourcesSpec()
+    """What each job gets. It is no part of a run's key."""
 
     @field_validator("theory", mode="before")
     @classmethod

@@ -75,6 +75,14 @@ def test_a_study_without_its_files_says_where_they_go_and_trains_nothing(tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+def test_a_missing_label_file_is_a_warning_to_plan_and_stops_run_before_any_download(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "CIFAR-10_human.pt was not found" in cli("plan", "cifar10n").stdout
+    result = cli("run", "cifar10n")
+    assert (result.exit_code, "CIFAR-10_human.pt: No such file" in result.stderr) == (2, True)
+    assert not (tmp_path / "results").exists()
+
+
 def test_published_figures_stand_beside_ours_with_the_difference(tmp_path):
     published = {"source": "A paper", "values": {"0.20": "90.5 ± 0.2", "0.4": 10}}
     result = run(tiny_study(axes={"noise.rate": [0.2, 0.4, 0.6]}, published=published), tmp_path)

@@ -39,7 +39,7 @@ class Config(BaseModel):
     """A frozen section that forbids unknown keys.
 
     Stored keys leave out fields at their default, so that a new field changes no old key. A released
-    default must therefore never change.
+    default must therefore never change. Each field's docstring becomes its line in docs/reference.md.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -19,14 +19,23 @@ XUE_OPTIM = {"name": "adam", "lr": 3e-4, "weight_decay": 1e-6, "schedule": "cons
 
 class PretrainConfig(Config):
     objective: Literal["simclr", "spectral"] = "simclr"
+    """SimCLR's NT-Xent, or the spectral loss of Xue et al.'s eq. 1."""
     epochs: int = Field(1000, ge=1, le=100_000)
+    """Over the training images, without their labels."""
     batch_size: int = Field(128, ge=2)
+    """Images, each of which gives two views."""
     temperature: float = Field(0.5, gt=0)
+    """For `simclr`."""
     mu: float = Field(1.0, gt=0)
+    """For `spectral`: embeddings are shrunk to a length of √μ."""
     projection: int = Field(64, ge=1, le=65_536)
+    """Outputs of the two-layer head."""
     optim: OptimConfig
+    """By default Adam at a constant 3e-4, with a weight decay of 1e-6."""
     views: ViewConfig
+    """By default the data set's."""
     seed: int = Field(0, ge=0)
+    """Make it an axis to vary the encoder."""
 
     def unused_fields(self) -> set[str]:
         return {"mu" if self.objective == "simclr" else "temperature"}

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import distributed
 from .audit import Auditor
-from .data.catalog import LISTED, DatasetInfo
+from .data.catalog import DatasetInfo
 from .data.decoded import Decoded
 from .data.load import Given, Truth, load
 from .data.noise import expected_wrong
@@ -73,13 +73,8 @@ def assemble(
     return Assembly(Loop(method, run.optim, seed, device, score), facts, auditor.noise_matrix(info.classes))
 
 
-def has_real_noise(run: RunConfig) -> bool:
-    is_clean = run.data.labels_are_true or run.data.label_column == run.data.true_label_column
-    return run.noise.kind == "file" or (run.data.dataset in LISTED and not is_clean)
-
-
 def _told_rate(run: RunConfig, info: DatasetInfo, auditor: Auditor, given: Given) -> float:
-    if not has_real_noise(run):
+    if not run.has_real_noise:
         return expected_wrong(run.noise, info, len(given.train) - run.noise.added_images)
     realised = auditor.noise_realised()
     return ASSUMED_RATE if realised is None else realised / 100

@@ -19,16 +19,27 @@ _SCHEDULE_FIELDS = {
 
 class OptimConfig(Config):
     name: Literal["sgd", "adam", "adamw"] = "sgd"
+    """The optimizer."""
     lr: float = Field(0.02, gt=0)
+    """The highest learning rate."""
     momentum: float = Field(0.9, ge=0, lt=1)
+    """For `sgd`."""
     weight_decay: float = Field(1e-3, ge=0)
+    """On every parameter."""
     schedule: Literal["constant", "cosine", "step", "linear"] = "cosine"
+    """How the rate falls. It stretches with the epochs."""
     cycles: int = Field(1, ge=1)
+    """For `cosine`: the number of cycles."""
     floor: float = Field(0.0, ge=0, le=1)
+    """For `cosine`: the last rate, as a share of `lr`."""
     milestones: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.5, 0.75)
+    """For `step`: shares of the epochs."""
     gamma: float = Field(0.1, gt=0, le=1)
+    """For `step`: the factor at each milestone."""
     hold: float = Field(0.4, ge=0, lt=1)
-    late_beta1: float | None = Field(None, ge=0, lt=1)  # Adam's β1 while the rate falls, as in Co-teaching
+    """For `linear`: the share of the epochs before the rate falls to 0."""
+    late_beta1: float | None = Field(None, ge=0, lt=1)
+    """For `linear`: Adam's β1 while the rate falls, as in Co-teaching."""
 
     def unused_fields(self) -> set[str]:
         unused = set().union(*_SCHEDULE_FIELDS.values()) - _SCHEDULE_FIELDS[self.schedule]

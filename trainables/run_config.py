@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, field_validator
 from .augment.views import ViewConfig
 from .config import Config
 from .contrastive import PretrainConfig
-from .data.catalog import DataConfig
+from .data.catalog import LISTED, DataConfig
 from .data.noise_config import NoiseConfig
 from .methods.base import Method, MethodConfig
 from .methods.registry import find_method
@@ -17,18 +17,30 @@ from .optim import OptimConfig
 
 class RunConfig(Config):
     data: DataConfig
+    """The images and their labels."""
     network: NetworkConfig
+    """By default the data set's."""
     noise: NoiseConfig = NoiseConfig()
+    """What is done to the training and validation labels."""
     pretrain: PretrainConfig | None = None
+    """Contrastive pretraining; `{}` takes the defaults."""
     freeze_encoder: bool = False
+    """Trains the classifier alone, with BatchNorm statistics fixed too."""
     # Without SerializeAsAny a subclass would be dumped as its base, and its settings lost from the key.
     method: SerializeAsAny[MethodConfig]
-    ensemble: bool = False  # which recorded prediction is reported, so no part of the key
+    """A method's name or `file.py:Class`, and its settings; by default `ce`."""
+    ensemble: bool = False
+    """Reports the joint prediction of two networks. Rows that differ only in this share their runs."""
     optim: OptimConfig = OptimConfig()
+    """The optimizer and its schedule."""
     augment: ViewConfig = ViewConfig()
+    """The random view of each training image."""
     epochs: int = Field(120, ge=1, le=100_000)
+    """Of training on the labels. A method with phases runs more."""
     batch_size: int = Field(128, ge=2)
+    """Global over workers. A short last batch is dropped."""
     balanced_batches: int | None = Field(None, ge=1)
+    """Makes each epoch a fresh class-balanced draw of this many batches."""
 
     @field_validator("method", mode="before")
     @classmethod
@@ -44,6 +56,11 @@ class RunConfig(Config):
     @property
     def total_epochs(self) -> int:
         return sum(phase.epochs for phase in self.method_class.phases(self.method, self.epochs))
+
+    @property
+    def has_real_noise(self) -> bool:
+        is_clean = self.data.labels_are_true or self.data.label_column == self.data.true_label_column
+        return self.noise.kind == "file" or (self.data.dataset in LISTED and not is_clean)
 
     def unused_paths(self) -> set[str]:
         """Settings that cannot affect this run, such as momentum under Adam."""

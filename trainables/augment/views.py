@@ -14,16 +14,27 @@ class ViewConfig(Config):
     """A random view. By default every operation is off."""
 
     pad: int = Field(0, ge=0, le=64)
+    """Pixels of zero padding before a random crop."""
     crop_area: float = Field(1.0, ge=0.02, le=1)
+    """The least area of a resized crop."""
     rotation: float = Field(0.0, ge=0, le=180)
+    """The largest turn, in degrees."""
     flip: bool = False
+    """Left to right, for half of the images."""
     jitter: float = Field(0.0, ge=0, le=1)
+    """The chance of colour jitter."""
     brightness: float = Field(0.4, ge=0, le=1)
+    """The jitter's spread in brightness."""
     contrast: float = Field(0.4, ge=0, le=1)
+    """In contrast."""
     saturation: float = Field(0.4, ge=0, le=1)
+    """In saturation."""
     hue: float = Field(0.1, ge=0, le=0.5)
+    """In hue."""
     greyscale: float = Field(0.0, ge=0, le=1)
+    """The chance of losing all colour."""
     blur: float = Field(0.0, ge=0, le=1)
+    """The chance of a Gaussian blur."""
 
     def unused_fields(self, channels: int) -> set[str]:
         unused = {"saturation", "hue", "greyscale"} if channels == 1 else set()

@@ -23,25 +23,40 @@ class SecondTest(Config):
     """Another data set with the same classes, whose test images are scored too."""
 
     dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "imagenet"]
+    """`imagenet` is for `webvision` only."""
     root: str | None = None
+    """A folder with its files."""
 
 
 class DataConfig(Config):
     dataset: Literal[
         "digits", "mnist", "fashion_mnist", "cifar10", "cifar100", "webvision", "clothing1m", "folder", "csv"
     ]
+    """Also decides the defaults for the network, the epochs and the views."""
     root: str | None = None
+    """A folder with the files; by default the cache, or the CSV file's folder."""
     validation: float = Field(0.1, ge=0, le=0.9)
+    """The share held out, with its noisy labels. At 0 the last epoch is reported, and no search can run."""
     limit: int | None = Field(None, ge=2)
+    """Keeps a fixed random subset of the training images, validation included."""
     second_test: SecondTest | None = None
+    """Another data set with the same classes, whose test images are resized and scored too."""
     size: int | None = Field(None, ge=8, le=1024)
+    """Image files are stored as their central square at this size; by default their usual side, 8 to 64."""
     skip_unreadable: bool = False
+    """Goes on without unreadable or missing image files."""
     labels_are_true: bool = False
+    """For a `folder` that is clean, so that added noise can be audited."""
     path: str | None = None
+    """For `csv`: the file."""
     path_column: str | None = None
+    """By default `path`, `file`, `filename`, `image` or the like."""
     label_column: str = "label"
+    """Names or numbers."""
     true_label_column: str | None = None
+    """For audits only; nothing chooses by it."""
     split_column: str | None = None
+    """With `train`, `val` or `test`; by default `split`, if there is one."""
 
     @model_validator(mode="after")
     def _settings_suit_the_data_set(self) -> Self:

@@ -28,6 +28,9 @@ def read_labels(path: str, key: str | None) -> tuple[np.ndarray, np.ndarray | No
 
 
 def labels_identity(path: str, key: str | None) -> str:
+    """A placeholder without the file, so that a study can be planned before its data is there."""
+    if not Path(path).exists():
+        return f"{path} {key}"
     return hashlib.sha256(read_labels(path, key)[0].tobytes()).hexdigest()[:32]
 
 

@@ -32,9 +32,7 @@ class Truth(NamedTuple):
     train_labels: Tensor | None
     test: Split
     second_test: Split | None = None
-    wrong_in_validation: Tensor | None = (
-        None  # under real noise, whose rate is a fact about all of its labels
-    )
+    wrong_in_validation: Tensor | None = None  # under real noise, whose rate counts all of its labels
 
 
 class Pool(NamedTuple):
@@ -65,13 +63,7 @@ class _Loader:
     def __init__(
         self, decoded: Decoded, config: DataConfig, noise: NoiseConfig, seed: int, device: torch.device
     ) -> None:
-        self._classes, self._info, self._noise, self._seed, self._device = (
-            decoded.info.classes,
-            decoded.info,
-            noise,
-            seed,
-            device,
-        )
+        self._info, self._noise, self._seed, self._device = decoded.info, noise, seed, device
         self._resident: dict[int, Tensor] = {}
         self.parts = decoded.parts()
         self.parts["train"] = self.parts["train"]._replace(
@@ -96,7 +88,7 @@ class _Loader:
         return Split(self._resident[id(pixels)], self.tensor(rows), self.tensor(labels), soft)
 
     def noisy(self, name: str, part: Part, positions: np.ndarray, added: np.ndarray | None = None) -> Split:
-        noise, classes, seed = self._noise, self._classes, self._seed
+        noise, classes, seed = self._noise, self._info.classes, self._seed
         rows, own, random = part.rows[positions], part.labels[positions], stable_random("noise", name, seed)
         added = rows[:0] if added is None else added
         guesses = stable_random("outlier labels", seed).randint(classes, size=len(added))

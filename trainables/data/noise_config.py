@@ -28,24 +28,38 @@ class Outliers(Config):
     """Training images added from another data set, under random labels."""
 
     dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100"]
+    """Where they come from."""
     count: int = Field(ge=0)
+    """How many."""
     root: str | None = None
+    """A folder with its files."""
 
 
 class NoiseConfig(Config):
     kind: Literal["none", "symmetric", "asymmetric", "pair", "instance", "matrix", "gaussian", "file"] = (
         "none"
     )
+    """How labels are changed."""
     rate: Share = 0.0
+    """For `symmetric`, `asymmetric`, `pair` and `instance`: the share of labels that are drawn anew."""
     includes_true_class: bool = True
-    map: str | tuple[tuple[int, int], ...] | None = None  # a name, or (true, given) pairs
+    """For `symmetric`: whether a label can be redrawn as itself."""
+    map: str | tuple[tuple[int, int], ...] | None = None
+    """For `asymmetric`: a map's name, or your own as in `{9: 1, 2: 0}`; by default the data set's."""
     matrix: tuple[tuple[Share, ...], ...] = ()
+    """For `matrix`: a row of probabilities for each true class."""
     std: float = Field(0.1, gt=0, le=1)
+    """For `instance`: the deviation of the images' own rates."""
     sigma: float = Field(0.0, ge=0)
+    """For `gaussian`: σ."""
     path: str | None = None
+    """For `file`: the label file."""
     key: str | None = None
+    """For `file`: which of its sets of labels."""
     outliers: Outliers | None = None
+    """Images from another set, added to training under random labels. They count as wrong labels."""
     corruption: Share = 0.0
+    """The share of training and validation images that get Gaussian noise, motion blur, fog or snow."""
 
     @field_validator("rate", mode="before")
     @classmethod

@@ -23,8 +23,10 @@ class CoTeaching(TwoNetworks):
     """The share of a batch that is dropped is ρ·min(t / T_k, 1)."""
 
     class Config(MethodConfig):
-        forget_rate: float | None = Field(None, ge=0, le=1)  # ρ; None is the true share of wrong labels
-        ramp: float = Field(0.05, gt=0, le=1)  # T_k
+        forget_rate: float | None = Field(None, ge=0, le=1)
+        """ρ, the share of a batch that is dropped; by default the true share of wrong labels."""
+        ramp: float = Field(0.05, gt=0, le=1)
+        """T_k, over which that share grows from 0."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 200,

@@ -29,11 +29,17 @@ class CRUST(Method):
 
     class Config(MethodConfig):
         ratio: float = Field(0.5, gt=0, le=1)
+        """The share of each group that is kept."""
         alpha: float = Field(1.0, ge=0)
-        select: Literal["greedy", "central"] = "greedy"  # central points are neither weighted nor mixed
+        """For mixing within clusters."""
+        select: Literal["greedy", "central"] = "greedy"
+        """Greedy medoids, or central points, which are neither weighted nor mixed."""
         group_by: Literal["predicted", "given"] = "predicted"
+        """The label by which samples are grouped."""
         variant: Literal["original", "xue"] = "original"
-        warmup: float | None = Field(None, ge=0, le=1)  # None is 5 epochs in 120, and 20 in Xue's variant
+        """Xue et al.'s gives half of the samples their predicted label."""
+        warmup: float | None = Field(None, ge=0, le=1)
+        """Of cross-entropy; by default 5/120, and 20/120 in Xue et al.'s variant."""
 
         def unused_fields(self) -> set[str]:
             return {"alpha"} if self.select == "central" else set()

@@ -33,8 +33,11 @@ def adaptive_loss(logits: Tensor, labels: Tensor, alpha: float) -> Tensor:
 class D2L(Method):
     class Config(MethodConfig):
         warmup: float = Field(1 / 3, ge=0, le=1)
-        window: int = Field(5, ge=2)  # epochs; a deviation needs several however short the run is
+        """Before a turning point is looked for."""
+        window: int = Field(5, ge=2)
+        """Epochs that the dimension is compared with."""
         k: int = Field(20, ge=2, lt=_LID_BATCH)
+        """Neighbours for its estimate."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}

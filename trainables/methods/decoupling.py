@@ -23,6 +23,7 @@ def disagreement_losses(first: Tensor, second: Tensor, labels: Tensor) -> dict[s
 class Decoupling(TwoNetworks):
     class Config(MethodConfig):
         warmup: float = Field(0.1, ge=0, le=1)
+        """Of training on all samples."""
 
     extremes: ClassVar[list[dict[str, Any]]] = [{"warmup": 0}]
 

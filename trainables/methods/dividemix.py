@@ -52,15 +52,25 @@ class DivideMix(TwoNetworks):
 
     class Config(MethodConfig):
         lambda_u: float = Field(25.0, ge=0)
+        """The weight of the unlabelled loss."""
         threshold: float = Field(0.5, ge=0, le=1)
+        """The clean probability above which a label is kept."""
         alpha: float = Field(4.0, ge=0)
+        """For mixing."""
         temperature: float = Field(0.5, gt=0)
+        """Sharpens the targets."""
         w_prior: float = Field(1.0, ge=0)
+        """The weight of the uniform prior."""
         warmup: float = Field(1 / 30, ge=0, le=1)
+        """Of cross-entropy."""
         ramp: float = Field(16 / 300, gt=0, le=1)
+        """Over which `lambda_u` grows from 0."""
         confidence_penalty: bool = False
+        """In the warm-up, for asymmetric noise."""
         loss_window: int = Field(1, ge=1, le=100)
+        """Epochs over which losses are averaged before the fit."""
         gmm_iterations: int = Field(10, ge=1)
+        """Of the mixture's fit."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 300,

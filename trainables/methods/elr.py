@@ -17,7 +17,9 @@ class ELR(Method):
 
     class Config(MethodConfig):
         beta: float = Field(0.7, ge=0, lt=1)
+        """The momentum of the running average."""
         lam: float = Field(3.0, ge=0)
+        """λ, the weight of the regulariser."""
 
     defaults: ClassVar[dict[str, Any]] = {"epochs": 150, "optim": {"cycles": 15, "floor": 0.05}}
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {

@@ -31,6 +31,7 @@ def noisy_posterior(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tens
 class FCorrection(Method):
     class Config(MethodConfig):
         percentile: float = Field(97.0, gt=0, le=100)
+        """Of each class's probability, at which its row of T is read."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}

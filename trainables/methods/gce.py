@@ -17,9 +17,13 @@ class GCE(Method):
 
     class Config(MethodConfig):
         q: float = Field(0.7, gt=0, le=1)
-        k: float = Field(0.0, ge=0, le=1)  # 0 truncates nothing; the paper's truncated loss has 0.5
+        """Near 0 it is cross-entropy, and at 1 the mean absolute error."""
+        k: float = Field(0.0, ge=0, le=1)
+        """The truncation. The paper's truncated loss has 0.5."""
         warmup: float = Field(1 / 3, ge=0, le=1)
+        """Before the first truncation."""
         interval: float = Field(1 / 12, gt=0, le=1)
+        """Between truncations, as a share of the epochs."""
 
         def unused_fields(self) -> set[str]:
             return set() if self.k else {"warmup", "interval"}

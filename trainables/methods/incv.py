@@ -29,8 +29,11 @@ def noise_among_selected(epsilon: float, others: int) -> float:
 class INCV(TwoNetworks):
     class Config(MethodConfig):
         rounds: int = Field(4, ge=1, le=20)
-        round_epochs: float = Field(0.25, gt=0, le=10)  # for each half, as a share of `epochs`
+        """Of cross-validation."""
+        round_epochs: float = Field(0.25, gt=0, le=10)
+        """For each half of a round, as a share of the epochs."""
         asymmetric: bool = False
+        """Tells it the kind of noise."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 200,

@@ -25,11 +25,11 @@ def dmi_loss(logits: Tensor, labels: Tensor, offset: float = 1e-3) -> Tensor:
 
 
 class LDMI(Method):
-    """The run's `optim` trains the cross-entropy phase."""
-
     class Config(MethodConfig):
         warmup: float = Field(1.2, gt=0, le=10)
+        """Of cross-entropy, under the run's `optim`."""
         lr: float = Field(1e-6, gt=0)
+        """Of the L_DMI phase."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 100,

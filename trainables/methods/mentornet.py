@@ -22,8 +22,11 @@ def curriculum(excess: Tensor, progress: float) -> Tensor:
 class MentorNet(Method):
     class Config(MethodConfig):
         percentile: float = Field(70.0, ge=0, le=100)
+        """Of a batch's losses, which the threshold follows."""
         decay: float = Field(0.5, ge=0, lt=1)
+        """The threshold's momentum."""
         warmup: float = Field(0.18, ge=0, le=1)
+        """Before the curriculum."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 100,

@@ -20,7 +20,8 @@ def mixup_loss(logits: Tensor, labels: Tensor, partner_labels: Tensor, lam: floa
 
 class Mixup(Method):
     class Config(MethodConfig):
-        alpha: float = Field(1.0, ge=0)  # 0 switches mixing off
+        alpha: float = Field(1.0, ge=0)
+        """Weights are drawn from Beta(α, α); 0 switches mixing off."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 200,

@@ -20,8 +20,9 @@ def ridge_weights(features: Tensor, targets: Tensor, beta: float) -> Tensor:
 
 class Probe(Method):
     class Config(MethodConfig):
-        # None is the features' mean square: an untrained encoder's are so small that a β of 1 drowns them.
+        # No fixed default: an untrained encoder's features are so small that a β of 1 drowns them.
         beta: float | None = Field(None, gt=0)
+        """The penalty; by default the features' mean square."""
 
     ignores = ("epochs", "batch_size", "balanced_batches", "optim", "augment", "freeze_encoder")
     takes_soft_labels = True

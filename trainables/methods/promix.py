@@ -35,14 +35,23 @@ def adjusted(logits: Tensor, prior: Tensor, kappa: float) -> Tensor:
 class ProMix(TwoNetworks):
     class Config(MethodConfig):
         rho: float = Field(0.5, ge=0, le=1)
+        """The share of each class that is selected by small loss."""
         threshold: float = Field(0.99, ge=0, le=1)
+        """The confidence above which a sample is selected too."""
         kappa: float = Field(0.8, ge=0)
+        """The strength of debiasing."""
         alpha: float = Field(4.0, ge=0)
+        """For mixing."""
         w_strong: float = Field(1.0, ge=0)
+        """The weight of the strong view's loss."""
         w_mixup: float = Field(1.0, ge=0)
+        """Of Mixup's."""
         w_fmix: float = Field(1.0, ge=0)
+        """Of FMix's."""
         w_unreliable: float = Field(0.1, ge=0)
+        """Of the loss on unreliable samples."""
         warmup: float = Field(1 / 60, ge=0, le=1)
+        """Of cross-entropy."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 600,

@@ -36,19 +36,33 @@ class RRL(Method):
 
     class Config(MethodConfig):
         w_cc: float = Field(1.0, ge=0)
+        """The weight of the consistency contrastive loss."""
         w_pc: float = Field(5.0, ge=0)
+        """Of the mixup prototypical loss."""
         w_recon: float = Field(1.0, ge=0)
+        """Of the reconstruction loss."""
         networks: int = Field(1, ge=1, le=2)
+        """2 is co-training, by averaged soft labels."""
         dimension: int = Field(50, ge=2, le=4096)
+        """Of the embedding."""
         temperature: float = Field(0.3, gt=0)
+        """Of both contrastive losses and of the neighbours' vote."""
         alpha: float = Field(8.0, ge=0)
+        """For mixing."""
         mix_strong: bool = True
+        """Mixes the AugMix views too."""
         ramp: float = Field(0.0, ge=0, le=1)
+        """Over which the prototypical loss's weight grows from 1."""
         start_steps: int = Field(100, ge=0, le=100_000)
+        """First steps without the contrastive terms."""
         warmup: float = Field(0.025, ge=0, le=1)
+        """Before labels are cleaned."""
         eta0: float = Field(0.1, ge=0, le=1)
+        """The soft probability above which a given label is kept."""
         eta1: float = Field(0.9, ge=0, le=1)
+        """The confidence above which a sample is supervised."""
         k: int = Field(200, ge=1)
+        """Neighbours that vote."""
 
         def unused_fields(self) -> set[str]:
             return set() if self.w_pc else {"alpha", "mix_strong", "ramp"}

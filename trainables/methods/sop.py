@@ -28,14 +28,17 @@ def sop_terms(logits: Tensor, labels: Tensor, u: Tensor, v: Tensor) -> tuple[dic
 
 
 class SOP(Method):
-    """With `w_consistency: 0.9` and `w_balance: 0.1` this is SOP+."""
-
     class Config(MethodConfig):
         lr_u: float = Field(10.0, ge=0)
+        """The learning rate of u, which adds to the given class."""
         lr_v: float = Field(10.0, ge=0)
+        """Of v, which takes from the others."""
         init_std: float = Field(1e-8, gt=0, le=1)
+        """Of u and v."""
         w_consistency: float = Field(0.0, ge=0)
+        """The weight of agreement with a strong view; SOP+ has 0.9."""
         w_balance: float = Field(0.0, ge=0)
+        """Of the class balance; SOP+ has 0.1."""
 
     defaults: ClassVar[dict[str, Any]] = {"epochs": 300, "optim": {"floor": 0.01}}
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {

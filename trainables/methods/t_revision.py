@@ -22,10 +22,15 @@ def importance(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tensor:
 class TRevision(Method):
     class Config(MethodConfig):
         warmup: float = Field(0.1, gt=0, le=10)
+        """Of cross-entropy, to estimate T."""
         warmup_lr: float = Field(0.01, gt=0)
+        """Its learning rate."""
         percentile: float = Field(97.0, gt=0, le=100)
+        """As in F-correction."""
         revision: float = Field(1.0, ge=0, le=10)
+        """The phase that learns ΔT, as a share of the epochs."""
         revision_lr: float = Field(5e-7, gt=0)
+        """Its learning rate."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "epochs": 200,

@@ -14,13 +14,21 @@ _MAX_DEPTH = 1202
 
 class NetworkConfig(Config):
     name: str
+    """A built-in network, or `"timm:NAME"`."""
     width: float = Field(1.0, ge=1 / 16, le=16)
+    """Scales a built-in network's channels."""
     pretrained: bool = False
+    """Fetches a timm model's weights and normalisation from the Hugging Face Hub."""
     weights: str | None = None
+    """Starts the encoder from a PyTorch or safetensors file, such as an encoder's `weights.pt`."""
     weights_prefix: str | None = None
+    """Picks one network from a file that holds several."""
     size: int | None = Field(None, ge=8, le=1024)
+    """Resizes the input. Images otherwise keep their size, unless a timm model cannot take it."""
     mean: tuple[float, ...] | None = None
+    """For each channel, in place of the data set's."""
     std: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    """The same for the deviation."""
 
     @field_validator("name", mode="before")
     @classmethod
