@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEERS := .venv/.peers
 
-.PHONY: install demo bench test test-chaos test-cluster lint
+.PHONY: install demo bench docs test test-chaos test-cluster lint
 
 install: $(INSTALLED)
 
@@ -21,6 +21,9 @@ $(PEERS): $(INSTALLED)
 
 bench: $(PEERS)
 	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: $(INSTALLED)
+	$(BIN)/python -m manual $(KEEP)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

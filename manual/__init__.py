@@ -1,0 +1,1 @@
+"""Writes the parts of the docs that come from the code or from kept results. It is not installed."""

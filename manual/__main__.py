@@ -1,0 +1,11 @@
+"""python -m manual [STUDY_DIR ...] keeps those studies' results, then refreshes the docs."""
+
+import sys
+
+from . import kept, pages, replay
+
+for study_dir in sys.argv[1:]:
+    if kept.keep(study_dir) == replay.RECIPE:
+        replay.keep()
+for page, text in pages.refreshed().items():
+    page.write_text(text, "utf-8")

@@ -1,0 +1,75 @@
+"""The results under docs/results/RECIPE/."""
+
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from analysis import Findings
+from analysis.grids import main_table
+from analysis.summary import compute_seconds
+from analysis.tables import as_markdown
+from study import load_study, report_study
+from study.plan import Plan
+from study.report import design_of
+from study.store import Store
+
+from .markdown import table
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "docs/results"
+
+EXTRAS = {  # beside runs.csv and table.md
+    "demo": ["curves.png"],
+    "fashion-mnist": ["differences.png", "curves.png"],
+    "fashion-network": ["curves.png"],
+    "fashion-spectra": ["theory.csv", "spectrum.png", "jacobian.png"],
+    "fashion-rrl": ["differences.png"],
+    "cifar10n": ["curves.png"],
+    "asha-curves": [],
+}
+
+
+def keep(study_dir: str) -> str:
+    """Copies a finished recipe's results, and returns its name."""
+    result = report_study(study_dir, redraw=False)
+    name = result.findings.design.name
+    if not result.complete or name not in EXTRAS:
+        raise SystemExit(f"{study_dir} is not a finished run of one of {', '.join(EXTRAS)}")
+    (RESULTS / name).mkdir(parents=True, exist_ok=True)
+    for file in ["runs.csv", "table.md", *EXTRAS[name]]:
+        shutil.copyfile(Path(result.report, file), RESULTS / name / file)
+    if not EXTRAS[name]:  # its plot is drawn from its curves
+        curves = result.curves[["key", "epoch", "val_acc"]].round(4)
+        curves.pivot_table("val_acc", "key", "epoch").to_csv(RESULTS / name / "validation.csv")
+    return name
+
+
+@cache
+def findings_of(recipe: str) -> Findings:
+    """From the packaged recipe and the kept runs.csv alone."""
+    study = load_study(recipe)
+    with tempfile.TemporaryDirectory() as empty:
+        design = design_of(Plan(study, Store(empty)).manifest(), [])
+    texts = dict.fromkeys([*design.axes, "key", "encoder"], "str")
+    return Findings(
+        pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts, float_precision="round_trip"), design
+    )
+
+
+def table_of(recipe: str) -> str:
+    return as_markdown(main_table(findings_of(recipe)))
+
+
+def overview() -> str:
+    rows = [
+        [
+            f"`noisestudy run {recipe}`",
+            f"{compute_seconds(findings_of(recipe).runs) / 60:.0f}",
+            f"[table](results/{recipe}/table.md), [runs](results/{recipe}/runs.csv)",
+        ]
+        for recipe in EXTRAS
+    ]
+    return table(["Command", "Minutes of training, on one core", "Kept"], rows)

@@ -1,0 +1,33 @@
+"""Fills in what stands between `<!-- NAME -->` and `<!-- end -->` in the docs."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from . import claims, kept, reference, replay, selection
+
+_BLOCK = re.compile(r"(?s)(<!-- ([\w-]+) -->\n).*?(<!-- end -->)")
+_BLOCKS: dict[str, Callable[[], str]] = {
+    "sections": reference.sections,
+    "methods": reference.methods,
+    "studies": kept.overview,
+    "demo": lambda: kept.table_of("demo").partition("\n\n")[0] + "\n",
+    **{recipe: partial(claims.about_accuracy, recipe) for recipe in claims.CLAIMS},
+    "fashion-spectra": claims.about_spectra,
+    "replay": replay.overview,
+    "selection": selection.overview,
+}
+
+
+def all_pages() -> list[Path]:
+    return [kept.ROOT / "README.md", *sorted(kept.ROOT.glob("docs/*.md"))]
+
+
+def refreshed() -> dict[Path, str]:
+    return {
+        page: _BLOCK.sub(
+            lambda block: f"{block[1]}\n{_BLOCKS[block[2]]()}\n{block[3]}", page.read_text("utf-8")
+        )
+        for page in all_pages()
+    }

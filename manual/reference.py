@@ -1,0 +1,122 @@
+"""The study file's reference, from the config models and their fields' docstrings."""
+
+import ast
+import inspect
+import itertools
+import textwrap
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from search_spaces.defaults import default_space
+from study.spec import StudySpec
+from trainables.methods.registry import METHODS
+from trainables.run_config import RunConfig
+
+from .markdown import table
+
+_BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+_KINDS = {
+    bool: "flag",
+    int: "integer",
+    float: "number",
+    str: "text",
+    list: "list",
+    tuple: "list",
+    dict: "mapping",
+}
+
+
+def _meanings(model: type[BaseModel]) -> dict[str, str]:
+    """Read here, and not by pydantic, which would parse every model's source at every start."""
+    [definition] = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(field.target): ast.literal_eval(after.value)
+        for field, after in itertools.pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+
+
+def _section(name: str, field: FieldInfo) -> type[BaseModel] | None:
+    if name == "base":  # it is validated cell by cell
+        return RunConfig
+    options = (field.annotation, *get_args(field.annotation))
+    found = (each for each in options if isinstance(each, type) and issubclass(each, BaseModel))
+    return None if name == "method" else next(found, None)
+
+
+def _takes(field: FieldInfo) -> str:
+    annotation = field.annotation
+    if get_origin(annotation) is Literal:
+        return ", ".join(f"`{each}`" for each in get_args(annotation))
+    outer = get_origin(annotation) or annotation
+    options: Any = [outer] if outer in _KINDS else [get_origin(each) or each for each in get_args(annotation)]
+    bounds = [
+        f"{sign} {getattr(each, name):,}"
+        for each in field.metadata
+        for name, sign in _BOUNDS.items()
+        if hasattr(each, name)
+    ]
+    return ", ".join(filter(None, [" or ".join(_KINDS[each] for each in options if each in _KINDS), *bounds]))
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_typed, value))}]"
+    return f"{value:.3g}" if isinstance(value, float) and value < 1000 else str(value).lower()
+
+
+def _default(field: FieldInfo) -> str:
+    value = field.default
+    is_unset = field.is_required() or field.default_factory or value in (None, ())
+    return "" if is_unset or isinstance(value, BaseModel) else f"`{_typed(value)}`"
+
+
+def _places(model: type[BaseModel], path: str, found: dict[type[BaseModel], list[str]]) -> None:
+    found.setdefault(model, []).append(path)
+    for name, field in model.model_fields.items():
+        if section := _section(name, field):
+            _places(section, name if path in ("", "base") else f"{path}.{name}", found)
+
+
+def sections() -> str:
+    places: dict[type[BaseModel], list[str]] = {}
+    _places(StudySpec, "", places)
+    parts = []
+    for model, paths in places.items():
+        title = " and ".join(f"`{path}`" for path in sorted(paths, key=len)) if any(paths) else "The file"
+        meanings = _meanings(model)
+        rows = [
+            [
+                f"`{name}`",
+                "section" if _section(name, field) else _takes(field),
+                _default(field),
+                meanings[name],
+            ]
+            for name, field in model.model_fields.items()
+        ]
+        parts.append(f"## {title}\n\n{table(['Key', 'Takes', 'Default', 'Meaning'], rows)}")
+    return "\n".join(parts)
+
+
+def methods() -> str:
+    rows = []
+    for method, kind in METHODS.items():
+        meanings, space = _meanings(kind.Config), default_space(method, "sgd")
+        own = {name: field for name, field in kind.Config.model_fields.items() if name != "name"}
+        for position, (name, field) in enumerate(own.items()):
+            searched = space.get(f"method.{name}")
+            over = f"{searched.kind} {_typed(searched.values)}" if searched else ""
+            rows.append(
+                [
+                    f"`{method}`" * (not position),
+                    f"`{name}`",
+                    _takes(field),
+                    _default(field),
+                    over,
+                    meanings[name],
+                ]
+            )
+    return table(["Method", "Key", "Takes", "Default", "`space: default`", "Meaning"], rows)

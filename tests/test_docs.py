@@ -1,0 +1,108 @@
+"""The manual is true to the code, and to the results that it keeps."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from manual import claims, kept, pages, replay
+from search_spaces.paths import merged
+from study import load_study
+from study.plan import Plan
+from study.spec import AshaSpec, StudySpec
+from study.store import Store
+from study.yaml_file import parse_yaml
+
+TEXTS = {page: page.read_text("utf-8") for page in pages.all_pages()}
+
+
+def blocks(page, language):
+    return re.findall(f"(?s)```{language}\n(.*?)```", TEXTS[page])
+
+
+def test_every_generated_part_is_up_to_date():
+    assert pages.refreshed() == TEXTS, "run `make docs`"
+
+
+@pytest.mark.parametrize("recipe", kept.EXTRAS)
+def test_a_kept_table_is_rebuilt_from_its_runs(recipe):
+    text = (kept.RESULTS / recipe / "table.md").read_text("utf-8")
+    assert kept.table_of(recipe) == text
+    runs = pd.read_csv(kept.RESULTS / recipe / "runs.csv").query("role == 'final'")
+    cells = runs.groupby(list(load_study(recipe).axes))["test_acc"]
+    by_pandas = [f"{each.mean():.1f} ± {each.std():.1f}" for _, each in cells]
+    assert sorted(re.findall(r"\d+\.\d ± \d+\.\d", text)) == sorted(by_pandas)
+
+
+def test_the_kept_curves_are_of_today_s_recipe_and_methods(tmp_path):
+    plan = Plan(load_study(replay.RECIPE), Store(tmp_path))
+    keys = [job.key for cell in plan.cells for job in cell.finals]
+    assert keys == kept.findings_of(replay.RECIPE).runs["key"].tolist()
+
+
+EXAMPLES = [(page, block) for page in TEXTS for block in blocks(page, "yaml")]
+
+
+@pytest.mark.parametrize(("page", "block"), EXAMPLES, ids=[page.stem for page, _ in EXAMPLES])
+def test_every_yaml_example_is_valid(page, block, tmp_path, monkeypatch):
+    """A fragment is set in a study that has the axes which the fragments name."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_loss.py").write_text(blocks(kept.ROOT / "docs/writing-a-method.md", "python")[0])
+    example = parse_yaml(block.encode(), page.name)[0]
+    if "name" not in example:
+        axes = {"variant": {"CE": {}, "ELR": {"method": "elr"}}, "noise.rate": [0.2, 0.8]}
+        around = {"name": "around", "base": {"data": "digits", "noise": {"kind": "symmetric"}}, "axes": axes}
+        if not example.keys() <= StudySpec.model_fields.keys():
+            example, around["axes"] = {"base": example}, {}
+        if "table" in example:
+            axes["dataset"] = {"digits": {}, "MNIST": {"data.dataset": "mnist"}}
+            axes["noise"] = {"low": {"noise.rate": axes.pop("noise.rate")[0]}}
+            around["published"] = {"source": "A paper", "values": {}}
+        example = merged(around, example)
+    assert load_study(example).cells
+
+
+@pytest.mark.parametrize("page", TEXTS, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", TEXTS[page]):
+        target = (page.parent / file).resolve() if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_a_claim_s_interval_is_scipy_s_and_decides_its_verdict():
+    gains = {"a": [2.0, 2.5, 3.0], "b": [-1.0, 0.5, 3.0], "c": [-2.0, -2.5, -3.0], "base": [0.0] * 3}
+    rows = [
+        {"v": label, "other": other, "seed": seed, "status": "done", "acc": 50 + seed + other + each}
+        for label, values in gains.items()
+        for seed, each in enumerate(values)
+        for other in (0, 7)
+    ]
+    for label, verdict in {"a": "**held**", "b": "cannot be told", "c": "**did not hold**"}.items():
+        gain = claims.gain(pd.DataFrame(rows), claims.Claim("", "v", label, "base"), "acc")
+        assert gain[2:] == pytest.approx(tuple(stats.ttest_1samp(gains[label], 0).confidence_interval()))
+        assert claims.judged(gain).startswith(verdict)
+
+
+def test_replayed_policies_on_curves_worked_by_hand():
+    # The second trial starts worst and ends best.
+    scores = np.array([[5, 6, 6, 6], [1, 2, 8, 9], [7, 7, 7, 7], [6, 6, 6, 6]], float)
+    # At epoch 1 the medians so far are 5, 3, 5 and 5.5; at epoch 2 they are 6, 6.5 and 6.
+    assert replay.asha(2, [1, 2], scores).tolist() == [4, 1, 4, 4]
+    assert replay.first_few(2, scores).tolist() == [4, 4, 0, 0]
+    lost = replay.outcome(lambda each: replay.cut_at(2, each), scores, np.array([60, 90, 70, 60]))
+    assert lost == pytest.approx({"epochs": 10 / 16, "validation_regret": 2, "regret": 20})
+
+
+def test_asha_s_defaults_are_the_replay_s_choice_and_its_kept_figures_come_out_again():
+    default = AshaSpec()
+    name = f"grace {default.grace:g}, reduction {default.reduction}"
+    assert name in replay.best_within_budget()["policy"].tolist()
+    again = replay.replayed(next(policy for _, each, policy in replay.policies() if each == name))
+    saved = pd.read_csv(kept.RESULTS / replay.RECIPE / "replay.csv").query("policy == @name")
+    measures = ["epochs", "validation_regret", "regret"]
+    np.testing.assert_allclose(again[measures], saved[measures], atol=1e-4)
