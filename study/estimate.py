@@ -48,7 +48,7 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
     except StudyError:
         return None
     paces, test_size = _paces(work, allocations), cache(_test_size)
-    busy = after_encoder = longest = longest_encoder = 0.0
+    busy = after_encoder = longest = longest_encoder = longest_after = 0.0
     for each in work:
         job, config, data = each.job, each.job.config, each.planned.data
         pace, allocation = paces[_step(each)], allocations[job.kind]
@@ -58,6 +58,7 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
             scored = job.epochs * (validated + test_size(each.planned) + min(trained, FIT_SAMPLE))
             seconds += scored * config.method_class.network_count(config.method) * pace.scoring
         longest = max(longest, seconds)
+        longest_after = max(longest_after, seconds if job.encoder else 0)
         if each.is_trial and (search := plan.study.spec.search) and search.asha:
             trials = Search.budget_for(each.planned.cell.space, search)
             seconds *= _share_trained(search.asha, config, trials)
@@ -67,7 +68,8 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
             longest_encoder = max(longest_encoder, seconds)
         elif job.encoder:
             after_encoder += share
-    return _START_SECONDS + max(busy, longest, longest_encoder + after_encoder) if work else 0.0
+    chain = longest_encoder + max(after_encoder, longest_after)
+    return _START_SECONDS + max(busy, longest, chain) if work else 0.0
 
 
 def _test_size(planned: CellPlan) -> float:

@@ -91,8 +91,8 @@ def test_a_claim_s_interval_is_scipy_s_and_decides_its_verdict():
 def test_replayed_policies_on_curves_worked_by_hand():
     # The second trial starts worst and ends best.
     scores = np.array([[5, 6, 6, 6], [1, 2, 8, 9], [7, 7, 7, 7], [6, 6, 6, 6]], float)
-    # At epoch 1 the medians so far are 5, 3, 5 and 5.5; at epoch 2 they are 6, 6.5 and 6.
-    assert replay.asha(2, [1, 2], scores).tolist() == [4, 1, 4, 4]
+    # Ray stops a trial below the median of those before it: 5, 3 and 5 at epoch 1, then 6 and 6.5.
+    assert replay.asha(2, [1, 2], scores).tolist() == [4, 1, 4, 2]
     assert replay.first_few(2, scores).tolist() == [4, 4, 0, 0]
     lost = replay.outcome(lambda each: replay.cut_at(2, each), scores, np.array([60, 90, 70, 60]))
     assert lost == pytest.approx({"epochs": 10 / 16, "validation_regret": 2, "regret": 20})
