@@ -16,7 +16,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 class AshaSpec(Config):
-    grace: float = Field(0.25, gt=0, le=1)
+    grace: float = Field(0.1, gt=0, le=1)
     """The first rung, as a share of the epochs. It never lies inside a method's warm-up."""
     reduction: int = Field(3, ge=2, le=100)
     """One trial in this many passes each rung."""
