@@ -27,8 +27,7 @@ def caption(runs: pd.DataFrame, design: Design) -> str:
         words for kind, words in _TEST_LABELS.items() if any(c.tested_on == kind for c in design.cells)
     ]
     if design.baseline:
-        baseline = ", ".join(design.baseline.values())
-        sentences.append(f"In brackets: the mean difference from {baseline}, paired by seed.")
+        sentences.append(f"In brackets: the mean difference from {design.baseline_name}, paired by seed.")
     sentences += _noise(finals, design)
     trials = runs[runs["role"] == "search"]
     if len(trials):

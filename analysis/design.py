@@ -60,6 +60,14 @@ class Design:
             )
         return accuracy
 
+    @property
+    def baseline_name(self) -> str:
+        """A bare number would read as the amount that is subtracted."""
+        return ", ".join(
+            label if any(map(str.isalpha, label)) else f"{axis} = {label}"
+            for axis, label in self.baseline.items()
+        )
+
     def title(self, cell: Labels) -> str:
         return ", ".join(map("{} = {}".format, self.axes, cell)) or "the study's one cell"
 

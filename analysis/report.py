@@ -91,7 +91,7 @@ def _accuracy_grids(findings: Findings) -> list[Grid]:
 
 def _difference_grids(findings: Findings) -> list[Grid]:
     frames = {
-        f"Differences from {', '.join(findings.design.baseline.values())}": findings.differences,
+        f"Differences from {findings.design.baseline_name}": findings.differences,
         "Main effects: each label less its reference, averaged over the other axes": findings.effects,
     }
     return [grids.intervals(frame, findings.design, what) for what, frame in frames.items() if len(frame)]

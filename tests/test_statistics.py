@@ -167,3 +167,9 @@ def test_noise_that_leaves_validation_no_signal_is_warned_of(wrong, images, warn
         any("blind" in each for each in cautions(Findings(runs, Design.of(runs, ["v"], [], cells=cells))))
         == warned
     )
+
+
+def test_a_baseline_that_is_a_number_is_named_with_its_axis():
+    axes = {"width": ["0.5", "2"], "start": ["scratch", "SimCLR"]}
+    design = Design(axes, ["width"], ["start"], {"width": "0.5", "start": "scratch"})
+    assert design.baseline_name == "width = 0.5, scratch"
