@@ -11,7 +11,8 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from search_spaces.ranges import Space
 from trainables.seeding import derive_seed
 
-_RANDOM_TRIALS = 5  # Optuna's ten would leave a typical budget of 20 half random
+from .spec import RANDOM_TRIALS
+
 _TPE_ATTEMPTS = 5
 
 Draw = dict[str, Any]
@@ -46,7 +47,7 @@ class Tpe:
             seed = derive_seed(self._seed, len(taken), attempt) % 2**32
             sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
             if attempt < _TPE_ATTEMPTS:  # in a finite space TPE keeps returning to its best point
-                sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+                sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
             study = optuna.create_study(direction="maximize", sampler=sampler)
             if attempt < _TPE_ATTEMPTS:
                 study.add_trials(self.history[number] for number in sorted(self.history))

@@ -128,7 +128,8 @@ class Agenda:
             if job.key not in results:
                 self._submit(_Item(job, _TRIAL, f"{title}, {search.stage} trial {number}", planned, search))
         unfinished = sum(job.key not in results for job in search.trials)
-        if len(search.trials) < search.budget and unfinished < self._concurrency:
+        unlimited = search.next_is_independent and not search.spec.concurrency
+        if len(search.trials) < search.budget and (unlimited or unfinished < self._concurrency):
             self._plan.look_up([search.propose(results)])
             return True
         return search.winner(results) is not None

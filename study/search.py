@@ -14,7 +14,7 @@ from trainables.seeding import derive_seed
 from . import keys
 from .cells import Cell
 from .jobs import Job
-from .spec import AshaSpec, SearchSpec
+from .spec import RANDOM_TRIALS, AshaSpec, SearchSpec
 from .store import FORMAT, Store
 
 if TYPE_CHECKING:
@@ -105,6 +105,11 @@ class Search:
         return {
             number: self._job(self.values(number), f"audit {self.key}") for number in sorted(stopped[:count])
         }
+
+    @property
+    def next_is_independent(self) -> bool:
+        """Whether the next trial's draw and fate are the same however many earlier ones have ended."""
+        return self.asha is None and len(self.trials) < RANDOM_TRIALS
 
     def propose(self, results: Mapping[str, dict[str, Any]]) -> Job:
         """Draws the next trial and records it."""

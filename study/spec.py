@@ -11,6 +11,7 @@ from trainables.theory.config import TheoryConfig, as_section
 
 MAX_CELLS = 1000
 MAX_RUNS = 20_000
+RANDOM_TRIALS = 5  # before TPE starts. Optuna's ten would leave a typical budget of 20 half random
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 

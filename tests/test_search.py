@@ -38,6 +38,26 @@ def test_each_cell_has_an_asha_of_its_own_and_final_seeds_are_never_pruned(tmp_p
     assert statuses[0.2] == statuses[0.8] == ["done", "pruned", "done", "done"]
 
 
+def test_random_trials_that_nothing_can_stop_go_at_once_and_change_no_draw(tmp_path):
+    def waves(name, **search):
+        plan, agenda = agenda_for(tiny_study(search={"trials": 8, "space": LR, **search}), tmp_path / name)
+        found = []
+        while not plan.cells[0].finals:
+            jobs = [agenda.start()[0] for _ in iter(agenda.peek, None)]
+            for job in reversed(jobs):
+                row = {"epoch": 1, "val_acc": job.config.optim.lr, "seconds": 0}
+                job.folder(plan.store).write_json("curves.json", [row])
+                write_result(job.folder(plan.store), "done")
+                agenda.end(job)
+            found.append([job.config.optim.lr for job in jobs])
+        return found
+
+    together, singly = waves("a", asha=None), waves("b", asha=None, concurrency=1)
+    assert list(map(len, together)) == [5, 1, 1, 1]
+    assert [[rate] for wave in together for rate in wave] == singly
+    assert list(map(len, waves("c"))) == [1] * 8  # ASHA's verdicts depend on the order
+
+
 def test_a_pruned_trial_cannot_win_with_a_higher_score(tmp_path):
     plan, agenda = agenda_for(tiny_study(search={"trials": 2, "space": LR}), tmp_path)
     jobs = [play(agenda, plan.store, [70] * 4)[0] for _ in range(2)]
