@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 
 
 @dataclass
@@ -100,4 +102,6 @@ def matmul_rate(device: torch.device) -> float:
     """Operations a second, in the precision that training uses there."""
     size, kind = (8192, torch.bfloat16) if device.type == "cuda" else (1024, torch.float32)
     matrix = torch.rand(size, size, dtype=kind, device=device)
-    return 2 * size**3 / min(in_turn([lambda: matrix @ matrix], 10)[0])
+    # On AMD's cores oneDNN, which the convolutions use, is up to twice as fast as the default library.
+    layouts = [matrix, matrix.to_mkldnn()] if device.type == "cpu" else [matrix]
+    return 2 * size**3 / min(map(min, in_turn([partial(F.linear, each, each) for each in layouts], 20)))

@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 from trainables import Split
 from trainables.augment.policies import augmix
 from trainables.augment.views import ViewConfig, random_view
+from trainables.compute import settings_for
 
 from .figures import Figure, in_turn, microseconds, ratio, use_one_core
 from .inputs import images_and_labels
@@ -23,6 +24,11 @@ _CIFAR_VIEWS = ViewConfig(crop_area=0.2, flip=True, jitter=0.8, greyscale=0.2)
 
 def measure(folder: Path) -> Iterator[Figure]:
     use_one_core()
+    with settings_for(threads=1):  # for the peers too
+        yield from _figures()
+
+
+def _figures() -> Iterator[Figure]:
     pixels, labels = images_and_labels(_BATCH * _BATCHES)
     rows, random = torch.arange(len(pixels)), np.random.default_rng(0)
     split, per_image = Split(torch.from_numpy(pixels), rows, torch.from_numpy(labels)), lightly_views(None)

@@ -22,11 +22,13 @@ def assert_each_close(ours, theirs, atol=1e-5):
     torch.testing.assert_close(ours, torch.stack(list(theirs)), atol=atol, rtol=0)
 
 
-def test_resized_crop_and_flip_match_torchvision(images):
+@pytest.mark.parametrize("scale", [1, 4], ids=["by matrices", "by lookup"])
+def test_resized_crop_and_flip_match_torchvision(images, scale):
+    images = images.tile(scale, scale)
     boxes = torch.cat([torch.randint(0, 6, (24, 2)), torch.randint(3, 11, (24, 2))], 1)
     flips = torch.rand(24) < 0.5
     cropped = [
-        tv.resized_crop(image, *box.tolist(), [16, 20], antialias=False)
+        tv.resized_crop(image, *box.tolist(), list(image.shape[1:]), antialias=False)
         for image, box in zip(images, boxes, strict=True)
     ]
     expected = (tv.hflip(image) if flip else image for image, flip in zip(cropped, flips, strict=True))
@@ -62,6 +64,13 @@ def test_jitter_matches_torchvision_in_each_image_s_own_order(images):
         return image
 
     assert_each_close(colour.jitter(images, factors, orders), map(one, images, factors, orders), atol=1e-4)
+
+
+@pytest.mark.parametrize("shift", [-0.5, -0.1, 0, 1 / 3, 0.5])
+def test_hue_matches_torchvision_where_channels_tie_or_nearly(shift):
+    levels = torch.tensor([0, 1e-7, 0.3, 0.3 + 1e-7, 0.3 + 1e-3, 1])
+    colours = torch.cartesian_prod(levels, levels, levels).T.reshape(1, 3, 6, 36)
+    assert_each_close(colour.shift_hue(colours, torch.tensor([shift])), tv.adjust_hue(colours, shift))
 
 
 def test_greyscale_and_blur_match_torchvision(images):

@@ -52,7 +52,9 @@ def test_each_image_draws_its_own_operation_and_keeps_its_place():
     torch.manual_seed(0)
     images = 10 * torch.arange(3000.0).view(-1, 1, 1, 1)
     policy = [lambda x: x, lambda x: x + 1, lambda x: x + 2]
-    drawn = (policies.apply_one_each(images, policy, np.random.default_rng(0)) - images).flatten().long()
+    changed = images.clone()
+    policies.apply_one_each(changed, torch.arange(3000), policy, np.random.default_rng(0))
+    drawn = (changed - images).flatten().long()
     assert (drawn[:1500].bincount() / 1500).tolist() == pytest.approx([1 / 3] * 3, abs=0.04)
 
 

@@ -1,4 +1,8 @@
-"""Colour jitter, greyscale and blur, with torchvision's definitions and parameters per image."""
+"""Colour jitter, greyscale and blur, with torchvision's definitions and parameters per image.
+
+They are written in plain arithmetic, in place. On the CPU, `where` on pixels is not vectorised, and neither
+is an operation that broadcasts two of its inputs.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +19,8 @@ def luminance(images: Tensor) -> Tensor:
 
 
 def greyscale(images: Tensor, chosen: Tensor) -> Tensor:
-    return torch.where(chosen[:, None, None, None], luminance(images), images)
+    share = chosen[:, None, None, None].to(images.dtype)
+    return (images * (1 - share)).add_(luminance(images) * share)
 
 
 def jitter(images: Tensor, factors: Tensor, order: Tensor) -> Tensor:
@@ -44,27 +49,23 @@ def _blend_in_turn(images: Tensor, blends: Tensor, strengths: Tensor) -> Tensor:
     of_mean, of_grey = (1 - own) * (kinds == CONTRAST), (1 - own) * (kinds == SATURATION)
     for turn in range(len(own)):
         grey = luminance(images)
-        other = torch.addcmul(of_mean[turn] * grey.mean((2, 3), keepdim=True), of_grey[turn], grey)
-        images = (images * own[turn]).add_(other).clamp_(0, 1)
+        other = (grey * of_grey[turn]).add_(of_mean[turn] * grey.mean((2, 3), keepdim=True))
+        images = (images.mul_(own[turn]) if turn else images * own[turn]).add_(other).clamp_(0, 1)
     return images
 
 
 def shift_hue(images: Tensor, shifts: Tensor) -> Tensor:
-    """Turns the HSV hue by `shifts`, in whole turns."""
+    """Turns the HSV hue by `shifts`, from -0.5 to 0.5 of a turn."""
     red, green, blue = images.split(1, 1)
     value = torch.maximum(torch.maximum(red, green), blue)
-    chroma = value - torch.minimum(torch.minimum(red, green), blue)
-    # Hue, in sixths of a turn, times chroma.
-    hue = torch.where(
-        value == red,
-        green - blue,
-        torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
-    )
-    hue = hue.div_(chroma.clamp(min=1e-12)).add_(6 * shifts[:, None, None, None])
+    least = torch.minimum(torch.minimum(red, green), blue)
+    chroma = value - least
+    # Hue, in sixths of a turn from red, either way. This one sum holds in all six sectors.
+    hue = (green + blue).sub_(red).sub_(least).add_(chroma).div_(chroma.clamp(min=1e-12))
+    hue = hue.copysign_(green - blue).add_(6 * shifts[:, None, None, None])
+    away = torch.cat([hue, hue - 2, hue + 2], 1).abs_().sub_(3).abs_().sub_(3).abs_()  # around the circle
     # A channel falls from `value` by `chroma` as the hue moves from one to two sixths away from its own.
-    turns = (hue - torch.arange(0, 6, 2, device=images.device)[:, None, None]).div_(6)
-    fall = turns.sub_(turns.round()).abs_().mul_(6).sub_(1).clamp_(0, 1)
-    return torch.addcmul(value, chroma, fall, value=-1)
+    return away.sub_(1).clamp_(0, 1).mul_(-chroma).add_(value)
 
 
 def blur(images: Tensor, sigmas: Tensor, size: int) -> Tensor:

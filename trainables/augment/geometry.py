@@ -1,4 +1,4 @@
-"""Crops, flips and rotations. Each takes its parameters per image and makes one pass over the batch."""
+"""Crops, flips and rotations. Each takes its parameters per image, and the whole batch at once."""
 
 import math
 
@@ -8,6 +8,7 @@ from torch import Tensor
 
 _ASPECT = math.log(4 / 3)
 _ATTEMPTS = 10
+_SMALL = 64  # up to this size two matrix products are quicker than `grid_sample`
 
 
 def sample_boxes(count: int, height: int, width: int, min_area: float, device: torch.device) -> Tensor:
@@ -24,17 +25,29 @@ def sample_boxes(count: int, height: int, width: int, min_area: float, device: t
 
 
 def resized_crop(images: Tensor, boxes: Tensor, flips: Tensor, angles: Tensor | None = None) -> Tensor:
-    """Rotates anticlockwise by `angles` (radians), crops, resizes back and flips, in one bilinear lookup."""
+    """Rotates anticlockwise by `angles` (radians), crops, resizes back and flips, interpolating once."""
     height, width = images.shape[2:]
     top, left, box_height, box_width = boxes[:, :, None].unbind(1)
-    ys = _sample_points(top, box_height, height)[:, :, None]
-    xs = _sample_points(left, box_width, width)
-    xs = torch.where(flips[:, None], xs.flip(1), xs)[:, None, :]
+    ys, xs = _sample_points(top, box_height, height), _sample_points(left, box_width, width)
+    xs = torch.where(flips[:, None], xs.flip(1), xs)
+    if angles is None and max(height, width) <= _SMALL:
+        return resample(resample(images, xs, axis=0), ys, axis=1)
+    xs, ys = xs[:, None, :], ys[:, :, None]
     if angles is not None:
         cos, sin = angles.cos()[:, None, None], angles.sin()[:, None, None]
         xs, ys = xs * cos - ys * sin, xs * sin + ys * cos
     grid = torch.stack(torch.broadcast_tensors(xs * (2 / width), ys * (2 / height)), -1)
     return F.grid_sample(images, grid, align_corners=False)
+
+
+def resample(images: Tensor, points: Tensor, axis: int) -> Tensor:
+    """Reads along x (`axis` 0) or y at each image's `points`, from its centre. Outside it is black."""
+    size = points.shape[1]
+    centres = torch.arange(size, device=images.device) - (size - 1) / 2
+    weights = (points[:, :, None] - centres).abs_().neg_().add_(1).clamp_(min=0)
+    if axis:
+        return weights[:, None] @ images
+    return (images.flatten(1, 2) @ weights.mT).view(images.shape)
 
 
 def _sample_points(start: Tensor, length: Tensor, size: int) -> Tensor:

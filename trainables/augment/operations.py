@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .colour import luminance
+from .geometry import resample
 
 
 def _each(amounts: Tensor) -> Tensor:
@@ -32,7 +33,7 @@ def solarize(images: Tensor, thresholds: Tensor) -> Tensor:
 
 
 def _blend(plain: Tensor, images: Tensor, factors: Tensor) -> Tensor:
-    return torch.lerp(plain, images, _each(factors)).clamp_(0, 1)
+    return (images - plain).mul_(_each(factors)).add_(plain).clamp_(0, 1)
 
 
 def brightness(images: Tensor, factors: Tensor) -> Tensor:
@@ -50,7 +51,8 @@ def saturation(images: Tensor, factors: Tensor) -> Tensor:
 def sharpness(images: Tensor, factors: Tensor) -> Tensor:
     """Blends with the image smoothed by [[1, 1, 1], [1, 5, 1], [1, 1, 1]] / 13. The border stays."""
     smooth = images.clone()
-    smooth[..., 1:-1, 1:-1] = (9 * F.avg_pool2d(images, 3, 1) + 4 * images[..., 1:-1, 1:-1]) / 13
+    rows = (images[..., :-2, :] + images[..., 1:-1, :]).add_(images[..., 2:, :])
+    smooth[..., 1:-1, 1:-1].mul_(4).add_(rows[..., :-2]).add_(rows[..., 1:-1]).add_(rows[..., 2:]).div_(13)
     return _blend(smooth, images, factors)
 
 
@@ -68,9 +70,7 @@ def shear(images: Tensor, slopes: Tensor, axis: int) -> Tensor:
 
 
 def translate(images: Tensor, pixels: Tensor, axis: int) -> Tensor:
-    points = list(_pixel_centres(images))
-    points[axis] = points[axis] - pixels[:, None, None]
-    return _look_up(images, *points)
+    return resample(images, _pixel_centres(images)[axis].flatten() - pixels[:, None], axis)
 
 
 def _pixel_centres(images: Tensor) -> tuple[Tensor, Tensor]:

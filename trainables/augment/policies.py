@@ -74,35 +74,38 @@ def _rand_augment(strength: float) -> Policy:
     ]
 
 
-def apply_one_each(images: Tensor, policy: Policy, random: np.random.Generator) -> Tensor:
-    counts = random.multinomial(len(images), [1 / len(policy)] * len(policy)).tolist()
-    order = torch.randperm(len(images), device=images.device)
-    groups = images.index_select(0, order).split(counts)
-    changed = torch.cat([apply(group) for apply, group in zip(policy, groups, strict=True) if len(group)])
-    return changed.index_select(0, order.argsort())
+def apply_one_each(images: Tensor, rows: Tensor, policy: Policy, random: np.random.Generator) -> None:
+    """To those rows, in place."""
+    counts = random.multinomial(len(rows), [1 / len(policy)] * len(policy)).tolist()
+    groups = rows[torch.randperm(len(rows), device=images.device)].split(counts)
+    for apply, group in zip(policy, groups, strict=True):
+        if len(group):
+            images.index_copy_(0, group, apply(images.index_select(0, group)))
 
 
 @torch.no_grad()
 def augmix(images: Tensor, random: np.random.Generator, policy: Policy = _AUGMIX) -> Tensor:
     """(1 − m)x + m Σ w_j chain_j(x), over 3 chains of 1 to 3 operations (Hendrycks et al., 2020)."""
-    count = len(images)
+    count, images = len(images), images.contiguous()
     order = torch.randperm(3 * count, device=images.device)
-    chains = images.index_select(0, order % count)
-    depths = random.integers(1, 4, 3 * count)
+    chains, depths = torch.cat([images] * 3), random.integers(1, 4, 3 * count)
     for depth in (1, 2, 3):
-        if active := int((depths >= depth).sum()):
-            chains[:active] = apply_one_each(chains[:active], policy, random)
-    chains = chains.index_select(0, order.argsort()).unflatten(0, (3, count))
+        apply_one_each(chains, order[: (depths >= depth).sum()], policy, random)
     weights = images.new_empty(3, count, 1, 1, 1).exponential_()  # normalised, these are Dirichlet(1, 1, 1)
-    mixed = (chains * (weights / weights.sum(0))).sum(0)
-    return torch.lerp(images, mixed, torch.rand(count, 1, 1, 1, device=images.device))
+    share = torch.rand(count, 1, 1, 1, device=images.device)
+    mixed = images * (1 - share)
+    for chain, weight in zip(chains.chunk(3), share * weights / weights.sum(0), strict=True):
+        mixed.addcmul_(chain, weight)
+    return mixed
 
 
 @torch.no_grad()
 def rand_augment(images: Tensor, random: np.random.Generator, steps: int, magnitude: int) -> Tensor:
     """`steps` operations at `magnitude` out of 30 (Cubuk et al., 2020)."""
+    images = images.clone(memory_format=torch.contiguous_format)
+    rows = torch.arange(len(images), device=images.device)
     for _ in range(steps):
-        images = apply_one_each(images, _rand_augment(magnitude / 30), random)
+        apply_one_each(images, rows, _rand_augment(magnitude / 30), random)
     return images
 
 

@@ -55,7 +55,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
-        return (residual + self.downsample(x)).relu_()
+        return residual.add_(self.downsample(x)).relu_()
 
 
 class PaddingBlock(Block):
@@ -84,7 +84,7 @@ class Bottleneck(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         narrow = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).relu_()
-        return (self.bn3(self.conv3(narrow)) + self.downsample(x)).relu_()
+        return self.bn3(self.conv3(narrow)).add_(self.downsample(x)).relu_()
 
 
 class PreActBlock(Block):
@@ -99,7 +99,7 @@ class PreActBlock(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.bn1(x).relu_()
-        return self.conv2(self.bn2(self.conv1(x)).relu_()) + self.downsample(x)
+        return self.conv2(self.bn2(self.conv1(x)).relu_()).add_(self.downsample(x))
 
 
 def resnet(
