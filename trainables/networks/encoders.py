@@ -23,7 +23,8 @@ def _conv_bn_relu(number: int, conv: nn.Conv2d) -> dict[str, nn.Module]:
 
 class _Pool(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return x.mean((2, 3))
+        # In this order the gradient comes back channels-last, as the layers before want it.
+        return x.permute(0, 2, 3, 1).mean((1, 2))
 
 
 def convnet4(channels: int, image_size: int, widths: Sequence[int]) -> nn.Sequential:
