@@ -39,13 +39,14 @@ CLAIMS = {
         for noise, words in {"sym 80": "symmetric 80%", "asym 40": "asymmetric 40%"}.items()
     ],
     "fashion-rrl": [
-        Claim("RRL beats CE", "variant", "RRL", "CE"),
-        *(
-            Claim(f"{loss} helps", "variant", "RRL", f"without {loss}")
-            for loss in ("L_pc_mix", "L_cc", "L_recon")
-        ),
-        Claim("Co-training helps", "variant", "co-training", "RRL"),
-        Claim("The ensemble adds to it", "variant", "co-training + ensemble", "co-training"),
+        Claim(f"{words}, in {epochs} epochs", "variant", better, worse, (("epochs", epochs),))
+        for epochs in ("12", "48")
+        for words, better, worse in [
+            ("RRL beats CE", "RRL", "CE"),
+            *((f"{loss} helps", "RRL", f"without {loss}") for loss in ("L_pc_mix", "L_cc", "L_recon")),
+            ("Co-training helps", "co-training", "RRL"),
+            ("The ensemble adds to it", "co-training + ensemble", "co-training"),
+        ]
     ],
     "cifar10n": [
         Claim("ELR beats CE", "variant", "ELR", "CE"),

@@ -1,12 +1,11 @@
 # Which of RRL's losses matter, and what do co-training and the ensemble add? Its Tables 7 and 8 in small.
 # Command: noisestudy run fashion-rrl
-# Cost: 18 runs; under 15 minutes on 2 cores.
+# Cost: 36 runs; under 30 minutes on 2 cores.
 name: fashion-rrl
 base:
   data: {dataset: fashion_mnist, limit: 3000, validation: 0.2}
   noise: {kind: symmetric, rate: 0.5}
   method: {name: rrl, k: 20}   # the default of 200 is nearly a whole class here
-  epochs: 12
 axes:
   variant:
     RRL: {}
@@ -16,5 +15,6 @@ axes:
     co-training: {method.networks: 2}
     co-training + ensemble: {method.networks: 2, ensemble: true}
     CE: {method: {name: ce}}
+  epochs: [12, 48]   # in 12, CE has hardly begun to memorise
 seeds: [0, 1, 2]
 table: {baseline: {variant: RRL}}
