@@ -15,6 +15,6 @@ axes:
     co-training: {method.networks: 2}
     co-training + ensemble: {method.networks: 2, ensemble: true}
     CE: {method: {name: ce}}
-  epochs: [12, 48]   # in 12, CE has hardly begun to memorise
+  epochs: [12, 48]
 seeds: [0, 1, 2]
 table: {baseline: {variant: RRL}}
