@@ -78,7 +78,7 @@ def write_report(findings: Findings, folder: Path) -> None:
         if engine := figure.get_layout_engine():  # once: saving would lay it out, and draw it, twice a file
             engine.execute(figure)
             figure.set_layout_engine(None)
-        figure.savefig(folder / f"{picture.name}.png", dpi=200)
+        figure.savefig(folder / f"{picture.name}.png", dpi=200, pil_kwargs={"compress_level": 2})
         figure.savefig(folder / f"{picture.name}.pdf")
         pictures.append(picture)
     write_page(findings, laid_out, pictures, folder)

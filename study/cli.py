@@ -1,5 +1,7 @@
 """The `noisestudy` command. Heavy imports wait until a command needs them."""
 
+import atexit
+import gc
 import shlex
 import signal
 import sys
@@ -41,6 +43,11 @@ Overrides = Annotated[
         "--set", metavar="PATH=VALUE", help="Overrides a value, as in base.epochs=5. May be repeated."
     ),
 ]
+
+
+@app.callback()
+def _exit_quickly() -> None:
+    atexit.register(gc.freeze)  # Python would spend up to two seconds collecting torch's modules
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from pyarrow import fs
+from pydantic_core import from_json
 
 from .errors import StoreError, StudyError
 
@@ -100,12 +101,12 @@ class Folder:
         if self._store.is_local:
             self.files()
 
-    def read_json(self, name: str) -> Any:
+    def read_json(self, name: str, parse: Callable[[bytes], Any] = json.loads) -> Any:
         # S3 is asked for a file's size and then for its bytes, and a writer can come between the two.
         for attempts_left in reversed(range(1 if self._store.is_local else 3)):
             content = self.read(name)
             try:
-                value = None if content is None else json.loads(content)
+                value = None if content is None else parse(content)
                 break
             except ValueError as error:
                 if not attempts_left:
@@ -123,7 +124,7 @@ class Folder:
         return self.read_json("result.json")
 
     def curves(self) -> list[dict[str, Any]]:
-        return self.read_json("curves.json") or []
+        return self.read_json("curves.json", from_json) or []  # which reads numbers faster
 
 
 class Store:

@@ -5,11 +5,13 @@ import sys
 from html import unescape
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import run, tiny_study
 
 from analysis.escaping import markdown
+from analysis.plots.canvas import lines_over_seeds
 from study import report_study
 
 TYPED = ["L_DMI", "50% & up", "<b>x</b>"]
@@ -135,3 +137,19 @@ def test_the_manual_s_notebook_example_runs(tmp_path, monkeypatch):
     exec(re.search(r"(?s)```python\n(.*?)```", page)[1], names)
     pd.testing.assert_frame_equal(names["findings"].differences, stored.findings.differences)
     assert names["plots"].keys() == {"differences", "effects"}
+
+
+def test_a_band_is_one_deviation_wide_and_breaks_with_its_line():
+    by_seed = [[10, 20, None, 40, 50], [12, 24, None, 46, 50]]
+    points = pd.DataFrame(
+        [("", "", x, y) for curve in by_seed for x, y in enumerate(curve)],
+        columns=["panel", "series", "x", "y"],
+    )
+    [axes] = lines_over_seeds(points.assign(z=30), {"y": "", "z": ""}, "", "").axes
+    first, second, _ = (path.vertices[:4] for path in axes.collections[0].get_paths())
+    root = 2**0.5  # the deviation of two values that are 2 apart
+    assert first == pytest.approx(
+        np.array([[0, 11 - root], [1, 22 - 2 * root], [1, 22 + 2 * root], [0, 11 + root]])
+    )
+    assert second == pytest.approx(np.array([[3, 43 - 3 * root], [4, 50], [4, 50], [3, 43 + 3 * root]]))
+    assert axes.get_ylim()[0] < 11 - root

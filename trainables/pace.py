@@ -9,7 +9,6 @@ import torch
 from .augment.views import ViewConfig, random_view
 from .networks.config import NetworkConfig
 from .networks.network import Encoder
-from .optim import OptimConfig
 
 _SECONDS, _LEAST_TIMINGS = 0.15, 2
 
@@ -27,13 +26,11 @@ def measure_pace(
     channels, height, _ = shape
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         encoder = Encoder(network, height, [0.5] * channels, [0.25] * channels).to(device)
-        optimizer = OptimConfig(lr=1e-6).build([{"params": list(encoder.parameters())}])
         images = torch.rand(batch, *shape, device=device).contiguous(memory_format=torch.channels_last)
 
-        def train() -> None:
+        def train() -> None:  # with no optimizer: its step is brief, and torch takes seconds to build one
             encoder(random_view(images, views)).square().mean().backward()
-            optimizer.step()
-            optimizer.zero_grad()
+            encoder.zero_grad()
 
         training = _least_seconds(train, device)
         with torch.no_grad():

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -31,6 +32,8 @@ def style() -> Iterator[None]:
     sizes |= dict.fromkeys(["xtick.labelsize", "ytick.labelsize", "legend.fontsize"], 7)
     lines = {"lines.linewidth": 1.1, "lines.markersize": 3, "grid.linewidth": 0.4, "axes.linewidth": 0.6}
     settings = {**sns.axes_style("whitegrid"), **sizes, **lines, "pdf.fonttype": 42, "text.parse_math": False}
+    settings["pdf.compression"] = 2
+    settings["axes.titley"] = 1  # or every tick label is measured again, to find room for the title
     with mpl.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -90,6 +93,13 @@ def line(axes: Axes, x: Any, y: Any, look: dict[str, Any], dashes: str = "-") ->
     axes.plot(np.asarray(x), np.asarray(y), linestyle=dashes, markevery=max(1, len(x) // 5), **look)
 
 
+def _outlines(x: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> Iterator[np.ndarray]:
+    """Of a band, for each stretch that has values."""
+    lower, upper = np.column_stack([x, mean - deviation]), np.column_stack([x, mean + deviation])
+    for stretch in np.ma.clump_unmasked(np.ma.masked_invalid(mean.astype(float))):
+        yield np.concatenate([lower[stretch], upper[stretch][::-1]])
+
+
 def lines_over_seeds(
     points: pd.DataFrame, measures: dict[str, str], x_label: str, y_label: str, bars: bool = False
 ) -> Figure | None:
@@ -105,6 +115,7 @@ def lines_over_seeds(
     points = points[points["panel"].isin(titles[:MAX_PANELS]) & points["series"].isin(found)]
     over_seeds = points.groupby(["panel", "series", "x"])[list(measures)]
     means, deviations = over_seeds.mean().reset_index(), over_seeds.std().fillna(0)
+    bands: dict[Axes, list[tuple[np.ndarray, str]]] = {axes: [] for axes in grid}
     for (title, name), rows in means.groupby(["panel", "series"]):
         axes, x, look = grid[titles.index(title)], rows["x"].to_numpy(), found[str(name)]
         for column in measures:
@@ -113,10 +124,12 @@ def lines_over_seeds(
             if bars or len(x) == 1:
                 axes.vlines(x, mean - deviation, mean + deviation, look["color"], linewidth=0.8)
             else:
-                axes.fill_between(
-                    x, mean - deviation, mean + deviation, color=look["color"], alpha=0.15, lw=0
-                )
+                bands[axes] += [(outline, look["color"]) for outline in _outlines(x, mean, deviation)]
     for axes in grid:
+        if bands[axes]:  # drawn together, which takes half the time
+            outlines, colours = zip(*bands[axes], strict=True)
+            axes.add_collection(PolyCollection(outlines, facecolors=colours, alpha=0.15, linewidths=0))
+            axes.autoscale_view()
         axes.set(xlabel=x_label, ylabel=y_label if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
