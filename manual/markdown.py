@@ -11,5 +11,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def interval(gain: Difference, digits: int = 1) -> str:
-    mean, low, high = (f"{value:+z.{digits}f}" for value in gain[1:])
-    return f"{mean} [{low}, {high}]"
+    """A bound that rounds to 0 keeps its sign, which decides the verdict."""
+    mean, low, high = gain[1:]
+    return f"{mean:+z.{digits}f} [{low:+.{digits}f}, {high:+.{digits}f}]"
