@@ -54,9 +54,7 @@ def findings_of(recipe: str) -> Findings:
     with tempfile.TemporaryDirectory() as empty:
         design = design_of(Plan(study, Store(empty)).manifest(), [])
     texts = dict.fromkeys([*design.axes, "key", "encoder"], "str")
-    return Findings(
-        pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts, float_precision="round_trip"), design
-    )
+    return Findings(pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts), design)
 
 
 def table_of(recipe: str) -> str:

@@ -43,8 +43,7 @@ class ViewConfig(Config):
 
 @torch.no_grad()
 def random_view(images: Tensor, config: ViewConfig) -> Tensor:
-    count, _, height, width = images.shape
-    device = images.device
+    count, (height, width), device = len(images), images.shape[-2:], images.device
 
     def chance(probability: float) -> Tensor:
         return torch.rand(count, device=device) < probability
