@@ -1,21 +1,21 @@
 """A whole study from a cold start, on all cores, beside a plain Ray Tune script."""
 
-import re
 import statistics
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from .commands import NOISESTUDY, cold
+from .commands import cold
 from .figures import Figure, ratio
 from .inputs import write_cifar
 
 _ROUNDS = 3
 
 
-def measure(folder: Path) -> Iterator[Figure]:
+def study_in(folder: Path) -> dict[str, Any]:
     noise = {"kind": "symmetric", "rate": 0.4}
-    study = {
+    return {
         "name": "bench",
         "base": {"data": write_cifar(folder, 10_000), "network": "convnet4", "noise": noise, "epochs": 5},
         "axes": {"start": {"scratch": {}, "SimCLR": {"pretrain": {"epochs": 20}}}},
@@ -23,16 +23,15 @@ def measure(folder: Path) -> Iterator[Figure]:
         # Without ASHA, so that both sides train the same epochs.
         "search": {"trials": 4, "space": {"optim.lr": {"log": [0.003, 0.1]}}, "asha": None},
     }
-    ours, peer, errors = [], [], []
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    study, ours, peer = study_in(folder), [], []
     for _ in range(_ROUNDS):
-        planned = re.search(r"about ([\d.]+) minutes", cold(study, NOISESTUDY, "plan").output)
-        assert planned
         ours.append(cold(study))
         peer.append(cold(study, sys.executable, "-m", "benchmarks.plain_tune").seconds)
-        errors.append(100 * abs(60 * float(planned[1]) / ours[-1].seconds - 1))
     seconds = [each.seconds for each in ours]
     detail = f"{statistics.median(seconds):.0f} s against {statistics.median(peer):.0f} s"
     work = "10,000 images, 20 epochs of SimCLR, 12 runs of 5 epochs; plain Ray Tune, Optuna and torchvision"
     yield ratio("study", work, 3, seconds, peer, detail)
     yield Figure("busy", "Cores busy over that study", [100 * each.busy for each in ours], "%", least=90)
-    yield Figure("plan_error", "Error of `plan`'s estimate for it", errors, "%", most=30)

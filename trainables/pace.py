@@ -11,6 +11,9 @@ from .networks.config import NetworkConfig
 from .networks.network import Encoder
 
 _SECONDS, _LEAST_TIMINGS = 0.15, 2
+# A run also fetches batches, takes a loss, updates and saves, and is slower on average than at its best.
+# With `convnet4` that comes to about 1.45 times the bare step. Large networks should come closer to 1.
+_WHOLE_OVER_BARE = 1.3
 
 
 class Pace(NamedTuple):
@@ -35,7 +38,7 @@ def measure_pace(
         training = _least_seconds(train, device)
         with torch.no_grad():
             scoring = _least_seconds(lambda: encoder.eval()(images), device)
-    return Pace(training / batch, scoring / batch)
+    return Pace(_WHOLE_OVER_BARE * training / batch, _WHOLE_OVER_BARE * scoring / batch)
 
 
 def _least_seconds(work: Callable[[], object], device: torch.device) -> float:
