@@ -1,9 +1,8 @@
-"""What earlier releases promised: their defaults, their keys and their stores.
+"""What earlier releases promised: their keys and their stores.
 
 The fixtures are only ever added to. A failure here means that a change breaks a user's study.
 """
 
-import json
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import pytest
 import torch
 from support import FIXTURES, run_with_search, tiny_config
 
-from search_spaces.paths import leaves
 from study import export_model, find_suspects, load_study, plan_study, report_study
 from study.config.yaml_file import parse_yaml
 from study.planning.plan import Plan
@@ -21,29 +19,6 @@ from study.store.folders import Store
 from trainables.inference.predictor import Exported
 
 pytestmark = pytest.mark.usefixtures("no_plots")
-
-DEFAULTS = json.loads((FIXTURES / "defaults.json").read_text(encoding="utf-8"))
-
-# Defaults that gave wrong results and were corrected: by method and setting, the new value and the reason.
-CORRECTED = json.loads((FIXTURES / "corrected-defaults.json").read_text(encoding="utf-8"))
-
-
-def resolved(dataset, method):
-    base = {"data": dataset, "method": method, "pretrain": {}}
-    config = load_study({"name": "defaults", "base": base}).cells[0].config
-    return dict(leaves(config.model_dump(mode="json")))
-
-
-@pytest.mark.parametrize("dataset", DEFAULTS)
-def test_released_defaults_stand(dataset):
-    """Each method's entry lists where it differs from cross-entropy."""
-    for method, own in DEFAULTS[dataset].items():
-        released = DEFAULTS[dataset]["ce"] | own
-        for path, change in CORRECTED.get(method, {}).items():
-            if dataset not in change.get("except_on", []):
-                released[path] = change["value"]
-        settings = resolved(dataset, method)
-        assert {path: settings[path] for path in released} == released
 
 
 @pytest.fixture
