@@ -26,15 +26,12 @@ from .planning.plan import Plan
 from .planning.plan_warnings import plan_warnings
 from .planning.plugin_trials import check_plugins
 from .planning.resources import Allocation, Capacity
-from .preview import StudyPlan, plan_study
 from .results.best_cell import cells_named
 from .results.feature_file import checked_target, save_features
 from .results.report import StudyResult, report_study
 from .store.driver_lock import exclusive
 from .store.folders import Store
 from .store.records import JobKind
-
-__all__ = ["StudyPlan", "embed_study", "plan_study", "run_study"]
 
 
 @naming_full_disks()
@@ -50,13 +47,10 @@ def run_study(
     """Runs whatever `out` lacks, then writes the report.
 
     A run that fails does not raise: see `complete` and `runs` of the result. `address` is a Ray cluster that
-    this machine belongs to. With `inline`, a study that has no search runs in this process, without Ray or
-    Optuna.
+    this machine belongs to. With `inline`, the study runs in this process, and no Ray is started.
     """
     refuse_windows()
     study, store = as_study(study), Store(out)
-    if inline and study.spec.search:
-        raise StudyError("--inline cannot run a search; leave it out, or add --set search=null")
     if address and inline:
         raise StudyError("--inline runs without Ray, so it takes no --address")
     if address:

@@ -8,7 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
+
+from .baseline import baseline_of, rows_of
 
 _VARIABLE = re.compile(r"\$(?:\{([^}]+)\}|([A-Za-z_][A-Za-z0-9_]*))")
 
@@ -60,6 +62,11 @@ def _value_of_variable(match: re.Match[str]) -> str:
     return value
 
 
+def is_stored(info: ValidationInfo) -> bool:
+    """Returns whether the settings are a finished run's, which keeps what it was trained with."""
+    return bool(info.context and info.context.get("stored"))
+
+
 def _letters(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
@@ -77,11 +84,20 @@ def _what_it_takes(section: type[BaseModel], field: str) -> tuple[tuple[str, ...
 class Config(BaseModel):
     """A frozen section that forbids unknown keys.
 
-    Stored keys leave out fields at their default, so that a new field changes no old key. A released
-    default must therefore never change. Each field's docstring becomes its line in docs/reference.md.
+    A field with a default needs a row in `baseline.py`. Its docstring becomes its line in docs/reference.md.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def is_given(self, name: str) -> bool:
+        """Returns whether a field holds neither its default nor its baseline, so that a user meant it."""
+        return getattr(self, name) not in (type(self).model_fields[name].default, baseline_of(self, name))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_it_was_stored(cls, section: Any, info: ValidationInfo) -> Any:
+        """Gives stored settings the baseline of a field that they lack, since they ran without it."""
+        return rows_of(cls) | section if isinstance(section, dict) and is_stored(info) else section
 
     @field_validator("*", mode="before")
     @classmethod

@@ -28,13 +28,9 @@ class WithEpochShares(Config):
 
     def shares_like_counts(self) -> dict[str, float]:
         """Returns the shares that the user set to 1, 2, 3 and so on, which may have been meant as epochs."""
-        fields = type(self).model_fields
         values = {name: getattr(self, name) for name in self.epoch_shares}
         return {
             name: value
             for name, value in values.items()
-            if isinstance(value, float)
-            and value >= 1
-            and value.is_integer()
-            and value != fields[name].default
+            if isinstance(value, float) and value >= 1 and value.is_integer() and self.is_given(name)
         }

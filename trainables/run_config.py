@@ -6,7 +6,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from .augment.views import ViewConfig
 from .balance import BalanceKind
-from .config import Config, match_name
+from .config import Config, is_stored, match_name
 from .data.catalog import DataConfig
 from .data.noise.config import NoiseConfig
 from .head import LINEAR, FeaturesConfig
@@ -79,7 +79,7 @@ class RunConfig(Config):
     @field_validator("measures", mode="before")
     @classmethod
     def _with_their_own_settings(cls, measures: Any, info: ValidationInfo) -> Any:
-        if info.context and info.context.get("stored"):  # a finished model is rebuilt without their files
+        if is_stored(info):  # a finished model is rebuilt without their files
             return ()
         return tuple(map(MeasureConfig.read, measures)) if isinstance(measures, list | tuple) else measures
 
@@ -175,6 +175,8 @@ class RunConfig(Config):
         """Returns the settings that cannot affect this run, such as momentum under Adam."""
         channels = self.data.info.shape[0]
         by_section = {
+            "data": self.data.unused_fields(),
+            "network": self.network.unused_fields(),
             "noise": self.noise.unused_fields(),
             "method": self.method.unused_fields(),
             "optim": self.optim.unused_fields(),

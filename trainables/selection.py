@@ -29,6 +29,11 @@ class SelectConfig(Config):
     within: float = Field(0, ge=0, le=10)
     """Takes the latest epoch whose score is within this many standard errors of the best. Try 0.25."""
 
+    @property
+    def takes_first_best(self) -> bool:
+        """Whether it picks the first epoch with the best accuracy, which the curves show without marks."""
+        return self.by == "accuracy" and self.smooth == 1 and not self.within
+
     def in_words(self) -> str:
         """Returns what chooses, for a caption: "the epoch with the best ..."."""
         details = [f"as a trailing mean of {self.smooth} epochs"] if self.smooth > 1 else []
@@ -48,7 +53,7 @@ class EpochChooser:
     def score_latest(self, curves: list[Row]) -> None:
         """Scores the latest epoch for each prediction, and marks whether it is the choice so far."""
         latest = curves[-1]
-        if self.config == SelectConfig() or latest.get("preparatory"):
+        if self.config.takes_first_best or latest.get("preparatory"):
             return
         for accuracy in filter(latest.__contains__, REPORTABLE.values()):
             rows = [row for row in curves if accuracy in row and not row.get("preparatory")]

@@ -31,9 +31,7 @@ def run(
             "--address", metavar="A", help="A Ray cluster that this is a node of: auto, or HOST:PORT."
         ),
     ] = None,
-    inline: Annotated[
-        bool, typer.Option("--inline", help="Run in this process, without Ray. No search.")
-    ] = False,
+    inline: Annotated[bool, typer.Option("--inline", help="Run in this process, without Ray.")] = False,
     before_after: Annotated[
         bool, typer.Option("--before-after", help="Compare each cell with and without data.corrections.")
     ] = False,

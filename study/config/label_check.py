@@ -227,7 +227,7 @@ def empty_view_warnings(base: Tree, cells: list[Cell]) -> list[str]:
         patches = [arm.patch for arm in [*cell.arms, *cell.adjustments]]
         for section in in_base.union(*map(_empty_sections, patches)).intersection(VIEW_SECTIONS):
             view = value_at(cell.config, section)
-            if read(cell.settings, section) == {} and view.model_dump(exclude_defaults=True):
+            if read(cell.settings, section) == {} and view.changes_images:
                 found[section] = (
                     f"`{section}: {{}}` takes the default views of {cell.config.data.dataset}, which change "
                     f"the images; write `{section}: none` for no augmentation, or `{section}: default`"

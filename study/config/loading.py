@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from search_spaces.adjustments import Adjustment, read_adjustment
 from search_spaces.axes import Axes, read_axes
-from search_spaces.paths import Place, SpaceError, Tree
+from search_spaces.paths import Place, SpaceError, Tree, Values, patched
 from trainables.run_config import RunConfig
 from trainables.theory.config import MAX_JACOBIAN_ROWS
 
@@ -49,6 +49,7 @@ class Study:
     replaced_axes: set[str]  # by --set
     warnings: list[str] = field(default_factory=list)  # where a cell may not be what the user meant
     source: str = ""  # the file's absolute path, or "recipe NAME"; empty for a mapping
+    has_overrides: bool = False  # whether --set changed it
 
     @property
     def name(self) -> str:
@@ -80,7 +81,9 @@ def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
             edits.reach_cells(axes, adjustments, folder)
         study = build_study(document, folder, edits.replaced_axes)
         warnings = [*edits.warnings, *check_requests(edits.requests, study.cells), *study.warnings]
-        return replace(study, warnings=warnings, source=_source_name(source, origin))
+        return replace(
+            study, warnings=warnings, source=_source_name(source, origin), has_overrides=bool(edits.places)
+        )
     except SpaceError as error:
         place = error.place
         if any(place[: len(each)] == each or each[: len(place)] == place for each in edits.places):
@@ -189,6 +192,17 @@ def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
     _check_measurable(spec, cells)
     layout = with_measure(layout, spec.table.measure, cells)
     return Study(document, folder, spec, axes, cells, layout, published, replaced_axes, warnings)
+
+
+def with_settings(study: Study, settings: Mapping[Cell, Values]) -> Study:
+    """Returns the study as if these settings, by path, had been typed for its cells. Raises SpaceError."""
+    cells = []
+    for cell in study.cells:
+        own = settings.get(cell, {})
+        cells.append(
+            Cell(cell.arms, cell.adjustments, patched(cell.settings, own), cell.folder, cell.configure(own))
+        )
+    return replace(study, cells=with_spaces(cells, study.spec.search) if study.spec.search else cells)
 
 
 def _check_measurable(spec: StudySpec, cells: list[Cell]) -> None:

@@ -1,31 +1,28 @@
 """Fills a cell's settings in from the defaults of its method and its data set, and validates them."""
 
-import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from search_spaces.paths import SpaceError, Tree, expand, leaves, merged, patched
+from search_spaces.paths import SpaceError, Tree, leaves, merged, patched
 from trainables.config import InputError, match_name, user_path
 from trainables.data.arrays.dataset import info_from_headers
-from trainables.data.catalog import DATASETS, LISTED, DataConfig, DatasetInfo
+from trainables.data.catalog import DATASETS, DataConfig, DatasetInfo
 from trainables.data.noise.config import NoiseConfig
 from trainables.data.noise.label_files import read_labels
-from trainables.head import HEAD_DEFAULTS, LINEAR, VECTORS
+from trainables.head import LINEAR
 from trainables.measures.plugins import located_measures
-from trainables.methods.base import Method
 from trainables.methods.registry import find_method, full_name
 from trainables.networks.config import MLP
-from trainables.networks.naming import check_network, image_file_defaults, located_network
+from trainables.networks.naming import check_network, located_network
 from trainables.networks.weights import starting_weights
-from trainables.objectives.config import XUE_OPTIM
 from trainables.objectives.registry import DEFAULT_OBJECTIVE, find_objective, full_objective_name
 from trainables.run_config import FILE_PATHS, PLUGGABLE, RunConfig
 
+from .defaults import dependent_defaults, layered_defaults
 from .validation_errors import did_you_mean, field_paths, first_problem
 
 _RUN_PATHS = field_paths(RunConfig)
@@ -80,16 +77,31 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
     is_vectors = bool(info and info.vectors)
     with _at("method", "name"):
         method = full_name(_naming_field(settings, "method", "name", "ce"), folder)
-        defaults = _defaults(method, dataset, on_vectors=is_vectors or settings.get("features") is not None)
+        named_parts = find_method(method), dataset, is_vectors or settings.get("features") is not None
+        defaults = layered_defaults(*named_parts)
+    if isinstance(settings.get("pretrain"), dict):
+        with _at("pretrain", "objective"):
+            named = merged(defaults, settings)["pretrain"].get("objective", DEFAULT_OBJECTIVE)
+            objective = full_objective_name(named, folder)
+            defaults = layered_defaults(*named_parts, find_objective(objective))
+        settings = merged(settings, {"pretrain": {"objective": objective}})
     if is_vectors:
         defaults["network"] = {"name": LINEAR}
+    settings = merged({"pretrain": None}, settings, {"method": {"name": method}})
     if "batch_size" in settings:  # a size that the user typed is the size that trains
-        defaults.pop("min_steps", None)
+        settings.setdefault("min_steps", None)
 
-    full = merged(defaults, {"pretrain": None}, settings)
-    if isinstance(full["pretrain"], dict):
-        full["pretrain"] = _pretrain_section(full["pretrain"], defaults["pretrain"], dataset, folder)
-    full = merged(full, {"method": {"name": method}})
+    config = _validated(_located(merged(defaults, settings), dataset, folder), is_vectors)
+    with _at("network"):
+        dependent = dependent_defaults(config)
+    if dependent:
+        config = _validated(_located(merged(defaults, dependent, settings), dataset, folder), is_vectors)
+    _check_parts_fit(config, info or config.data.info)
+    return config
+
+
+def _located(full: Tree, dataset: str, folder: Path) -> Tree:
+    """Returns the settings with the paths of their files, models and plug-ins made absolute."""
     typed = dict(leaves(full))
     files = {path: typed[path] for path in FILE_PATHS if isinstance(typed.get(path), str | Path)}
     # The two CIFAR sets can share a folder. MNIST's and Fashion-MNIST's files have the same names.
@@ -107,26 +119,7 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
             full["noise"] = NoiseConfig.located(full["noise"], folder)
     with _at("measures"):
         full["measures"] = located_measures(full.get("measures"), folder)
-    config = _validated(full)
-    if dataset in LISTED and (config.network.hub_name or config.features):
-        with _at("network"):
-            suiting_encoder = image_file_defaults(config.network)
-        config = _validated(merged({"data": suiting_encoder}, full))
-    if is_vectors:
-        _check_suits_vectors(config)
-        config = _as_head(config)
-    _check_parts_fit(config, info or config.data.info)
-    return config
-
-
-def _pretrain_section(typed: Tree, defaults: Tree, dataset: str, folder: Path) -> Tree:
-    """Fills the section in from the objective's defaults, which win over the data set's."""
-    with _at("pretrain", "objective"):
-        named = merged(defaults, typed).get("objective", DEFAULT_OBJECTIVE)
-        objective = full_objective_name(named, folder)
-        layers = find_objective(objective).defaults_for(dataset, DATASETS[dataset].family)
-    own = (expand("", layer).get("pretrain", {}) for layer in layers)
-    return merged(defaults, *own, typed, {"objective": objective})
+    return full
 
 
 def _as_head(config: RunConfig) -> RunConfig:
@@ -147,7 +140,7 @@ def _arrays_info(settings: Tree, folder: Path) -> DatasetInfo | None:
         return info_from_headers(DataConfig(dataset="arrays", path=str(user_path(path, folder))))
 
 
-def _validated(settings: Tree) -> RunConfig:
+def _validated(settings: Tree, is_vectors: bool) -> RunConfig:
     of_plugins = []
     for section, kind in PLUGGABLE.items():
         if isinstance(settings.get(section), dict):
@@ -155,30 +148,14 @@ def _validated(settings: Tree) -> RunConfig:
                 own = kind.class_for(settings[section]).own_settings
             of_plugins += [f"{section}.{name}" for name in own or ()]
     try:
-        return RunConfig.model_validate(settings)
+        config = RunConfig.model_validate(settings)
     except ValidationError as error:
         pretrain = settings.get("pretrain")
         objective = pretrain["objective"] if isinstance(pretrain, dict) else DEFAULT_OBJECTIVE
         raise first_problem(error, of_plugins + known_paths(settings["method"]["name"], objective)) from None
-
-
-def _defaults(method: str, dataset: str, on_vectors: bool) -> Tree:
-    method_class: type = find_method(method)
-    return copy.deepcopy(_layered_defaults(method_class, dataset, on_vectors))
-
-
-@lru_cache(maxsize=256)  # a large search resolves every trial
-def _layered_defaults(method_class: type[Method], dataset: str, on_vectors: bool) -> Tree:
-    info = DATASETS[dataset]
-
-    def layered(*layers: Tree) -> Tree:
-        return merged(*(expand("", layer) for layer in layers))
-
-    general = layered({"pretrain": {"optim": XUE_OPTIM}}, method_class.defaults, info.defaults)
-    own = method_class.dataset_defaults
-    if on_vectors:
-        return layered(general | HEAD_DEFAULTS, own.get(VECTORS, {}))
-    return layered(general, own.get(info.family, {}), own.get(dataset, {}))
+    if is_vectors:
+        _check_suits_vectors(config)
+    return _as_head(config) if is_vectors else config
 
 
 def check_classes(config: RunConfig, info: DatasetInfo) -> None:
@@ -196,8 +173,10 @@ def _check_suits_vectors(config: RunConfig) -> None:
         "features.views": config.stored_views,
         "data.second_test": config.data.second_test,
     }
-    network = config.network.model_dump(exclude_defaults=True, exclude={"hidden", "vectors"})
-    needs_images |= {f"network.{name}": value not in (LINEAR, MLP) for name, value in network.items()}
+    network = config.network
+    of_images = [name for name in type(network).model_fields if name not in ("name", "hidden", "vectors")]
+    needs_images["network.name"] = network.name not in (LINEAR, MLP)
+    needs_images |= {f"network.{name}": network.is_given(name) for name in of_images}
     for path, is_set in needs_images.items():
         if is_set:
             raise SpaceError(

@@ -1,6 +1,6 @@
 """A key is a hash of what decides a job's result. Equal work has one key, whichever study asks for it.
 
-A key leaves out file paths, resources, and every setting that is at its default or cannot affect the run.
+A key leaves out file paths, resources, and every setting that is at its baseline or cannot affect the run.
 """
 
 import hashlib
@@ -11,6 +11,7 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from search_spaces.paths import Values, leaves, within
+from trainables.baseline import NO_BASELINE, baseline_of, departures, is_at_baseline
 from trainables.data.decoded import Decoded
 from trainables.data.noise.label_files import labels_identity
 from trainables.features import embedding
@@ -20,6 +21,8 @@ from trainables.objectives.registry import objective_version
 from trainables.run_config import DATA_PATHS, RunConfig
 from trainables.theory import measure
 from trainables.theory.config import TheoryConfig
+
+from .upgrade import key_marks
 
 # The settings that make an encoder.
 ENCODER_SECTIONS = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
@@ -44,11 +47,10 @@ def identity(config: RunConfig, used_elsewhere: Collection[str] = ()) -> Values:
         "measures",
         *config.unused_paths().difference(used_elsewhere),
     }
-    settings = dict(leaves(config.model_dump(mode="json", exclude_defaults=True)))
+    settings = dict(leaves(departures(config)))
     settings["network.name"] = name_in_keys(config.network)
     settings["method.name"] = method_version(config.method.name)
-    if faults := config.method_class.corrected_faults(config.method, bool(config.balanced_batches)):
-        settings["method.corrected_faults"] = faults
+    settings |= key_marks(config, settings["method.name"])
     if config.pretrain:
         settings["pretrain.objective"] = objective_version(config.pretrain.objective)
     if config.features:
@@ -81,14 +83,12 @@ def _chosen_sections(section: BaseModel | Mapping[str, Any], prefix: str = "") -
         if not isinstance(value, BaseModel | Mapping):
             continue
         if isinstance(section, BaseModel):
-            field = type(section).model_fields[name]
-            default = field.default
-            if field.default_factory:
-                default = field.get_default(call_default_factory=True, validated_data=dict(section))
-            if value == default:
+            if is_at_baseline(section, name):
                 continue
-            plain_default = isinstance(default, BaseModel) and not default.model_dump(exclude_defaults=True)
-            says_something = not field.is_required() and not plain_default
+            baseline = baseline_of(section, name)
+            is_plain = not departures(baseline) if isinstance(baseline, BaseModel) else False
+            has_own_rows = baseline == {} and isinstance(value, BaseModel)
+            says_something = baseline is not NO_BASELINE and not is_plain and not has_own_rows
         else:
             says_something = True
         yield from _chosen_sections(value, f"{prefix}{name}.")
@@ -148,7 +148,8 @@ def features_key(config: RunConfig, data: Decoded | None) -> str:
 
 def theory_key(config: RunConfig, data: Decoded | None, theory: TheoryConfig) -> str:
     """Returns the key of the measures of one encoder."""
-    asked = theory.model_dump(exclude_defaults=True, exclude={"jacobian": {"memory"}})
+    asked = departures(theory)
+    (asked.get("jacobian") or {}).pop("memory", None)
     if config.features:
         asked["features"] = features_key(config, data)
     return digest("theory", measure.VERSION, _of_encoder(config), data and data.fingerprint, asked)

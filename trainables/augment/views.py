@@ -37,6 +37,11 @@ class ViewConfig(Config):
     blur: float = Field(0.0, ge=0, le=1)
     """The chance of a Gaussian blur."""
 
+    @property
+    def changes_images(self) -> bool:
+        chances = self.jitter, self.greyscale, self.blur
+        return bool(self.pad or self.crop_area < 1 or self.rotation or self.flip or any(chances))
+
     def unused_fields(self, channels: int) -> set[str]:
         unused = {"saturation", "hue", "greyscale"} if channels == 1 else set()
         return unused if self.jitter else unused | {"brightness", "contrast", "saturation", "hue"}

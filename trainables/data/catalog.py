@@ -117,8 +117,7 @@ class DataConfig(Pluggable):
     @model_validator(mode="after")
     def _settings_suit_the_data_set(self) -> Self:
         for name, takers in _ONLY_FOR.items():
-            is_set = getattr(self, name) != type(self).model_fields[name].default
-            if is_set and self.dataset not in takers and not self.plugin:
+            if self.dataset not in takers and not self.plugin and self.is_given(name):
                 raise InputError(f"{name} is for {', '.join(takers)}, not for {self.dataset}")
         needed = {"folder": "root", "csv": "path", "arrays": "path"}.get(self.dataset)
         if needed and not getattr(self, needed):
@@ -130,6 +129,10 @@ class DataConfig(Pluggable):
         if self.second_test and self.second_test.dataset == "imagenet" and self.dataset != "webvision":
             raise InputError("imagenet is the second test set of webvision only")
         return self
+
+    def unused_fields(self) -> set[str]:
+        """Returns the settings of other kinds of data, which keys leave out."""
+        return {name for name, takers in _ONLY_FOR.items() if self.dataset not in takers and not self.plugin}
 
     @property
     def info(self) -> "DatasetInfo":

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..baseline import departures
 from ..data.decoded import Decoded, Part
 from ..data.listed.checked import Listed
 from ..data.noise.images import converted
@@ -60,7 +61,8 @@ def needed_addresses(tables: list[AddressTable]) -> np.ndarray:
 
 def _view_salts(run: RunConfig) -> np.ndarray:
     unused = run.augment.unused_fields(run.data.info.shape[0])
-    settings = json.dumps(run.augment.model_dump(exclude_defaults=True, exclude=unused), sort_keys=True)
+    used = {name: value for name, value in departures(run.augment).items() if name not in unused}
+    settings = json.dumps(used, sort_keys=True)
     salts = [digest_of(f"{settings} {view}".encode()) for view in range(run.stored_views)]
     return np.array([0, *salts], np.uint64)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,6 +17,9 @@ from ..epoch_shares import WithEpochShares
 from ..networks.network import Network
 from ..optim import OptimConfig, ParameterGroup
 from ..runtime.compiling import Compiler, eager
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 Losses = Tensor | dict[str, Tensor]
 """One step's loss, or its named terms. The loop logs each term and minimises their sum."""
@@ -161,6 +164,14 @@ class Method(nn.Module):
         self.network = setup.network(0)
 
     @classmethod
+    def defaults_for(cls, run: "RunConfig") -> dict[str, Any]:
+        """Returns the defaults that follow from the rest of the run, such as its epochs or its noise.
+
+        They win over `defaults` and `dataset_defaults`, with which `run` was resolved.
+        """
+        return {}
+
+    @classmethod
     def phases(cls, config: Any, epochs: int) -> list[Phase]:
         return [Phase("train", epochs)]
 
@@ -193,15 +204,6 @@ class Method(nn.Module):
     def extra_steps(cls, config: Any) -> int:
         """Returns the steps taken on top of the epochs' own, to estimate cost."""
         return 0
-
-    @classmethod
-    def corrected_faults(cls, config: Any, is_balanced: bool) -> list[str]:
-        """Names the corrections that alter this run, which go into its key.
-
-        Use it in place of `version` for a fault that only some settings met, so that other runs stay cached.
-        `is_balanced` says whether the run has `balanced_batches`.
-        """
-        return []
 
     def enter(self, phase: Phase) -> None:
         """Runs before a phase's first epoch, and may reset weights."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from ..config import InputError, match_name
+from ..config import InputError, is_stored, match_name
 from ..plugins.settings import Interface, Pluggable
 from . import hub_files, timm_models
 
@@ -92,8 +92,7 @@ class NetworkConfig(Pluggable):
     def _is_on_the_unit_scale(
         cls, values: tuple[float, ...] | None, info: ValidationInfo
     ) -> tuple[float, ...] | None:
-        is_stored = (info.context or {}).get("stored")  # a finished run keeps what it was trained with
-        if values and max(values) > 1 and not is_stored:
+        if values and max(values) > 1 and not is_stored(info):
             raise InputError(
                 "pixels run from 0 to 1 here, not from 0 to 255. Divide both mean and std by 255, "
                 f"which makes this {[round(value / 255, 4) for value in values]}"
@@ -110,7 +109,7 @@ class NetworkConfig(Pluggable):
             return self
         if self.name == MLP and self.width != 1:
             raise InputError("an mlp has no width to set; give its layers, as in `hidden: [512]`")
-        if self.name != MLP and self.hidden != type(self).model_fields["hidden"].default:
+        if self.name != MLP and self.is_given("hidden"):
             raise InputError("only an mlp has `hidden`")
         if self.timm_name and self.width != 1:
             raise InputError("a timm model has no width to set")
@@ -126,6 +125,9 @@ class NetworkConfig(Pluggable):
         if self.pretrained:
             timm_models.check_has_weights(self.timm_name)
         return self
+
+    def unused_fields(self) -> set[str]:
+        return set() if self.plugin or self.name == MLP else {"hidden"}
 
     @property
     def hub_name(self) -> str:

@@ -1,6 +1,5 @@
 """The interface of a self-supervised objective."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -31,23 +30,6 @@ class Objective(Method):
     def __init__(self, config: Any, setup: Setup) -> None:
         super().__init__(config, setup)
         self.head = self.projection_head(self.network.encoder.features)
-
-    @classmethod
-    def defaults_for(cls, dataset: str, family: str) -> list[dict[str, Any]]:
-        """Returns its settings on a data set, as layers of which later ones win. All win over the set's.
-
-        A field that its `Config` declares anew keeps that default, such as a `temperature` of its own.
-        """
-        own_configs = cls.Config.__mro__[: cls.Config.__mro__.index(PretrainConfig)]
-        declared = {name for config in own_configs for name in inspect.get_annotations(config)}
-        redeclared = {
-            name: field.default
-            for name, field in cls.Config.model_fields.items()
-            if name in declared & PretrainConfig.model_fields.keys()
-            and isinstance(field.default, int | float)
-        }
-        own = cls.dataset_defaults
-        return [{"pretrain": redeclared}, cls.defaults, own.get(family, {}), own.get(dataset, {})]
 
     def projection_head(self, features: int) -> nn.Module:
         """Builds `self.head`, which is dropped after pretraining. This one is SimCLR's."""

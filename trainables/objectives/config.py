@@ -1,14 +1,14 @@
 """The settings that every objective of pretraining has."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, ValidationInfo, field_validator
 
 from ..augment.views import ViewConfig
-from ..config import Config
+from ..config import Config, is_stored
 from ..optim import OptimConfig
 from ..plugins.loader import is_plugin
 from ..runtime.own_seeds import OwnSeed
-
-XUE_OPTIM = {"name": "adam", "lr": 3e-4, "weight_decay": 1e-6, "schedule": "constant"}
 
 
 class PretrainConfig(Config):
@@ -24,12 +24,19 @@ class PretrainConfig(Config):
     """For `spectral`: embeddings are shrunk to a length of √μ."""
     projection: int = Field(64, ge=1, le=65_536)
     """The number of outputs of the projection head."""
-    optim: OptimConfig
+    optim: OptimConfig = OptimConfig(name="adam", lr=3e-4, weight_decay=1e-6, schedule="constant")
     """The optimizer; by default Adam at a constant 3e-4, with a weight decay of 1e-6."""
     views: ViewConfig
     """How the two random views of an image are made; by default as the data set says."""
     seed: OwnSeed = 0
     """The random seed of pretraining. With `run`, each of the study's seeds pretrains its own encoder."""
+
+    @field_validator("optim", mode="before")
+    @classmethod
+    def _edits_the_default(cls, typed: Any, info: ValidationInfo) -> Any:
+        if not isinstance(typed, dict) or is_stored(info):
+            return typed
+        return cls.model_fields["optim"].default.model_dump(exclude_unset=True) | typed
 
     def unused_fields(self) -> set[str]:
         """Returns the settings that have no effect. A plug-in may read any, so all of them count for it."""

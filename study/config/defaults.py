@@ -1,0 +1,102 @@
+"""The defaults that depend on another section of a run. Every other default stands on its field.
+
+They are layers, of which later ones win: the method's, the source's, the method's for that source, the
+objective's, and those that follow from the rest of the run. What the user typed lies over them all.
+"""
+
+import copy
+import inspect
+from functools import lru_cache
+from itertools import takewhile
+
+from search_spaces.paths import Tree, expand, merged
+from trainables.data.catalog import DATASETS, LISTED
+from trainables.head import HEAD_DEFAULTS, VECTORS
+from trainables.methods.base import Method
+from trainables.methods.registry import METHODS
+from trainables.networks.naming import image_file_defaults
+from trainables.objectives.base import Objective
+from trainables.objectives.config import PretrainConfig
+from trainables.run_config import RunConfig
+
+
+def layered_defaults(
+    method: type[Method], dataset: str, on_vectors: bool, objective: type[Objective] | None = None
+) -> Tree:
+    """Returns the defaults that the names of a run's parts decide."""
+    return copy.deepcopy(_layered(method, dataset, on_vectors, objective))  # type: ignore[arg-type]
+
+
+def dependent_defaults(run: RunConfig) -> Tree:
+    """Returns the defaults that follow from the rest of a run, which has been resolved without them."""
+    layers = []
+    if run.data.dataset in LISTED and (run.network.hub_name or run.features):
+        layers.append({"data": image_file_defaults(run.network)})
+    # What a plug-in names is its own choice, which a rule that it only inherits leaves alone.
+    heirs = takewhile(_only_inherits_rules, run.method_class.__mro__)
+    sources = _sources(run.data.dataset, run.on_vectors)
+    named = merged(*(layer for heir in heirs for layer in _own_layers(heir, sources)))
+    return _merged([*layers, _without(expand("", run.method_class.defaults_for(run)), named)])
+
+
+@lru_cache(maxsize=256)  # a large search resolves every trial
+def _layered(method: type[Method], dataset: str, on_vectors: bool, objective: type[Objective] | None) -> Tree:
+    general, specific = _inherited(method, "method", _sources(dataset, on_vectors))
+    layers = [general, DATASETS[dataset].defaults, HEAD_DEFAULTS if on_vectors else {}, specific]
+    if objective:
+        layers += [_redeclared(objective), *_inherited(objective, "pretrain", _sources(dataset, False))]
+    return _merged(layers)
+
+
+def _sources(dataset: str, on_vectors: bool) -> list[str]:
+    """Returns the names in `dataset_defaults` that apply. A data plug-in has those of `arrays`."""
+    dataset = dataset if dataset in DATASETS else "arrays"
+    return [VECTORS] if on_vectors else [DATASETS[dataset].family, dataset]
+
+
+def _inherited(kind: type[Method], section: str, sources: list[str]) -> tuple[Tree, Tree]:
+    """Returns a class's settings in general and for these sources: its parents', but for those it names."""
+    general: Tree = {}
+    specific: Tree = {}
+    for each in reversed(kind.__mro__):
+        if each is kind:  # it may have dropped a setting of its parent
+            known = kind.Config.model_fields
+            dropped = {name: None for name in merged(general, specific).get(section, {}) if name not in known}
+            general, specific = (_without(layer, {section: dropped}) for layer in (general, specific))
+        own, own_specific = _own_layers(each, sources)
+        general = merged(general, own)
+        specific = merged(_without(specific, own), own_specific)
+    return general, specific
+
+
+def _own_layers(kind: type, sources: list[str]) -> tuple[Tree, Tree]:
+    general, by_source = _merged([vars(kind).get("defaults", {})]), vars(kind).get("dataset_defaults", {})
+    if VECTORS in sources:  # nothing of a deep network's optimizer suits a head
+        general.pop("optim", None)
+    return general, _merged([by_source.get(name, {}) for name in sources])
+
+
+def _only_inherits_rules(kind: type) -> bool:
+    return kind not in (Method, *METHODS.values()) and "defaults_for" not in vars(kind)
+
+
+def _without(layer: Tree, other: Tree) -> Tree:
+    """Returns the settings of `layer` that `other` does not name."""
+    kept = {name: value for name, value in layer.items() if name not in other}
+    sections = [name for name in layer if isinstance(layer[name], dict) and isinstance(other.get(name), dict)]
+    return kept | {name: _without(layer[name], other[name]) for name in sections}
+
+
+def _redeclared(objective: type[Objective]) -> Tree:
+    """Returns the numbers that its `Config` declares anew, so that they win over the source's."""
+    own_configs = objective.Config.__mro__[: objective.Config.__mro__.index(PretrainConfig)]
+    declared = {name for config in own_configs for name in inspect.get_annotations(config)}
+    fields = {
+        name: objective.Config.model_fields[name] for name in declared & set(PretrainConfig.model_fields)
+    }
+    numbers = {name: each.default for name, each in fields.items() if isinstance(each.default, int | float)}
+    return {"pretrain": numbers}
+
+
+def _merged(layers: list[Tree]) -> Tree:
+    return merged(*(expand("", layer) for layer in layers))

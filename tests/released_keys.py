@@ -1,0 +1,49 @@
+"""The data and the keys that tests/fixtures/released-keys.json pins."""
+
+import json
+
+import numpy as np
+import torch
+from image_files import write_stripes, write_table
+from support import stand_in, write_cifar, write_mnist
+
+from study.store import keys
+from trainables.data.cache import fetch_decoded
+from trainables.data.noise.images import find_images
+from trainables.features.addresses import address_tables, needed_addresses
+
+
+def write_data(root):
+    """Writes a small data set of each kind that holds no lossy file."""
+    rows = write_stripes(root / "folder", numbers=range(12))
+    write_stripes(root / "splits/train", numbers=range(8))
+    write_stripes(root / "splits/val", numbers=[8, 9])
+    write_stripes(root / "splits/test", numbers=[10, 11])
+    write_table(root / "folder/table.csv", [(*row, row[1]) for row in rows], ("path", "label", "truth"))
+    write_table(root / "corrections.csv", [(rows[0][0], "b"), (rows[1][0], "-")])
+    images, labels = stand_in(60, 8, 3, 4, 1)
+    np.savez(root / "images.npz", x=images, y=labels)
+    vectors = images.reshape(60, -1)[:, :12].astype(np.float32)
+    np.savez(root / "vectors.npz", x=vectors[:48], y=labels[:48], x_test=vectors[48:], y_test=labels[48:])
+    (root / "labels.json").write_text(json.dumps([number % 10 for number in range(120)]))
+    crowd = {name: np.arange(120) // step % 10 for step, name in enumerate(["aggre", "random1", "worst"], 1)}
+    torch.save(crowd, root / "CIFAR-10_human.pt")
+    write_mnist(root / "mnist")
+    write_cifar(root / "cifar")
+    write_cifar(root / "cifar", classes=100)
+
+
+def keys_of(config, theory, with_data):
+    """Returns the keys of a cell's first run and of all that it needs, with its vectors' addresses."""
+    config = config.for_seed(0)
+    data = find_images(config.data, config.noise, fetch_decoded) if with_data else None
+    found = [keys.run_key(config, data, 0)]
+    if config.pretrain:
+        found.append(keys.encoder_key(config, data))
+    if config.features:
+        found.append(keys.features_key(config, data))
+    if config.features and data:
+        found.append(keys.digest(needed_addresses(address_tables(config, data)).tolist()))
+    if theory:
+        found.append(keys.theory_key(config, data, theory))
+    return " ".join(found)
