@@ -1,6 +1,6 @@
 """Chooses a run's epoch by its noisy validation labels.
 
-A run with a `select` section writes its choice into its curves: each epoch's `val_score`, and `val_chosen`
+A run writes its choice into its curves: each epoch's `val_score`, and `val_chosen`
 if that epoch took the lead. So the kept weights, the result and a search all read the same choice from the
 curves alone, also after a restart.
 """
@@ -26,8 +26,8 @@ class SelectConfig(Config):
     """The validation measure that picks the epoch and a search's winner. `balanced` weighs classes alike."""
     smooth: int = Field(1, ge=1, le=100_000)
     """Scores each epoch by the mean of this many, ending with it. Only full windows compete."""
-    within: float = Field(0, ge=0, le=10)
-    """Takes the latest epoch whose score is within this many standard errors of the best. Try 0.25."""
+    within: float = Field(0.25, ge=0, le=10)
+    """Takes the latest epoch whose score is within this many standard errors of the best."""
 
     @property
     def takes_first_best(self) -> bool:
@@ -78,7 +78,7 @@ def _named(what: str, accuracy: str) -> str:
 def selected_row(curves: list[Row], measure: str = "val_acc") -> Row:
     """Returns the epoch that validation chooses for the prediction whose accuracy is `measure`.
 
-    Without a `select` section that is the first with the best accuracy, and without validation the last.
+    In curves without marks that is the first with the best accuracy, and without validation the last.
     """
     candidates = [row for row in curves if measure in row and not row.get("preparatory")]
     if marked := [row for row in candidates if row.get(_named("chosen", measure))]:

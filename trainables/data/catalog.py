@@ -59,7 +59,8 @@ class DataConfig(Pluggable):
     validation: float = Field(0.1, ge=0, le=0.9)
     """The share of images held out, with noisy labels. At 0 the last epoch counts, and no search can run."""
     split_by: Literal["position", "content"] = "position"
-    """How held-out images are chosen. By `content`, each keeps its side when files are added or moved."""
+    """How held-out images are chosen. Your own data takes `content`, by which copies stay together and each
+    image keeps its side when files are added or moved."""
     split_seed: OwnSeed = 0
     """Draws which images are held out, and which `limit` keeps. With `run`, each seed draws its own."""
     limit: int | None = Field(None, ge=2)
@@ -249,6 +250,7 @@ _FASHION_NAMES = (
 _CIFAR10_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 # A user's own images are not flipped, because a mirror image may belong to another class.
 _OWN_DEFAULTS = _small(20, {"pad": 2}, 30, {"crop_area": 0.3, "jitter": 0.8, "greyscale": 0.2})
+_OWN_DEFAULTS["data"] = {"split_by": "content"}
 
 DATASETS = {
     "digits": DatasetInfo(10, 1347, (1, 8, 8), "mnist", _small(30, {}, 100, _DIGIT_VIEWS), "small"),
