@@ -54,8 +54,8 @@ def watched(command: list[str], pause: float = 0.5, **options: Any) -> Usage:
 
 
 @contextlib.contextmanager
-def cold_home(study: dict[str, Any], source: Path = CHECKOUT) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Yields the study's file, and Popen's options for a command that runs the code in `source`.
+def cold_home(study: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yields the study's file, and Popen's options for a command that runs this checkout.
 
     The store and the cache are empty, and the settings keep any Ray on loopback.
     """
@@ -66,7 +66,7 @@ def cold_home(study: dict[str, Any], source: Path = CHECKOUT) -> Iterator[tuple[
         settings = {
             "HOME": home,
             "NOISESTUDY_CACHE": f"{home}/cache",
-            "PYTHONPATH": str(source),
+            "PYTHONPATH": str(CHECKOUT),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
         }

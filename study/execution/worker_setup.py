@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from trainables.config import InputError
-from trainables.data.cache import cache_folder, fetch_decoded, find_decoded
+from trainables.data.cache import fetch_decoded, find_decoded
+from trainables.data.cache_folder import cache_folder
 from trainables.data.catalog import DataConfig
 from trainables.data.commands import join_command
 from trainables.data.decoded import Decoded

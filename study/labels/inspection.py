@@ -100,6 +100,7 @@ def inspect_labels(study_dir: str | Path, cell: str | None = None, test: bool = 
         "confusions": _confusions(verdicts, table["label"].to_numpy(), is_ranked, names),
         "unjudged": names[verdicts.unjudged.numpy()].tolist(),
         "warnings": warnings,
+        "notes": [],
     }
     chosen.store.folder("studies", chosen.manifest.name).write_json(SUSPECTS_FILE, saved, indent=None)
     return inspection

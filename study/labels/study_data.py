@@ -1,7 +1,6 @@
 """Finds again the data of a stored study."""
 
 from trainables.config import InputError
-from trainables.data.cache import find_as_released, find_decoded
 from trainables.data.corrections import with_corrections
 from trainables.data.decoded import Decoded
 from trainables.data.noise.images import find_images
@@ -12,20 +11,14 @@ from ..store import keys
 
 
 def data_as_trained(chosen: Chosen) -> Decoded:
-    """Returns the data that the cell was trained on, with its corrections file as it is now.
-
-    An earlier release may have read the data by other rules.
-    """
-    config, cause = chosen.config, ""
-    uncorrected = config.data.model_copy(update={"corrections": None})
-    for find in (find_decoded, find_as_released):
-        try:
-            data = find_images(uncorrected, config.noise, find)
-        except InputError as error:
-            cause = cause or f" ({error})"
-            continue
-        if data and keys.task_key(config, data) == (chosen.cell.uncorrected_task or chosen.cell.task):
-            return with_corrections(data, config.data, config.noise)
+    """Returns the data that the cell was trained on, with its corrections file as it is now."""
+    config = chosen.config
+    try:
+        data, cause = find_images(config.data.model_copy(update={"corrections": None}), config.noise), ""
+    except InputError as error:
+        data, cause = None, f" ({error})"
+    if data and keys.task_key(config, data) == (chosen.cell.uncorrected_task or chosen.cell.task):
+        return with_corrections(data, config.data, config.noise)
     raise StudyError(
         f"the study's data is not on this machine as it was trained on{cause}; run the study again"
     )

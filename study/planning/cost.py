@@ -18,7 +18,7 @@ from ..store.records import JobKind, Stage
 from .cell_data import split_sizes
 from .jobs import EmbeddingJob, EncoderJob, Job, RunJob
 from .plan import CellPlan, Plan
-from .search import Search
+from .search.trials import Search
 
 # A head's time goes into the overhead of its steps. For each vector that is like this much arithmetic.
 _HEAD_FLOP = 2e5

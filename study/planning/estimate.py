@@ -23,7 +23,8 @@ from .cost import Work, encoder_facts, image_flop, images_visited, training_flop
 from .jobs import EmbeddingJob, EncoderJob, RunJob
 from .plan import CellPlan, Plan
 from .resources import Allocation, Capacity, allocate
-from .search import Search, rung_epochs
+from .search.rungs import rung_epochs
+from .search.trials import Search
 
 _TIMING_SECONDS = 2.0  # after this, the remaining kinds of epoch are scaled from those that were timed
 _SAMPLE_FLOP = {"cpu": 1e10, "cuda": 2e12}  # the most work in a timed epoch

@@ -16,14 +16,14 @@ from search_spaces.points import Point
 
 from ..config.searching.start_points import point_of
 from ..errors import StoreError, StudyError
-from ..store import keys
+from ..store import keys, upgrade
 from ..store.folders import Store
 from ..store.manifest import CellEntry, Manifest
 from ..store.records import JobKind, Result, Stage, Status
 from ..store.search_records import PastTrial
 
 if TYPE_CHECKING:
-    from .search import Search
+    from .search.trials import Search
 
 
 class _Ended(NamedTuple):
@@ -45,17 +45,23 @@ class TrialHistory:
         """Returns the earlier trials that count in this search.
 
         The choice is made once and then read from the manifest, since it is part of the search's key.
+        Trials that would use up the budget come on top of it.
         """
         if search.plain_key not in self._kept:
             fitting = self._fitting(search, self._all.values())
             is_changed = any(each.search != search.plain_key for each in fitting)
-            self._kept[search.plain_key] = fitting if is_changed else []
+            extra = {"is_extra": len(fitting) >= search.spec.trials}
+            kept = [each.model_copy(update=extra) for each in fitting]
+            self._kept[search.plain_key] = kept if is_changed else []
         return self._kept[search.plain_key]
 
-    def dropped_trials(self, cells: list[CellEntry]) -> list[PastTrial]:
-        """Returns the earlier trials that these cells no longer have. A later `keep` can still find them."""
+    def dropped_trials(self, cells: list[CellEntry], searches: Iterable["Search"]) -> list[PastTrial]:
+        """Returns the earlier trials that these cells no longer have. `prune` spares them, for `keep`."""
         current = {run.key for cell in cells for run in cell.runs}
-        return [trial for trial in self._all.values() if trial.key not in current]
+        dropped = {key: trial for key, trial in self._all.items() if key not in current}
+        unplaced = [trial for trial in dropped.values() if trial.search is None]
+        dropped |= {trial.key: trial for search in searches for trial, _ in self._ended(search, unplaced)}
+        return list(dropped.values())
 
     def warnings(self, searches: Collection["Search"]) -> list[str]:
         """Returns what the user should know before a changed search runs."""
@@ -65,25 +71,25 @@ class TrialHistory:
         gone = [
             each for each in self._latest.values() if each.key not in current and each.search not in unchanged
         ]
-        dropped, keepable = set(), set()
+        dropped, keepable, budgets = set(), set(), []
         for search in searches:
             own = [each.trial for each in self._ended(search, gone) if each.trial.search != search.key]
             dropped |= {trial.key for trial in own}
             if own and not search.spec.keep:
-                keepable |= {trial.key for trial in self._fitting(search, own) if not trial.again}
-        found = []
-        if dropped:
-            found.append(f"the search has changed, which drops {len(dropped)} finished trial(s)")
-            if keepable:
-                found[0] += f"; {len(keepable)} lie inside the new space, and `search.keep: true` keeps them"
-            elif any(search.spec.keep for search in searches):
-                found[0] += " that lie outside the new space, or repeat one that is kept"
-        if full := [len(search.kept) for search in searches if search.is_filled_by_kept_trials]:
-            found.append(
-                f"the kept trials fill the whole budget of {len(full)} search(es), so nothing new is tried "
-                f"there; raise search.trials above {max(full)}"
-            )
-        return found
+                fitting = self._fitting(search, own)
+                keepable |= {trial.key for trial in fitting if not trial.again}
+                if 0 < len(fitting) < search.spec.trials:  # else they come on top by themselves
+                    budgets.append(len(fitting) + search.spec.trials)
+        if not dropped:
+            return []
+        warning = f"the search has changed, which drops {len(dropped)} finished trial(s)"
+        if keepable:
+            warning += f"; {len(keepable)} lie inside the new space, and `search.keep: true`"
+            warning += f" with `search.trials: {max(budgets)}`" if budgets else ""
+            warning += " keeps them beside a full budget of new ones"
+        elif any(search.spec.keep for search in searches):
+            warning += " that lie outside the new space, or repeat one that is kept"
+        return [warning]
 
     def _ended(self, search: "Search", trials: Iterable[PastTrial]) -> Iterator[_Ended]:
         """Yields those of the trials that have ended and were trained for this search's cell and stage."""
@@ -114,7 +120,7 @@ class TrialHistory:
 
     @cached_property
     def _stored_searches(self) -> list[str]:
-        return sorted({file.partition("/")[0] for file in (self._store.root / "searches").files()})
+        return upgrade.stored_searches(self._store)
 
     def _fitting(self, search: "Search", trials: Iterable[PastTrial]) -> list[PastTrial]:
         """Returns one trial for each point of the search's space that these have tried."""

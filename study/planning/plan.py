@@ -9,7 +9,6 @@ from search_spaces.paths import Values
 from trainables.data.cache import fetch_decoded, find_decoded
 from trainables.data.catalog import DatasetInfo
 from trainables.data.decoded import Decoded
-from trainables.methods.registry import METHODS
 from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
@@ -28,7 +27,7 @@ from .kept_trials import TrialHistory
 from .looks import Look, SeedCounts
 from .measures.class_facts import measure_facts
 from .measures.scoring import scoring_job
-from .search import Search
+from .search.trials import Search
 from .shards import Shards
 
 if TYPE_CHECKING:
@@ -237,9 +236,9 @@ class Plan:
         unread = [job for key, job in unknown.items() if key not in self._given and self._with_results]
         found = self.store.read_each(lambda job: job.folder(self.store).result(), unread)
         read = {job.key: result for job, result in zip(unread, found, strict=True)}
-        for key, job in unknown.items():
+        for key in unknown:
             result = read.get(key) or self._given.get(key)
-            if result and result.status.is_settled and not _may_be_misjudged(job, result):
+            if result and result.status.is_settled and not result.is_doubtful:
                 self.results[key] = result
 
     def inputs(self, job: Job, planned: CellPlan) -> list[Job]:
@@ -280,7 +279,7 @@ class Plan:
             yield _filled(entry, jobs[position], planned.chosen) if jobs else (entry, None)
 
     def search_warnings(self) -> list[str]:
-        """Returns what a changed search would cost: the trials that it drops, or a budget that is used up."""
+        """Returns the trials that a changed search would drop, and how to keep them."""
         return self._history.warnings(self._searches.values())
 
     def manifest(self) -> Manifest:
@@ -292,7 +291,7 @@ class Plan:
             published_source=self.study.spec.published.source if self.study.spec.published else "",
             cells=cells,
             kept_trials={each.plain_key: each.kept for each in self._searches.values() if each.spec.keep},
-            dropped_trials=self._history.dropped_trials(cells),
+            dropped_trials=self._history.dropped_trials(cells, self._searches.values()),
         )
 
     def _cell_entry(self, planned: CellPlan) -> CellEntry:
@@ -325,16 +324,6 @@ class Plan:
 def _as_reported(job: RunJob) -> object:
     """Tells apart the cells that share a run, but report other predictions or measures of it."""
     return job.key, job.config.ensemble, job.config.measures
-
-
-def _may_be_misjudged(job: Job, result: Result) -> bool:
-    """Whether the first release, which recorded no `plugin`, called a plug-in's run diverged.
-
-    It did so for any buffer that was not finite, such as a running minimum that starts at infinity.
-    """
-    is_plugin = isinstance(job, RunJob) and job.config.method.name not in METHODS
-    has_started = "parameters" in result.as_json()
-    return result.status == Status.DIVERGED and is_plugin and has_started and "plugin" not in result.as_json()
 
 
 def _filled(entry: RunEntry, job: Job, values: Values) -> tuple[RunEntry, Job]:

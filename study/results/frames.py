@@ -16,7 +16,6 @@ from ..store.scores import reported
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters", "epochs_planned"]
 _WHOLE_NUMBERS += ["environment/threads", "environment/workers"]
 _ENVIRONMENT = ("device", "threads", "workers", "compiled", "precision")
-_PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
 
 
 def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -63,8 +62,6 @@ def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.
 def _environment(folder: Folder) -> dict[str, str | int | None]:
     """Returns how a run was computed, as columns of runs.csv."""
     saved = folder.read_json("environment.json") or {}
-    if saved and "precision" not in saved:  # the first release chose it by the card, and did not record it
-        saved["precision"] = "float32" if saved["device"].lower() in _PROCESSORS else "not recorded"
     return {f"environment/{name}": saved.get(name) for name in _ENVIRONMENT}
 
 

@@ -24,8 +24,7 @@ class Contents(BaseModel):
     stamp: str | None  # identifies what the report was made from; None while it is being written
     files: list[str]
     # What each file may hold and still be ours. While it is being replaced, that is the old and the new.
-    # The first release recorded no hashes.
-    hashes: dict[str, list[str]] | None = None
+    hashes: dict[str, list[str]] | None = None  # None if that is not known
     beside: dict[str, str] = {}  # for each name that a user's file has taken, the name of our version
 
 
@@ -34,7 +33,7 @@ class ReportFolder:
 
     def __init__(self, folder: Folder, is_own: bool) -> None:
         self._folder = folder
-        self._times = folder.modified()
+        self._names = set(folder.modified())
         self._contents = self._read_contents(is_own)
 
     def _read_contents(self, is_own: bool) -> Contents | None:
@@ -57,7 +56,7 @@ class ReportFolder:
         contents = self._contents
         if contents is None or contents.hashes is None:
             return False
-        return contents.stamp == stamp and set(contents.files) <= self._times.keys()
+        return contents.stamp == stamp and set(contents.files) <= self._names
 
     def warnings(self) -> list[str]:
         """Returns a sentence for each file that is not where the report would have put it."""
@@ -74,8 +73,8 @@ class ReportFolder:
         earlier = self._contents.hashes if self._contents else None
         warnings: list[str] = []
         if earlier is None:
-            earlier, warnings = self._adopt(new)
-        found = {name: self._hash_of(name) for name in earlier.keys() & self._times.keys()}
+            earlier, warnings = self._copy_aside(new)
+        found = {name: self._hash_of(name) for name in earlier.keys() & self._names}
         ours = {name: each for name, each in found.items() if each in earlier[name]}
 
         def is_free(place: str, name: str) -> bool:
@@ -96,23 +95,15 @@ class ReportFolder:
         self._record(Contents(stamp=stamp, files=sorted(hashes), hashes=hashes, beside=beside))
         return warnings
 
-    def _adopt(self, new: dict[str, str]) -> tuple[dict[str, list[str]], list[str]]:
-        """Returns hashes for the files of a report that has none, and a warning if any were copied aside.
+    def _copy_aside(self, new: dict[str, str]) -> tuple[dict[str, list[str]], list[str]]:
+        """Saves the files of a report without hashes, which may hold edits, so that they can be replaced.
 
-        Only times can tell an edited file here: it is newer than the record, which was written last. Times
-        can be lost in copying, so each file that is about to be replaced is first saved in a sub-folder.
+        Returns their hashes, and a warning if any was saved.
         """
         listed = self._contents.files if self._contents else list(new)
-        found = {name: self._hash_of(name) for name in listed if name in self._times}
-        written = self._times[_CONTENTS] if self._contents else max(self._times.values(), default=0)
-        # No one edits the figures by hand. If most are newer than the record, the folder was copied.
-        figures = sorted(self._times[name] for name in found if name.endswith((".png", ".pdf")))
-        if figures and (copied := figures[len(figures) // 2]) > written:
-            written = copied + 1
-        unedited = {name: each for name, each in found.items() if self._times[name] <= written}
-        replaced = [name for name, each in unedited.items() if each != new.get(name)]
+        found = {name: self._hash_of(name) for name in listed if name in self._names}
         warnings = []
-        if replaced:
+        if replaced := [name for name, each in found.items() if each != new.get(name)]:
             backups = (self._folder / name for name in _numbered(_BACKUP))
             backup = next(each for each in backups if not each.modified())
             for name in replaced:
@@ -121,12 +112,12 @@ class ReportFolder:
                 f"The earlier report does not record whether its files were edited, so those that were "
                 f"replaced are saved in {backup.path}. Delete that folder if you edited none."
             )
-        return {name: [each] for name, each in unedited.items()}, warnings
+        return {name: [each] for name, each in found.items()}, warnings
 
     def _hash_of(self, name: str) -> str:
         """Returns "" if there is no such file."""
         # On macOS and Windows a name also finds a file that is spelt in another case.
-        exists = name.lower() in map(str.lower, self._times)
+        exists = name.lower() in map(str.lower, self._names)
         content = self._folder.read(name) if exists else None
         return "" if content is None else _hash(content)
 

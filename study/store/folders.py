@@ -15,6 +15,7 @@ from ..disks import explain
 from ..errors import StoreError, StudyError
 from .local_files import LocalFiles
 from .records import FORMAT, RESULT_FILE, JobKind, Result, Row
+from .upgrade import upgraded
 
 if TYPE_CHECKING:
     from .s3_files import S3Files
@@ -97,23 +98,31 @@ class Folder:
             self.files()
 
     def read_json(self, name: str, parse: Callable[[bytes], Any] = json.loads) -> Any:
+        """Returns a record in today's format, or None if there is no such file."""
         content = self.read(name)
-        try:
+        with self._naming_damage(name):
             value = None if content is None else parse(content)
+        if isinstance(value, dict) and value.get("format", FORMAT) > FORMAT:
+            raise StudyError(f"{(self / name).path} was written by a later noisestudy; upgrade to open it")
+        return upgraded(self, name, value)
+
+    @contextlib.contextmanager
+    def _naming_damage(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except ValueError as error:
             raise StudyError(
                 f"{(self / name).path} is damaged ({error}); delete that folder to redo its work"
             ) from None
-        if isinstance(value, dict) and value.get("format", FORMAT) > FORMAT:
-            raise StudyError(f"{(self / name).path} was written by a later noisestudy; upgrade to open it")
-        return value
 
     def write_json(self, name: str, value: Any, indent: int | None = 1) -> None:
         self.write(name, json.dumps(value, indent=indent, allow_nan=False).encode())
 
     def result(self) -> Result | None:
         """Returns the result of this folder's job, or None if the job has not ended."""
-        return self.read_json(RESULT_FILE, _parse_result)
+        saved = self.read_json(RESULT_FILE)
+        with self._naming_damage(RESULT_FILE):
+            return None if saved is None else Result.model_validate(saved)
 
     def curves(self) -> list[Row]:
         return self.read_json("curves.json", from_json) or []  # pydantic's parser reads numbers faster
@@ -171,12 +180,6 @@ class Store:
         """Returns the folder two levels above this one, and the two names that lead from there to here."""
         above, parent, name = ["", "", *self.location.rsplit("/", 2)][-3:]
         return self.spelt_out(above or "/"), parent, name
-
-
-def _parse_result(content: bytes) -> object:
-    saved = json.loads(content)
-    is_later = isinstance(saved, dict) and saved.get("format", FORMAT) > FORMAT
-    return saved if is_later else Result.model_validate(saved)  # `read_json` refuses a later format
 
 
 def _checked_folder(out: str | Path) -> Path:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from search_spaces.paths import Tree, within
 
-FORMAT = 1
+FORMAT = 2
 
 RESULT_FILE = "result.json"
 CHECKPOINT_FILE = "checkpoint.pt"
@@ -89,6 +89,7 @@ class Result(Accuracies, extra="allow"):
     epochs_run: int = 0
     seconds: float = 0.0
     error: str | None = None
+    is_doubtful: bool = False  # its status is reported, but the next `run` trains it again
     ensemble: Accuracies | None = None  # of two networks together, which choose an epoch of their own
 
     @property
@@ -112,7 +113,7 @@ class Environment(TypedDict):
     python: str
     torch: str
     device: str
-    precision: NotRequired[str]  # absent from the first release's files
+    precision: str
     threads: int
     workers: int
     engine: str
@@ -135,9 +136,8 @@ class SavedSuspects(TypedDict):
     keys: list[str]  # of those runs
     columns: dict[str, list]  # of suspects.csv
     gallery: list[str]  # the first images, as PNG files in base64
-    # The first release's files lack the rest.
-    issues: NotRequired[dict[str, list]]  # the columns of issues.csv
-    confusions: NotRequired[dict[str, list]]  # the columns of suspects_confused.csv
-    unjudged: NotRequired[list[str]]  # the classes that the features do not recognise
-    warnings: NotRequired[list[str]]
-    notes: NotRequired[list[str]]  # what the labels that were checked at random say of the model
+    issues: dict[str, list] | None  # the columns of issues.csv; None if they were not looked for
+    confusions: dict[str, list] | None  # those of suspects_confused.csv; None if scores are no probabilities
+    unjudged: list[str]  # the classes that the features do not recognise
+    warnings: list[str]
+    notes: list[str]  # what the labels that were checked at random say of the model

@@ -28,11 +28,12 @@ class PastTrial(BaseModel):
     """A trial of one of the study's earlier searches."""
 
     key: str
-    search: str | None  # the key of the search that trained it, which the first release did not record
+    search: str | None  # the key of the search that trained it, if that is known
     stage: Stage
     task: str  # see `keys.task_key`
     values: Values  # of its own stage
     again: bool = False  # ASHA stopped it on grounds that the search which keeps it no longer has
+    is_extra: bool = False  # the search which keeps it does not count it among `search.trials`
 
 
 def best_trial(results: Sequence[Result | None]) -> int | None:

@@ -1,11 +1,93 @@
-"""The only module that knows an earlier release. It loads no torch."""
+"""The only module that knows an earlier release. It loads no torch.
 
+Two releases wrote format 1, and both called themselves 0.1.0. The first recorded less than the second, so
+their records are told apart by their fields.
+"""
+
+import base64
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from search_spaces.paths import Values
+from search_spaces.ranges import Range
+
+from .plugin_names import plugins_named
+from .records import PLUGINS_FILE, RESOLVED_FILE, RESULT_FILE, SUSPECTS_FILE, VERSIONS_FILE, Stage
 
 if TYPE_CHECKING:
     from trainables.run_config import RunConfig
+
+    from .folders import Folder, Store
+    from .manifest import CellEntry, Manifest
+
+Json = Any
+
+_PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
+
+
+# Records
+
+
+def upgraded(folder: "Folder", name: str, saved: Json) -> Json:
+    """Returns a record of format 1 with the fields of format 2. It writes nothing.
+
+    `saved` is None for a missing file. A record keeps its number, which the keys of a run's scores hold.
+    """
+    if saved is None:
+        return _plugins_on_disk(folder)[0] or None if name == PLUGINS_FILE else None
+    if name in _UPGRADES and isinstance(saved, dict) and saved.get("format", 1) == 1:
+        try:
+            return _UPGRADES[name](folder, saved)
+        except (KeyError, TypeError, AttributeError):  # it is damaged, which its reader will report
+            return saved
+    return saved
+
+
+def _result(folder: "Folder", saved: Json) -> Json:
+    """Adds the test set's size, and doubts a divergence that the first release found in a plug-in.
+
+    That release, which recorded no `plugin`, took any buffer that starts at infinity for divergence.
+    """
+    if saved["status"] == "diverged" and "parameters" in saved and "plugin" not in saved:
+        method = (folder.read_json("config.json") or {}).get("method", {}).get("name", "")
+        return saved | {"is_doubtful": True} if ":" in method else saved
+    if saved["status"] == "done" and "test_acc" in saved and (heads := folder.read_json("confusion.json")):
+        rows = Counter[int]()
+        for true, count in zip(heads[""]["true"], heads[""]["count"], strict=True):
+            rows[true] += count
+        size = {"test/rows": rows.total(), "test/classes": len(rows), "test/rarest": min(rows.values())}
+        return size | saved
+    return saved
+
+
+def _environment(folder: "Folder", saved: Json) -> Json:
+    """Adds the precision, which the first release chose by the card."""
+    return {"precision": "float32" if saved["device"].lower() in _PROCESSORS else "not recorded"} | saved
+
+
+def _suspects(folder: "Folder", saved: Json) -> Json:
+    """Fills in a ranking of the first release, whose scores are no probabilities."""
+    columns = saved["columns"]
+    if "flagged" not in columns:
+        pairs = zip(columns["label"], columns["suggested"], strict=True)
+        columns = columns | {"flagged": [label != suggested for label, suggested in pairs]}
+    empty: Json = {"issues": None, "confusions": None, "unjudged": [], "warnings": [], "notes": []}
+    return empty | saved | {"columns": columns}
+
+
+_UPGRADES: dict[str, Callable[["Folder", Json], Json]] = {
+    RESULT_FILE: _result,
+    "environment.json": _environment,
+    SUSPECTS_FILE: _suspects,
+}
+
+
+# Keys of runs
 
 
 def key_marks(config: "RunConfig", method_version: str) -> Values:
@@ -19,3 +101,106 @@ def key_marks(config: "RunConfig", method_version: str) -> Values:
     faults = {"bank": config.balanced_batches, "falling ramp": rrl.ramp > 0 and rrl.w_pc < 1}
     marks = [name for name, applies in faults.items() if applies]
     return {"method.corrected_faults": marks} if marks else {}
+
+
+# Searches
+
+
+def stored_searches(store: "Store") -> list[str]:
+    """Returns the keys among which to look for a trial's search, if the first release trained the trial."""
+    return sorted({file.partition("/")[0] for file in (store.root / "searches").files()})
+
+
+def searches_of(store: "Store", manifest: "Manifest") -> set[str]:
+    """Returns the searches that may have drawn the study's trials, where its manifest does not name them."""
+    cells = [cell for cell in manifest.cells if cell.space and not cell.searches]
+    keys = stored_searches(store) if cells else []
+    saved = store.read_each(lambda key: store.folder("searches", key).read_json("trials.json") or {}, keys)
+    return {
+        key
+        for key, trials in zip(keys, saved, strict=True)
+        if any(_drew(trials.get("draws", []), cell, stage) for cell in cells for stage in Stage)
+    }
+
+
+def _drew(draws: list[Mapping[str, float]], cell: "CellEntry", stage: Stage) -> bool:
+    """Returns whether these draws give the values of the cell's trials at this stage."""
+    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell.space.items()}
+    trials = [run for run in cell.runs if run.role == "search" and run.stage == stage and run.key]
+    if not (trials and draws):
+        return False
+    try:
+        return all(
+            ranges[path].value(drawn) == trial.values[path]
+            for trial, draw in zip(trials, draws, strict=False)
+            for path, drawn in draw.items()
+        )
+    except (KeyError, IndexError, TypeError):  # a search of another space
+        return False
+
+
+def search_key(
+    store: "Store",
+    short: str,
+    full: str,
+    conditional: Values,
+    ran_with_ours: Callable[[str, list[Json]], bool],
+) -> str | None:
+    """Returns the key that a search must take in place of its own, if the store has one of the first release.
+
+    That release left out of the key the fixed settings that only some points use, here `conditional`. So its
+    search lies under the `short` key, and may be this cell's or another's. `full` is the key with them.
+    """
+    if store.folder("searches", full).read_json("trials.json"):
+        return full
+    if (stored := store.folder("searches", short).read_json("trials.json")) is None:
+        return None
+    if "conditional" in stored:
+        return short if stored["conditional"] == conditional else full
+    return short if ran_with_ours(short, stored["draws"]) else full
+
+
+def repeated_draws(points: list[Json]) -> int:
+    """Counts the draws that use up no point. The first release drew some that differed only to no effect."""
+    return len(points) - len({json.dumps(point, sort_keys=True) for point in points})
+
+
+# Plug-ins
+
+
+def bundle_warnings(study: "Folder") -> list[str]:
+    """Returns a warning for each plug-in of which the study has no copy."""
+    return [] if study.read(PLUGINS_FILE) else _plugins_on_disk(study)[1]
+
+
+def _plugins_on_disk(study: "Folder") -> tuple[Json, list[str]]:
+    """Returns plugins.json and its warnings for a study of the first release, which kept no copies."""
+    used = sorted({Path(name.rpartition(":")[0]) for name in _unrecorded_plugins(study)})
+    if not used:
+        return {}, []
+    plugins, warnings = {}, []
+    names = plugins_named(yaml.safe_load(study.read("study.yaml") or b"{}"))
+    for typed in dict.fromkeys(name.rpartition(":")[0] for name in names if ".py:" in name):
+        tail = tuple(part for part in Path(typed).parts if part not in ("..", "~"))
+        # Of a/m.py and b/a/m.py in one folder, the first is the shorter path that ends in a/m.py.
+        fitting = (each for each in used if each.parts[-len(tail) :] == tail)
+        file = min(fitting, key=lambda each: len(each.parts), default=None)
+        if file and file.is_file():
+            plugins[typed] = {"": base64.b64encode(file.read_bytes()).decode()}
+            warnings.append(
+                f"This study did not keep its plug-ins' text, so {file} is bundled as it is now, without "
+                "modules that it imports. If it was edited, the bundle's study.yaml trains again."
+            )
+        else:
+            warnings.append(
+                f"The plug-in {file or typed} was not found, and this study did not keep its text. The "
+                "bundle gives the report, but cannot train."
+            )
+    return plugins, warnings
+
+
+def _unrecorded_plugins(study: "Folder") -> set[str]:
+    """Returns the plug-ins of a study of the first release, which recorded no versions."""
+    if study.read(VERSIONS_FILE):
+        return set()
+    return {name for name in plugins_named(study.read_json(RESOLVED_FILE)) if ".py:" in name}

@@ -21,8 +21,6 @@ from .listed.checked import find_listed
 from .listed.web_sets import LIST_FILES
 from .plugged.dataset import find_plugged
 
-__all__ = ["cache_folder", "fetch_decoded", "find_as_released", "find_decoded"]
-
 _SYSTEM_ROOTS = {"fashion_mnist": Path("/usr/share/datasets/fashion-mnist")}  # Debian's package
 
 
@@ -50,13 +48,6 @@ def find_decoded(config: DataConfig) -> Decoded | None:
     return _decode(
         config.dataset, files, str([(p, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in stats])
     )
-
-
-def find_as_released(config: DataConfig) -> Decoded | None:
-    """Returns the data set as the first release read it, which is what that release's runs were given."""
-    if config.dataset not in LISTED:
-        return find_decoded(config)
-    return find_listed(config, _root(config), cache_folder() / "decoded", as_released=True)
 
 
 def fetch_decoded(config: DataConfig) -> Decoded:

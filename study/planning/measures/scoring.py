@@ -12,7 +12,7 @@ from .class_facts import measure_facts
 def scoring_job(store: Store, job: RunJob, result: Result, layout: TableLayout) -> ScoreJob | None:
     """Returns the job that scores a final run again, if it lacks the table's measure or a plug-in's.
 
-    That is so for a run of the first release, and after a plug-in measure was added or edited.
+    That is so for a run that did not record it, as after a plug-in measure was added or edited.
     """
     if result.status != Status.DONE or (layout.measure == "accuracy" and not job.config.measures):
         return None

@@ -16,12 +16,12 @@ from trainables.selection import selected_score
 from ...config.cells import Cell
 from ...config.search_spec import RANDOM_TRIALS, SearchSpec
 from ...config.searching.start_points import point_of
-from ...store import keys
+from ...store import keys, upgrade
 from ...store.folders import Store
 from ...store.records import FORMAT, Result, Stage, Status
 from ...store.search_records import Origin, best_trial, score_in_words, trial_in_words
 from ..jobs import Job, RunJob
-from .rungs import ladder, preparatory_epochs
+from .rungs import ladder, preparatory_epochs, settled
 
 if TYPE_CHECKING:
     from ..kept_trials import TrialHistory
@@ -52,8 +52,9 @@ class Search:
         self.spec = spec
         self.space: Space = cell.space_of(stage)
         self.starts = cell.starts.get(stage, [])
+        shapes = cell.variation.points("method")
         # An encoder is trained whole, so that other searches and the final runs can share it.
-        self.asha = spec.asha if stage == Stage.FINETUNE else None
+        self.asha = settled(spec.asha, shapes) if spec.asha and stage == Stage.FINETUNE else None
         self.data = data
         self._store = store
         # Searched paths go into the key at one end of their range, so the values typed for them do not count.
@@ -70,7 +71,6 @@ class Search:
             for path, value in settings.items()
             if any(within(path, each) for each in self._conditional)
         }
-        shapes = cell.variation.points("method")
         self._ladder = ladder(self.asha, shapes) if self.asha else []
         self.plain_key = self._find_key(shapes)  # as if it kept nothing
         self.kept = history.kept_by(self) if history and spec.keep else []
@@ -90,39 +90,28 @@ class Search:
 
     @cached_property
     def budget(self) -> int:
-        """The number of trials that it runs in all."""
-        # An older store may hold draws that differ only where it has no effect. They use up no point.
-        drawn = self._draws[len(self._given) :]
-        points = {keys.digest(self._in_effect(draw)) for draw in drawn}
-        return min(
-            self.spec.trials, self.cell.budget(self.stage, self.spec.trials) + len(drawn) - len(points)
-        )
+        """The number of trials that it has in all."""
+        wanted = self.spec.trials + sum(trial.is_extra for trial in self.kept)
+        drawn = [self._in_effect(draw) for draw in self._draws[len(self._given) :]]
+        return min(wanted, self.cell.budget(self.stage, wanted) + upgrade.repeated_draws(drawn))
 
     def _find_key(self, shapes: Sequence[RunConfig]) -> str:
         """Returns a key that two cells share only if they are equal at every point of the space.
 
-        The short key, made from the first point alone, is kept wherever it says enough. Stores hold it.
+        It follows from the settings alone, unless `upgrade` names an old search that takes its place.
         """
         ranges = {path: [each.kind, each.values] for path, each in self.space.items()}
         parts = [self.typical.key, ranges, self.asha and self.asha.model_dump(exclude={"audit"})]
         if self.asha and any(ladder(self.asha, [config]) != self._ladder for config in shapes):
-            parts.append({"rungs": self._ladder})  # trials stored under the short key each had their own
+            parts.append({"rungs": self._ladder})
         if self.spec.sampler != "tpe" or self.starts:
             parts.append({"sampler": self.spec.sampler, "start": [point.values for point in self.starts]})
-        short = keys.digest("search", *parts)
+        conditional = self._conditional_values
+        short, full = keys.digest("search", *parts), keys.digest("search", *parts, conditional)
+        own = full if conditional else short
         if not self._conditional:
-            return short
-        full = keys.digest("search", *parts, self._conditional_values)
-        if self._store.folder("searches", full).read_json("trials.json"):
-            return full
-        stored = self._store.folder("searches", short).read_json("trials.json")
-        if stored is None:
-            is_ours = not self._conditional_values
-        elif "conditional" in stored:
-            is_ours = stored["conditional"] == self._conditional_values
-        else:
-            is_ours = self._ran_with_our_settings(short, stored["draws"])
-        return short if is_ours else full
+            return own
+        return upgrade.search_key(self._store, short, full, conditional, self._ran_with_our_settings) or own
 
     def _ran_with_our_settings(self, key: str, draws: list[Draw]) -> bool:
         """Returns whether a stored search is this cell's, where it does not say which settings it had.
@@ -159,11 +148,6 @@ class Search:
             "kept" if number < len(self.kept) else "start" for number in range(len(self._given))
         ]
         return origins[: self.budget]
-
-    @property
-    def is_filled_by_kept_trials(self) -> bool:
-        """Whether the space has points left to try, for which the kept trials leave no budget."""
-        return self.budget <= len(self.kept) < self.cell.budget(self.stage, len(self.kept) + 1)
 
     def job_at(self, values: Mapping[str, Any], search: str | None) -> RunJob:
         """Returns the trial with these values, as the search with the key `search` trains it."""
@@ -225,8 +209,8 @@ class Search:
         """Draws the next trial and records it."""
         trials = self.trials  # read first, as it is built from the draws
         self._draws.append(self._next_draw(results))
-        owner = {"conditional": self._conditional_values} if self._conditional else {}
-        self._folder.write_json("trials.json", {"format": FORMAT, "draws": self._draws, **owner})
+        record = {"format": FORMAT, "draws": self._draws, "conditional": self._conditional_values}
+        self._folder.write_json("trials.json", record)
         trials.append(self._trial(len(trials)))
         return trials[-1]
 

@@ -220,5 +220,5 @@ def test_a_plug_in_that_the_first_release_called_diverged_is_tried_again(tmp_pat
     assert (runs["status"].item(), plan_study(study, tmp_path).total.new_runs) == ("diverged", 0)
     folder = Store(tmp_path).folder("runs", runs["key"].item())
     as_released = {name: value for name, value in folder.read_json("result.json").items() if name != "plugin"}
-    folder.write_json("result.json", as_released)
+    folder.write_json("result.json", as_released | {"format": 1})
     assert plan_study(study, tmp_path).total.new_runs == 1

@@ -167,8 +167,7 @@ def test_a_widened_search_says_what_it_drops_and_keep_counts_them_in_the_budget(
     assert plan_study(study(0.01, 3), tmp_path).warnings == []
     [warning] = plan_study(study(1, 9), tmp_path).warnings
     assert "drops 6 finished trial(s); 6 lie inside the new space, and `search.keep: true`" in warning
-    [warning] = plan_study(study(1, 6, keep=True), tmp_path).warnings
-    assert "raise search.trials above 6" in warning
+    assert "with `search.trials: 15` keeps them beside a full budget" in warning
 
     wider = study(1, 9, keep=True)
     planned = plan_study(wider, tmp_path)
@@ -186,6 +185,22 @@ def test_a_widened_search_says_what_it_drops_and_keep_counts_them_in_the_budget(
 
     third, trained = played(study(2, 10, keep=True), tmp_path)
     assert tried(third)[:9] == tried(second) and sum(job.search is not None for job in trained) == 1
+
+
+def test_a_search_that_is_only_widened_is_offered_its_trials_and_a_full_budget_of_new_ones(tmp_path):
+    def study(high, trials=4, **more):
+        return tiny_study(search={"trials": trials, "space": between(0.001, high), "asha": None, **more})
+
+    first, _ = played(study(0.01), tmp_path)
+    [warning] = plan_study(study(1), tmp_path).warnings
+    assert "4 lie inside the new space, and `search.keep: true` keeps them beside a full budget" in warning
+    planned = plan_study(study(1, keep=True), tmp_path)
+    assert (planned.total.cached_runs, planned.total.new_runs, planned.warnings) == (4, 4 + 1, [])
+    second, trained = played(study(1, keep=True), tmp_path)
+    assert tried(second)[:4] == tried(first) and sum(job.search is not None for job in trained) == 4
+    assert "in 8 trials a cell" in text_of(tmp_path)
+    raised, _ = played(study(1, 5, keep=True), tmp_path)
+    assert tried(raised)[:-1] == tried(second)
 
 
 def test_a_stopped_trial_runs_again_once_the_trial_that_beat_it_is_outside(tmp_path):

@@ -6,10 +6,9 @@ import shutil
 import numpy as np
 import pytest
 from image_files import write_stripes
-from support import run, tiny_study
+from support import cli, run, tiny_study
 
 from study import export_model, find_suspects, predict_images
-from trainables.data import cache
 from trainables.inference.predictor import Exported
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -55,15 +54,13 @@ def test_a_name_in_latin_1_reaches_the_suspects_and_the_predictions(tmp_path):
     assert rb"caf\xe9.png" in predicted.to_csv().encode()
 
 
-def test_a_run_on_data_as_the_first_release_misread_it_still_gives_its_suspects(tmp_path, monkeypatch):
-    write_stripes(root := tmp_path / "data", ["a", "b", "c", "unlabeled"], convert=twelve_bits)
-    shutil.copytree(root / "b", root / "a/@eaDir")
-    with monkeypatch.context() as patch:
-        find_listed = cache.find_listed
-        patch.setattr(cache, "find_listed", lambda *given: find_listed(*given, as_released=True))
-        result = run(study_of(root, 1), tmp_path / "out")
-    ranked = find_suspects(result.directory).findings.suspects.ranked
-    assert (len(ranked), set(ranked["label"])) == (30, {"a", "b", "c", "unlabeled"})
+def test_a_run_on_data_that_now_reads_otherwise_still_exports_and_suspects_asks_for_a_new_run(tmp_path):
+    write_stripes(root := tmp_path / "data", ["a", "b", "c"])
+    result = run(study_of(root, 1), tmp_path / "out")
+    shutil.rmtree(root / "c")
+    assert cli("export", result.directory).exit_code == 0
+    refused = cli("suspects", result.directory)
+    assert refused.exit_code == 2 and "run the study again" in " ".join(refused.output.split())
 
 
 def test_a_study_may_live_among_its_images(tmp_path):

@@ -1,7 +1,6 @@
 """A report never costs anyone their own work."""
 
 import json
-import os
 
 import pytest
 from support import cli, run, tiny_study
@@ -80,35 +79,17 @@ def test_a_report_that_was_cut_short_is_still_ours(paper, publish, monkeypatch):
     assert held(paper) == {"a.csv": "3", "b.csv": "3"}
 
 
-def without_hashes(folder, files, recorded_at):
-    """A report as the first release wrote it. `files` has each one's text and time."""
+def test_a_report_without_hashes_is_copied_aside_and_replaced(paper, publish):
+    files = {"table.md": "1", "same.csv": "1", "old.csv": "1", "suspects.csv": "mine"}
     record = json.dumps({"stamp": "old", "files": sorted(files)})
-    for name, (text, seconds) in (files | {".contents.json": (record, recorded_at)}).items():
-        (folder / name).write_text(text)
-        os.utime(folder / name, (seconds, seconds))
-
-
-def test_a_report_without_hashes_is_updated_and_its_edited_file_kept(paper, publish):
-    files = {
-        "table.md": ("1", 99),
-        "same.csv": ("1", 99),
-        "old.csv": ("1", 99),
-        "suspects.csv": ("mine", 101),
-    }
-    without_hashes(paper, files, recorded_at=100)
-    publish(paper, {"table.md": "2", "same.csv": "1", "suspects.csv": "2"})
-    assert held(paper) == {
-        **{"table.md": "2", "same.csv": "1", "suspects.csv": "mine", "suspects.new.csv": "2"},
-        **{"earlier-report/table.md": "1", "earlier-report/old.csv": "1"},
-    }
-
-
-def test_a_copy_of_such_a_report_is_updated_and_an_edit_can_still_be_found(paper, publish):
-    files = {"curves.png": ("1", 100.1), "table.md": ("1", 100.2), "table.tex": ("mine", 100.3)}
-    without_hashes(paper, files, recorded_at=100)  # copying gave each file a new time
-    [warning] = publish(paper, dict.fromkeys(files, "2"))
+    for name, text in (files | {".contents.json": record, "notes.txt": "mine"}).items():
+        (paper / name).write_text(text)
+    [warning] = publish(paper, {"table.md": "2", "same.csv": "1", "suspects.csv": "2"})
     assert "earlier-report" in warning
-    assert [held(paper)[name] for name in [*files, "earlier-report/table.tex"]] == ["2", "2", "2", "mine"]
+    assert held(paper) == {
+        **{"table.md": "2", "same.csv": "1", "suspects.csv": "2", "notes.txt": "mine"},
+        **{f"earlier-report/{name}": files[name] for name in ("table.md", "old.csv", "suspects.csv")},
+    }
 
 
 def test_the_study_s_own_report_is_updated_after_losing_its_record(paper, publish):

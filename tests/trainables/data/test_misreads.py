@@ -12,7 +12,7 @@ from PIL import Image, TiffImagePlugin
 from study import StudyError, load_study, plan_study
 from study.store import keys
 from trainables.config import InputError
-from trainables.data.cache import find_as_released, find_decoded
+from trainables.data.cache import find_decoded
 from trainables.data.catalog import DataConfig
 from trainables.data.listed.images import read_image
 
@@ -66,7 +66,7 @@ MISREAD = {
 }
 
 
-def test_data_keeps_its_released_keys_unless_it_was_misread_and_old_runs_still_find_theirs(tmp_path):
+def test_data_keeps_its_released_keys_unless_it_was_misread(tmp_path):
     def facts(config, data):
         return keys.run_key(config, data, 0), keys.encoder_key(config, data), data.mean[0]
 
@@ -75,7 +75,6 @@ def test_data_keeps_its_released_keys_unless_it_was_misread_and_old_runs_still_f
         config = load_study({"name": "x", "base": {"data": cases[name], "pretrain": {}}}).cells[0].config
         today = facts(config, find_decoded(config.data))
         assert today == released if name in READ_RIGHTLY else today[0] != released[0], name
-        assert facts(config, find_as_released(config.data)) == released, name
 
 
 @pytest.mark.parametrize(

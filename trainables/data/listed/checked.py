@@ -18,11 +18,10 @@ from ..decoded import Decoded, Part, Survey
 from . import web_sets
 from .faults import note_duplicates, note_oddities, usable
 from .folders import list_folder
-from .images import FULL_RANGE, shown, usual_side
+from .images import shown, usual_side
 from .label_table import list_table
 from .listing import Listing
 from .pixels import PixelFile, Pixels, Reading, decode, located
-from .released import list_as_released
 
 _LARGEST_USUAL_SIDE = 64  # so that a folder of photographs trains on a CPU unless more is asked for
 _SAMPLE_PIXELS = 2**21  # for the mean and the deviation
@@ -90,24 +89,24 @@ def _as_json() -> TypeAdapter[Listed]:
     return TypeAdapter(Listed)
 
 
-def find_listed(config: DataConfig, root: Path, cache: Path, as_released: bool = False) -> Listed | None:
+def find_listed(config: DataConfig, root: Path, cache: Path) -> Listed | None:
     """Lists, decodes and checks the images. Returns None if WebVision or Clothing1M is not there."""
     if config.dataset in web_sets.LIST_FILES and not (root / web_sets.LIST_FILES[config.dataset]).is_file():
         return None
     try:
-        listing = _list(config, root, as_released)
+        listing = _list(config, root)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    paths, pixel_range = [entry.path for entry in listing.entries], config.pixel_range
+    paths = [entry.path for entry in listing.entries]
     try:
         reading = Reading(_side(config, listing), config.resample, config.split_by == "content")
-        pixels = decode(listing.root, paths, reading, cache, FULL_RANGE if as_released else pixel_range)
+        pixels = decode(listing.root, paths, reading, cache, config.pixel_range)
     except OSError as error:
         raise InputError(
             f"cannot keep the decoded images in {cache}: {error.strerror}. "
             "Make room there, or set NOISESTUDY_CACHE to another folder"
         ) from None
-    kept = usable(listing, pixels, config, as_released)
+    kept = usable(listing, pixels, config)
     split_of = np.array([entry.split for entry in listing.entries])
     positions = {
         name: np.flatnonzero(kept & (split_of == name)) for name in sorted(set(split_of[kept].tolist()))
@@ -119,13 +118,11 @@ def find_listed(config: DataConfig, root: Path, cache: Path, as_released: bool =
     return _assemble(config, listing, pixels, positions)
 
 
-def _list(config: DataConfig, root: Path, as_released: bool) -> Listing:
+def _list(config: DataConfig, root: Path) -> Listing:
     if config.dataset == "webvision":
         return web_sets.list_webvision(config, root)
     if config.dataset == "clothing1m":
         return web_sets.list_clothing1m(config, root)
-    if as_released:
-        return list_as_released(config, root)
     return list_folder(config, root) if config.dataset == "folder" else list_table(config)
 
 

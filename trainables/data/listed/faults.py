@@ -15,15 +15,13 @@ from .web_sets import LIST_FILES
 _NAMED = 20  # unreadable files, in a message
 
 
-def usable(listing: Listing, pixels: Pixels, config: DataConfig, as_released: bool) -> np.ndarray:
+def usable(listing: Listing, pixels: Pixels, config: DataConfig) -> np.ndarray:
     """Returns which entries can be used. Any other is an error, unless `skip_unreadable` is set."""
     faults = dict(pixels.faults)
     # The official web sets are used as they come, and a user cannot mend them.
     if not (config.allow_truncated or (config.dataset in LIST_FILES and not config.skip_unreadable)):
         why = "truncated; data.allow_truncated reads what is there"
         faults |= dict.fromkeys(np.flatnonzero(pixels.records["is_truncated"]).tolist(), why)
-    if as_released:
-        faults |= dict.fromkeys(np.flatnonzero(pixels.records["is_float"]).tolist(), "floating-point pixels")
     named = [shown(f"{listing.entries[position].path} ({why})") for position, why in sorted(faults.items())]
     if named and not config.skip_unreadable:
         raise InputError(_refusal(listing, pixels, named, config))
