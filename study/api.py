@@ -93,9 +93,9 @@ def run_study(
                 elif left.new_jobs:
                     run_on_ray(plan, token, address, progress)
             except KeyboardInterrupt:
-                record_winners(study, store)
+                record_winners(plan.study, store)
                 raise
-        record_winners(study, store)
+        record_winners(plan.study, store)
         return report_study(folder.path, redraw=False)
 
 
@@ -116,8 +116,9 @@ def embed_study(
     """
     refuse_windows()
     study, store, target = as_study(study), Store(out), checked_target(to)
-    named = cells_named(study.cells, cell)
+    cells_named(study.cells, cell)  # refuses an unknown name before a download
     plan = Plan(study, store, download=True)
+    named = cells_named(plan.study.cells, cell)
     job, planned = reader_for([each for each in plan.cells if each.cell in named])
     assert planned.data
     console = _console(quiet)

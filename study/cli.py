@@ -2,10 +2,12 @@
 
 import atexit
 import gc
+from typing import Annotated
 
 import typer
 
 from .commands import labels, machines, models, plugins, reporting, running, searching
+from .version import release
 
 app = typer.Typer(
     help="Studies of learning from noisy labels: one YAML file, from pretraining to the table.",
@@ -18,6 +20,16 @@ for group in (running, searching, reporting, labels, models, plugins, machines):
     app.add_typer(group.app)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"noisestudy {release()}")
+        raise typer.Exit
+
+
 @app.callback()
-def _exit_quickly() -> None:
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")
+    ] = False,
+) -> None:
     atexit.register(gc.freeze)  # Python would spend up to two seconds collecting torch's modules

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainables.checks.trial import method_warning, try_plugins
+from search_spaces.paths import expand, read
+from trainables.checks.trial import method_warning, takes_equal_views, try_plugins
 from trainables.config import InputError
+from trainables.data.catalog import DatasetInfo
 from trainables.objectives.config import PretrainConfig
+from trainables.plugins import loader
 from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
@@ -20,6 +23,8 @@ def check_plugins(plan: Plan) -> None:
         with _naming(cell):
             _check_normalisation(cell.config, planned.info.shape[0])
             try_plugins(cell.config, planned.info)
+            if _may_try_methods(plan):
+                _check_views(cell, planned.info)
         for path, value in _searched_settings(cell):
             with _naming(cell, f" at {path} = {value}, which the search may draw"):
                 try_plugins(cell.configure({path: value}), planned.info)
@@ -27,10 +32,27 @@ def check_plugins(plan: Plan) -> None:
 
 def plugin_warnings(plan: Plan) -> list[str]:
     """Returns a warning for each plug-in method that fails in a trial."""
-    if plan.study.spec.resources.max_minutes:  # the method may hang, and only a job can be ended
+    if not _may_try_methods(plan):
         return []
     found = (method_warning(planned.cell.config, planned.info) for planned in _with_work_left(plan))
     return list(filter(None, found))
+
+
+def _may_try_methods(plan: Plan) -> bool:
+    return not plan.study.spec.resources.max_minutes  # else one may hang, and only a job can be ended
+
+
+def _check_views(cell: Cell, info: DatasetInfo) -> None:
+    """Refuses a method that compares views where there are none, unless the user switched them off."""
+    config = cell.config
+    is_switched_off = read(cell.settings, "augment") == expand("augment", "none")
+    if not is_switched_off and takes_equal_views(config, info):
+        stored = ", and store some with `features: {views: 4}`" if config.on_vectors else ""
+        raise InputError(
+            f"the method {loader.shown(config.method.name)} draws two views of each batch, but they would "
+            f"be equal. For images, set `augment`, as in `augment: {{pad: 1}}`{stored}. If equal views are "
+            "meant, write `augment: none`"
+        )
 
 
 def _with_work_left(plan: Plan) -> list[CellPlan]:

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import traceback
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ import torch
 from ..config import InputError
 from ..data.catalog import DatasetInfo
 from ..data.noise.labels import flipped, noise_generator
+from ..measures.truth import trusted_mask
 from ..methods.base import Epoch, Method, Setup
 from ..methods.ce import CrossEntropy
 from ..methods.registry import METHODS
@@ -27,6 +29,7 @@ _STEPS = 2  # taken in each phase
 _CONFIRMING_BATCHES = 8
 _DIMENSION = 128  # of made-up frozen features
 _NOISE_RATE = 0.2  # for a method that is told one
+_EQUAL_VIEWS = "two views are equal"
 _faults: dict[str, str | None] = {}  # by all that decides a trial
 
 
@@ -58,8 +61,45 @@ def method_warning(run: RunConfig, info: DatasetInfo) -> str | None:
         return None
     case = run.method, run.network, run.features, info.shape, info.classes
     batch_size = max(run.batch_size, math.ceil(2 * info.classes / _CONFIRMING_BATCHES))
-    fault = _once(run.method.name, case, lambda sample: _step_method(run, info, sample), batch_size)
+    fault = _once(run.method.name, case, lambda sample: _take_steps(_method(run, info, sample)), batch_size)
     return fault and _led_by(f"the method {loader.shown(run.method.name)}", fault)
+
+
+def takes_equal_views(run: RunConfig, info: DatasetInfo) -> bool:
+    """Returns whether a plug-in method draws two views of a batch, in a run whose views change nothing."""
+    has_views = run.augment.changes_images and (run.stored_views or not run.on_vectors)
+    if has_views or run.method.name in METHODS:
+        return False
+    case = "views", run.method, run.network, run.features, info.shape, info.classes
+    fault = _once(
+        run.method.name, case, lambda sample: _watch_views(_method(run, info, sample)), 2 * _TINY[0]
+    )
+    return fault == _EQUAL_VIEWS
+
+
+@dataclass(frozen=True)
+class _WatchedEpoch(Epoch):
+    """Raises if the user's own code asks for two views of the same images in one step."""
+
+    viewed: list[torch.Tensor] = field(default_factory=list)
+
+    def view(self, images: torch.Tensor) -> torch.Tensor:
+        callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
+        if callers.isdisjoint(method.__module__ for method in METHODS.values()):
+            if any(torch.equal(images, earlier) for earlier in self.viewed):
+                raise InputError(_EQUAL_VIEWS)
+            self.viewed.append(images)
+        return super().view(images)
+
+
+def _watch_views(method: Method) -> None:
+    """Starts the first and the last epoch of each phase, since a warm-up may take one view only."""
+    for phase in method.phases(method.config, method.setup.epochs):
+        method.enter(phase)
+        for index in sorted({0, phase.epochs - 1}) if phase.epochs else []:
+            epoch = _WatchedEpoch(phase, index, method.setup, np.random.default_rng(0))
+            for _ in itertools.islice(method.epoch(epoch), _STEPS):
+                epoch.viewed.clear()
 
 
 def _led_by(subject: str, fault: str) -> str:
@@ -104,14 +144,14 @@ def _step_objective(run: RunConfig, info: DatasetInfo, sample: Sample) -> None:
     _take_steps(find_objective(config.objective)(config, setup))
 
 
-def _step_method(run: RunConfig, info: DatasetInfo, sample: Sample) -> None:
+def _method(run: RunConfig, info: DatasetInfo, sample: Sample) -> Method:
     if run.on_vectors:
         train, heads = made_up_vectors(run, info, info.shape[0] if info.vectors else _DIMENSION, sample, _CPU)
         setup = Setup(train, info.classes, run.epochs, sample.batch_size, run.augment, heads)
     else:
         setup = _images(run, info, sample, run.freeze_encoder)
     rate = _NOISE_RATE if run.method_class.needs_noise_rate(run.method) else None
-    _take_steps(run.method_class(run.method, replace(setup, noise_rate=rate)))
+    return run.method_class(run.method, replace(setup, noise_rate=rate))
 
 
 def _take_steps(method: Method) -> None:
@@ -132,3 +172,4 @@ def _take_steps(method: Method) -> None:
             torch.autograd.backward([term for term in terms if term.requires_grad])
     with method.evaluating():
         method.predict(next(method.setup.train.in_order()))
+    trusted_mask(method)

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..config import InputError
 from ..data.labelling import UNKNOWN
 from ..data.load import NO_CLASS, Truth
 from ..data.split import Split
@@ -76,7 +77,7 @@ class Auditor:
             "fit/wrong_labels_memorised": (predicted == sample.labels)[wrong],
             "fit/wrong_labels_corrected": (predicted == true)[wrong & (true != NO_CLASS)],
         }
-        if (trusted := method.trusted()) is not None:
+        if (trusted := trusted_mask(method)) is not None:
             correct = self._train.labels == all_true
             fits |= {"selection/precision": correct[trusted & known], "selection/recall": trusted[correct]}
         measures = {name: percent(hits) for name, hits in fits.items() if len(hits)}
@@ -96,6 +97,20 @@ class Auditor:
         bank, labels = self._train.subset(rows).map(encoder), labels[rows]
         predicted = self._truth.test.map(lambda images: knn_classify(encoder(images), bank, labels))
         return percent(predicted == self._truth.test.labels)
+
+
+def trusted_mask(method: Method) -> Tensor | None:
+    """Returns the method's `trusted()` as bools, whatever type its 0s and 1s have. Refuses all else."""
+    if (trusted := method.trusted()) is None:
+        return None
+    labels = method.setup.train.labels
+    mask = torch.as_tensor(trusted, device=labels.device)
+    if mask.shape != labels.shape or not (mask.dtype == torch.bool or ((mask == 0) | (mask == 1)).all()):
+        raise InputError(
+            f"trusted() must return True or False for each of the {len(labels):,} training examples, not "
+            f"{mask.dtype} values of shape {tuple(mask.shape)}. Turn positions or weights into such a mask"
+        )
+    return mask.bool()
 
 
 def knn_classify(
