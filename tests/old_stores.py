@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 _AUTHORS_FOLDER = "/project"  # stands in the stored files for the folder in which the study ran
@@ -22,6 +23,16 @@ def write_data(folder):
     labels = np.arange(120) % 3
     vectors = (random.randint(0, 8, (120, 6)) + 4 * np.eye(3, 6)[labels]).astype(np.float32)
     np.savez(folder / "vectors.npz", x=vectors[:60], y=labels[:60], x_test=vectors[60:], y_test=labels[60:])
+
+
+def held_out(folder, of_vectors):
+    """Returns the test inputs as an exported model takes them, and their classes' numbers."""
+    if of_vectors:
+        with np.load(folder / "vectors.npz") as arrays:
+            return torch.from_numpy(arrays["x_test"]), torch.from_numpy(arrays["y_test"])
+    files = sorted(folder.glob("photos/test/*/*.png"))
+    images = torch.from_numpy(np.stack([np.asarray(Image.open(file)) for file in files]))
+    return images.permute(0, 3, 1, 2) / 255, torch.arange(3).repeat_interleave(len(files) // 3)
 
 
 def old_project(commit, folder):

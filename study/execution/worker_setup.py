@@ -34,17 +34,25 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     out: str
     token: str  # the driver's claim on the store
     plugins: dict[str, bytes]
+    digests: dict[str, str] = {}  # see `loader.use_digests`
     address: str | None  # None is a private Ray on this machine
     release: str
 
     @classmethod
     def of(cls, plan: Plan, token: str = "", address: str | None = None) -> "WorkerSetup":
-        plugins = loader.sources(plan.study.plugins)
-        return cls(out=plan.store.root.path, token=token, plugins=plugins, address=address, release=release())
+        return cls(
+            out=plan.store.root.path,
+            token=token,
+            plugins=loader.sources(plan.study.plugins),
+            digests=plan.plugin_digests,
+            address=address,
+            release=release(),
+        )
 
     def enter(self) -> Store:
         """Makes the driver's plug-ins available in this process, and returns the driver's store."""
         loader.pin(self.plugins)
+        loader.use_digests(self.digests)
         store = Store(self.out)
         if self.token:
             join_command(self.token)

@@ -15,6 +15,7 @@ from ..config.cells import Cell
 from ..config.loading import Study
 from ..config.published import published_notes
 from ..own_imports import own_analysis
+from ..store import upgrade
 from ..store.folders import Store
 from ..store.manifest import CellEntry, Manifest, RunEntry
 from ..store.records import Result, Stage, Status
@@ -25,7 +26,7 @@ from .cell_facts import cell_facts
 from .jobs import EmbeddingJob, Job, RunJob, ScoreJob, TheoryJob
 from .kept_trials import TrialHistory
 from .looks import Look, SeedCounts
-from .measures.class_facts import measure_facts
+from .measures.class_facts import measure_facts, suited_to_classes
 from .measures.scoring import scoring_job
 from .search.trials import Search
 from .shards import Shards
@@ -79,7 +80,11 @@ class Plan:
         known: Mapping[str, Result | None] | None = None,
         with_results: bool = True,
     ) -> None:
-        self.study = study
+        folder = store.folder("studies", study.name)
+        self.plugin_digests = upgrade.recognise_plugins(store, folder, study.plugins)
+        find = cache(fetch_decoded if download else find_decoded)
+        data_of = [checked_data(cell, study.spec, find, download) for cell in study.cells]
+        self.study = study = suited_to_classes(study, data_of)
         self.store = store
         self.results: dict[str, Result] = {}  # by key, for every job that needs no more work
         self.shards = Shards(store)
@@ -90,11 +95,10 @@ class Plan:
         self._searches: dict[str, Search] = {}
         self._scores: dict[object, float | None] = {}  # by `_as_reported`
         self._scorings: dict[object, ScoreJob | None] = {}
-        find = cache(fetch_decoded if download else find_decoded)
         self.cells, encoders = [], []
-        for cell in study.cells:
+        for cell, data in zip(study.cells, data_of, strict=True):
             stages = [stage for stage in Stage if cell.space_of(stage)]
-            planned = CellPlan(cell, checked_data(cell, study.spec, find, download), stages)
+            planned = CellPlan(cell, data, stages)
             self.cells.append(planned)
             if cell.config.pretrain and (stages or cell.borrowed):  # else its final runs lead to them
                 seeds = study.spec.seeds[: None if cell.config.encoder_follows_seed else 1]

@@ -5,9 +5,11 @@ their records are told apart by their fields.
 """
 
 import base64
+import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +18,12 @@ import yaml
 from search_spaces.paths import Values
 from search_spaces.ranges import Range
 
+from ..errors import StoreError, StudyError
 from .plugin_names import plugins_named
 from .records import PLUGINS_FILE, RESOLVED_FILE, RESULT_FILE, SUSPECTS_FILE, VERSIONS_FILE, Stage
 
 if TYPE_CHECKING:
+    from trainables.plugins.modules import Unit
     from trainables.run_config import RunConfig
 
     from .folders import Folder, Store
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
 
 Json = Any
 
+_DIGESTS_FILE = "earlier-digests.json"  # in a study's folder: what `_digests_in` has found
 _PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
 
 
@@ -204,3 +209,87 @@ def _unrecorded_plugins(study: "Folder") -> set[str]:
     if study.read(VERSIONS_FILE):
         return set()
     return {name for name in plugins_named(study.read_json(RESOLVED_FILE)) if ".py:" in name}
+
+
+def recognise_plugins(store: "Store", study: "Folder", names: Collection[str]) -> dict[str, str]:
+    """Makes these plug-ins keep, in this process, the digests under which the store has their runs.
+
+    Both releases hashed a plug-in's text. Equal code keeps that digest, as this study or else another in the
+    store had it. Returns what `loader.use_digests` needs to do the same in a worker.
+    """
+    from trainables.plugins import loader  # here, because it loads torch
+
+    units = _units_of(names)
+    known = _digests_in(study, units) if names else {}
+    if unknown := {unit.digest for unit in units.values()} - known.keys():
+        studies = store.root / "studies"
+        others = [file.partition("/")[0] for file in studies.files() if file.endswith(f"/{RESOLVED_FILE}")]
+        for other in sorted(set(others)):
+            found = _digests_in(studies / other, units)
+            known = {code: found[code] for code in unknown if found.get(code, code) != code} | known
+    loader.use_digests(known)
+    return known
+
+
+def keep_digests(study: "Folder", in_use: Mapping[str, str]) -> None:
+    """Saves the study's old digests, before a run replaces the records that they were found by."""
+    known = _digests_in(study, {}) | dict(in_use)
+    if any(code != text for code, text in known.items()) or (known and _format_of(study) == 1):
+        study.write_json(_DIGESTS_FILE, known)
+
+
+def _format_of(study: "Folder") -> int | None:
+    with suppress(StudyError, AttributeError):
+        return int(study.read_json("manifest.json").get("format", 1))
+    return None
+
+
+def _digests_in(study: "Folder", units: Mapping[str, "Unit"]) -> dict[str, str]:
+    """Returns, by the digest of a plug-in's code, the digest that stands for it in this study's keys.
+
+    A digest whose code is unknown, as that of an installed library's plug-in, stands for itself.
+    """
+    from trainables.plugins import loader
+
+    try:
+        saved: dict[str, str] = study.read_json(_DIGESTS_FILE) or {}
+        recorded = {each.rpartition("@")[2] for each in (study.read_json(VERSIONS_FILE) or {}).values()}
+        copies = [
+            loader.unpacked(typed, {ending: base64.b64decode(text) for ending, text in files.items()})
+            for typed, files in (study.read_json(PLUGINS_FILE) or {}).items()
+            if files
+        ]
+        unrecorded = {name.rpartition(":")[2] for name in _unrecorded_plugins(study)}
+    except StoreError:
+        raise
+    except (StudyError, ValueError):  # a damaged study must not stop the others
+        return {}
+    if unrecorded:  # only the plug-in's file can tell. If that was edited, its text names no run
+        alike = [unit for name, unit in units.items() if name.rpartition(":")[2] in unrecorded]
+        recorded = {_text_digest(unit) for unit in [*copies, *alike] if not unit.modules}
+    known = {each: each for each in recorded}
+    for unit in [*copies, *units.values()]:
+        if _text_digest(unit) in recorded | saved.keys():
+            with suppress(SyntaxError):
+                known[unit.digest] = _text_digest(unit)
+    return known | saved
+
+
+def _units_of(names: Collection[str]) -> dict[str, "Unit"]:
+    from trainables.config import InputError
+    from trainables.plugins import loader
+
+    units = {}
+    for name in names:
+        with suppress(InputError):  # it is gone, and its stored copy serves
+            units[name] = loader.unit_of(name)
+    return units
+
+
+def _text_digest(unit: "Unit") -> str:
+    def digest(text: bytes) -> str:
+        return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+    modules = [(module.name, digest(module.source)) for module in unit.modules]
+    main = digest(unit.main.source)
+    return digest(repr([main, modules]).encode()) if modules else main

@@ -34,6 +34,7 @@ ENDINGS = ("", _PACKED)
 _MAX_PATH_CHANGES = 5
 
 _pinned: dict[str, bytes] = {}
+_digests_in_keys: dict[str, str] = {}
 
 
 def is_plugin(name: str) -> bool:
@@ -91,11 +92,20 @@ def run_afresh(name: str) -> Iterator[Callable[..., Any]]:
         importer.withdraw()
 
 
+def unit_of(name: str) -> Unit:
+    return _load(name.rpartition(":")[0])[0]
+
+
 def version(name: str) -> str:
-    """Returns what stands for `file.py:name` in a key: the name and the unit's text, but no path."""
-    file, _, attribute = name.rpartition(":")
-    unit = _load(file)[0]
-    return f"{attribute}@{_unit_digest(unit)}"
+    """Returns what stands for `file.py:name` in a key: the name and a digest of the unit's code."""
+    digest = unit_of(name).digest
+    return f"{name.rpartition(':')[2]}@{_digests_in_keys.get(digest, digest)}"
+
+
+def use_digests(digests: Mapping[str, str]) -> None:
+    """Makes `version` replace these digests by those under which the store in use knows the same code."""
+    _digests_in_keys.clear()
+    _digests_in_keys.update(digests)
 
 
 def sources(names: Iterable[str]) -> dict[str, bytes]:
@@ -113,6 +123,11 @@ def sources(names: Iterable[str]) -> dict[str, bytes]:
         if unit.modules:
             files[file + _PACKED] = unit.model_dump_json().encode()
     return files
+
+
+def unpacked(file: str, files: Mapping[str, bytes]) -> Unit:
+    """Returns the unit of what `sources` gave for one plug-in, here by ending, without running it."""
+    return _unpacked(file, files[""], files.get(_PACKED))
 
 
 def pin(files: Mapping[str, bytes]) -> None:
@@ -136,17 +151,6 @@ def pinned(files: Mapping[str, bytes]) -> Iterator[None]:
     finally:
         _pinned.clear()
         _pinned.update(before)
-
-
-def _digest(text: bytes) -> str:
-    return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()[:16]
-
-
-def _unit_digest(unit: Unit) -> str:
-    if not unit.modules:
-        return _digest(unit.main.source)
-    modules = [(module.name, _digest(module.source)) for module in unit.modules]
-    return _digest(repr([_digest(unit.main.source), modules]).encode())
 
 
 @dataclass
@@ -192,7 +196,9 @@ def _installed(name: str) -> tuple[Unit, ModuleType]:
     with blaming(f"{name} failed to load"):
         module = importlib.import_module(name)
     if file.suffix != ".py":  # compiled, so that its imports cannot be read
-        return Unit(main=Module(name=name, path=str(file), source=read_source(file))), module
+        return Unit(
+            main=Module(name=name, path=str(file), source=read_source(file), is_compiled=True)
+        ), module
     unit = find_unit(str(file), read_source(file), [], [])
     # Other libraries lie beside a top-level module, and must not count as its own.
     own = [each for each in unit.modules if each.name.partition(".")[0] == name.partition(".")[0]]
@@ -258,7 +264,8 @@ class _Importer:
     """Serves one unit's modules to Python's import system."""
 
     def __init__(self, unit: Unit, copy: str = "") -> None:
-        self.namespace, self.path = NAMESPACE + _digest(ascii(unit).encode()) + copy, unit.main.path
+        self.namespace = NAMESPACE + hashlib.sha256(ascii(unit).encode()).hexdigest()[:16] + copy
+        self.path = unit.main.path
         self._modules = {module.name: module for module in unit.modules}
         self._own = {name for name in self._modules if "." not in name and not is_reserved(name)}
         # If one of its modules imports the plug-in back, both must get the same copy of it.

@@ -3,6 +3,7 @@
 A module is the user's own unless it belongs to Python, to noisestudy or to an installed library.
 """
 
+import hashlib
 import os
 import sys
 import sysconfig
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ..config import InputError
+from .digest import code_digest
 from .imports import folders_up, imports_of, is_reserved
 
 _OUR_COMMON_NAMES = ("study", "analysis")  # a module of the user's may have these names too
@@ -26,6 +28,7 @@ class Module(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="ba
     name: str
     path: str  # for a package without an __init__.py, where that file would be
     source: bytes
+    is_compiled: bool = False
 
     @property
     def is_package(self) -> bool:
@@ -42,6 +45,13 @@ class Unit(BaseModel, frozen=True):
 
     main: Module
     modules: tuple[Module, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        """A hash of its code, which no comment, layout or path changes."""
+        if self.main.is_compiled:
+            return hashlib.sha256(self.main.source).hexdigest()[:16]
+        return code_digest({"": self.main.source} | {each.name: each.source for each in self.modules})
 
 
 class _Place(NamedTuple):
