@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from .api import embed_study, run_study
     from .config.loading import Study, load_study
     from .config.searching.winners import best_study
+    from .keeping.bundle import bundle_study
+    from .keeping.prune import prune_store
     from .labels.before_after import before_and_after
     from .labels.mended import write_labels
     from .labels.suspects import find_suspects
@@ -21,8 +23,6 @@ if TYPE_CHECKING:
     from .planning.starter.first_study import init_study
     from .preview import plan_study
     from .results.export import export_model
-    from .results.keeping.bundle import bundle_study
-    from .results.keeping.prune import prune_store
     from .results.predict import predict_images
     from .results.report import StudyResult, report_studies, report_study
 
@@ -60,8 +60,8 @@ _MODULES = {
     "StudyResult": "results.report",
     "report_study": "results.report",
     "report_studies": "results.report",
-    "bundle_study": "results.keeping.bundle",
-    "prune_store": "results.keeping.prune",
+    "bundle_study": "keeping.bundle",
+    "prune_store": "keeping.prune",
     "submit_study": "on_ray.submit",
     "export_model": "results.export",
     "predict_images": "results.predict",

@@ -25,6 +25,7 @@ MAY_IMPORT = {
     **{name: {"errors"} for name in [*_BASE, "aws"]},
     "results": {"store", *_BASE},
     "labels": {"results", "config", "store", *_BASE},
+    "keeping": {"results", *_ORDER[2:], *_BASE},
     "preview": {*_ORDER[1:], *_BASE},
     "api": {"preview", "labels", "results", *_ORDER, *_BASE},
     "commands": {"api", "aws", "labels", "results", *_ORDER, *_BASE},

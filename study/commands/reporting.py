@@ -46,11 +46,16 @@ def report(
 def bundle(
     study_dir: StudyDir,
     to: Annotated[str, typer.Option("--to", metavar="DIR", help="A new or empty folder, or s3://...")],
+    with_images: Annotated[
+        bool, typer.Option("--with-images", help="Also copy your pictures that `suspects` shows.")
+    ] = False,
 ) -> None:
-    """Copy one study into a store of its own, with its file, its plug-ins and the packages' versions."""
+    """Copy one study into an anonymous store of its own, with its file, plug-ins and packages' versions."""
     with plain_errors():
-        made = study.bundle_study(study_dir, to)
+        made = study.bundle_study(study_dir, to, with_images=with_images)
     warn(made.warnings)
+    for path, place in made.moved.items():
+        print_safely(f"In the bundle, {path} is called {place}")
     plugins = f", and the plug-ins {', '.join(made.plugins)}" if made.plugins else ""
     print_safely(f"Bundled {made.runs} run(s) in {decimal(made.size)}{plugins}.\nBundle: {made.directory}")
 

@@ -6,21 +6,32 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-import yaml
+from pydantic import ValidationError
 
 from trainables.config import InputError
+from trainables.networks import hub_models
 from trainables.plugins import loader
 from trainables.plugins.packages import is_module
 
 from ..config.loading import Study
+from ..errors import StoreError, StudyError
 from ..planning.plan import Plan
 from ..store.folders import Folder, Store
+from ..store.history import (
+    MODELS_FILE,
+    SOURCE_FILE,
+    STUDY_FILE,
+    Source,
+    Version,
+    as_yaml,
+    read_history,
+    write_history,
+)
 from ..store.manifest import Manifest, open_study
 from ..store.plugin_names import plugins_named
 from ..store.records import PLUGINS_FILE, RESOLVED_FILE, VERSIONS_FILE, ResolvedCell
 
 ORIGIN_SUFFIX = ".origin"  # of the file beside a submitted study that says where the study came from
-_SOURCE = "source.json"
 _WORDS = ("name", "table", "published")  # sections whose text names no code
 _LOGS = ("tensorboard/", "ray.log")
 
@@ -33,29 +44,55 @@ def record_study(plan: Plan) -> str | None:
     """
     study, store, manifest = plan.study, plan.store, plan.manifest()
     folder = store.folder("studies", study.name)
-    text = yaml.safe_dump(study.document, sort_keys=False, allow_unicode=True).encode()
-    spellings, warning = _spellings(study, store), None
-    if folder.read("study.yaml") not in (None, text) and _is_another_study(folder, spellings, manifest):
+    source = Source(
+        spellings=_spellings(study, store), folder=str(study.folder), has_overrides=study.has_overrides
+    )
+    text, resolved, warning = as_yaml(study.document), _resolved(study, manifest), None
+    if folder.read(STUDY_FILE) not in (None, text) and not Source.of(folder).is_same(source):
         warning = (
             f"another study in this store was called {study.name!r} too. It is kept as "
             f"{_copy_aside(store, study.name).path}. Give each study file a `name` of its own"
         )
-    folder.write("study.yaml", text)
-    folder.write_json(_SOURCE, {"spellings": spellings})
+        write_history(folder, [])  # the copy has it
+    else:
+        _remember(folder, store, Version.of(source, text, manifest, resolved))
+    folder.write(STUDY_FILE, text)
+    folder.write_json(SOURCE_FILE, source.model_dump())
     _save_plugins(study, folder)
+    _save_models(study, folder)
     manifest.save(store)
-    _save_resolved(study, store, manifest)
+    folder.write_json(RESOLVED_FILE, resolved)
     return warning
 
 
 def record_winners(study: Study, store: Store) -> None:
     """Writes the cells' settings again, with the values that their searches have chosen meanwhile."""
     if study.spec.search:
-        _save_resolved(study, store, open_study(store.folder("studies", study.name).path)[1])
+        folder = store.folder("studies", study.name)
+        folder.write_json(RESOLVED_FILE, _resolved(study, open_study(folder.path)[1]))
 
 
-def _save_resolved(study: Study, store: Store, manifest: Manifest) -> None:
-    """Writes the settings of each cell's final runs, and names those that a search has yet to choose."""
+def _remember(folder: Folder, store: Store, new: Version) -> None:
+    """Adds the version that `new` replaces to the study's history."""
+    try:
+        old = Version.stored(folder, open_study(folder.path)[1])
+    except StoreError:
+        raise
+    except (StudyError, ValidationError):  # there is none, or it is damaged and is now written anew
+        return
+    if old == new:
+        return
+    versions = [*(each for each in read_history(folder) if each != old), old]
+    was_renamed = old.text == new.text and not old.source.files(store)
+    earlier = old.source.model_copy() if was_renamed else new.source
+    for each in versions:
+        if each.source.is_same(new.source) or each.source.spellings == earlier.spellings:
+            each.source.spellings = new.source.spellings
+    write_history(folder, versions)
+
+
+def _resolved(study: Study, manifest: Manifest) -> list[ResolvedCell]:
+    """Returns the settings of each cell's final runs, and names those that a search has yet to choose."""
     resolved = []
     for cell, entry in zip(study.cells, manifest.cells, strict=True):
         final = entry.runs[-1]
@@ -63,7 +100,7 @@ def _save_resolved(study: Study, store: Store, manifest: Manifest) -> None:
         if final.key is None:
             record["still_searched"] = [*entry.space, *entry.tuning.borrowed]
         resolved.append(record)
-    store.folder("studies", study.name).write_json(RESOLVED_FILE, resolved)
+    return resolved
 
 
 def _save_plugins(study: Study, folder: Folder) -> None:
@@ -86,6 +123,15 @@ def _save_plugins(study: Study, folder: Folder) -> None:
         folder.remove(PLUGINS_FILE)
 
 
+def _save_models(study: Study, folder: Folder) -> None:
+    """Keeps the settings of the study's published models, so that `export` builds the ones that ran."""
+    names = {cell.config.network.hub_name for cell in study.cells} - {""}
+    if names:
+        folder.write_json(MODELS_FILE, {name: hub_models.settings_texts(name) for name in sorted(names)})
+    else:
+        folder.remove(MODELS_FILE)
+
+
 def _spellings(study: Study, store: Store) -> list[str]:
     """Returns the ways to name the study's file. The relative one survives a move of the whole project."""
     origin = Path(study.source + ORIGIN_SUFFIX)
@@ -94,19 +140,6 @@ def _spellings(study: Study, store: Store) -> list[str]:
     if store.is_local and os.sep in study.source:
         return [study.source, os.path.relpath(study.source, store.root.path)]
     return [study.source]
-
-
-def _is_another_study(folder: Folder, spellings: list[str], manifest: Manifest) -> bool:
-    if saved := folder.read_json(_SOURCE):
-        return set(saved["spellings"]).isdisjoint(spellings)
-    if folder.read("manifest.json") is None:
-        return False
-    # The first release did not record the file. An edit is likely to keep some of the study's work.
-    return _keys(open_study(folder.path)[1]).isdisjoint(_keys(manifest))
-
-
-def _keys(manifest: Manifest) -> set[str]:
-    return {key for cell in manifest.cells for run in cell.runs for key in (run.key, run.encoder) if key}
 
 
 def _copy_aside(store: Store, name: str) -> Folder:

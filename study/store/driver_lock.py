@@ -40,8 +40,13 @@ class _Claim(TypedDict):
 def exclusive(store: Store) -> Iterator[str]:
     """Claims the store for this driver, and yields its token."""
     claim = _Claim(token=uuid.uuid4().hex, host=socket.gethostname(), pid=os.getpid())
-    with (_locked if store.is_local else _leased)(store, claim):
+    with (_claimed if store.is_local else _leased)(store, claim):
         yield claim["token"]
+
+
+def without_drivers(store: Store) -> contextlib.AbstractContextManager[object]:
+    """Keeps every driver out of the store. On a disk it leaves no claim, and so needs no free space."""
+    return _locked(store) if store.is_local else exclusive(store)
 
 
 def is_held_by(store: Store, token: str) -> bool:
@@ -99,7 +104,7 @@ def _withdraw(store: Store, claim: _Claim) -> None:
 
 
 @contextlib.contextmanager
-def _locked(store: Store, claim: _Claim) -> Iterator[None]:
+def _locked(store: Store) -> Iterator[None]:
     """Holds a file lock, which the system frees however its holder ends."""
     lock = filelock.FileLock(f"{store.root.path}/.lock")
     with store.root.explained("write", ".lock"):
@@ -109,11 +114,19 @@ def _locked(store: Store, claim: _Claim) -> Iterator[None]:
         except filelock.Timeout:
             raise _taken(store) from None
     try:
-        store.root.write_json(_FILE, claim)
         yield
     finally:
-        _withdraw(store, claim)
         lock.release()
+
+
+@contextlib.contextmanager
+def _claimed(store: Store, claim: _Claim) -> Iterator[None]:
+    with _locked(store):
+        try:
+            store.root.write_json(_FILE, claim)
+            yield
+        finally:
+            _withdraw(store, claim)
 
 
 @contextlib.contextmanager

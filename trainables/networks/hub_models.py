@@ -39,6 +39,11 @@ def settings_files(folder: Path) -> list[Path]:
     return [folder / file for file in (hub_files.CONFIG, *hub_files.PROCESSORS) if (folder / file).is_file()]
 
 
+def settings_texts(name: str) -> dict[str, str]:
+    """Returns the text of those files, by their names."""
+    return {file.name: file.read_text("utf-8") for file in settings_files(hub_files.model_folder(name))}
+
+
 def preprocessing(name: str) -> Preprocessing:
     return _format(name).preprocessing
 

@@ -61,11 +61,11 @@ def test_editing_renaming_or_moving_one_file_stays_silent(tmp_path):
     assert not any("another study" in output for output in outputs)
 
 
-@pytest.mark.parametrize(("change", "folders"), [({"seeds": [0, 1]}, 1), ({"base": {"epochs": 2}}, 2)])
-def test_a_study_of_unknown_source_is_kept_unless_the_new_one_builds_on_it(tmp_path, change, folders):
-    run(tiny_study({"epochs": 1}), tmp_path / "results")
-    (tmp_path / "results/studies/tiny/source.json").unlink()  # as in a store of the first release
-    run(tiny_study(**{"base": {"epochs": 1}} | change), tmp_path / "results")
+@pytest.mark.parametrize(("seeds", "folders"), [([0], 1), ([0, 1], 2)])
+def test_a_study_of_unknown_source_is_kept_if_its_text_differs(tmp_path, seeds, folders):
+    run(tiny_study({"epochs": 1}, seeds=[0]), tmp_path / "results")
+    (tmp_path / "results/studies/tiny/source.json").unlink()
+    run(tiny_study({"epochs": 1}, seeds=seeds), tmp_path / "results")
     assert len(studies(tmp_path)) == folders
 
 

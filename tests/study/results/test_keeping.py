@@ -118,7 +118,7 @@ def test_a_bundle_takes_no_folder_of_the_user_s_and_finishes_one_that_was_cut_sh
     with pytest.raises(StudyError, match="not empty"):
         bundle_study(out / "studies/main", tmp_path)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("study.results.keeping.bundle._requirements", lambda _: 1 / 0)
+        patch.setattr("study.keeping.bundle._requirements", lambda _: 1 / 0)
         bundle_study(out / "studies/more", tmp_path / "bundle")
     with pytest.raises(StudyError, match="unfinished bundle"):
         report_study(tmp_path / "bundle")
@@ -149,7 +149,7 @@ def test_the_first_release_s_search_is_found_by_its_draws(released, tmp_path):
     assert report_study(tmp_path / "bundle").text == report_study(released / "studies/kept").text
 
 
-def test_prune_spares_kept_trials_and_an_ablation_s_bundle_has_its_ticks(tmp_path):
+def test_prune_spares_earlier_trials_and_an_ablation_s_bundle_has_its_ticks(tmp_path):
     def study(rates):
         search = {"trials": 2, "space": {"optim.lr": {"choice": rates}}, "asha": None, "keep": True}
         search |= {"tune_in": {"ablation": "full"}}
@@ -159,10 +159,7 @@ def test_prune_spares_kept_trials_and_an_ablation_s_bundle_has_its_ticks(tmp_pat
     first = run_with_search(study([0.01, 0.02]), tmp_path / "out").runs.query("role == 'search'")
     result = run_with_search(study([0.02, 0.03]), tmp_path / "out")
     prune_store(tmp_path / "out", remove=True)
-    assert [(tmp_path / "out/runs" / key).exists() for key in first.sort_values("optim.lr")["key"]] == [
-        False,
-        True,
-    ]
+    assert [(tmp_path / "out/runs" / key).exists() for key in first["key"]] == [True, True]
     assert plan_study(study([0.02, 0.03]), tmp_path / "out").total.new_jobs == 0
     bundled = report_study(bundle_study(result.directory, tmp_path / "bundle").directory)
     assert bundled.text == result.text
@@ -188,14 +185,18 @@ def test_work_that_a_killed_search_had_not_recorded_is_kept(released):
     assert "is unfinished" in prune_store(released).notes[0]
 
 
-def test_later_looks_and_scores_are_kept_and_dropped_trials_are_not(released):
+def test_later_looks_scores_and_finished_trials_that_were_dropped_are_kept(released):
     file, final = released / "studies/kept/manifest.json", "9764a62f6bd57190"
     manifest = json.loads(file.read_bytes())
     for key in (final, UNUSED):
         (Store(released).folder("scores", key) / UNUSED).write_json("scores.json", [])
+    everything = {f"scores/{UNUSED}", f"runs/{UNUSED}", f"searches/{UNUSED[::-1]}"}
+    assert unused(released) == everything
     dropped = {"key": UNUSED, "search": UNUSED[::-1], "stage": "finetune", "task": "", "values": {}}
     file.write_text(json.dumps(manifest | {"dropped_trials": [dropped]}))
-    assert unused(released) == {f"scores/{UNUSED}", f"runs/{UNUSED}", f"searches/{UNUSED[::-1]}"}
+    assert unused(released) == set()
+    (released / "runs" / UNUSED / "result.json").unlink()
+    assert unused(released) == everything
     manifest["cells"][0]["later"] = [{"role": "final", "seed": 7, "key": UNUSED}]
     file.write_text(json.dumps(manifest))
     assert unused(released) == {f"searches/{UNUSED[::-1]}"}

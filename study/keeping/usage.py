@@ -1,20 +1,19 @@
 """Works out which of a store's jobs and searches a study uses, from the store alone.
 
-A study uses each key that its JSON files name, and each key that those folders name in turn. Keys are found
-as text, so a field that this module has never heard of still keeps its work.
+A study uses each key that its manifest names, and each key that those folders name in turn.
 """
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from search_spaces.ranges import Range
 
-from ...store.folders import Folder, Store
-from ...store.manifest import CellEntry, Manifest
-from ...store.records import RESULT_FILE, JobKind, Stage
+from ..store.folders import Folder, Store
+from ..store.history import KEY, keys_of
+from ..store.manifest import CellEntry, Manifest
+from ..store.records import RESULT_FILE, JobKind, Stage
 
 MANIFEST, SEARCHES = "manifest.json", "searches"
 KINDS = (
@@ -27,7 +26,15 @@ KINDS = (
 )
 """The store's folders of keys. Each comes before those that its jobs need. Scores have their run's key."""
 
-_KEY = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
+OUR_FILE = re.compile(
+    r"((shards/)?[0-9a-f]{16}/)?\.?"
+    r"((config|environment|facts|noise|curves|result|measures|trials|encoder|scores|confusion|parts)\.json"
+    r"|(checkpoint|encoder|weights(\.ensemble|\.last)?)\.pt|error\.txt|\.deadline"
+    r"|vectors/\.?[0-9a-f-]{33}\.(vectors|addresses)\.npy)"
+    r"(\.[0-9a-f]{32})?"  # a write that was cut short
+)
+"""The files that noisestudy writes in such a folder."""
+
 _CONFIG, _TRIALS = "config.json", "trials.json"
 _NAME_THEIR_INPUTS = (_CONFIG, "encoder.json", _TRIALS)
 
@@ -73,7 +80,7 @@ class Inventory:
         for kind in KINDS:
             for path, size in sorted((store.root / kind).sizes().items()):
                 key, _, name = path.partition("/")
-                if name and _KEY.fullmatch(key):
+                if name and KEY.fullmatch(key):
                     sizes[kind, key][name] = size
         self.folders = [
             Stored(kind, key, store.root / kind / key, each) for (kind, key), each in sizes.items()
@@ -81,28 +88,19 @@ class Inventory:
         self._by_key = {each.key: each for each in self.folders}  # a run's own, where it has scores too
         self._inputs: dict[str, set[str]] = {}
 
-    def used_by(self, manifest: Manifest, texts: Mapping[str, bytes]) -> set[str]:
-        """Returns the stored keys that a study needs. `texts` are the JSON files in its folder, by name."""
-        in_use = json.loads(texts[MANIFEST])
-        in_use.pop("dropped_trials", None)
-        keys = set(_KEY.findall(json.dumps(in_use)))
-        keys |= {key for name, text in texts.items() if name != MANIFEST for key in _keys_in(text)}
+    def used_by(self, manifest: Manifest) -> set[str]:
+        """Returns the stored keys that a study needs."""
+        keys = keys_of(manifest)
         if unnamed := [cell for cell in manifest.cells if cell.space and not cell.searches]:
             keys |= self._searches_of(unnamed)
         return self.with_inputs(keys)
 
-    def perhaps_used_by(self, manifest: Manifest) -> set[str]:
-        """Returns what may belong to runs whose keys the manifest lacks, as an unfinished search's does.
+    def perhaps_used_by(self, unknown: Collection[tuple[str, int]]) -> set[str]:
+        """Returns what may belong to runs of these data sets and seeds, which waited for a search.
 
         The manifest is saved only now and then, so a killed study has done more than it says. Every search
         counts, and every job on the study's data set, except runs with other seeds.
         """
-        unknown = {
-            (cell.dataset, run.seed)
-            for cell in manifest.cells
-            for run in cell.runs + cell.later
-            if not run.key
-        }
         if not unknown:
             return set()
         datasets = {dataset for dataset, _ in unknown}
@@ -148,13 +146,8 @@ class Inventory:
         }
 
 
-def study_texts(folder: Folder) -> dict[str, bytes]:
-    """Returns the JSON files directly in a study's folder, by name."""
-    return {name: folder.read(name) or b"" for name in folder.modified() if name.endswith(".json")}
-
-
 def _keys_in(text: bytes) -> list[str]:
-    return _KEY.findall(text.decode("latin-1"))
+    return KEY.findall(text.decode("latin-1"))
 
 
 def _drew(draws: list[Mapping[str, float]], cell: CellEntry, stage: Stage) -> bool:

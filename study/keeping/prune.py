@@ -1,31 +1,25 @@
 """`prune` lists what no study in a store uses, and removes it when told to."""
 
 import contextlib
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from ...errors import StoreError, StudyError
-from ...store.driver_lock import exclusive
-from ...store.folders import Store
-from ...store.manifest import Manifest
-from ...store.records import RESOLVED_FILE
+from ..errors import StoreError, StudyError
+from ..store.driver_lock import without_drivers
+from ..store.folders import Store
+from ..store.history import STUDY_FILE, Version, read_history
+from ..store.manifest import Manifest
+from ..store.records import RESOLVED_FILE, RESULT_FILE
+from .needs import Needs, StudyFiles
 from .old_caches import OldCache, old_caches, remove_cache
-from .usage import MANIFEST, Inventory, Stored, study_texts
+from .usage import MANIFEST, OUR_FILE, Inventory, Stored
 
 CACHE_DAYS = 30
 
-_OF_A_STUDY = (MANIFEST, RESOLVED_FILE, "study.yaml")
+_OF_A_STUDY = (MANIFEST, RESOLVED_FILE, STUDY_FILE)
 _ONLY_IN_A_STORE = {"environment.json", "encoder.json", "trials.json"}
-_OUR_FILE = re.compile(
-    r"((shards/)?[0-9a-f]{16}/)?\.?"
-    r"((config|environment|facts|noise|curves|result|measures|trials|encoder|scores|confusion)\.json"
-    r"|(checkpoint|encoder|weights(\.ensemble|\.last)?)\.pt|error\.txt|\.deadline"
-    r"|vectors/\.?[0-9a-f-]{33}\.(vectors|addresses)\.npy)"
-    r"(\.[0-9a-f]{32})?"  # a write that was cut short
-)
 
 
 @dataclass
@@ -43,31 +37,32 @@ class Pruning:
 
 
 def prune_store(out: str | Path, *, remove: bool = False, cache_days: int = CACHE_DAYS) -> Pruning:
-    """Returns the jobs and searches that no study in `out` uses, and the old entries of this machine's cache.
+    """Returns the jobs and searches that no study in `out` needs, and this machine's old caches.
 
-    It writes nothing without `remove`. With it, it holds the store as a running study does, so it refuses
+    It changes the store only with `remove`. It then holds the store as a running study does, so it refuses
     while one runs. If it is killed, each job is either whole or counts as not yet run.
     """
     if cache_days < 1:
         raise StudyError("--cache-days must be at least 1, because a running study may be reading the cache")
     store = Store(out)
-    found = _survey(store)  # before the lock, which would leave a file in a folder that is no store
+    files = StudyFiles(store)
+    found = _survey(store, files)  # before the lock, which would leave a file in a folder that is no store
     if remove and found.unused:
         with contextlib.ExitStack() as holding:
             try:
-                holding.enter_context(exclusive(store))
+                holding.enter_context(without_drivers(store))
             except StoreError:
                 raise
             except StudyError as error:
                 raise StudyError(f"nothing was removed: {str(error).rpartition(';')[0]}") from None
-            found = _survey(store)  # a study may have come and gone meanwhile
+            found = _survey(store, files)  # a study may have come and gone meanwhile
             for stored in found.unused:
                 _remove(stored)
     found.caches = [each for each in old_caches(cache_days) if not remove or remove_cache(each)]
     return found
 
 
-def _survey(store: Store) -> Pruning:
+def _survey(store: Store, files: StudyFiles) -> Pruning:
     # The jobs are listed first. Whatever a running study has begun by then, its manifest knows or awaits.
     inventory, names = Inventory(store), _study_names(store)
     has_our_files = any(_ONLY_IN_A_STORE & each.sizes.keys() for each in inventory.folders)
@@ -75,19 +70,16 @@ def _survey(store: Store) -> Pruning:
         out, parent, _ = store.ancestry()
         hint = f"; did you mean {out}?" if parent == "studies" else ""
         raise StudyError(f"{store.root.path} is not a store: give the folder that was `run`'s --out{hint}")
-    used: set[str] = set()
-    awaited = {}
-    for name in names:
-        folder = store.folder("studies", name)
-        manifest = _manifest(store, name)
-        used |= inventory.used_by(manifest, study_texts(folder))
-        awaited[name] = inventory.perhaps_used_by(manifest)
-    notes = [
-        f"The search of {name} is unfinished, so {len(keys - used)} folder(s) that may be its own are kept."
-        for name, keys in awaited.items()
-        if keys - used
-    ]
-    used = used.union(*awaited.values())
+    manifests = {name: _manifest(store, name) for name in names}
+    used = set().union(*map(inventory.used_by, manifests.values()))
+    stored_keys, notes = {each.key for each in inventory.folders}, []
+    for name, manifest in manifests.items():
+        for needs in _further_needs(store, name, manifest, inventory, files, stored_keys - used):
+            keys = inventory.with_inputs(needs.keys.union(*(each.keys for each in needs.versions)))
+            keys |= inventory.perhaps_used_by({run for each in needs.versions for run in each.awaited})
+            if count := sum(each.key in keys and each.key not in used for each in inventory.folders):
+                notes.append(f"{count} folder(s) are kept, because {needs.reason}.")
+            used |= keys
     spared = {
         stored: reason
         for stored in inventory.folders
@@ -96,6 +88,26 @@ def _survey(store: Store) -> Pruning:
     notes += [f"{stored.path} is kept, because {reason}." for stored, reason in spared.items()]
     used |= inventory.with_inputs(stored.key for stored in spared)
     return Pruning(names, [each for each in inventory.folders if each.key not in used], [], notes)
+
+
+def _further_needs(
+    store: Store, name: str, manifest: Manifest, inventory: Inventory, files: StudyFiles, unused: set[str]
+) -> list[Needs]:
+    """Returns what a study needs although its manifest does not use it."""
+    if not unused:
+        return []
+    folder = store.folder("studies", name)
+    present = Version.stored(folder, manifest)
+    ended = {each.key for each in inventory.folders if RESULT_FILE in each.sizes}
+    trials = [each for each in manifest.dropped_trials if each.key in ended]
+    return [
+        Needs(f"the search of {name} is unfinished, and they may be its own", [present]),
+        *files.needs(name, [*read_history(folder), present], unused),
+        Needs(
+            f"a changed search of {name} dropped these trials, and `search.keep` can bring them back",
+            keys={key for each in trials for key in (each.key, each.search) if key},
+        ),
+    ]
 
 
 def _study_names(store: Store) -> list[str]:
@@ -123,7 +135,7 @@ def _manifest(store: Store, name: str) -> Manifest:
 
 
 def _reason_to_spare(stored: Stored, store: Store) -> str | None:
-    if foreign := [name for name in stored.sizes if not _OUR_FILE.fullmatch(name)]:
+    if foreign := [name for name in stored.sizes if not OUR_FILE.fullmatch(name)]:
         return f"noisestudy did not write its file {foreign[0]}"
     if store.is_local:
         folders = {Path(stored.folder.path, name).parent for name in stored.sizes}

@@ -1,0 +1,310 @@
+"""`bundle` copies one study into a store of its own, which does not say whose it is.
+
+Only noisestudy's own records are copied, each through the `Anonymiser`. The report is made anew from those.
+"""
+
+import ast
+import base64
+import getpass
+import json
+import platform
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import distributions
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from search_spaces.paths import leaves
+
+from ..errors import StudyError
+from ..own_imports import own_analysis
+from ..results.report import report_study
+from ..store.folders import Folder, Store
+from ..store.history import (
+    HISTORY_FILE,
+    SOURCE_FILE,
+    STUDY_FILE,
+    Source,
+    as_yaml,
+    folder_when_run,
+    texts_in,
+)
+from ..store.manifest import Manifest, open_study
+from ..store.plugin_names import plugins_named
+from ..store.records import (
+    BUNDLE_FILE,
+    FORMAT,
+    PLUGINS_FILE,
+    RESOLVED_FILE,
+    RESULT_FILE,
+    SUSPECTS_FILE,
+    JobKind,
+)
+from ..version import release
+from .anonymous import Anonymiser, users_in
+from .usage import KINDS, MANIFEST, OUR_FILE, Inventory, Stored
+
+_ENVIRONMENT, _REVIEW = "environment.json", "report/review.html"
+_WRITTEN_APART = (MANIFEST, PLUGINS_FILE, SOURCE_FILE)
+_OF_THE_FIRST_STORE = (HISTORY_FILE, "label-files.json")
+# One encoder's vectors serve every study in a store, so they may be of other people's images.
+_NOT_OF_THE_FEATURES = ("vectors/", "shards/")
+_REVIEW_DATA = re.compile(r'(?<=<script type="application/json" id="review">).*?(?=</script>)', re.DOTALL)
+
+PluginFiles = dict[str, dict[str, bytes]]
+"""By a plug-in's path as it was typed, the content of that file and its companions, by their suffix."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What `bundle_study` wrote."""
+
+    directory: str  # the new store, which `report` opens
+    study_dir: str  # the study's folder in it
+    runs: int
+    size: int  # of the jobs' files, in bytes
+    plugins: list[str]  # their paths in the bundle
+    warnings: list[str]
+    moved: dict[str, str]  # for each input that the study names by an absolute path, its name in the bundle
+
+
+def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = False) -> Bundle:
+    """Writes a store with only this study's work into `to`, which must be new or empty.
+
+    It names no user, host or absolute path, and holds the pictures of `suspects` only `with_images`.
+    The study's store is only read. A bundle that was cut short is finished by the same call.
+    """
+    store, manifest = open_study(study_dir)
+    source, target, inventory = store.folder("studies", manifest.name), Store(to), Inventory(store)
+    used = inventory.used_by(manifest)
+    stored = [each for each in inventory.folders if each.key in used]
+    saved = store.read_each(lambda each: each.folder.read_json(_ENVIRONMENT), stored)
+    environments = list(filter(None, saved))
+    document = yaml.safe_load(source.read(STUDY_FILE) or b"{}")
+    plugins, warnings = _plugin_files(source, document)
+    places = {typed: _place_for(typed, number) for number, typed in enumerate(plugins, 1)}
+    anonymiser = _anonymiser(source, manifest, document, places, environments)
+    places = {typed: anonymiser.without_names(place) for typed, place in places.items()}
+    name = anonymiser.text(manifest.name)
+    _check_free(target, source, name)
+
+    about, copy = {"format": FORMAT, "name": name}, target.folder("studies", name)
+    target.root.write_json(BUNDLE_FILE, about | {"is_whole": False})
+    size = sum(store.read_each(lambda each: _copy_job(each, target, anonymiser), stored))
+    _copy_study(source, copy, anonymiser, with_images)
+    # The manifest must be the one whose keys were copied, even if the study is running.
+    own = manifest.model_dump(mode="json", exclude={"dropped_trials"})
+    copy.write_json(MANIFEST, anonymiser.tree(own), indent=None)
+    warnings += _write_plugins(plugins, places, target, copy, anonymiser)
+    for folder in (copy, target.root):
+        folder.write(STUDY_FILE, as_yaml(anonymiser.tree(document)))
+    copy.write_json(SOURCE_FILE, Source(spellings=[STUDY_FILE]).model_dump())
+    report_study(copy.path)
+    trained_with = _trained_with(environments)
+    target.root.write("requirements.txt", anonymiser.without_names(_requirements(trained_with)).encode())
+    target.root.write_json(BUNDLE_FILE, about | {"is_whole": True, "trained_with": trained_with})
+
+    warnings += _unfinished(manifest, stored)
+    runs = sum(each.kind == JobKind.RUN for each in stored)
+    inputs = _absolute_paths(document) - plugins.keys()
+    moved = {path: anonymiser.text(path) for path in sorted(inputs)}
+    return Bundle(target.root.path, copy.path, runs, size, sorted(set(places.values())), warnings, moved)
+
+
+def _check_free(target: Store, source: Folder, name: str) -> None:
+    if f"{target.root.path.partition('?')[0]}/".startswith(f"{source.path.partition('?')[0]}/"):
+        raise StudyError(f"--to {target.root.path}: a bundle cannot lie inside its study's folder")
+    earlier = target.root.read_json(BUNDLE_FILE)
+    if isinstance(earlier, dict) and (earlier.get("name"), earlier.get("is_whole")) == (name, False):
+        return
+    if any(not file.startswith(f".{BUNDLE_FILE}.") for file in target.root.files()):
+        raise StudyError(
+            f"{target.root.path} is not empty, so it is left as it is. Give a new folder with --to"
+        )
+
+
+def _anonymiser(
+    study: Folder, manifest: Manifest, document: Any, plugins: dict[str, str], environments: list[Any]
+) -> Anonymiser:
+    """Returns one that knows the study's paths, users and hosts. A path that was typed relative stays so."""
+    resolved = study.read_json(RESOLVED_FILE) or []
+    paths = _absolute_paths([document, resolved])
+    places = {
+        typed: f"./{place}"
+        for typed, place in plugins.items()
+        if PurePosixPath(typed) != PurePosixPath(place)
+    }
+    if folder := folder_when_run(study, document):
+        for typed in map(_file_of, texts_in(document)):
+            if not typed.startswith("/") and (path := str(folder / typed)) in paths:
+                places[path] = f"./{plugins.get(typed, Path(typed))}"
+    hosts = {platform.node(), *(each.get("host") or "" for each in environments)}
+    names = hosts | {host.partition(".")[0] for host in hosts} | users_in([*paths, str(folder), study.path])
+    with suppress(OSError, KeyError):  # a container's user may have no name
+        names.add(getpass.getuser())
+    labels = {*manifest.axes, *(label for each in manifest.axes.values() for label in each)}
+    return Anonymiser(places, paths - places.keys(), names - _words_of_settings(resolved), labels)
+
+
+def _absolute_paths(tree: Any) -> set[str]:
+    return {_file_of(text) for text in texts_in(tree) if text.startswith("/") and text.strip("/")}
+
+
+def _file_of(text: str) -> str:
+    """Returns the text without the name of a plug-in's class or function."""
+    return text.rpartition(":")[0] if any(plugins_named(text)) else text
+
+
+def _words_of_settings(resolved: list[Any]) -> set[str]:
+    """Returns the words that must stay although a user or host is called so, such as the optimiser `adam`."""
+    words = set()
+    for path, value in (each for cell in resolved for each in leaves(cell["config"])):
+        named = (text.rpartition(":")[2] for text in texts_in(value))
+        words |= set(re.split(r"[\W_]", " ".join([path, *(text for text in named if "/" not in text)])))
+    return words
+
+
+def _copy_job(stored: Stored, target: Store, anonymiser: Anonymiser) -> int:
+    """Returns the bytes that were copied."""
+    names = [
+        name
+        for name in stored.results_first()
+        if OUR_FILE.fullmatch(name) and "/." not in f"/{name}" and not name.startswith(_NOT_OF_THE_FEATURES)
+    ]
+    for name in reversed(names):
+        if (content := stored.folder.read(name)) is not None:  # a running job removes its checkpoint
+            (target.root / stored.kind / stored.key).write(name, _anonymous(name, content, anonymiser))
+    return sum(stored.sizes[name] for name in names)
+
+
+def _anonymous(name: str, content: bytes, anonymiser: Anonymiser) -> bytes:
+    """Returns a file of a job or a study as the bundle has it."""
+    if name.endswith(".pt"):  # it holds only tensors and numbers
+        return content
+    try:
+        record = json.loads(content)
+    except ValueError:
+        return anonymiser.text(content.decode(errors="replace")).encode()
+    new = anonymiser.tree(record | {"host": ""} if name == _ENVIRONMENT else record)
+    return content if new == record else json.dumps(new).encode()
+
+
+def _copy_study(source: Folder, copy: Folder, anonymiser: Anonymiser, with_images: bool) -> None:
+    for name in source.modified().keys() - {*_WRITTEN_APART, *_OF_THE_FIRST_STORE, SUSPECTS_FILE}:
+        if name.endswith(".json"):
+            copy.write(name, _anonymous(name, source.read(name) or b"", anonymiser))
+    if suspects := source.read_json(SUSPECTS_FILE):
+        gallery = suspects.pop("gallery")
+        suspects = anonymiser.tree(suspects) | {"gallery": gallery if with_images else []}
+        copy.write_json(SUSPECTS_FILE, suspects, indent=None)
+    if with_images and (found := _REVIEW_DATA.search((source.read(_REVIEW) or b"").decode(errors="replace"))):
+        review = json.loads(found[0])
+        pictures = [image.pop("picture") for image in review["images"]]
+        review = anonymiser.tree(review)
+        for image, picture in zip(review["images"], pictures, strict=True):
+            image["picture"] = picture
+            image.pop("original", None)  # a link to the author's file
+        copy.write(_REVIEW, own_analysis().review_page(review).encode())
+
+
+def _write_plugins(
+    plugins: PluginFiles, places: dict[str, str], target: Store, copy: Folder, anonymiser: Anonymiser
+) -> list[str]:
+    """Writes the plug-ins and the study's record of them. Returns a warning for each whose code changed."""
+    record, warnings = {}, []
+    for typed, files in plugins.items():
+        new, sources = {}, []
+        for suffix, content in files.items():
+            if suffix:  # the modules that it imports
+                unit = json.loads(content)
+                for module in [unit["main"], *unit["modules"]]:
+                    sources.append(base64.urlsafe_b64decode(module["source"]))
+                    module["source"] = base64.urlsafe_b64encode(anonymiser.code(sources[-1])).decode()
+                    module["path"] = anonymiser.text(module["path"])
+                new[suffix] = json.dumps(unit).encode()
+            else:
+                sources.append(content)
+                new[suffix] = anonymiser.code(content)
+            target.root.write(places[typed] + suffix, new[suffix])
+        record[places[typed]] = {suffix: base64.b64encode(each).decode() for suffix, each in new.items()}
+        if any(ast.dump(ast.parse(each)) != ast.dump(ast.parse(anonymiser.code(each))) for each in sources):
+            warnings.append(
+                f"A string in {typed} or its modules held a path or a name of yours, which the bundle "
+                "replaces. That changes the plug-in, so the bundle trains its runs again before it exports "
+                "them. Make the path a setting instead."
+            )
+    if record:
+        copy.write_json(PLUGINS_FILE, record)
+    return warnings
+
+
+def _plugin_files(study: Folder, document: object) -> tuple[PluginFiles, list[str]]:
+    """Returns the plug-ins as the study ran them. For a study that kept none, they are read from the disk."""
+    if saved := study.read_json(PLUGINS_FILE):
+        return {
+            typed: {suffix: base64.b64decode(text) for suffix, text in files.items()}
+            for typed, files in saved.items()
+            if files  # an installed package has none
+        }, []
+    resolved = plugins_named(study.read_json(RESOLVED_FILE))
+    used = sorted({Path(name.rpartition(":")[0]) for name in resolved})
+    plugins, warnings = {}, []
+    for typed in dict.fromkeys(name.rpartition(":")[0] for name in plugins_named(document) if ".py:" in name):
+        tail = tuple(part for part in Path(typed).parts if part not in ("..", "~"))
+        # Of a/m.py and b/a/m.py in one folder, the first is the shorter path that ends in a/m.py.
+        file = min((each for each in used if each.parts[-len(tail) :] == tail), key=_depth, default=None)
+        if file and file.is_file():
+            plugins[typed] = {"": file.read_bytes()}
+            warnings.append(
+                f"This study did not keep its plug-ins' text, so {file} is bundled as it is now, without "
+                "modules that it imports. If it was edited, the bundle's study.yaml trains again."
+            )
+        else:
+            warnings.append(
+                f"The plug-in {file or typed} was not found, and this study did not keep its text. The "
+                "bundle gives the report, but cannot train."
+            )
+    return plugins, warnings
+
+
+def _depth(file: Path) -> int:
+    return len(file.parts)
+
+
+def _place_for(typed: str, number: int) -> str:
+    """Returns a plug-in's path in the bundle: the one that was typed, if that lies below the study's file."""
+    path = PurePosixPath(typed)
+    is_file = path.suffix == ".py"  # and not a module's name
+    is_elsewhere = path.is_absolute() or ".." in path.parts or typed.startswith("~") or "$" in typed
+    if is_file and not is_elsewhere and path.parts[0] not in (*KINDS, "studies"):
+        return path.as_posix()
+    name = path.name if is_file else f"{typed.rpartition('.')[2]}.py"
+    return f"plugins/{number}/{name}"
+
+
+def _trained_with(environments: list[Any]) -> list[dict[str, str]]:
+    """Returns each set of versions that some job ran with."""
+    names = ("noisestudy", "python", "torch")
+    versions = {tuple(str(each.get(name)) for name in names) for each in environments}
+    return [dict(zip(names, each, strict=True)) for each in sorted(versions)]
+
+
+def _requirements(trained_with: list[dict[str, str]]) -> str:
+    installed = {each.name: each.version for each in reversed(list(distributions())) if each.name}
+    lines = [f"# What was installed where noisestudy {release()} made this bundle."]
+    lines.append(f"# Python {platform.python_version()}")
+    for versions in trained_with:
+        lines.append("# Jobs were trained with " + ", ".join(map(" ".join, versions.items())))
+    lines += [f"{name}=={installed[name]}" for name in sorted(installed, key=str.lower)]
+    return "\n".join([*lines, ""])
+
+
+def _unfinished(manifest: Manifest, stored: list[Stored]) -> list[str]:
+    ended = {each.key for each in stored if RESULT_FILE in each.sizes}
+    missing = sum(run.key not in ended for cell in manifest.cells for run in cell.runs)
+    return (
+        [f"The study is unfinished: {missing} run(s) have no result, in the bundle too."] if missing else []
+    )
