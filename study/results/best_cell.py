@@ -1,5 +1,7 @@
-"""Chooses the cell of a study that `suspects` and `export` work from, and loads its networks."""
+"""Chooses the cell of a study that `suspects`, `labels` and `export` work from, and loads its networks."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,18 +11,19 @@ from typing import Protocol, TypeVar
 import torch
 from pydantic import ValidationError
 
-from search_spaces.paths import patched
+from search_spaces.paths import Tree, patched, read
 from trainables.inference.predictor import Predictor
-from trainables.methods.registry import method_version
 from trainables.run_config import RunConfig
 
 from ..errors import StudyError
 from ..store.features import FrozenEncoder
-from ..store.folders import Store
+from ..store.folders import Folder, Store
 from ..store.job_files import load_tensors
 from ..store.manifest import CellEntry, Manifest, RunEntry, open_study, result_of
 from ..store.records import RESOLVED_FILE, JobKind, ResolvedCell, Status, weights_file
-from .own_code import with_trained_code
+from .own_code import as_trained
+
+_MOST_LISTED = 20
 
 
 class _Named(Protocol):
@@ -44,6 +47,10 @@ class Chosen:
     config: RunConfig
     runs: list[RunEntry]  # its finished seeds, the best on validation first
 
+    @property
+    def folder(self) -> Folder:
+        return self.store.folder("studies", self.manifest.name)
+
     def frozen_encoder(self, run: RunEntry) -> FrozenEncoder:
         """Returns the encoder whose features the run was trained on."""
         assert run.features
@@ -65,49 +72,79 @@ class Chosen:
 
     def predictor(self, run: RunEntry) -> Predictor:
         """Returns the networks with those `weights`. On features, they are its heads."""
-        assert run.key
-        folder, weights = self.store.folder(JobKind.RUN, run.key), self.weights(run)
-        trained_with = (folder.read_json("facts.json") or {}).get("plugin")
-        was_edited = trained_with not in (None, method_version(self.config.method.name))
         shape = (
             [self.frozen_encoder(run).checksum_and_dimension()[1], 1, 1] if run.features else self.cell.shape
         )
-        return Predictor(self.config, weights, shape, len(self.cell.class_names), was_edited)
+        return Predictor(self.config, self.weights(run), shape, len(self.cell.class_names))
 
 
 def choose(study_dir: str | Path, named: str | None) -> Chosen:
     """Returns the cell with the best mean noisy validation accuracy, among those that `named` fits."""
     store, manifest = open_study(study_dir)
-    candidates = cells_named(manifest.cells, named)
+    folder = store.folder("studies", manifest.name)
+    resolved: list[ResolvedCell] = folder.read_json(RESOLVED_FILE)
+    by_labels = {tuple(each["labels"].values()): each["config"] for each in resolved}
+    settings = {cell.title: by_labels[tuple(cell.labels.values())] for cell in manifest.cells}
+    candidates = _without_uncorrected_twins(cells_named(manifest.cells, named), settings)
+    _check_comparable(candidates, settings)
     scored = [(cell, results) for cell in candidates if (results := _finished(store, cell))]
     if not scored:
         raise StudyError(f"{study_dir} has no finished final run{f' for {named!r}' if named else ''}")
-    # In a study of before against after, the cells that name a corrections file are the ones to go on from.
-    scored = [(cell, results) for cell, results in scored if cell.uncorrected_task] or scored
     if len(scored) > 1 and not all(cell.validation for cell, _ in scored):
         raise StudyError("without validation no cell is preferred; name one with --cell")
     cell, results = max(scored, key=lambda each: fmean(score for score, _ in each[1]))
-    resolved: list[ResolvedCell] = store.folder("studies", manifest.name).read_json(RESOLVED_FILE)
-    settings = next(each["config"] for each in resolved if each["labels"] == cell.labels)
-    settings = with_trained_code(settings, store.folder("studies", manifest.name))
     if not cell.shape:
         raise StudyError(
             "run this study once more, which trains nothing, to record its classes and image size"
         )
+    trained = as_trained(patched(settings[cell.title], cell.runs[-1].values), store, folder)
     try:
         # "stored" lets settings through that a new study may not have, but that this run was trained with.
-        config = RunConfig.model_validate(patched(settings, cell.runs[-1].values), context={"stored": True})
+        config = RunConfig.model_validate(trained, context={"stored": True})
     except ValidationError as error:
         raise StudyError(f"cannot rebuild {cell.title}: {error.errors()[0]['msg']}") from None
     runs = [run for _, run in sorted(results, key=lambda each: -each[0])]
     return Chosen(store, manifest, cell, config, runs)
 
 
+def _without_uncorrected_twins(cells: list[CellEntry], settings: dict[str, Tree]) -> list[CellEntry]:
+    """Leaves out the `before` of a study of before against after, since one goes on from the corrections."""
+
+    def data_of(cell: CellEntry) -> tuple[Tree, Tree]:
+        own = settings[cell.title]
+        return own["data"] | {"corrections": None, "trusted_validation": False}, own["noise"]
+
+    corrected = [data_of(cell) for cell in cells if cell.uncorrected_task]
+    return [cell for cell in cells if cell.uncorrected_task or data_of(cell) not in corrected]
+
+
+def _check_comparable(cells: list[CellEntry], settings: dict[str, Tree]) -> None:
+    """Refuses cells whose validation scores are of different data, noise or measures."""
+    groups: dict[tuple[str, object], list[CellEntry]] = defaultdict(list)
+    for cell in cells:
+        groups[cell.task, read(settings[cell.title], "select.by")].append(cell)
+    if len(groups) == 1:
+        return
+    differing = [axis for axis in cells[0].labels if len({cell.labels[axis] for cell in cells}) > 1]
+    choices = []
+    for first, *others in groups.values():
+        shared = [
+            axis for axis in differing if all(each.labels[axis] == first.labels[axis] for each in others)
+        ]
+        choice = ",".join(f"{axis}={first.labels[axis]}" for axis in shared)
+        is_exact = all(cell in (first, *others) for cell in cells if _fits(cell, choice))
+        choices.append(f"\n  --cell {shlex.quote(choice if shared and is_exact else first.title)}")
+    raise StudyError(
+        "these cells differ in their data, noise or validation measure, so their scores cannot say which is "
+        f"best. Choose with --cell, as in:{''.join(choices[:_MOST_LISTED])}"
+    )
+
+
 def cells_named(cells: Sequence[_Cell], named: str | None) -> list[_Cell]:
     """Returns the cells that `--cell` fits, or all if it is not given."""
     fitting = [cell for cell in cells if named is None or _fits(cell, named)]
     if not fitting:
-        titles = "".join(f"\n  {cell.title}" for cell in cells[:20])
+        titles = "".join(f"\n  {cell.title}" for cell in cells[:_MOST_LISTED])
         raise StudyError(f"no cell is called {named!r}; there are:{titles}")
     return fitting
 
@@ -123,8 +160,4 @@ def _finished(store: Store, cell: CellEntry) -> list[tuple[float, RunEntry]]:
     """Returns the cell's finished final runs, each with the validation score that chose its epoch."""
     results = [(result_of(store, run), run) for run in cell.runs if run.role == "final"]
     reported = [(result.of_ensemble() if cell.ensemble else result, run) for result, run in results]
-    return [
-        ((result.val_acc or 0.0) if result.val_score is None else result.val_score, run)
-        for result, run in reported
-        if result.status == Status.DONE
-    ]
+    return [(result.score or 0.0, run) for result, run in reported if result.status == Status.DONE]

@@ -25,8 +25,7 @@ def export_model(
     """
     with for_users(), tempfile.TemporaryDirectory() as staging:
         chosen = choose(study_dir, cell)
-        folder = chosen.store.folder("studies", chosen.manifest.name)
-        run, staged = chosen.runs[0], Path(staging, _FILE)
+        folder, run, staged = chosen.folder, chosen.runs[0], Path(staging, _FILE)
         if to:
             place = str(target := target_of(to, _FILE))
             check_replaceable(target, place, is_exported, _OURS)

@@ -1,8 +1,10 @@
-"""Brings back the plug-ins of a finished run, for the commands that rebuild its model."""
+"""Brings back the plug-ins and published models of a finished run, for the commands that rebuild it."""
 
 import base64
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,17 +14,22 @@ from torch import nn
 from search_spaces.paths import Tree, patched, read
 from trainables.config import InputError
 from trainables.data.cache_folder import cache_folder
+from trainables.data.decoded import Decoded
 from trainables.data.load import load
 from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
 from trainables.inference.own_predict import OwnPredictor
 from trainables.inference.predictor import has_own_predict
+from trainables.networks import hub_models
+from trainables.networks.hub_files import CONFIG, PROCESSORS
 from trainables.plugins import loader
+from trainables.run_config import FILE_PATHS
 
 from ..errors import StudyError
 from ..store import keys
 from ..store.features import StoredFeatures, pretrained_weights
-from ..store.folders import Folder
+from ..store.folders import Folder, Store
+from ..store.history import MODELS_FILE
 from ..store.manifest import RunEntry, result_of
 from ..store.records import PLUGINS_FILE, VERSIONS_FILE
 
@@ -33,22 +40,46 @@ _CPU = torch.device("cpu")
 _PATHS = ("network.name", "data.dataset", "noise.kind", "pretrain.objective", "method.name")
 
 
-def with_trained_code(settings: Tree, study: Folder) -> Tree:
-    """Returns a cell's stored settings, naming the store's copy of each plug-in that is gone or edited.
+def as_trained(settings: Tree, store: Store, study: Folder) -> Tree:
+    """Returns a cell's stored settings, naming the store's copy of whatever is gone or has been edited."""
 
-    An edited method stays, because a run records its own version of it.
-    """
+    def located(name: str) -> str:  # a bundle names its files from its own folder
+        return f"{store.root.path}/{name[2:]}" if name.startswith("./") else name
+
+    named = {path: name for path in (*FILE_PATHS, *_PATHS) if isinstance(name := read(settings, path), str)}
+    found = {path: located(name) for path, name in named.items()}
     versions: dict[str, str] = study.read_json(VERSIONS_FILE) or {}
-    for path in _PATHS:
-        name = str(read(settings, path))
-        found = _version_or_none(name) if name in versions else None
-        if name not in versions or found == versions[name] or (found and path == "method.name"):
-            continue
-        copies = (each for each in _stored_copies(name, study) if _version_or_none(each) == versions[name])
-        if (copy := next(copies, None)) is None:
-            raise StudyError(f"{name} is gone, or has changed since this study ran; run the study again")
-        settings = patched(settings, {path: copy})
-    return settings
+    for path, name in named.items():
+        if name in versions:
+            found[path] = _with_version(found[path], versions[name], study)
+    if texts := (study.read_json(MODELS_FILE) or {}).get(named["network.name"]):
+        found["network.name"] = _with_settings(found["network.name"], texts)
+    return patched(settings, found | {"measures": []})  # a measure is no part of the model
+
+
+def _with_version(name: str, version: str, study: Folder) -> str:
+    """Returns the plug-in's name, or else its stored copy's."""
+    for each in chain([name], _stored_copies(name, study)):
+        if _version_or_none(each) == version:
+            return each
+    raise StudyError(f"{name} is gone, or has changed since this study ran; run the study again")
+
+
+def _with_settings(name: str, texts: dict[str, str]) -> str:
+    """Returns the published model's name, or else a folder with the settings that it had."""
+    with suppress(InputError, OSError, ValueError):
+        if hub_models.settings_texts(name) == texts:
+            return name
+    files = {file: texts[file].encode() for file in (CONFIG, *PROCESSORS) if file in texts}
+    return str(_unpacked(files))
+
+
+def _unpacked(files: dict[str, bytes]) -> Path:
+    """Returns a folder of the cache with just these files."""
+    folder = Store(cache_folder()).root / "code" / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    for name, content in files.items():
+        folder.write(name, content)
+    return Path(folder.path)
 
 
 def _version_or_none(name: str) -> str | None:
@@ -64,30 +95,39 @@ def _stored_copies(name: str, study: Folder) -> Iterator[str]:
     stem = Path(loader.shown(name).rpartition(":")[0]).stem
     saved: dict[str, dict[str, str]] = study.read_json(PLUGINS_FILE) or {}
     for texts in (texts for typed, texts in saved.items() if stem in typed):
-        folder = cache_folder() / "code" / hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
-        folder.mkdir(parents=True, exist_ok=True)
-        for ending in texts.keys() & set(loader.ENDINGS):
-            (folder / (Path(file).name + ending)).write_bytes(base64.b64decode(texts[ending]))
+        endings = [each for each in loader.ENDINGS if each in texts]
+        folder = _unpacked({Path(file).name + each: base64.b64decode(texts[each]) for each in endings})
         yield f"{folder / Path(file).name}:{attribute}"
 
 
 def scored_model(chosen: "Chosen", run: RunEntry) -> nn.Module:
     """Returns a module that gives the probabilities that the run was scored on."""
-    return _own_predictor(chosen, run) if has_own_predict(chosen.config) else chosen.predictor(run)
+    if has_own_predict(chosen.config):
+        return _own_predictor(chosen, run)
+    if (name := chosen.config.network.hub_name) and chosen.folder.read(MODELS_FILE) is None:
+        _training_data(chosen, run, f"the study kept no copy of the settings of {name}, so they are checked")
+    return chosen.predictor(run)
+
+
+def _training_data(chosen: "Chosen", run: RunEntry, reason: str) -> Decoded:
+    """Returns the run's data. Refuses unless it and all else that the run was made of are unchanged."""
+    config = chosen.config.for_seed(run.seed)
+    data = find_images(config.data, config.noise)
+    if data is None:
+        raise StudyError(f"{reason} on the training data, which is not on this machine; run the study again")
+    for each in (data, data.uncorrected()):  # the first corrections may have been made since the run
+        if keys.run_key(config, each, run.seed) == run.key:
+            return each
+    raise StudyError(
+        f"{reason} on the training data, but that or the network's files have changed; run the study again"
+    )
 
 
 def _own_predictor(chosen: "Chosen", run: RunEntry) -> OwnPredictor:
     """Builds the run's method again on its training data, and checks that it scores as the run did."""
     config = chosen.config.for_seed(run.seed)
-    data = find_images(config.data, config.noise)
-    if data and keys.run_key(config, data, run.seed) != run.key:
-        data = data.uncorrected()  # the first corrections may have been made since the run
-    if data is None or keys.run_key(config, data, run.seed) != run.key:
-        cause = "which is not on this machine" if data is None else "but that or the plug-in has changed"
-        raise StudyError(
-            f"{loader.shown(config.method.name)} has a predict() of its own, so it is rebuilt on its "
-            f"training data, {cause}; run the study again"
-        )
+    reason = f"{loader.shown(config.method.name)} has a predict() of its own, so it is rebuilt"
+    data = _training_data(chosen, run, reason)
     encoder, features = None, None
     if run.features:
         features = StoredFeatures(chosen.frozen_encoder(run), data, _CPU).arrays()

@@ -50,16 +50,9 @@ class Predictor(nn.Module):
     If the run trained a head, it maps vectors (N, d), and `shape` is (d, 1, 1).
     """
 
-    def __init__(
-        self,
-        run: RunConfig,
-        weights: Mapping[str, Tensor],
-        shape: list[int],
-        classes: int,
-        plugin_was_edited: bool = False,
-    ) -> None:
+    def __init__(self, run: RunConfig, weights: Mapping[str, Tensor], shape: list[int], classes: int) -> None:
         super().__init__()
-        self.networks = nn.ModuleList(trained_networks(run, weights, shape, classes, plugin_was_edited))
+        self.networks = nn.ModuleList(trained_networks(run, weights, shape, classes))
         self._averages_probabilities = run.method_class.ensembles_probabilities
         self.eval().requires_grad_(False)
 

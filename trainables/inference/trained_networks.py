@@ -21,12 +21,11 @@ _CPU = torch.device("cpu")
 
 
 def trained_networks(
-    run: RunConfig, weights: Mapping[str, Tensor], shape: Sequence[int], classes: int, was_edited: bool
+    run: RunConfig, weights: Mapping[str, Tensor], shape: Sequence[int], classes: int
 ) -> list[nn.Module]:
     """Returns the run's network, and for an ensemble its peer too. Each maps images to logits.
 
-    A plug-in may have wrapped or altered its networks, so its own `__init__` has to build them. `was_edited`
-    says that the plug-in's text has changed since the run.
+    A plug-in may have wrapped or altered its networks, so its own `__init__` has to build them.
     """
     stored = _StoredRun(run, weights, shape, classes)
     if run.method.name in METHODS:
@@ -41,10 +40,6 @@ def trained_networks(
             f"cannot rebuild the network of {run.method.name} ({type(error).__name__}: {error!s:.200}). "
             "If it was edited, run the study again. If not, let its __init__ work on any training images"
         ) from error
-    if was_edited and not (stored.fits_plain_networks() and _layers(own) == _layers(stored.plain_networks())):
-        raise InputError(
-            f"{run.method.name} builds its own network and was edited after this run; run the study again"
-        )
     # The twins were built on other images. They differ if the stored weights leave something undecided.
     images = torch.rand(4, *shape, generator=torch.Generator().manual_seed(0))
     images = images.flatten(1) if run.on_vectors else images
@@ -55,10 +50,6 @@ def trained_networks(
                 "cannot be rebuilt; keep them in buffers or parameters"
             )
     return own
-
-
-def _layers(networks: list[nn.Module]) -> list[type]:
-    return [type(layer) for network in networks for layer in network.modules()]
 
 
 class _StoredRun:

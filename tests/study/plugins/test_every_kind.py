@@ -237,8 +237,8 @@ def test_a_method_s_own_predict_is_exported(folder, features):
     with pytest.raises(StudyError, match="not in its state_dict"):
         export_model(result.directory, cell="own.py:Forgetful")
     edit(folder / "own.py", "20 *", "30 *")
-    with pytest.raises(StudyError, match="the plug-in has changed"):
-        export_model(result.directory, cell="own.py:Neighbours")
+    exported = Exported.load(Path(export_model(result.directory, cell="own.py:Neighbours")[0]))
+    assert exported.about["key"] == result.runs["key"][0]
 
 
 def test_the_manual_s_examples_run(tmp_path, monkeypatch):

@@ -14,11 +14,6 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 MAX_PIXELS = 80_000_000
 FULL_RANGE = (0.0, 65535.0)  # of 16 bits
-PREPROCESSING = (
-    "Apply the EXIF rotation. If the image has more than 8 bits, map pixel_range (by default 0 to 65535) "
-    "onto 0 to 255. Lay transparency on white, convert to RGB, crop the central square, resize it "
-    "bilinearly with antialiasing, and divide by 255. The model normalises by itself."
-)
 # Pillow recognises these, but cannot decode them or would start another program to do so.
 _NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
 _END_OF_JPEG = b"\xff\xd9"
@@ -30,10 +25,27 @@ _MIRRORED_ACROSS, _MIRRORED_DOWN = (2, 3, 6, 7), (3, 4, 7, 8)
 def preprocessing_in_words(resample: str | None) -> str:
     """Returns how `read_image` prepares a file, for someone who uses an exported model."""
     if resample is None:
-        return PREPROCESSING
-    return PREPROCESSING.replace(
-        "crop the central square, resize it bilinearly with antialiasing",
-        f"resize the shorter side with Pillow's {resample} filter, crop the central square",
+        square = (
+            "With s = min(w, h), the box is ((w - s) / 2, (h - s) / 2, (w + s) / 2, (h + s) / 2). "
+            "Do not round it: its edges may lie at half a pixel."
+        )
+    else:
+        square = (
+            "With s = min(w, h), W = size * w // s, H = size * h // s, x = (W - size) // 2 and "
+            "y = (H - size) // 2, the box is (x * w / W, y * h / H, (x + size) * w / W, (y + size) * h / H). "
+            "Do not round it. Decode a JPEG after image.draft(None, (2 * size, 2 * size)). If that shrinks "
+            "it, w and h stay those of the whole picture, and the box is divided by the scale. A shrunk side "
+            "is rounded up, so where the rotation brings the file's last column or row first, shift the box "
+            "by the excess."
+        )
+    resampling = (resample or "bilinear").upper()
+    return (
+        "Apply the EXIF rotation. If the image has more than 8 bits, clip it to pixel_range (by default 0 to "
+        "65535), map that onto 0 to 255, and round. Lay transparency on white, and convert to RGB. Let w and "
+        f"h be its width and height, and size the last number of shape. {square} Cut and resize in one step, "
+        f"with Pillow's image.resize((size, size), Image.Resampling.{resampling}, box). Divide by 255, and "
+        "put the channels first. If shape has one channel, take 0.2989 R + 0.587 G + 0.114 B. The model "
+        "normalises by itself."
     )
 
 
