@@ -19,6 +19,7 @@ from .execution.progress import Progress
 from .execution.study_files import record_study, record_winners
 from .on_ray.addresses import check_address
 from .on_ray.launch import run_on_ray
+from .planning.changed_defaults import changed_defaults_notice
 from .planning.cost import tally
 from .planning.data_summary import describe_data
 from .planning.packing import allocate_for, gpu_warnings
@@ -66,6 +67,7 @@ def run_study(
         runs_here = left.new_jobs and not address
         allocations, machine_warnings = _prepare_this_machine(plan, inline) if runs_here else ({}, [])
         folder = store.folder("studies", study.name)
+        changed_defaults = changed_defaults_notice(plan, left)
         name_taken = record_study(plan)
 
         for block in describe_data(plan):
@@ -81,7 +83,7 @@ def run_study(
             console.print(f"{left.new_vectors:,} image(s) to embed, {left.cached_vectors:,} cached")
         if allocations:
             console.print("; ".join(f"{kind} get {each}" for kind, each in allocations.items()))
-        for warning in filter(None, [name_taken, *plan_warnings(plan), *machine_warnings]):
+        for warning in filter(None, [changed_defaults, name_taken, *plan_warnings(plan), *machine_warnings]):
             console.print(f"warning: {warning}")
         logs = (folder / "tensorboard").path
         logs = logs if store.is_local else unquote(logs.partition("?")[0])

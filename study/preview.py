@@ -10,6 +10,7 @@ from .config.loading import Study, StudySource, as_study
 from .disks import naming_full_disks
 from .errors import StudyError
 from .execution.node_checks import require_usable_card
+from .planning.changed_defaults import changed_defaults_notice
 from .planning.cost import Tally, tally
 from .planning.data_summary import describe_data
 from .planning.estimate import estimate_seconds
@@ -46,7 +47,7 @@ def plan_study(study: Study | StudySource, out: str | Path = "results", *, timed
     check_plugins(plan)
     cells = {planned.cell.title: tally(plan, [planned]) for planned in plan.cells}
     total = tally(plan)
-    warnings = plan_warnings(plan)
+    warnings = list(filter(None, [changed_defaults_notice(plan, total), *plan_warnings(plan)]))
     allocations: dict[JobKind, Allocation] = {}
     if timed and total.new_jobs:
         capacity = Capacity.of_this_machine()

@@ -21,7 +21,7 @@ from ..errors import StudyError
 from ..store.manifest import TableLayout
 from ..store.records import Stage
 from .cell_spaces import with_spaces
-from .cells import Cell, build_cells, check_every_arm_matters
+from .cells import Cell, build_cells, check_every_arm_matters, typed_cells
 from .label_check import check_labels, check_requests, empty_view_warnings
 from .measure_check import with_measure
 from .overrides import Overrides
@@ -192,6 +192,15 @@ def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
     _check_measurable(spec, cells)
     layout = with_measure(layout, spec.table.measure, cells)
     return Study(document, folder, spec, axes, cells, layout, published, replaced_axes, warnings)
+
+
+def typed_settings(document: Tree) -> dict[frozenset[tuple[str, str]], Tree]:
+    """Returns what a parsed file types for each cell, by the cell's labels. Raises SpaceError."""
+    spec, axes, adjustments = _read_sections(document, replaced_axes=set(document.get("axes") or ()))
+    return {
+        frozenset((arm.axis, arm.label) for arm in arms): settings
+        for arms, _, settings in typed_cells(spec.base, axes, adjustments)
+    }
 
 
 def with_settings(study: Study, settings: Mapping[Cell, Values]) -> Study:

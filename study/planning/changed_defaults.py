@@ -1,0 +1,143 @@
+"""Tells a user when a changed default makes new work, and which values keep the runs that the store has."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
+from textwrap import indent
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from search_spaces.paths import MISSING, SpaceError, Tree, Values, leaves, patched, read, sections_around, within
+from trainables.baseline import rows_of
+from trainables.config import InputError
+from trainables.run_config import FILE_PATHS, RunConfig
+
+from ..config.cells import Cell
+from ..config.loading import Study, typed_settings, with_settings
+from ..config.spec import StudySpec
+from ..config.yaml_file import parse_yaml
+from ..errors import StudyError
+from ..store.records import RESOLVED_FILE
+from .cost import Tally, tally
+from .plan import Plan
+
+_Labels = frozenset[tuple[str, str]]
+
+
+def changed_defaults_notice(plan: Plan, left: Tally) -> str | None:
+    """Returns what keeps the work that changed defaults set aside. `left` is the plan's tally.
+
+    It compares with the study's last run, so it must be asked before this one is recorded.
+    """
+    if not left.new_jobs:
+        return None
+    study = plan.study
+    try:
+        by_cell, of_study = _former_values(plan), dict(_former_of_section(study.spec))
+        # The study's own settings are named only if they keep more, since the store does not record them.
+        options = ([{}] if by_cell else []) + ([of_study] if of_study and _has_run(plan) else [])
+        kept = [(_finished_with(plan, by_cell, each), each) for each in options]
+    except (SpaceError, StudyError, InputError, ValidationError):  # the study was edited, and they do not fit
+        return None
+    finished, of_study = max(kept, key=lambda each: each[0], default=(0, {}))
+    if (unused := finished - left.cached.total()) <= 0:
+        return None
+    paths = dict.fromkeys([*(path for values in by_cell.values() for path in values), *of_study])
+    additions = yaml.safe_dump(
+        patched({}, of_study) | _additions(study, by_cell),
+        default_flow_style=None,
+        sort_keys=False,
+        allow_unicode=True,
+    )
+    return (
+        f"the default of {', '.join(paths)} has changed since this study last ran, so {unused:,} finished "
+        f"job(s) are not reused. To keep them, add the old values to the study:\n{indent(additions, '  ')}"
+    ).rstrip()
+
+
+def _has_run(plan: Plan) -> bool:
+    return plan.store.folder("studies", plan.study.name).read("study.yaml") is not None
+
+
+def _finished_with(plan: Plan, by_cell: dict[Cell, Values], of_study: Values) -> int:
+    """Returns how many of the study's jobs the store holds, if these values are spelt out."""
+    study = replace(plan.study, spec=StudySpec.model_validate(patched(plan.study.document, of_study)))
+    return tally(Plan(with_settings(study, by_cell), plan.store)).cached.total()
+
+
+def _former_values(plan: Plan) -> dict[Cell, Values]:
+    """Returns the settings that each cell left out and still does, and that had another value when it ran."""
+    folder = plan.store.folder("studies", plan.study.name)
+    text, resolved = folder.read("study.yaml"), folder.read_json(RESOLVED_FILE)
+    if not text or not resolved:
+        return {}
+    stored: dict[_Labels, Tree] = {frozenset(each["labels"].items()): each["config"] for each in resolved}
+    typed = [typed_settings(each) for each in (parse_yaml(text, "study.yaml")[0], plan.study.document)]
+    found = {}
+    for cell in plan.study.cells:
+        if (labels := frozenset(cell.labels.items())) in stored:
+            found[cell] = _former_of_cell(cell, stored[labels], [each.get(labels, {}) for each in typed])
+    return {cell: values for cell, values in found.items() if values}
+
+
+def _former_of_cell(cell: Cell, stored: Tree, typed: list[Tree]) -> Values:
+    if stored == cell.config.model_dump(mode="json"):
+        return {}
+    plugins = {path: name for path, name in cell.config.plugins.items() if not within(path, "measures")}
+    try:
+        former = RunConfig.model_validate(patched(stored, plugins), context={"stored": True})
+    except (ValidationError, InputError):  # the cell is of another kind now
+        return {}
+    others = {*FILE_PATHS, "measures", *cell.samples, *(path for each in typed for path, _ in leaves(each))}
+    others |= former.unused_paths() - cell.variation.conditional
+    left_out = {
+        path: value
+        for path, value in leaves(former.model_dump(mode="json"))
+        if not any(within(path, each) for each in others)
+    }
+    values: Values = {}
+    while True:  # one value can move another's default, as `batch_size` does that of `min_steps`
+        now = cell.configure(values).model_dump(mode="json")
+        moved = {path: value for path, value in left_out.items() if read(now, path) not in (value, MISSING)}
+        if moved.keys() <= values.keys():
+            return values
+        values |= moved
+
+
+def _former_of_section(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yields the study's own settings, such as a search's, that were left out and are off their baseline."""
+    rows = rows_of(type(section))
+    for name, value in section:
+        if isinstance(value, BaseModel):
+            yield from _former_of_section(value, f"{prefix}{name}.")
+        elif name not in section.model_fields_set and value != rows.get(name, value):
+            yield f"{prefix}{name}", rows[name]
+
+
+def _additions(study: Study, by_cell: dict[Cell, Values]) -> Tree:
+    """Returns the values as settings of `base`, or as entries of `adjust` if `base` cannot give them."""
+    shared: dict[tuple[Cell, ...], Values] = defaultdict(dict)
+    base: Values = {}
+    distinct = {(path, repr(value)): value for values in by_cell.values() for path, value in values.items()}
+    for (path, _), value in distinct.items():
+        cells = tuple(cell for cell, values in by_cell.items() if values.get(path, MISSING) == value)
+        patches = [arm.patch for cell in cells for arm in (*cell.arms, *cell.adjustments)]
+        is_replaced = any(section in patch for patch in patches for section in sections_around(path))
+        (shared[cells] if is_replaced or len(cells) < len(study.cells) else base)[path] = value
+    adjust = [
+        {"where": where, "set": deepcopy(values)}
+        for cells, values in shared.items()
+        for where in _wheres(study, cells)
+    ]
+    return {name: section for name, section in {"base": base, "adjust": adjust}.items() if section}
+
+
+def _wheres(study: Study, cells: tuple[Cell, ...]) -> list[dict[str, list[str]]]:
+    """Returns one `where` that names just these cells, or else one for each."""
+    used = {axis: list(dict.fromkeys(cell.labels[axis] for cell in cells)) for axis in study.axes}
+    if len(cells) < sum(all(cell.labels[axis] in used[axis] for axis in used) for cell in study.cells):
+        return [{axis: [label] for axis, label in cell.labels.items()} for cell in cells]
+    telling = {axis: labels for axis, labels in used.items() if len(labels) < len(study.axes[axis])}
+    return [telling or used]
