@@ -9,7 +9,17 @@ from textwrap import indent
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from search_spaces.paths import MISSING, SpaceError, Tree, Values, leaves, patched, read, sections_around, within
+from search_spaces.paths import (
+    MISSING,
+    SpaceError,
+    Tree,
+    Values,
+    leaves,
+    patched,
+    read,
+    sections_around,
+    within,
+)
 from trainables.baseline import rows_of
 from trainables.config import InputError
 from trainables.run_config import FILE_PATHS, RunConfig

@@ -35,7 +35,9 @@ class Source(NamedTuple):
 
 def look_at(data: Path, overrides: Iterable[str]) -> Source:
     """`overrides` are settings of the section, as in `data.label_column=breed`."""
-    settings = _kind_of(data) | {"split_by": "content"} | dict(map(_setting, overrides))
+    settings = _kind_of(data) | dict(map(_setting, overrides))
+    if not settings.get("trusted_validation"):  # which needs one validation set
+        settings.setdefault("split_seed", "run")
     for name in PATH_SETTINGS:
         if isinstance(typed := settings.get(name), str):
             settings[name] = str(user_path(typed, Path.cwd()))

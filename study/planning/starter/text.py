@@ -13,7 +13,7 @@ from .encoder import Encoding
 from .source import PATH_SETTINGS
 
 _COMMENTS = {
-    "split_by": "an image keeps its side of the split when labels are mended or files are added",
+    "split_seed": "each seed holds out other images, so the table's ± covers the split",
     "corrections": "put the file that review.html saves here",
 }
 _COMMENT_COLUMN = 44

@@ -5,10 +5,20 @@ from contextlib import contextmanager
 
 import pytest
 import yaml
-from support import cli, run, stored_weights, tiny_config, tiny_loop, tiny_study, untimed, MemoryJournal, same_tensors
+from support import (
+    MemoryJournal,
+    cli,
+    run,
+    same_tensors,
+    stored_weights,
+    tiny_config,
+    tiny_loop,
+    tiny_study,
+    untimed,
+)
 
-from search_spaces.paths import expand, leaves, merged, patched
-from study import load_study, plan_study
+from search_spaces.paths import expand, merged
+from study import plan_study
 from study.store import keys
 from trainables.baseline import BASELINE, row_names
 from trainables.methods.registry import METHODS
@@ -89,7 +99,7 @@ def test_a_changed_default_changes_the_key_and_the_run_and_plan_names_the_old_va
 def test_the_notice_keeps_the_searches_and_names_the_cells_that_it_concerns(tmp_path):
     variants = {"CE": {}, "GCE": {"method": {"name": "gce"}}, "typed": {"method": {"name": "gce", "q": 0.5}}}
     search = {"trials": 2, "space": {"optim.lr": {"log": [0.01, 0.1]}}, "asha": None}
-    study = tiny_study({"epochs": 1}, axes={"variant": variants}, search=search)
+    study = tiny_study({"epochs": 1, "optim.weight_decay": 0}, axes={"variant": variants}, search=search)
     run(study, tmp_path)
     with default_of(METHODS["gce"].Config, "q", 0.3), default_of(OptimConfig, "momentum", 0.5):
         assert plan_study(study, tmp_path).total.cached_runs == 0

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from hub_support import save_transformers
 from image_files import write_stripes, write_table
-from support import cli
+from sklearn.datasets import load_digits
+from support import cli, run
 
 from study import StudyError, init_study, load_study
 from study.planning.starter import encoder, first_study
@@ -85,3 +86,12 @@ def test_a_study_that_cannot_run_leaves_no_file(tmp_path):
 def test_the_size_is_the_largest_that_time_and_disk_allow(images, seconds, size):
     # 7,000 images at 140 take 7000 * 0.02 * (140/98)² = 286 s, and 150,000 at 168 would fill 11.8 GiB.
     assert encoder.affordable_size([98, 140, 168, 224], images, seconds) == size
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_each_seed_of_a_first_study_holds_out_rows_of_its_own():
+    digits = load_digits()
+    np.savez("x.npz", x=digits.data[:300], y=digits.target[:300])
+    study = load_study(init_study("x.npz").file, ["axes.method=[probe, ce]"])
+    runs = run(study, "results").runs
+    assert runs[runs["method"] == "probe"]["test_acc"].nunique() > 1  # the probe itself draws nothing

@@ -1,0 +1,107 @@
+"""The defaults that depend on another section, or on the data."""
+
+import numpy as np
+import pytest
+from image_files import write_stripes
+from support import run, tiny_config, tiny_study
+
+from study import load_study, plan_study
+from study.planning.plan import Plan
+from study.store.folders import Store
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+def heir(folder, parent, body):
+    module = {"LDMI": "l_dmi"}.get(parent, parent.lower())
+    text = f"from trainables import MethodConfig\nfrom trainables.methods.{module} import {parent}\n"
+    (folder / "mine.py").write_text(f"{text}class Mine({parent}):\n    {body}\n")
+    return f"{folder}/mine.py:Mine"
+
+
+def settings_of(**typed):
+    settings = tiny_config(**typed).model_dump()
+    del settings["method"]["name"]
+    return settings
+
+
+@pytest.mark.parametrize("data", ["digits", "cifar10", "cifar100"])
+@pytest.mark.parametrize("parent", ["CRUST", "LDMI", "Probe", "ELR"])
+def test_a_subclass_has_its_parent_s_settings_but_for_those_that_it_names(tmp_path, parent, data):
+    mine = heir(tmp_path, parent, 'defaults = {"optim": {"momentum": 0.5}}')
+    built_in = {"LDMI": "l_dmi"}.get(parent, parent.lower())
+    expected = settings_of(method=built_in, data=data, optim={"momentum": 0.5})
+    assert settings_of(method=mine, data=data) == expected
+
+
+@pytest.mark.parametrize("data", ["digits", "cifar100"])
+def test_what_a_subclass_names_wins_over_all_of_its_parent_s_rules(tmp_path, data):
+    mine = heir(tmp_path, "ELR", 'defaults = {"optim.cycles": 7, "method": {"lam": 1}}')
+    config = tiny_config(method=mine, data=data)
+    assert (config.optim.cycles, config.method.lam) == (7, 1)
+
+
+def test_a_subclass_with_other_settings_does_not_get_its_parent_s(tmp_path):
+    mine = heir(tmp_path, "SOP", "Config = MethodConfig")
+    assert tiny_config(method=mine).method.model_dump() == {"name": mine}
+
+
+def test_a_setting_of_pretraining_s_optimizer_leaves_the_others_at_xue_s():
+    optim = tiny_config(data="cifar10", pretrain={"optim": {"lr": 0.1}}).pretrain.optim
+    assert (optim.name, optim.lr, optim.weight_decay, optim.schedule) == ("adam", 0.1, 1e-6, "constant")
+
+
+def test_one_more_file_moves_no_image_of_a_folder_to_another_side(tmp_path):
+    def held_out():
+        study = load_study({"name": "own", "base": {"data": {"dataset": "folder", "root": tmp_path / "x"}}})
+        [planned] = Plan(study, Store(tmp_path / "out"), download=True).cells
+        sides = planned.data.sides(planned.cell.config.data)
+        return [set(planned.data.names(side)) - {"a/0_0.png"} for side in sides[1:]]
+
+    write_stripes(tmp_path / "x", numbers=range(1, 30))
+    before = held_out()
+    write_stripes(tmp_path / "x", "a", [0])
+    assert all(before) and held_out() == before
+
+
+def on_classes(folder, train, test, base=None, **sections):
+    """Returns a study on vectors that say nothing, with classes of these sizes."""
+    y, y_test = np.repeat([0, 1], train), np.repeat([0, 1], test)
+    x = np.random.default_rng(0).normal(size=(len(y) + len(y_test), 2))
+    np.savez(folder / "x.npz", x=x[: len(y)], y=y, x_test=x[len(y) :], y_test=y_test)
+    base = {"data": {"dataset": "arrays", "path": folder / "x.npz"}, "method": "probe"} | (base or {})
+    return {"name": "classes", "base": base, **sections}
+
+
+def test_on_unequal_classes_the_table_shows_balanced_accuracy(tmp_path):
+    study = on_classes(tmp_path, [380, 20], [190, 10])
+    assert plan_study(study, tmp_path).warnings == []
+    result = run(study, tmp_path)
+    # Naming the large class every time gets 95% of the rows, and one class of the two.
+    assert result.runs["test_acc"].tolist() == [95]
+    assert "50.0" in (tmp_path / "studies/classes/report/table.md").read_text()
+    assert not [each for each in result.warnings if "unequal" in each]
+    assert plan_study(study, tmp_path).total.new_jobs == 0
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "typed", "expected"),
+    [
+        ([200, 200], [100, 100], {}, ("accuracy", "accuracy")),
+        ([380, 20], [100, 100], {}, ("balanced", "balanced")),
+        ([200, 200], [190, 10], {}, ("balanced", "accuracy")),  # no test label may reach a choice
+        ([380, 20], [190, 10], {"table": {"measure": "accuracy"}}, ("accuracy", "balanced")),
+        ([380, 20], [190, 10], {"base": {"select": {"by": "accuracy"}}}, ("balanced", "accuracy")),
+    ],
+)
+def test_the_classes_decide_only_the_measures_that_were_left_out(tmp_path, train, test, typed, expected):
+    plan = Plan(load_study(on_classes(tmp_path, train, test, **typed)), Store(tmp_path), download=True)
+    assert (plan.manifest().layout.measure, plan.cells[0].finals[0].config.select.by) == expected
+
+
+def test_a_finished_search_s_winners_are_used_inline(tmp_path):
+    search = {"trials": 2, "space": {"optim.lr": {"log": [0.01, 0.1]}}}
+    first = run(tiny_study({"epochs": 1}, search=search), tmp_path).runs
+    grown = run(tiny_study({"epochs": 1}, search=search, seeds=[0, 1]), tmp_path).runs
+    assert set(first["key"]) < set(grown["key"]) and len(grown) == len(first) + 1
+    assert grown[grown["role"] == "final"]["optim.lr"].nunique() == 1
