@@ -26,6 +26,7 @@ from .defaults import dependent_defaults, layered_defaults
 from .validation_errors import did_you_mean, field_paths, first_problem
 
 _RUN_PATHS = field_paths(RunConfig)
+_NEEDS_A_RATE = "needs a number; only a head on vectors finds its own rate"
 
 
 def known_paths(method: str, objective: str = DEFAULT_OBJECTIVE) -> list[str]:
@@ -212,6 +213,10 @@ def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
         raise SpaceError(("noise", "outliers", "dataset"), "outliers must come from another data set")
     if noise.kind == "gaussian" and not method.takes_soft_labels:
         raise SpaceError(("noise", "kind"), f"gaussian noise is for the probe, not for {config.method.name}")
+    if config.optim.lr is None and not config.on_vectors:
+        raise SpaceError(("optim", "lr"), _NEEDS_A_RATE)
+    if config.pretrain and config.pretrain.optim.lr is None:
+        raise SpaceError(("pretrain", "optim", "lr"), _NEEDS_A_RATE)
     if config.balance and config.balanced_batches and "balanced_batches" not in method.ignores:
         raise SpaceError(
             ("balance",), "balanced_batches makes the classes equal already; set one of the two to null"

@@ -16,7 +16,7 @@ from .true_accuracy import LEAST_CHECKED, TrueAccuracy, estimate_accuracy
 
 
 def validation_side(chosen: Chosen, data: Decoded, seed: int) -> Side:
-    return labelled_sides(data, chosen.config.data.for_seed(seed), chosen.config.noise, seed)["validation"]
+    return labelled_sides(data, chosen.config.data, chosen.config.noise, seed)["validation"]
 
 
 def draw_sample(data: Decoded, validation: Side, size: int) -> list[str]:
@@ -46,7 +46,7 @@ def true_accuracy(chosen: Chosen, data: Decoded) -> TrueAccuracy | None:
     if np.count_nonzero(side.random & ~side.dropped) < LEAST_CHECKED:
         return None
     features = StoredFeatures(chosen.frozen_encoder(run), data, device).arrays() if run.features else None
-    whole = config.data.for_seed(run.seed).model_copy(update={"trusted_validation": False})
+    whole = config.data.model_copy(update={"trusted_validation": False})
     images = load(data.uncorrected(), whole, config.noise, run.seed, device, features)[0].validation
     predicted = images.map(scored_model(chosen, run).to(device)).argmax(1).cpu().numpy()
     return estimate_accuracy(

@@ -102,7 +102,7 @@ def find_method(name: str) -> type[Method]:
 def method_version(name: str) -> str:
     """Returns what stands for the method in a run's key.
 
-    For a plug-in that is its text and its modules' text, with the versions of the methods that it extends.
+    For a plug-in that is its code and its modules' code, with the versions of the methods that it extends.
     """
     if name in METHODS:
         return f"{name}@{METHODS[name].version}"

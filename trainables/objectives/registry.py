@@ -49,7 +49,7 @@ def find_objective(name: str) -> type[Objective]:
 def objective_version(name: str) -> str:
     """Returns what stands for the objective in an encoder's key.
 
-    For a plug-in that is its text and its modules' text, with the versions of the objectives that it extends.
+    For a plug-in that is its code and its modules' code, with the versions of the objectives that it extends.
     """
     if name in OBJECTIVES:
         return f"{name}@{OBJECTIVES[name].version}"

@@ -49,6 +49,8 @@ def _try_once(measure: MeasureConfig, version: str, classes: int) -> None:
 def class_footnotes(config: RunConfig) -> list[str]:
     """Returns the caption's remarks on how a cell treats unequal classes, each to follow a row's name."""
     notes = [_BALANCE[config.balance]] if config.balance else []
+    if config.balance and "balance" in config.method_class.ignores:
+        notes = ["draws equal classes itself, so `balance` is not applied"]
     if ratio := config.data.long_tail:
         notes.append(f"trains on classes that were thinned to a long tail of {ratio:g} to 1")
     return notes
