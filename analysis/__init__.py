@@ -4,10 +4,10 @@ from .design import NO_LABEL, CellFacts, Design, PublishedNote
 from .escaping import as_text_cells
 from .findings import Findings
 from .metrics import METRICS, shown
+from .outcomes import Outcomes, Status
 from .page.review import review_page
 from .report import figures, printed, write_report
-from .sequential import Contrast, Outcomes, Verdict, decide
-from .status import Status
+from .sequential import Contrast, Verdict, decide
 from .suspects import Suspects
 from .words.cautions import cautions
 

@@ -1,33 +1,30 @@
 """What each label of crossed axes is worth, on average over the other axes."""
 
-from statistics import fmean
-
 import pandas as pd
 
 from .contrasts import interval_level
 from .design import Design, Labels
-from .statistics import Difference, Scores, paired
+from .outcomes import Outcomes
+from .statistics import mean_gain
 
-_COLUMNS = list(Difference._fields)
+_COLUMNS = ["n", "difference", "low", "high"]
 
 
-def main_effects(scores: dict[Labels, Scores], design: Design) -> pd.DataFrame:
+def main_effects(outcomes: dict[Labels, Outcomes], design: Design) -> pd.DataFrame:
     """Returns each label's gain over its axis's baseline or first label, averaged over the other axes.
 
-    A seed counts only if it finished in every cell of both labels, so that a gap tilts no average.
+    Each gain in that average is the one that the table shows: on all the seeds that its two cells share.
     """
     crossed = [axis for axis, labels in design.axes.items() if len(labels) > 1]
 
-    def averaged(axis: str, label: str) -> Scores:
+    def cells_at(axis: str, label: str) -> list[Outcomes]:
         position = list(design.axes).index(axis)
-        cells = [each for cell, each in scores.items() if cell[position] == label]
-        seeds = set(cells[0]).intersection(*cells)
-        return {seed: fmean(each[seed] for each in cells) for seed in sorted(seeds)}
+        return [outcomes[cell] for cell in sorted(outcomes) if cell[position] == label]
 
     rows, level = [], interval_level(design)
     for axis in crossed if len(crossed) > 1 else []:
         reference = design.baseline.get(axis, design.axes[axis][0])
-        against = averaged(axis, reference)
-        labels = (label for label in design.axes[axis] if label != reference)
-        rows += [[axis, label, reference, *paired(averaged(axis, label), against, level)] for label in labels]
+        for label in (each for each in design.axes[axis] if each != reference):
+            gain = mean_gain(list(zip(cells_at(axis, label), cells_at(axis, reference), strict=True)), level)
+            rows.append([axis, label, reference, *(getattr(gain, name) for name in _COLUMNS)])
     return pd.DataFrame(rows, columns=["axis", "label", "reference", *_COLUMNS])

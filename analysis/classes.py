@@ -8,7 +8,7 @@ import pandas as pd
 
 from .design import Labels, by_cell
 from .findings import Findings
-from .status import Status
+from .outcomes import Status
 
 
 class CellClasses(NamedTuple):

@@ -5,30 +5,21 @@ from collections.abc import Callable
 import pandas as pd
 
 from .design import Design, Labels, Looks, by_cell
-from .sequential import Contrast, Outcomes, decide, judge, level_for
-from .statistics import LEVEL
-from .status import Status
-from .summary import final_scores
+from .outcomes import Outcomes
+from .sequential import Contrast, decide, judge, level_for
 
 Compare = Callable[[Labels, Labels], Contrast]
 """Returns the contrast of a cell with a reference."""
 
 
-def compare(runs: pd.DataFrame, design: Design) -> Compare:
+def compare(runs: pd.DataFrame, outcomes: dict[Labels, Outcomes], design: Design) -> Compare:
     """Returns the function that compares two cells of these runs.
 
     A contrast that a study planned gets the verdict of its looks. Any other is judged once, on the seeds
     that both cells were given. If looks chose their number, its interval is as wide as a look's, which
     holds wherever the study stopped. It has no margin, as that was set for something else.
     """
-    finals, scores = by_cell(runs[runs["role"] == "final"], design), final_scores(runs, design)
-    seeds = {cell: set(rows["seed"]) for cell, rows in finals.items()}
-    outcomes = {}
-    for cell, rows in finals.items():
-        diverged, done = (
-            set(rows.loc[rows["status"] == each, "seed"]) for each in (Status.DIVERGED, Status.DONE)
-        )
-        outcomes[cell] = Outcomes(scores[cell], diverged, done - set(scores[cell]))
+    seeds = {cell: set(rows["seed"]) for cell, rows in by_cell(runs[runs["role"] == "final"], design).items()}
     lower_is_better = design.shown.lower_is_better
 
     def contrast(cell: Labels, reference: Labels) -> Contrast:
@@ -41,13 +32,9 @@ def compare(runs: pd.DataFrame, design: Design) -> Compare:
     return contrast
 
 
-def with_baseline(runs: pd.DataFrame, design: Design) -> dict[Labels, Contrast]:
+def with_baseline(contrast: Compare, design: Design) -> dict[Labels, Contrast]:
     """Returns each cell's contrast with its baseline."""
-    cells = [cell for cell in design.combinations(list(design.axes)) if design.baseline_of(cell) != cell]
-    if not cells:
-        return {}
-    contrast = compare(runs, design)
-    return {cell: contrast(cell, design.baseline_of(cell)) for cell in cells}
+    return {cell: contrast(cell, design.baseline_of(cell)) for cell in design.compared}
 
 
 def contrast_frame(contrasts: dict[Labels, Contrast], design: Design) -> pd.DataFrame:
@@ -59,15 +46,14 @@ def contrast_frame(contrasts: dict[Labels, Contrast], design: Design) -> pd.Data
         [[getattr(each, field) for field in columns.values()] for each in contrasts.values()],
         columns=list(columns),
     ).astype({"verdict": str, "seeds_needed": "Int64"})
-    # An older study may have an axis with one of these names. No axis has a "/".
+    # An axis may have one of these names. No axis has a "/".
     frame = frame.rename(columns={axis: f"contrast/{axis}" for axis in design.axes})
     return pd.concat([pd.DataFrame(list(contrasts), columns=list(design.axes)), frame], axis=1)
 
 
 def looks_of(design: Design, cells: list[Labels] | None = None) -> list[Looks]:
     """Returns the looks of those of the cells that have any; by default of all cells."""
-    facts = design.cells if cells is None else [design.facts[cell] for cell in cells if cell in design.facts]
-    return [each.looks for each in facts if each.looks]
+    return [design.looks[cell] for cell in (design.looks if cells is None else cells) if cell in design.looks]
 
 
 def is_on_planned_measure(looks: Looks, design: Design) -> bool:
@@ -86,7 +72,7 @@ def planned_looks(cell: Labels, reference: Labels, design: Design) -> Looks | No
 
 def interval_level(design: Design, cells: list[Labels] | None = None) -> float:
     """Returns the level for an interval on these cells, which allows for every count that they could have."""
-    if not (plans := looks_of(design, cells)):
-        return LEVEL
+    plans = looks_of(design, cells)
     counts = {count for each in plans for count in each["counts"]}
-    return level_for(len(counts), max(each["contrasts"] for each in plans))
+    sharing = [1, len(design.compared) if design.family else 1, *(each["contrasts"] for each in plans)]
+    return level_for(len(counts) or 1, max(sharing))

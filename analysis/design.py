@@ -1,6 +1,7 @@
 """What a report needs to know about a study, beyond its runs."""
 
 import itertools
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -16,6 +17,10 @@ Labels = tuple[str, ...]
 
 NO_LABEL = "–"
 """In a table over several studies, the label of a cell whose study lacks that axis."""
+
+PLAN = "seeds/plan"
+"""The column of runs.csv from which `Design.of` reads how the verdicts are reached."""
+_PLANNED = ("metric", "measure", "lower_is_better", "family", "plan_changes")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,13 @@ class Tuning(TypedDict, total=False):
     borrowed: list[str]  # the paths that it takes
 
 
+class TunedBefore(TypedDict):
+    """What the search of an earlier study spent on a cell's settings."""
+
+    trials: int
+    tuned_in: str  # the cell that was searched, if this one only took its winner
+
+
 @dataclass(frozen=True)
 class CellFacts:
     """What the report says about one cell, which is one combination of the axes' labels."""
@@ -70,10 +82,10 @@ class CellFacts:
     published_notes: list[PublishedNote] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
     imbalance: str = ""  # a warning about unequal classes
-    looks: Looks | None = None
     chosen_by: str = "noisy validation accuracy"  # what picks its epoch and its search's winner
     follows_seed: list[str] = field(default_factory=list)  # "encoder", and "validation" or "test" images
     tuning: Tuning = field(default_factory=lambda: Tuning())
+    tuned_before: TunedBefore | None = None
 
     @property
     def is_comparable(self) -> bool:
@@ -101,13 +113,37 @@ class Design:
     # In a table over several studies, the one that each cell comes from. No other cell exists then.
     studies: dict[Labels, str] = field(default_factory=dict)
     study_axis: str = ""  # the axis that names them, if one is needed
+    looks: dict[Labels, Looks] = field(default_factory=dict)  # of the cells whose seeds came in stages
+    family: bool = False  # whether all contrasts with the baseline share one chance of a false verdict
+    plan_changes: list[str] = field(default_factory=list)  # made after verdicts could be read, in words
 
     @classmethod
     def of(cls, runs: pd.DataFrame, rows: list[str], columns: list[str], **rest: Any) -> "Design":
         """Returns the design of a frame such as runs.csv. `rows` and `columns` name its axes."""
-        return cls(
-            {axis: runs[axis].astype(str).unique().tolist() for axis in rows + columns}, rows, columns, **rest
-        )
+        axes = {axis: runs[axis].astype(str).unique().tolist() for axis in rows + columns}
+        recorded: dict[str, Any] = {"looks": {}}
+        if PLAN in runs:
+            for *cell, text in runs[[*axes, PLAN]].dropna().drop_duplicates().to_numpy(object):
+                plan = json.loads(text)
+                if looks := plan.pop("looks", None):
+                    recorded["looks"][tuple(map(str, cell))] = looks
+                recorded |= plan
+        if rest.get("measure", recorded.get("measure")) != recorded.get("measure"):
+            recorded.pop("lower_is_better", None)
+        return cls(axes, rows, columns, **recorded | rest)
+
+    def recorded_in(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """Returns the runs with the column that lets `of` reach this design's verdicts."""
+        shared = {name: value for name in _PLANNED if (value := getattr(self, name))}
+        texts = {cell: json.dumps(shared | {"looks": looks}) for cell, looks in self.looks.items()}
+        plain, cells = json.dumps(shared), runs[list(self.axes)].astype(str).to_numpy()
+        plans = pd.Series([texts.get(tuple(cell), plain) for cell in cells], runs.index, object)
+        return runs.assign(**{PLAN: plans.where(runs["role"] == "final")})
+
+    @cached_property
+    def compared(self) -> list[Labels]:
+        """The cells that have a baseline other than themselves."""
+        return [cell for cell in self.combinations(list(self.axes)) if self.baseline_of(cell) != cell]
 
     @cached_property
     def facts(self) -> dict[Labels, CellFacts]:
@@ -182,6 +218,21 @@ class Design:
 
     def title(self, cell: Labels) -> str:
         return ", ".join(map("{} = {}".format, self.axes, cell)) or "the study's one cell"
+
+    def subject(self, cells: list[dict[str, str]]) -> str:
+        """Returns a sentence's subject that names these cells by the axes that set them apart."""
+        telling = list(self.axes)
+        for axis in reversed(self.axes):
+            rest = [name for name in telling if name != axis]
+            chosen = {tuple(cell[name] for name in rest) for cell in cells}
+            if sum(tuple(cell.labels[name] for name in rest) in chosen for cell in self.cells) == len(cells):
+                telling = rest
+        names = list(dict.fromkeys(", ".join(f"{axis} = {cell[axis]}" for axis in telling) for cell in cells))
+        if len(names) > 1:
+            return "Each of " + "; ".join(names)
+        if not telling:
+            return "Every cell"
+        return f"{'Each' if len(cells) > 1 else 'The'} cell with {names[0]}"
 
     def combinations(self, axes: list[str]) -> list[Labels]:
         """Returns the labels that the cells have on these axes, in the order of the table."""

@@ -9,10 +9,10 @@ from . import ablation
 from . import searches as audit
 from .contrasts import Compare, compare, contrast_frame, with_baseline
 from .design import Design, Labels
+from .outcomes import Outcomes
 from .ranking import leaders
 from .sequential import Contrast
-from .statistics import Scores
-from .summary import CellSummary, final_scores, summarise, summary_frame
+from .summary import CellSummary, final_outcomes, summarise, summary_frame
 from .suspects import Suspects
 
 
@@ -34,14 +34,14 @@ class Findings:
 
     @cached_property
     def cells(self) -> dict[Labels, CellSummary]:
-        summaries = summarise(self.runs, self.design)
+        summaries = summarise(self.runs, self.outcomes, self.design)
         best = leaders(summaries, self.compare, self.design)
         return {cell: replace(each, best=cell in best) for cell, each in summaries.items()}
 
     @cached_property
     def compare(self) -> Compare:
         """The function that gives the contrast of any cell with another."""
-        return compare(self.runs, self.design)
+        return compare(self.runs, self.outcomes, self.design)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -51,7 +51,7 @@ class Findings:
     @cached_property
     def contrasts(self) -> dict[Labels, Contrast]:
         """Each cell's difference from its baseline, with its verdict."""
-        return with_baseline(self.runs, self.design)
+        return with_baseline(self.compare, self.design)
 
     @cached_property
     def differences(self) -> pd.DataFrame:
@@ -62,7 +62,7 @@ class Findings:
     def effects(self) -> pd.DataFrame:
         # The axes of several studies are not crossed, and their seeds may not be paired.
         design = replace(self.design, axes={}) if self.design.studies else self.design
-        return ablation.main_effects(self._scores, design)
+        return ablation.main_effects(self.outcomes, design)
 
     @cached_property
     def searches(self) -> pd.DataFrame:
@@ -77,5 +77,6 @@ class Findings:
         return audit.importance(self.runs, self.curves, self.design)
 
     @cached_property
-    def _scores(self) -> dict[Labels, Scores]:
-        return final_scores(self.runs, self.design)
+    def outcomes(self) -> dict[Labels, Outcomes]:
+        """Each cell's final seeds, as comparisons take them."""
+        return final_outcomes(self.runs, self.design)

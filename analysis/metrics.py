@@ -46,6 +46,7 @@ _DEFINITIONS = {
 class Shown(NamedTuple):
     """The number in a table's cells."""
 
+    measure: str
     column: str  # of runs.csv
     last_column: str  # the same measure at the last epoch
     curve: str  # of curves.csv: the same measure on the test set, for each epoch
@@ -80,6 +81,7 @@ def shown(metric: str = "selected", measure: str = "accuracy", lower_is_better: 
     noun, lower_is_better = MEASURES.get(measure, measure), lower_is_better or measure == "ece"
     sentences = [_DEFINITIONS.get(measure), "Lower is better." if lower_is_better else None]
     return Shown(
+        measure=measure,
         column=column_of(metric, measure),
         last_column=column_of("last", measure),
         curve=column_of("selected", measure),

@@ -5,18 +5,17 @@ chance of a false verdict is shared equally among them, so it stays below `ALPHA
 """
 
 import math
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import NamedTuple
 
 from scipy.special import nctdtr, ndtri
 
-from .statistics import LEVEL, Scores, critical_value, paired
+from .outcomes import Outcomes
+from .statistics import LEVEL, ROUNDING, Difference, critical_value, mean_gain
 
 ALPHA = 1 - LEVEL
 POWER = 0.8
-_ROUNDING = 1e-9  # a difference below this comes from floating point
 _MANY_SEEDS = 1000  # beyond these, the normal distribution stands in for Student's
 
 
@@ -28,17 +27,6 @@ class Verdict(StrEnum):
     OPEN = "open"  # a seed that the verdict needs is missing or has failed
 
 
-class Outcomes(NamedTuple):
-    """How a cell's final runs ended, by seed. A run that failed has not ended: it will be tried again."""
-
-    scores: Scores
-    diverged: Set[int] = frozenset()
-    unmeasured: Set[int] = frozenset()  # finished, but without the table's measure
-
-    def have_ended(self, seeds: Collection[int]) -> bool:
-        return all(seed in self.scores or seed in self.diverged or seed in self.unmeasured for seed in seeds)
-
-
 @dataclass(frozen=True)
 class Contrast:
     """A cell less its reference, on the `n` seeds that both have a score for."""
@@ -47,6 +35,7 @@ class Contrast:
     difference: float
     low: float
     high: float
+    by_test: float  # as in `Difference`
     level: float  # of the interval
     verdict: Verdict
     seeds: int  # of the look that gave the verdict, or that it waits for
@@ -54,25 +43,30 @@ class Contrast:
     withheld: bool = False  # undecided only because the cell that the interval favours lost seeds
 
     @property
-    def is_constant(self) -> bool:
-        """Whether several seeds gave one and the same difference, so that the interval has no width."""
-        return self.high - self.low < _ROUNDING
+    def has_interval(self) -> bool:
+        return not math.isnan(self.low)
+
+    @property
+    def is_too_fine(self) -> bool:
+        """Whether the test set alone leaves too much doubt for a verdict, if the difference is as seen."""
+        return self.by_test > 0 and self.by_test >= self._distance
 
     @property
     def seeds_needed(self) -> int | None:
-        """The seeds in all that would decide an undecided contrast, if its mean and spread are as seen."""
-        if self.verdict != Verdict.UNDECIDED or self.withheld or self.n < 2:
+        """The seeds with which a new study would decide this, if its mean and spread are as seen."""
+        if self.verdict != Verdict.UNDECIDED or self.withheld or not self.has_interval or self.is_too_fine:
             return None
-        deviation = (self.high - self.difference) * math.sqrt(self.n) / critical_value(self.n - 1, self.level)
-        # The interval must clear 0, or else the margin, whichever lies farther from its middle.
-        distance = max(abs(self.difference), (self.margin or 0) - abs(self.difference))
-        if distance < _ROUNDING or self.is_constant:
+        room = math.sqrt(self._distance**2 - self.by_test**2)
+        by_seeds = math.sqrt(max((self.high - self.difference) ** 2 - self.by_test**2, 0))
+        if min(room, by_seeds) < ROUNDING:
             return None
-        return max(self.seeds + 1, seeds_for_power(distance / deviation, self.level))
+        deviation = by_seeds * math.sqrt(self.n) / critical_value(self.n - 1, self.level)
+        return max(self.n + 1, seeds_for_power(room / deviation, self.level))
 
     @property
-    def more_seeds(self) -> int | None:
-        return None if self.seeds_needed is None else self.seeds_needed - self.seeds
+    def _distance(self) -> float:
+        """How far the interval may reach: to 0, or else to the margin, whichever lies farther away."""
+        return max(abs(self.difference), (self.margin or 0) - abs(self.difference))
 
 
 def seeds_for_power(effect: float, level: float = LEVEL) -> int:
@@ -91,6 +85,14 @@ def level_for(looks: int, contrasts: int = 1) -> float:
     return 1 - ALPHA / (looks * contrasts)
 
 
+def verdict_on(gain: Difference, margin: float | None = None, lower_is_better: bool = False) -> Verdict:
+    """Returns what an interval shows."""
+    is_higher, is_lower = gain.low > ROUNDING, gain.high < -ROUNDING
+    if is_higher or is_lower:
+        return Verdict.BETTER if is_lower == lower_is_better else Verdict.WORSE
+    return Verdict.EQUIVALENT if margin and -margin <= gain.low and gain.high <= margin else Verdict.UNDECIDED
+
+
 def judge(
     cell: Outcomes,
     reference: Outcomes,
@@ -100,16 +102,9 @@ def judge(
     lower_is_better: bool = False,
 ) -> Contrast:
     """Returns the verdict of one look at these seeds."""
-    gain = paired({seed: cell.scores[seed] for seed in seeds if seed in cell.scores}, reference.scores, level)
-    is_higher, is_lower = gain.low > _ROUNDING, gain.high < -_ROUNDING
-    if not (cell.have_ended(seeds) and reference.have_ended(seeds)):
-        verdict = Verdict.OPEN
-    elif is_higher or is_lower:
-        verdict = Verdict.BETTER if is_lower == lower_is_better else Verdict.WORSE
-    elif margin and -margin <= gain.low and gain.high <= margin:
-        verdict = Verdict.EQUIVALENT
-    else:
-        verdict = Verdict.UNDECIDED
+    gain = mean_gain([(cell.at(seeds), reference)], level)
+    has_ended = cell.have_ended(seeds) and reference.have_ended(seeds)
+    verdict = verdict_on(gain, margin, lower_is_better) if has_ended else Verdict.OPEN
     contrast = Contrast(*gain, level, verdict, len(seeds), margin)
 
     # No cell may win or draw by losing its worst seeds.
@@ -139,7 +134,8 @@ def decide(
         contrast = judge(
             cell, reference, range(count), level_for(len(looks), contrasts), margin, lower_is_better
         )
-        is_futile = contrast.withheld or not contrast.n
+        is_repeated = all(each.at(range(count)).is_repeated for each in (cell, reference))
+        is_futile = contrast.withheld or not contrast.n or is_repeated
         if contrast.verdict != Verdict.UNDECIDED or is_futile:
             break
     return contrast

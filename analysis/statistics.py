@@ -1,30 +1,35 @@
-"""Differences between cells. Seeds are paired, and the interval is Student's."""
+"""Differences between cells, with an interval that covers both the seeds and the choice of test rows.
+
+Each of the two gives a Student's interval of its own. Their reaches add in squares, which errs on the wide
+side (Banerjee's rule).
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
-from scipy.special import stdtrit
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from .outcomes import Outcomes, Scores
 
 LEVEL = 0.95
+ROUNDING = 1e-9  # a difference below this comes from floating point
 
-Scores = Mapping[int, float]
-"""A cell's accuracy by seed."""
+Pair = tuple[Outcomes, Outcomes]
+"""A cell and its reference."""
 
 
 class Difference(NamedTuple):
-    """A mean difference over `n` seeds, and the ends of its interval."""
+    """A mean difference over `n` seeds, and the ends of its interval, which are NaN if it has none."""
 
     n: int
     difference: float
     low: float
     high: float
-
-    @property
-    def may_be_zero(self) -> bool:
-        return not (self.low > 0 or self.high < 0)
+    by_test: float = 0  # how far the interval would reach to each side, if only the test rows were in doubt
 
 
 @cache
@@ -34,13 +39,78 @@ def critical_value(degrees: int, level: float = LEVEL) -> float:
 
 
 def paired(scores: Scores, reference: Scores, level: float = LEVEL) -> Difference:
-    """Returns the gain over `reference`, on the seeds that both have. One seed gives no interval."""
-    gains = [score - reference[seed] for seed, score in scores.items() if seed in reference]
-    n, mean, half = len(gains), fmean(gains) if gains else math.nan, math.nan
-    if n > 1:
-        variance = math.fsum((gain - mean) ** 2 for gain in gains) / (n - 1)
-        half = critical_value(n - 1, level) * math.sqrt(variance / n)
-    return Difference(n, mean, mean - half, mean + half)
+    """Returns the gain over `reference` for plain numbers, with Student's interval over the seeds."""
+    return mean_gain([(Outcomes(scores), Outcomes(reference))], level)
+
+
+def mean_gain(pairs: Sequence[Pair], level: float = LEVEL) -> Difference:
+    """Returns the mean of the pairs' gains, each on the seeds that both of its cells have.
+
+    `n` is the least count of those seeds. There is no interval from one seed, from seeds that repeat one
+    computation, or where it would have no width.
+    """
+    pairs = [(cell.at(reference.scores), reference.at(cell.scores)) for cell, reference in pairs]
+    gains = [{seed: one.scores[seed] - other.scores[seed] for seed in one.scores} for one, other in pairs]
+    n = min(map(len, gains))
+    mean = fmean(fmean(each.values()) for each in gains) if n else math.nan
+    cells = [cell for pair in pairs for cell in pair]
+    if n < 2 or all(cell.is_repeated for cell in cells):
+        return Difference(n, mean, math.nan, math.nan)
+
+    row, step = (max(_finest(cell, name) for cell in cells) for name in ("row", "step"))
+    # Scores are whole rows, so gains tie by chance. Rounding two scores has a variance of step² / 6.
+    by_seeds = critical_value(n - 1, level) * math.sqrt(_variance_over_seeds(gains) + step**2 / 6 / n)
+    # Cells that are k rows apart differ on k rows at least, and a further row could always differ.
+    least = ndtri((1 + level) / 2) * math.sqrt(row * abs(mean) * max(1 - abs(mean) / 100, 0) + step**2)
+    by_test = max(float(least), _reach_over_rows(pairs, level))
+    reach = math.hypot(by_seeds, by_test)
+    if reach < ROUNDING:
+        return Difference(n, mean, math.nan, math.nan)
+    return Difference(n, mean, mean - reach, mean + reach, by_test)
+
+
+def _finest(cell: Outcomes, name: str) -> float:
+    """Returns the least `row` or `step` that is known of the cell's runs, or 0."""
+    return min(filter(None, (getattr(each, name) for each in cell.evidence_at(cell.scores))), default=0)
+
+
+def _variance_over_seeds(gains: list[dict[int, float]]) -> float:
+    """Returns the variance of the mean of the pairs' mean gains. A seed moves every pair that has it."""
+    pulls: dict[int, float] = {}
+    for each in gains:
+        mean, weight = fmean(each.values()), len(gains) * math.sqrt(len(each) * (len(each) - 1))
+        for seed, gain in each.items():
+            pulls[seed] = pulls.get(seed, 0) + (gain - mean) / weight
+    return math.fsum(pull**2 for pull in pulls.values())
+
+
+def _reach_over_rows(pairs: list[Pair], level: float) -> float:
+    """Returns the reach that the runs' swings give, from the seeds that have them on both sides."""
+    by_pair = []
+    for cell, reference in pairs:
+        runs = zip(cell.evidence_at(cell.scores), reference.evidence_at(cell.scores), strict=True)
+        if gaps := [gap for one, other in runs if len(gap := swings_of_gap(one.swings, other.swings))]:
+            by_pair.append(_mean_swings(gaps))
+    return reach_of(_mean_swings(by_pair), level) if by_pair else 0
+
+
+def _mean_swings(swings: list[np.ndarray]) -> np.ndarray:
+    parts = max(map(len, swings))  # a very small test set has fewer
+    mean: np.ndarray = np.mean([np.pad(each, (0, parts - len(each))) for each in swings], axis=0)
+    return mean
+
+
+def swings_of_gap(one: Sequence[float], other: Sequence[float]) -> np.ndarray:
+    """Returns the swings of the difference of two scores, or none if their parts are not the same."""
+    return np.subtract(one, other) if len(one) == len(other) > 0 else _NO_SWINGS
+
+
+_NO_SWINGS = np.empty(0)
+
+
+def reach_of(swings: np.ndarray, level: float = LEVEL) -> float:
+    """Returns how far the choice of rows can move a number that has these swings, to each side."""
+    return critical_value(len(swings) - 1, level) * math.hypot(*swings)
 
 
 def resolution(accuracy: float, images: int) -> float:

@@ -8,15 +8,15 @@ import pandas as pd
 
 from .design import Design, Labels, by_cell
 from .escaping import sentence
-from .statistics import Scores, paired
-from .status import Status
+from .outcomes import Outcomes, Status
+from .statistics import paired
 
 _WITHOUT_RESULT = (Status.DIVERGED, Status.FAILED, Status.MISSING)
 
 
 @dataclass(frozen=True)
 class CellSummary:
-    """One entry of the table. A statistic that there are too few seeds for is NaN."""
+    """One entry of the table. A statistic is NaN if there are too few seeds, or they changed nothing."""
 
     n: int  # the seeds that have a score
     mean: float
@@ -29,25 +29,29 @@ class CellSummary:
     best: bool = False  # set in bold; `ranking` decides that
 
 
-def final_scores(runs: pd.DataFrame, design: Design) -> dict[Labels, Scores]:
-    """Returns the table's metric for each cell's finished final seeds. Search trials never count."""
-    column = design.shown.column
-    done = runs[(runs["role"] == "final") & (runs["status"] == Status.DONE)]
-    done = done[done[column].notna()] if column in done else done.assign(**{column: math.nan})[:0]
-    scores: dict[Labels, Scores] = {
-        cell: dict(zip(rows["seed"], rows[column], strict=True))
-        for cell, rows in by_cell(done, design).items()
-    }
-    if sum(map(len, scores.values())) < len(done):
+def final_outcomes(runs: pd.DataFrame, design: Design) -> dict[Labels, Outcomes]:
+    """Returns how each cell's final seeds ended, with the table's metric. Search trials never count."""
+    finals = runs[runs["role"] == "final"].reset_index(drop=True)
+    read = [name for name in finals if name in ("seed", "status", design.shown.column) or "/" in name]
+    groups = by_cell(finals, design)
+    if sum(rows["seed"].nunique() for rows in groups.values()) < len(finals):
         raise ValueError(
             "a cell has a seed twice, or a label outside the design; name every axis of the runs"
         )
-    return scores
+    records = [
+        dict(zip(read, row, strict=True)) for row in finals[read].astype(object).to_numpy(na_value=None)
+    ]
+    return {
+        cell: Outcomes.of((records[row] for row in rows.index), design.shown) for cell, rows in groups.items()
+    }
 
 
-def summarise(runs: pd.DataFrame, design: Design) -> dict[Labels, CellSummary]:
+def summarise(
+    runs: pd.DataFrame, outcomes: dict[Labels, Outcomes], design: Design
+) -> dict[Labels, CellSummary]:
     """Returns each cell's mean and sample deviation over seeds, and counts the seeds that have no score."""
-    finals, scores = by_cell(runs[runs["role"] == "final"], design), final_scores(runs, design)
+    finals = by_cell(runs[runs["role"] == "final"], design)
+    scores = {cell: each.scores for cell, each in outcomes.items()}
     last_column, summaries = design.shown.last_column, {}
     for cell, group in finals.items():
         values = list(scores[cell].values())
@@ -55,15 +59,16 @@ def summarise(runs: pd.DataFrame, design: Design) -> dict[Labels, CellSummary]:
         last = group[group["status"] == Status.DONE].reindex(columns=[last_column])[last_column]
         gaps = {status.value: int((group["status"] == status).sum()) for status in _WITHOUT_RESULT}
         baseline, facts = design.baseline_of(cell), design.facts.get(cell)
+        varies = len(values) > 1 and not outcomes[cell].is_repeated
         theirs = math.nan
         if facts and facts.published and facts.is_comparable and design.measure == "accuracy":
             theirs = facts.published[0]
         summaries[cell] = CellSummary(
             n=len(values),
             mean=mean,
-            std=stdev(values) if len(values) > 1 else math.nan,
+            std=stdev(values) if varies else math.nan,
             mean_last=last.mean(),
-            std_last=last.std(),
+            std_last=last.std() if not outcomes[cell].is_repeated else math.nan,
             gaps=gaps | {"unmeasured": len(last) - len(values)},
             difference=math.nan if baseline == cell else paired(scores[cell], scores[baseline]).difference,
             vs_published=mean - theirs,
@@ -103,8 +108,20 @@ def summary_frame(summaries: dict[Labels, CellSummary], design: Design) -> pd.Da
     return pd.DataFrame(rows)
 
 
-def compute_seconds(runs: pd.DataFrame) -> float:
-    """Returns the training time behind these runs. A run or an encoder that cells share counts once."""
-    counted = runs[runs["role"] != "audit"]
-    own, pretraining = counted.drop_duplicates("key"), counted.drop_duplicates("encoder")
-    return float(own["seconds"].sum() + pretraining["encoder_seconds"].sum())
+def compute_seconds(cells: list[pd.DataFrame]) -> dict[str, float]:
+    """Returns the mean time of one final run, of one encoder and of one cell's search, from each cell's runs.
+
+    A search counts its trials, and the encoders that only they use. NaN stands for none.
+    """
+    runs = pd.concat(cells)
+    finals = runs[(runs["role"] == "final") & (runs["status"] == Status.DONE)]
+    searches = []
+    for trials in (each[each["role"] == "search"] for each in cells):
+        encoders = trials[~trials["encoder"].isin(finals["encoder"])].drop_duplicates("encoder")
+        if len(trials):
+            searches.append(trials["seconds"].sum() + encoders["encoder_seconds"].sum())
+    return {
+        "compute": finals.drop_duplicates("key")["seconds"].mean(),
+        "pretraining": finals.drop_duplicates("encoder")["encoder_seconds"].astype(float).mean(),
+        "search": fmean(searches) if searches else math.nan,
+    }

@@ -18,10 +18,7 @@ _ISSUE_WORDS = {
 
 @dataclass(frozen=True)
 class Suspects:
-    """The images, ranked by how likely their label is wrong.
-
-    A ranking of the first release has only the first three fields, and its scores are no probabilities.
-    """
+    """The images, ranked by how likely their label is wrong."""
 
     ranked: pd.DataFrame  # path, label, suggested, score, perhaps true_label, flagged; the worst first
     gallery: list[str]  # the first images, as PNG in base 64
@@ -36,17 +33,17 @@ class Suspects:
     def from_saved(cls, saved: Mapping[str, Any]) -> Self:
         """Reads the content of suspects.json."""
         issues, confusions = (
-            pd.DataFrame(saved[name]) if name in saved else None for name in ("issues", "confusions")
+            pd.DataFrame(saved[name]) if saved[name] is not None else None
+            for name in ("issues", "confusions")
         )
-        remarks = {name: saved[name] for name in ("unjudged", "warnings", "notes") if name in saved}
+        remarks = {name: saved[name] for name in ("unjudged", "warnings", "notes")}
         return cls(
             pd.DataFrame(saved["columns"]), saved["gallery"], saved["source"], issues, confusions, **remarks
         )
 
     @property
     def flagged(self) -> "pd.Series[bool]":
-        ranked = self.ranked
-        return ranked["flagged"] if "flagged" in ranked else ranked["suggested"] != ranked["label"]
+        return self.ranked["flagged"]
 
     def by_class(self) -> pd.DataFrame:
         """Returns, for each label, its images, how many are flagged, and how many are estimated to be wrong.

@@ -1,17 +1,17 @@
 """The papers' claims about accuracy. A recipe's `table.metric` and looks decide each."""
 
+from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
-from analysis.metrics import METRICS
-from analysis.sequential import Contrast
-from analysis.statistics import Scores
+from analysis import Contrast, Findings, Outcomes, decide
 from study import load_study
 
 from .kept import findings_of
 from .markdown import table
-from .verdicts import Judged, at_looks, gain_in_words, verdict_in_words
+from .verdicts import Judged, gain_in_words, verdict_in_words
 
 
 class Claim(NamedTuple):
@@ -87,22 +87,28 @@ CLAIMS = {
 }
 
 
-def scores_of(runs: pd.DataFrame, claim: Claim, label: str, column: str) -> Scores:
+def outcomes_of(findings: Findings, claim: Claim, label: str) -> Outcomes:
     """Returns the mean over the claim's cells with this label, for each seed that all of them have."""
-    for axis, wanted in [*claim.where, (claim.axis, label)]:
-        runs = runs[runs[axis] == wanted]
-    assert len(runs) and runs["status"].eq("done").all(), claim
-    by_seed = runs.groupby("seed")[column]
-    return dict(by_seed.mean()[by_seed.size() == by_seed.size().max()])
+    wanted = {*claim.where, (claim.axis, label)}
+    cells = [
+        each
+        for cell, each in findings.outcomes.items()
+        if wanted <= set(zip(findings.design.axes, cell, strict=True))
+    ]
+    scores, evidence = {}, {}
+    for seed in set(cells[0].scores).intersection(*(each.scores for each in cells)):
+        scores[seed] = fmean(each.scores[seed] for each in cells)
+        swings = np.mean([each.evidence[seed].swings for each in cells], axis=0)
+        evidence[seed] = cells[0].evidence[seed]._replace(swings=swings.tolist())
+    return Outcomes(scores, evidence=evidence)
 
 
 def _contrast(recipe: str, claim: Claim, metric: str) -> Contrast:
-    runs, plan = findings_of(recipe).runs, load_study(recipe).spec.seed_plan
-    assert plan
-    better, worse = (
-        scores_of(runs, claim, each, METRICS[metric].column) for each in (claim.better, claim.worse)
-    )
-    return at_looks(better, worse, plan.looks, plan.margin)
+    kept, plan = findings_of(recipe), load_study(recipe).spec.seed_plan
+    assert plan and kept.runs["status"].eq("done").all()
+    findings = Findings(kept.runs, replace(kept.design, metric=metric))
+    better, worse = (outcomes_of(findings, claim, each) for each in (claim.better, claim.worse))
+    return decide(better, worse, plan.looks, plan.margin)
 
 
 def judged(recipe: str) -> list[Judged]:

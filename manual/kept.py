@@ -14,6 +14,7 @@ from study import load_study, report_study
 from study.planning.plan import Plan
 from study.results.report import design_of
 from study.store.folders import Store
+from study.store.judging.evidence import least_rows
 
 from .markdown import table
 
@@ -58,7 +59,10 @@ def findings_of(recipe: str) -> Findings:
     with tempfile.TemporaryDirectory() as empty:
         design = design_of(Plan(study, Store(empty)).manifest(), [])
     texts = dict.fromkeys([*design.axes, "key", "encoder"], "str")
-    return Findings(pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts), design)
+    runs = pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts, float_precision="round_trip")
+    if "test/rows" not in runs:
+        runs["test/rows"] = least_rows(runs["test_acc"].dropna())
+    return Findings(runs, design)
 
 
 def table_of(recipe: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from analysis.grid import signed
+from analysis.sequential import Contrast
 from analysis.statistics import Difference
 
 
@@ -11,7 +12,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n"
 
 
-def interval(gain: Difference, digits: int = 1) -> str:
+def interval(gain: Difference | Contrast, digits: int = 1) -> str:
     """A bound that rounds to 0 keeps its sign, which decides the verdict."""
-    mean, low, high = gain[1:]
-    return f"{signed(mean, digits)} [{low:+.{digits}f}, {high:+.{digits}f}]"
+    return f"{signed(gain.difference, digits)} [{gain.low:+.{digits}f}, {gain.high:+.{digits}f}]"

@@ -14,7 +14,7 @@ from analysis.plots import canvas
 from analysis.statistics import paired
 from study import load_study
 from study.config.search_spec import AshaSpec
-from study.planning.search import rung_epochs
+from study.planning.search.rungs import rung_epochs, settled
 from study.planning.search.tpe_asha import Asha
 
 from .kept import REPLAYED, RESULTS, findings_of
@@ -50,6 +50,11 @@ def cut_at(epoch: int, scores: np.ndarray) -> np.ndarray:
 
 def _asha_name(spec: AshaSpec) -> str:
     return f"grace {spec.grace:g}, reduction {spec.reduction}"
+
+
+def default_policy() -> str:
+    """Returns the name of the policy that ASHA's defaults amount to on these curves."""
+    return _asha_name(settled(AshaSpec(), [load_study(RECIPE).cells[0].config]))
 
 
 def policies() -> Iterator[tuple[str, str, Policy]]:
@@ -114,8 +119,8 @@ def overview() -> str:
         own = replays[replays["policy"] == best["policy"]]
         by_seed, by_setting = (own.groupby(each)["regret"].mean() for each in (["seed"], SETTING))
         regret = paired(dict(by_seed), dict.fromkeys(by_seed.index, 0))
-        name = f"{best['kind']}: {best['policy']}" + " (the default)" * (
-            best["policy"] == _asha_name(AshaSpec())
+        name = f"{best['kind']}: {best['policy']}" + (
+            " (the default)" if best["policy"] == default_policy() else ""
         )
         figures = [f"{best['epochs']:.0%}", f"{best['validation_regret']:.2f}", interval(regret)]
         rows.append([name, *figures, f"{by_setting.max():+z.1f}"])

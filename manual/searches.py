@@ -10,20 +10,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from analysis.statistics import Scores
+from analysis import Outcomes, decide
+from analysis.outcomes import Evidence
 from search_spaces.ranges import Draw, Range
 from study import load_study
 from study.config.search_spec import AshaSpec
-from study.planning.search import rung_epochs
+from study.planning.search.rungs import rung_epochs
 from study.planning.search.tpe_asha import Asha, Tpe
 from study.store.records import Result, Status
 
 from .kept import RESULTS, SEARCHED, findings_of
 from .markdown import table
-from .verdicts import Judged, at_looks, gain_in_words, verdict_in_words
+from .verdicts import Judged, gain_in_words, verdict_in_words
 
 BUDGET = 10  # whole runs' worth of epochs
-SAMPLER_SEEDS, LOOKS = 10, [12]
+SAMPLER_SEEDS, LOOKS, MARGIN = 10, [12], 1.0
 GRID = ["optim.lr", "optim.weight_decay"]
 FILE = RESULTS / SEARCHED / "searches.csv"
 
@@ -102,14 +103,15 @@ def keep() -> None:
     pd.concat(replayed(seed, rate) for seed in range(LOOKS[-1]) for rate in rates).to_csv(FILE, index=False)
 
 
-def _by_seed(policy: str) -> Scores:
-    replays = pd.read_csv(FILE)
-    return dict(replays[replays["policy"] == policy].groupby("seed")["test_acc"].mean())
+def _by_seed(policy: str) -> Outcomes:
+    replays, row = pd.read_csv(FILE), 100 / findings_of(SEARCHED).runs["test/rows"].max()
+    scores = dict(replays[replays["policy"] == policy].groupby("seed")["test_acc"].mean())
+    return Outcomes(scores, evidence=dict.fromkeys(scores, Evidence(row, step=row)))
 
 
 def judged() -> list[Judged]:
     return [
-        Judged(name, at_looks(_by_seed(name), _by_seed(BASELINE), LOOKS))
+        Judged(name, decide(_by_seed(name), _by_seed(BASELINE), LOOKS, MARGIN))
         for name in POLICIES
         if name != BASELINE
     ]

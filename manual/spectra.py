@@ -2,14 +2,16 @@
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from analysis.statistics import Scores
+from analysis.sequential import Contrast, verdict_on
+from analysis.statistics import LEVEL, Difference
 
 from .kept import RESULTS, findings_of
 from .markdown import table
-from .verdicts import Judged, at_looks, gain_in_words, verdict_in_words
+from .verdicts import Judged, gain_in_words, verdict_in_words
 
-REPEATS = 12  # encoders for a rise, and draws of the noise for a correlation
+REPEATS = 12  # draws of the noise for a correlation
 
 _RISES = {
     "gap": "Theorem 4.3: the gap after 10 singular values widens",
@@ -26,15 +28,24 @@ def _theory(recipe: str) -> pd.DataFrame:
     return theory.rename(lambda name: str(name).removeprefix("start = "))
 
 
-def _above(words: str, values: Scores, reference: float) -> Judged:
-    return Judged(words, at_looks(values, dict.fromkeys(values, reference), [REPEATS], margin=None))
+def _judged(words: str, n: int, low: float, high: float) -> Judged:
+    gain = Difference(n, (low + high) / 2, low, high)
+    return Judged(words, Contrast(*gain, LEVEL, verdict_on(gain), n))
 
 
 def rises() -> list[Judged]:
-    """Sets the pretrained encoders against the one random network."""
+    """Sets the pretrained encoders against the one random network, which is one draw and not exact.
+
+    The interval is Student's for two samples. It takes random networks to vary as much as the encoders do.
+    """
     theory = _theory("fashion-spectra")
+    pretrained, random = theory.drop("random"), theory.loc[["random"]]
     return [
-        _above(words, dict(enumerate(theory[column].drop("random"))), float(theory[column]["random"]))
+        _judged(
+            words,
+            len(pretrained),
+            *stats.ttest_ind(pretrained[column], random[column]).confidence_interval(LEVEL),
+        )
         for column, words in _RISES.items()
     ]
 
@@ -64,14 +75,12 @@ def predictions() -> list[Judged]:
     """For each draw of the noise, correlates a measure with the probe's robustness over the encoders."""
     kept = _share_kept()
     theory = _theory("encoder-spectra").loc[kept.index]
-    return [
-        _above(
-            f"{words} goes with a more robust probe",
-            {seed: float(np.corrcoef(theory[column], kept[seed])[0, 1]) for seed in range(REPEATS)},
-            0,
-        )
-        for column, words in _PREDICTORS.items()
-    ]
+    judged = []
+    for column, words in _PREDICTORS.items():
+        correlations = [np.corrcoef(theory[column], kept[seed])[0, 1] for seed in range(REPEATS)]
+        interval = stats.ttest_1samp(correlations, 0).confidence_interval(LEVEL)
+        judged.append(_judged(f"{words} goes with a more robust probe", REPEATS, *interval))
+    return judged
 
 
 def predictions_overview() -> str:

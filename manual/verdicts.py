@@ -1,14 +1,10 @@
-"""Gives a claim its verdict, by the rule that gave the study its seeds."""
+"""A claim's verdict, in the words of docs/results.md."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from analysis.sequential import Contrast, Outcomes, Verdict, judge, level_for
-from analysis.statistics import Difference, Scores
+from analysis.sequential import Contrast, Verdict
 
 from .markdown import interval
-
-MARGIN = 1.0  # points of accuracy
 
 
 class Judged(NamedTuple):
@@ -18,24 +14,11 @@ class Judged(NamedTuple):
     contrast: Contrast
 
 
-def at_looks(claimed: Scores, other: Scores, looks: Sequence[int], margin: float | None = MARGIN) -> Contrast:
-    """Returns the verdict of the first look that gives one, or else of the last look that has its seeds.
-
-    A study adds seeds only for differences from its baseline, so another claim may run out of them early.
-    """
-    taken = [
-        judge(Outcomes(claimed), Outcomes(other), range(count), level_for(len(looks)), margin)
-        for count in looks
-        if all(seed in claimed and seed in other for seed in range(count))
-    ]
-    return next((each for each in taken if each.verdict != Verdict.UNDECIDED), taken[-1])
-
-
 def gain_in_words(contrast: Contrast, digits: int = 1) -> str:
-    return interval(Difference(contrast.n, contrast.difference, contrast.low, contrast.high), digits)
+    return interval(contrast, digits)
 
 
 def verdict_in_words(contrast: Contrast) -> str:
-    if contrast.verdict != Verdict.UNDECIDED:
-        return f"**{contrast.verdict}**"
-    return f"undecided; needs about {contrast.seeds_needed:,}"
+    """Returns the verdict. The kept studies are over, so a look that lacks its seeds decides nothing."""
+    is_undecided = contrast.verdict in (Verdict.UNDECIDED, Verdict.OPEN)
+    return "undecided" if is_undecided else f"**{contrast.verdict}**"

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from analysis import Design, Findings, decide
 from manual import claims, kept, pages, replay, searches, spectra, verdicts
 from search_spaces.paths import merged
 from study import load_study
-from study.config.search_spec import AshaSpec
 from study.config.spec import StudySpec
 from study.config.yaml_file import parse_yaml
 from study.planning.plan import Plan
@@ -90,22 +90,24 @@ def test_every_link_leads_somewhere(page):
         ([2.0, 2.1, 2.2, -9, -9, -9], 3, "**better**"),  # seeds beyond the deciding look play no part
         ([-1.0, -2.0, -3.0, -2.0, -2.1, -1.9], 6, "**worse**"),
         ([0.5, -0.5, 0.0, 0.1, -0.1, 0.0], 6, "**equivalent**"),
-        ([-1.0, 0.5, 3.0, 2.0, -2.0, 0.0], 6, "undecided; needs about"),
-        ([-1.0, 0.5, 3.0, 2.0], 3, "undecided; needs about"),  # the study never ran the second look
+        ([-1.0, 0.5, 3.0, 2.0, -2.0, 0.0], 6, "undecided"),
+        ([-1.0, 0.5, 3.0, 2.0], 4, "undecided"),  # the study never finished the second look
     ],
 )
 def test_a_claim_s_interval_is_scipy_s_at_the_look_that_decides_it(gains, seeds, verdict):
     rows = [
-        {"v": label, "other": other, "seed": seed, "status": "done", "acc": 50 + seed + other + each}
+        {"v": label, "other": other, "seed": seed, "status": "done", "test_acc": 50 + seed + other + each}
         for label, values in {"new": gains, "base": [0.0] * 6}.items()
         for seed, each in enumerate(values)
         for other in (0, 7)
     ]
-    rows.append({"v": "base", "other": 7, "seed": 6, "status": "done", "acc": 0})  # only one cell has it
+    rows.append({"v": "base", "other": 7, "seed": 6, "status": "done", "test_acc": 0})  # only one cell has it
     claim = claims.Claim("", "v", "new", "base")
-    new, base = (claims.scores_of(pd.DataFrame(rows), claim, label, "acc") for label in ("new", "base"))
-    assert base == {seed: 53.5 + seed for seed in range(6)}
-    contrast = verdicts.at_looks(new, base, [3, 6])
+    runs = pd.DataFrame(rows).assign(role="final")
+    findings = Findings(runs, Design.of(runs, ["v"], ["other"]))
+    new, base = (claims.outcomes_of(findings, claim, label) for label in ("new", "base"))
+    assert base.scores == {seed: 53.5 + seed for seed in range(6)}
+    contrast = decide(new, base, [3, 6], margin=1)
     expected = stats.ttest_1samp(gains[:seeds], 0).confidence_interval(0.975)
     assert (contrast.n, contrast.low, contrast.high) == pytest.approx((seeds, *expected))
     assert verdicts.verdict_in_words(contrast).startswith(verdict)
@@ -167,8 +169,7 @@ def test_replayed_policies_on_curves_worked_by_hand():
 
 
 def test_asha_s_defaults_are_the_replay_s_choice_and_its_kept_figures_come_out_again():
-    default = AshaSpec()
-    name = f"grace {default.grace:g}, reduction {default.reduction}"
+    name = replay.default_policy()
     assert name in replay.best_within_budget()["policy"].tolist()
     again = replay.replayed(next(policy for _, each, policy in replay.policies() if each == name))
     saved = pd.read_csv(kept.RESULTS / replay.RECIPE / "replay.csv").query("policy == @name")

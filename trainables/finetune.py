@@ -33,7 +33,7 @@ class Facts(TypedDict, total=False):
 
     noise_realised: float | None  # wrong labels in per cent, if the true ones are known
     parameters: int
-    plugin: str  # the version of a plug-in's text, by which `export` notices a later edit
+    plugin: str  # the version of a plug-in's text
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Assembly:
     facts: Facts
     noise_matrix: list[list[int]] | None = None
     examiner: Examiner | None = None  # of a run on labels
+    validator: Validator | None = None  # likewise
 
 
 def finetuning(
@@ -121,6 +122,7 @@ def assemble(
         facts,
         auditor.noise_matrix(info.classes),
         auditor.examiner,
+        validator,
     )
 
 

@@ -49,6 +49,8 @@ def write_page(findings: Findings, tables: list[Table], pictures: list[Picture],
         scores = ["val_acc", design.shown.column, "test_acc", design.shown.last_column]
         columns = dict.fromkeys([*_WHICH_RUN, *(facts.space if facts else []), *scores, *_OF_A_RUN])
         shown = runs.reindex(columns=list(columns))
+        for column in set(scores) - {"val_acc"}:  # a trial's test score could tempt a choice by it
+            shown[column] = shown[column].where(shown["role"] == "final")
         config = json.dumps(facts.config, indent=1, ensure_ascii=False) if facts else ""
         cells.append((design.title(cell), plain(shown, 1), config))
     source = Path(__file__).with_name("index.html").read_text(encoding="utf-8")

@@ -10,8 +10,8 @@ from ..design import Design
 from ..findings import Findings
 from ..grid import Grid, Heading
 from ..metrics import MEASURES, column_of
+from ..outcomes import Status
 from ..phrases import counted
-from ..status import Status
 from . import Part, Table
 
 _MOST_CLASSES = 12  # in a printed table

@@ -12,8 +12,8 @@ from . import Part
 def _cautions(findings: Findings) -> Iterator[str]:
     if places := list(winners_at_edges(findings.runs, findings.design)):
         yield (
-            "A winner lies at the edge of its range, so a better value may lie beyond. Widen the range, set "
-            f"search.keep to keep the trials so far, and raise search.trials: {listed(places)}."
+            "A winner lies at the edge of its range, and the scores rise towards it, so a better value may "
+            f"lie beyond. Widen the range, and set search.keep to keep the trials so far: {listed(places)}."
         )
     if lacks_curve_for_asha(findings.runs, findings.design):
         yield (

@@ -4,7 +4,7 @@ import pandas as pd
 
 from ..findings import Findings
 from ..grid import plain
-from ..status import Status
+from ..outcomes import Status
 from . import Part, Table
 
 

@@ -9,9 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from ..contrasts import interval_level
 from ..design import Design
 from ..findings import Findings
+from ..outcomes import Status
 from ..phrases import percentages
 from ..searches import each_search
-from ..status import Status
 from .canvas import COLOURS, COLUMN, LINE, PAGE, panels, remark, wrapped
 
 _MAX_ROWS = 60

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from ..design import Design
 from ..findings import Findings
 from ..metrics import shown as accuracy
+from ..outcomes import Status
 from ..phrases import unit_of
-from ..status import Status
 from .canvas import lines_over_seeds, panels
 
 

@@ -14,10 +14,10 @@ from matplotlib.ticker import MaxNLocator
 
 from ..design import Design
 from ..findings import Findings
+from ..outcomes import Status
 from ..searches import budget
 from ..searches.edges import is_number
 from ..searches.trials import Search, each_search
-from ..status import Status
 from .canvas import PAGE, looks, panels, remark, wrapped
 
 _MAX_CELLS = 12  # in one panel

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ..design import Design, by_cell
-from ..phrases import counted, span
-from ..status import Status
+from ..outcomes import Status
+from ..phrases import span
 from .trials import Search, each_search
 
 _SAMPLERS = {"random": "by random search ", "grid": "by grid search "}
@@ -16,8 +16,22 @@ _LEAST_FOR_CURVE = 2
 
 
 def budget_sentences(runs: pd.DataFrame, design: Design) -> list[str]:
-    """Returns the caption's sentences on the search's budget and on how its trials ended."""
+    """Returns the caption's sentences on what was tuned, with which budget, and what was not."""
     trials = runs[runs["role"] == "search"]
+    sentences = [*_searched(trials, design), *_tuned_in(design), *_tuned_before(design)]
+    searched = {cell for cell, group in by_cell(trials, design).items() if len(group)} if sentences else ()
+    untuned = [
+        facts.labels
+        for cell, facts in design.facts.items()
+        if not (cell in searched or facts.tuning.get("borrowed") or facts.tuned_before)
+    ]
+    if sentences and untuned:
+        sentences.append(f"{design.subject(untuned)} was not tuned, which favours the others.")
+    return sentences
+
+
+def _searched(trials: pd.DataFrame, design: Design) -> list[str]:
+    """Returns the sentences on the search's budget and on how its trials ended."""
     if trials.empty:
         return []
     takers = {cell: facts.tuning for cell, facts in design.facts.items() if facts.tuning.get("tuned_in")}
@@ -30,7 +44,7 @@ def budget_sentences(runs: pd.DataFrame, design: Design) -> list[str]:
     sampler = _SAMPLERS.get(searched[0].tuning.get("sampler", ""), "") if searched else ""
     how = f"{sampler}on {design.chosen_by}"
     if ended == planned:
-        budget = span(map(len, cells.values()))
+        budget = span(planned)
         noun = "trial" if budget == "1" else "trials"
         sentences = [f"Settings were chosen {how}, in {budget} {noun} a cell; {stopped}."]
     else:
@@ -49,7 +63,7 @@ def budget_sentences(runs: pd.DataFrame, design: Design) -> list[str]:
         for each in (Status.DIVERGED, Status.FAILED)
         if (count := counts.get(each))
     ]
-    return sentences + _tuned_in(design)
+    return sentences
 
 
 def _tuned_in(design: Design) -> list[str]:
@@ -64,12 +78,28 @@ def _tuned_in(design: Design) -> list[str]:
         if label != facts.labels[axis]
     }
     name = ", ".join(f"{axis} = {label}" for axis, label in tuned.items())
-    sentences = [
+    return [
         f"Only {name} was tuned, which favours it: the other cells take its winner, except for what they set "
         "themselves or do not share with it."
     ]
-    if untuned := sum(not facts.tuning["borrowed"] for facts in takers):
-        sentences.append(f"That leaves {counted(untuned, 'cell')} without any tuned setting.")
+
+
+def _tuned_before(design: Design) -> list[str]:
+    """Returns the sentences on the search of an earlier study, whose winners this one was given."""
+    earlier = [facts for facts in design.cells if facts.tuned_before]
+    spent = [facts.tuned_before for facts in earlier if facts.tuned_before]
+    if not spent:
+        return []
+    budget = span(each["trials"] for each in spent)
+    whose = "Settings were chosen"
+    if len(earlier) < len(design.cells):
+        whose = f"{design.subject([facts.labels for facts in earlier])} has settings that were chosen"
+    sentences = [
+        f"{whose} by an earlier search on noisy validation labels, in {budget} "
+        f"{'trial' if budget == '1' else 'trials'} a cell."
+    ]
+    if leaders := "; ".join(dict.fromkeys(each["tuned_in"] for each in spent if each["tuned_in"])):
+        sentences.append(f"Only {leaders} was tuned, which favours it: the other cells take its winner.")
     return sentences
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ..design import Design, Labels, Tuning, by_cell
+from ..outcomes import Status
 from ..statistics import resolution
-from ..status import Status
 
 _LEAST_FOR_IMPORTANCE = 8
 _LEAST_FOR_CORRELATION = 3

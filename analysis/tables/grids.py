@@ -10,11 +10,11 @@ from ..contrasts import interval_level, looks_of
 from ..design import Design, Labels, by_cell
 from ..findings import Findings
 from ..grid import TICK, Grid, Heading, bounds, signed
+from ..outcomes import Status
 from ..parts.verdicts import interval_sentences
 from ..phrases import percentages
 from ..ranking import rivals
 from ..statistics import Difference
-from ..status import Status
 from ..summary import CellSummary, compute_seconds
 from ..words.caption import caption, published_notes
 
@@ -49,12 +49,16 @@ def main_table(findings: Findings) -> Grid:
                 texts.append(_published(cell, design))
         body.append(texts)
     if "compute" in design.extras:
-        headings.append(("compute",))
-        by_row = by_cell(
-            findings.runs, Design({axis: design.axes[axis] for axis in design.rows}, design.rows, [])
+        by_cells = by_cell(findings.runs, design)
+        times = pd.DataFrame(
+            compute_seconds([by_cells[cell] for cell in cells if cell in by_cells])
+            for _, cells in _rows(design)
         )
-        for row, (labels, _) in zip(body, _rows(design), strict=True):
-            row.append(_duration(compute_seconds(by_row[labels])))
+        for name in times:
+            if name == "compute" or times[name].notna().any():
+                headings.append((name,))
+                for row, seconds in zip(body, times[name], strict=True):
+                    row.append(_duration(seconds))
     words = caption(findings) + (f" {TICK} marks the components that a row has." if components else "")
     return Grid(design.rows, headings, body, words, bold, _bold_means(findings, bool(bold)), design.maths)
 
@@ -94,17 +98,15 @@ def differences(findings: Findings) -> Grid:
     """Returns each cell's difference from its baseline, with its verdict."""
     design, contrasts = findings.design, findings.contrasts
     levels = {each.level for each in contrasts.values()}
-    headings = ["difference", "verdict", f"{percentages(levels)} interval", "n", "seeds needed"]
+    headings = ["difference", "verdict", f"{percentages(levels)} interval", "n", "seeds for a new study"]
     body = []
     for cell, each in contrasts.items():
         mean, interval, n = _interval(Difference(each.n, each.difference, each.low, each.high), design)
         interval += f" at {percentages([each.level])}" if interval and len(levels) > 1 else ""
         body.append([*cell, mean, each.verdict.value, interval, n, f"{each.seeds_needed or ''}"])
-    words = _interval_words(f"Differences from {design.baseline_name}", design)
+    words = _interval_words(f"Differences from {design.baseline_name}", findings)
     if any(row[-1] for row in body):
-        words += (
-            " With the seeds needed, a new study would decide 4 times in 5, if the difference is as seen."
-        )
+        words += " With that many other seeds, a new study would decide 4 times in 5, if all is as seen."
     else:
         headings, body = headings[:-1], [row[:-1] for row in body]
     return Grid(list(design.axes), [(heading,) for heading in headings], body, words)
@@ -123,7 +125,7 @@ def effects(findings: Findings) -> Grid:
         ("n",),
     ]
     what = "Main effects: each label less its reference, averaged over the other axes"
-    return Grid(["axis", "label", "reference"], headings, body, _interval_words(what, design))
+    return Grid(["axis", "label", "reference"], headings, body, _interval_words(what, findings))
 
 
 def _interval(gain: Difference, design: Design) -> list[str]:
@@ -132,12 +134,12 @@ def _interval(gain: Difference, design: Design) -> list[str]:
     return [signed(gain.difference, digits), interval, str(gain.n)]
 
 
-def _interval_words(what: str, design: Design) -> str:
-    shown = design.shown
+def _interval_words(what: str, findings: Findings) -> str:
+    design, shown = findings.design, findings.design.shown
     noun = f"oracle {shown.noun}" if design.metric == "oracle" else shown.noun
     first = f"{what}, in {'points of ' if shown.in_percent else ''}{noun}, paired by seed."
     return " ".join(
-        [first, *(["Lower is better."] if shown.lower_is_better else []), *interval_sentences(design)]
+        [first, *(["Lower is better."] if shown.lower_is_better else []), *interval_sentences(findings)]
     )
 
 
@@ -175,7 +177,7 @@ def _entry(cell: CellSummary, digits: int, with_difference: bool, with_count: bo
     gaps = ", ".join(f"{count} {reason}" for reason, count in cell.gaps.items() if count)
     if not cell.n:
         return gaps or Status.MISSING.value
-    text = f"{cell.mean:.{digits}f}" + (f" ± {cell.std:.{digits}f}" if cell.n > 1 else "")
+    text = f"{cell.mean:.{digits}f}" + (f" ± {cell.std:.{digits}f}" if not math.isnan(cell.std) else "")
     if with_difference and not math.isnan(cell.difference):
         text += f" ({signed(cell.difference, digits)})"
     if gaps:
@@ -203,6 +205,8 @@ def _from_published(cell: Labels, findings: Findings) -> str:
 
 
 def _duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return ""
     if seconds >= 3600:
         return f"{seconds / 3600:.1f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.2g} s"

@@ -8,10 +8,10 @@ import pandas as pd
 from ..design import Design, by_cell
 from ..escaping import sentence
 from ..findings import Findings
+from ..outcomes import Status
 from ..parts import parts
 from ..phrases import span, unit_of
 from ..searches import budget_sentences
-from ..status import Status
 
 _OWN = dict.fromkeys(["folder", "csv"], "the study's own images") | {"arrays": "the study's own arrays"}
 _TEST_LABELS = {
@@ -66,7 +66,8 @@ def caption(findings: Findings) -> str:
     sentences += [each for part in parts() for each in part.caption(findings)]
     if "compute" in design.extras:
         sentences.append(
-            "Compute is a row's training time, with its search and the whole of any shared pretraining."
+            "Compute is the mean training time of one final run. Any pretraining, for one encoder, and any "
+            "search, for one cell, stand apart."
         )
     if design.shows_published:
         sentences.append(f"Published figures are from {design.published_source}.")
@@ -99,23 +100,7 @@ def _footnotes(design: Design) -> list[str]:
             noted[note].append(cell.labels)
         if cell.ensemble:
             noted["reports the ensemble of two networks"].append(cell.labels)
-    return [f"{_name_cells(cells, design)} {note}." for note, cells in noted.items()]
-
-
-def _name_cells(cells: list[dict[str, str]], design: Design) -> str:
-    """Returns a sentence's subject that names these cells by the axes that set them apart from the rest."""
-    telling = list(design.axes)
-    for axis in reversed(design.axes):
-        rest = [name for name in telling if name != axis]
-        chosen = {tuple(cell[name] for name in rest) for cell in cells}
-        if sum(tuple(cell.labels[name] for name in rest) in chosen for cell in design.cells) == len(cells):
-            telling = rest
-    names = list(dict.fromkeys(", ".join(f"{axis} = {cell[axis]}" for axis in telling) for cell in cells))
-    if len(names) > 1:
-        return "Each of " + "; ".join(names)
-    if not telling:
-        return "Every cell"
-    return f"{'Each' if len(cells) > 1 else 'The'} cell with {names[0]}"
+    return [f"{design.subject(cells)} {note}." for note, cells in noted.items()]
 
 
 def _selection(design: Design) -> str:

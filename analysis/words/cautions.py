@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtrc
 
 from ..design import by_cell
 from ..findings import Findings
 from ..metrics import METRICS
+from ..outcomes import Status, swings_of
 from ..parts import parts
 from ..phrases import listed
 from ..searches import each_search, first_rung_scores, is_near_tie
-from ..statistics import resolution
-from ..status import Status
+from ..statistics import reach_of, resolution, swings_of_gap
 
 _UNEVEN = 0.7  # the cheapest mistake's cost over the dearest one's, below which validation is biased
 _FALSE_ALARMS = 0.001  # the chance that symmetric noise is taken for uneven noise
@@ -47,9 +48,18 @@ def _close_searches(findings: Findings) -> Iterator[str]:
     for search in each_search(findings.runs, design):
         best, trials = search.best, search.trials
         if best is not None and search.is_finished and search.cell in design.facts:
-            gap = best["val_acc"] - trials.loc[trials["key"] != best["key"], "val_acc"].max()
-            if gap < resolution(best["val_acc"], design.facts[search.cell].validation):
+            others = trials[(trials["key"] != best["key"]) & trials["val_acc"].notna()]
+            if len(others) and _is_close(
+                best, others.iloc[others["val_acc"].argmax()], design.facts[search.cell].validation
+            ):
                 yield design.title(search.cell)
+
+
+def _is_close(best: pd.Series, rival: pd.Series, images: int) -> bool:
+    """Returns whether validation cannot tell two trials apart. It pairs them, if both have their swings."""
+    gap = best["val_acc"] - rival["val_acc"]
+    swings = swings_of_gap(*(swings_of(each.to_dict(), "val_score") for each in (best, rival)))
+    return bool(gap <= (reach_of(swings) if len(swings) else resolution(best["val_acc"], images)))
 
 
 def _tied_searches(findings: Findings) -> Iterator[str]:

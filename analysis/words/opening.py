@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from ..design import Design, Labels
 from ..findings import Findings
 from ..grid import bounds, signed
+from ..outcomes import Status
 from ..parts import parts
 from ..phrases import counted, percentages
 from ..ranking import rivals
 from ..sequential import Contrast, Verdict
-from ..status import Status
 
 _MOST_SENTENCES = 8  # about single comparisons; beyond them, only the first of each verdict are spelt out
 _SPELT_OUT = {
@@ -21,11 +21,10 @@ _SPELT_OUT = {
     Verdict.UNDECIDED: 2,
     Verdict.OPEN: 0,
 }
-_OUT_OF_REACH = 1000  # seeds
 
 
 def opening(findings: Findings) -> list[str]:
-    """Returns what is better, by how much, what is undecided, and how many seeds would decide it."""
+    """Returns what is better, by how much, and what is undecided."""
     sentences = [*_progress(findings)]
     if any(cell.n for cell in findings.cells.values()):
         sentences += _extremes(findings)
@@ -69,7 +68,7 @@ def _extremes(findings: Findings) -> Iterator[str]:
         yield f"{name} ranges from {score(scored[0])} to {score(scored[-1])}."
     else:
         only = findings.cells[scored[0]]
-        spread = f", with a deviation of {only.std:.{shown.digits}f}" if only.n > 1 else ""
+        spread = f", with a deviation of {only.std:.{shown.digits}f}" if not math.isnan(only.std) else ""
         yield f"{name} is {score(scored[0])} over {counted(only.n, 'seed')}{spread}."
 
 
@@ -129,6 +128,8 @@ def _verdict_in_words(contrast: Contrast, name: str, reference: str, design: Des
         return f"{name} and {reference} have no scored seed in common."
     evidence = "one seed, which gives no interval"
     if contrast.n > 1:
+        evidence = f"{contrast.n} seeds with one and the same result, which gives no interval"
+    if contrast.has_interval:
         low, high = bounds(contrast.low, contrast.high, digits)
         evidence = f"{percentages([contrast.level])} interval {low} to {high}, {contrast.n} seeds"
     difference = f"{signed(contrast.difference, digits)}{unit} ({evidence})"
@@ -145,11 +146,6 @@ def _verdict_in_words(contrast: Contrast, name: str, reference: str, design: Des
 def _way_out(contrast: Contrast) -> str:
     if contrast.withheld:
         return " The side that looks good lost seeds to divergence, which may flatter it."
-    if contrast.seeds_needed is None:
-        return ""
-    if contrast.seeds_needed > _OUT_OF_REACH:
-        return f" Not even {_OUT_OF_REACH:,} seeds would decide a difference this small."
-    return (
-        f" If that difference is real, a study planned with about {contrast.seeds_needed} seeds "
-        f"({contrast.more_seeds} more) would decide it."
-    )
+    if contrast.is_too_fine:
+        return " The test set is too small to show a difference of this size."
+    return ""

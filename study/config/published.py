@@ -1,17 +1,19 @@
-"""A paper's own figures for a study's cells."""
+"""What a study file says of its cells from elsewhere: a paper's figures, and an earlier search's budget."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from search_spaces.axes import Axes, checked_label
 from search_spaces.paths import Place, SpaceError
 
-from ..store.manifest import PublishedNote
-from .spec import PublishedSpec
+from ..store.manifest import PublishedNote, TunedBefore
+from .spec import PublishedNoteSpec, PublishedSpec, TunedSpec
 
 Figure = tuple[float, float | None]  # the mean, and the deviation if one was published
 
+_NOTES = ("published", "notes")
 _NUMBER = r"\s*(\d+\.?\d*)\s*"
 
 
@@ -24,7 +26,7 @@ def published_figures(
     """
     if spec is None:
         return {}
-    _note_scopes(spec, axes, replaced)  # refuses a note on an unknown axis or label
+    _scopes(spec.notes, _NOTES, axes, replaced)  # refuses a note on an unknown axis or label
     order = spec.axes or list(axes)
     if sorted(order) != sorted(axes):
         if replaced:
@@ -55,18 +57,31 @@ def published_notes(
         return []
     return [
         PublishedNote(text=note.text, comparable=note.comparable)
-        for note, scope in zip(spec.notes, _note_scopes(spec, axes, replaced), strict=True)
+        for note, scope in zip(spec.notes, _scopes(spec.notes, _NOTES, axes, replaced), strict=True)
         if all(labels[axis] in named for axis, named in scope.items())
     ]
 
 
-def _note_scopes(spec: PublishedSpec, axes: Axes, replaced: set[str]) -> list[dict[str, set[str]]]:
-    """Returns, for each note, the labels that it applies to on each axis that it names."""
+def tuned_before(
+    entries: Sequence[TunedSpec], axes: Axes, replaced: set[str]
+) -> dict[tuple[str, ...], TunedBefore]:
+    """Returns the earlier search of each cell that had one, by its labels. A later entry wins."""
+    found = {}
+    for entry, scope in zip(entries, _scopes(entries, ("tuned",), axes, replaced), strict=True):
+        labels = [scope.get(axis, [arm.label for arm in arms]) for axis, arms in axes.items()]
+        found |= dict.fromkeys(product(*labels), TunedBefore(trials=entry.trials, tuned_in=entry.tuned_in))
+    return found
+
+
+def _scopes(
+    entries: Sequence[PublishedNoteSpec | TunedSpec], section: Place, axes: Axes, replaced: set[str]
+) -> list[dict[str, set[str]]]:
+    """Returns, for each entry, the labels that it applies to on each axis that it names."""
     scopes = []
-    for number, note in enumerate(spec.notes):
+    for number, entry in enumerate(entries):
         scope = {}
-        for axis, typed in note.where.items():
-            place = ("published", "notes", number, "where", axis)
+        for axis, typed in entry.where.items():
+            place = (*section, number, "where", axis)
             if typed == []:
                 raise SpaceError(place, "name at least one label, or leave the axis out")
             scope[axis] = {

@@ -20,8 +20,9 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 class AshaSpec(Config):
-    grace: float = Field(0.1, gt=0, le=1)
-    """When trials are first compared (the first rung), as a share of the epochs. Never during a warm-up."""
+    grace: float | None = Field(None, gt=0, le=1)
+    """When trials are first compared (the first rung), as a share of the epochs, and never during a warm-up.
+    Unset, it is a tenth, and at least 2 epochs."""
     reduction: int = Field(3, ge=2, le=100)
     """At each rung, the best one in this many trials goes on."""
     audit: float = Field(0.0, ge=0, le=1)
@@ -39,7 +40,8 @@ class SearchSpec(Config):
     start: list[Any] = Field(default_factory=list, max_length=200)
     """Points that are tried first, such as `{optim.lr: 0.02}`. `defaults` is the cell without a search."""
     keep: bool = False
-    """After a change of the search, the study's earlier trials inside the new space count among `trials`."""
+    """After a change of the search, it keeps the earlier trials inside the new space. They count among
+    `trials`, or come on top if they would use it up."""
     tune_in: dict[str, Any] = Field(default_factory=dict)
     """The cells that search, as in `{variant: RRL}`. The others on that axis take their winners."""
     pretrain: bool = False

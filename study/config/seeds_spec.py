@@ -19,7 +19,7 @@ class LooksSpec(Config):
     margin: float | None = Field(None, gt=0)
     """A difference too small to matter, in points. Without it no cell is `equivalent` to the baseline."""
     family: bool = False
-    """Holds the chance of a false verdict to 5% over all contrasts together, and not for each."""
+    """The same as `table.family`."""
 
     @field_validator("looks", mode="before")
     @classmethod

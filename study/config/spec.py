@@ -26,6 +26,8 @@ class TableSpec(Config):
     """The axes that make the columns, outermost first; by default the rest."""
     baseline: dict[str, Any] = Field(default_factory=dict)
     """The cells that all others are compared with, named by their labels, as in `{variant: CE}`."""
+    family: bool = False
+    """Holds the chance of a false verdict to 5% over all contrasts with the baseline, and not for each."""
     metric: Metric = "selected"
     """At which epoch, and of which prediction, the table's measure is taken."""
     measure: str = "accuracy"
@@ -102,6 +104,17 @@ class PublishedSpec(Config):
     """Remarks on the figures, such as how their noise differs from yours."""
 
 
+class TunedSpec(Config):
+    """What an earlier search spent on some cells."""
+
+    where: dict[str, Any] = Field(default_factory=dict)
+    """For each axis named, the label or labels that it applies to; by default every cell."""
+    trials: int = Field(ge=1)
+    """How many trials chose the settings of each of these cells."""
+    tuned_in: str = ""
+    """The cell that was searched, if these only took its winner."""
+
+
 class StageResources(Config):
     """What each job of one stage gets."""
 
@@ -154,6 +167,8 @@ class StudySpec(Config):
     """The section that `seeds` is, if it is no list."""
     search: SearchSpec | None = None
     """Tunes each cell on noisy validation labels, with the same budget for all."""
+    tuned: list[TunedSpec] = Field(default_factory=list, max_length=MAX_CELLS)
+    """What an earlier search spent on the settings in this file. `best` writes it, for the caption."""
     table: TableSpec = TableSpec()
     """The layout of the table."""
     published: PublishedSpec | None = None
@@ -187,7 +202,7 @@ class StudySpec(Config):
     def _may_be_left_empty(cls, section: Any) -> Any:
         return {} if section is None else section
 
-    @field_validator("adjust", mode="before")
+    @field_validator("adjust", "tuned", mode="before")
     @classmethod
     def _may_have_no_entries(cls, entries: Any) -> Any:
         return [] if entries is None else entries

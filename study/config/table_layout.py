@@ -40,7 +40,10 @@ def table_layout(table: TableSpec, axes: Axes) -> TableLayout:
     components = labels_by_component(axes)
     if components and "baseline" not in table.model_fields_set:
         baseline = {ABLATION: axes[ABLATION][0].label}
+    if table.family and not baseline:
+        raise SpaceError(("table", "family"), "it counts the contrasts with a baseline; set table.baseline")
     return TableLayout(
+        family=table.family,
         components=components,
         rows=rows,
         columns=columns,

@@ -54,7 +54,9 @@ def experiment(manifest: Manifest, configs: list[Tree]) -> Summary:
         :_SHOWN
     ]
 
-    measures = ["val_acc", "test_acc"] if all(cell.validation for cell in manifest.cells) else ["test_acc"]
+    measures = ["val_acc"] if all(cell.validation for cell in manifest.cells) else []
+    if not any(cell.space for cell in manifest.cells):  # a trial shows no test score
+        measures.append("test_acc")
     declared = api_pb2.Experiment(
         hparam_infos=[_column(path, each, path in shown) for path, each in values.items()],
         metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=f"selected/{m}")) for m in measures],

@@ -23,7 +23,8 @@ from ..store.search_records import trial_in_words
 from .tensorboard_columns import as_scalars, experiment
 
 _MARKER = "source.json"  # in each log's folder: the run that it shows, and that run's result if it has ended
-_LAYOUT = 2  # raised when the content of a log changes, so that older logs are written again
+_LAYOUT = 3  # raised when the content of a log changes, so that older logs are written again
+_FROM_TRUTH = ("test", "selected/test", "fit/", "selection/")  # how such measures' names begin
 _EVENTS = "events.out.tfevents."
 _COLUMNS = f"{_EVENTS}0.columns."
 
@@ -38,6 +39,11 @@ class _Log:
     file: str | None = None  # the events file that this process is adding to
     rows: list[Row] = field(default_factory=list)  # the epochs that are in that file
     is_final: bool = False
+
+    def shown(self, measures: Row) -> Row:
+        """Returns the measures that it may show. No one should pick a trial by test or true labels."""
+        hidden = _FROM_TRUTH if self.tags["role"] in ("search", "audit") else ()
+        return {tag: value for tag, value in measures.items() if not tag.startswith(hidden)}
 
 
 class TensorBoardLogs:
@@ -127,13 +133,13 @@ class TensorBoardLogs:
                 log.file, log.rows = f"{_EVENTS}{time.time():.6f}.{uuid.uuid4().hex[:8]}", []
                 events = [_first_event()]
                 folder.write_json(_MARKER, {"key": key})
-            events += [_scalars(row, row["epoch"]) for row in rows[len(log.rows) :]]
+            events += [_scalars(log.shown(row), row["epoch"]) for row in rows[len(log.rows) :]]
             if result:  # TensorBoard reads a run's settings only once, and they include its status
                 events.append(_hyperparameters(log, result.status.value))
             if result and result.test_acc is not None and result.selected_epoch:
                 scores = {"selected/val_acc": result.val_acc, "selected/test_acc": result.test_acc}
                 known = {tag: score for tag, score in scores.items() if score is not None}
-                events.append(_scalars(known, result.selected_epoch))
+                events.append(_scalars(log.shown(known), result.selected_epoch))
             if events:
                 file, log.file = log.file, None  # if the write is cut short, the log starts afresh
                 folder.append(file, _records(events))

@@ -14,6 +14,7 @@ from trainables.data.decoded import Decoded
 from trainables.data.noise.images import find_images
 from trainables.finetune import Assembly, finetuning
 from trainables.loop import REPORTABLE, Outcome, State, selected_row
+from trainables.measures.examiner import restored
 from trainables.plugins.faults import described
 from trainables.pretrain import pretraining
 from trainables.runtime.compiling import graph_compiler
@@ -29,6 +30,7 @@ from ..planning.resources import Allocation
 from ..store.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..store.folders import Folder, Store
 from ..store.job_files import StoreJournal, load_tensors, save_tensors, write_result
+from ..store.judging.evidence import PARTS_FILE
 from ..store.records import ERROR_FILE, Environment, JobKind, Row, Status, weights_file
 from ..store.scores import CONFUSION_FILE, LAST, SCORES_FILE
 from ..version import release
@@ -98,7 +100,8 @@ def _train(job: Job, store: Store, allocation: Allocation, device: torch.device,
         inputs = {"encoder": job.encoder} | ({"features_key": job.features} if job.features else {})
         folder.write_json("config.json", {"seed": job.seed, **inputs, **job.settings()})
         folder.write_json("environment.json", _environment(allocation, device))
-        folder.write_json("facts.json", assembly.facts)
+        sizes = assembly.examiner.sizes() if assembly.examiner else {}
+        folder.write_json("facts.json", {**assembly.facts, **sizes})
         if assembly.noise_matrix:
             folder.write_json("noise.json", {"counts": assembly.noise_matrix}, indent=None)
     journal = StoreJournal(folder, device, allocation.checkpoint_seconds, writes)
@@ -111,7 +114,9 @@ def _train(job: Job, store: Store, allocation: Allocation, device: torch.device,
             folder, Status.DIVERGED, f"a loss or weight was not finite in epoch {len(outcome.curves) + 1}"
         )
         return
-    if not is_trial:  # nothing ever reads a trial's weights
+    if is_trial:  # nothing ever reads a trial's weights
+        _save_trial_swings(folder, assembly, outcome)
+    else:
         _keep(job, folder, assembly, outcome)
     write_result(folder, Status.DONE)
 
@@ -132,7 +137,32 @@ def _keep(job: Job, folder: Folder, assembly: Assembly, outcome: Outcome) -> Non
     for head, state in states.items():
         save_tensors(folder, weights_file(head), {name: value.cpu() for name, value in state.items()})
     if assembly.examiner:
+        # The last state comes first, because restoring another overwrites it.
+        by_epoch = {len(outcome.curves): assembly.loop.method.state_dict()}
+        by_epoch |= {row["epoch"]: states[head] for head, row in rows.items()}
+        _save_swings(folder, assembly, by_epoch, outcome.curves)
         _save_confusions(folder, assembly, {head: (states[head], row) for head, row in rows.items()})
+
+
+def _save_swings(folder: Folder, assembly: Assembly, states: dict[int, State], curves: list[Row]) -> None:
+    """Saves how each test measure depends on the choice of test rows, at the epochs that have a state."""
+    assert assembly.examiner
+    loop, rows = assembly.loop, []
+    for epoch, state in states.items():
+        with seeded(loop.device, loop.seed, "score", epoch):
+            rows.append(
+                {"epoch": epoch, **assembly.examiner.kept_swings(loop.method, state, curves[epoch - 1])}
+            )
+    folder.write_json(PARTS_FILE, rows, indent=None)
+
+
+def _save_trial_swings(folder: Folder, assembly: Assembly, outcome: Outcome) -> None:
+    """Saves how a trial's score depends on the choice of validation rows, to pair it with other trials."""
+    assert assembly.validator
+    loop, epoch = assembly.loop, selected_row(outcome.curves)["epoch"]
+    with seeded(loop.device, loop.seed, "score", epoch):
+        swings = assembly.validator.swings(restored(loop.method, outcome.weights), loop.select.config.by)
+    folder.write_json(PARTS_FILE, [{"epoch": epoch, **swings}], indent=None)
 
 
 def _save_confusions(folder: Folder, assembly: Assembly, kept: dict[str, tuple[State, Row]]) -> None:
@@ -164,6 +194,7 @@ def _score(job: ScoreJob, store: Store, device: torch.device) -> None:
             measures = assembly.examiner.kept_measures(assembly.loop.method, state, curves[epoch - 1])
         rows.append({"epoch": epoch, **measures})
     kept = {head: (states[epoch], curves[epoch - 1]) for head, epoch in epochs.items() if epoch in states}
+    _save_swings(folder, assembly, states, curves)
     _save_confusions(folder, assembly, kept)
     folder.write_json(SCORES_FILE, rows, indent=None)
     write_result(folder, Status.DONE)

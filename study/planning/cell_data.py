@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from search_spaces.paths import SpaceError
 from trainables.config import InputError
 from trainables.data.catalog import DataConfig
@@ -41,6 +43,22 @@ def checked_data(
         _check_labels(cell, spec, data)
         data = _with_numbering_warning(config, data)
     return data
+
+
+def check_tuning_rows(cell: Cell, leader: Cell, data: Decoded | None, theirs: Decoded | None) -> None:
+    """Refuses a cell that takes the winner of a search which saw the labels of its held-out test rows."""
+    if not (data and theirs) or data.has_test:
+        return
+    sources = {(each.dataset, each.path, each.root) for each in (cell.config.data, leader.config.data)}
+    if len(sources) > 1 and data.images_fingerprint != theirs.images_fingerprint:
+        return
+    tested, searched = data.sides(cell.config.data), theirs.sides(leader.config.data)
+    if seen := len(np.intersect1d(tested.test, np.concatenate([searched.train, searched.validation]))):
+        raise StudyError(
+            f"search.tune_in: the cell {cell.title} is tested on {seen:,} rows by whose labels the search in "
+            f"{leader.title} would choose its settings. Give the data a test split, or split both cells "
+            "alike, or let each cell search"
+        )
 
 
 def split_sizes(config: RunConfig, data: Decoded | None) -> tuple[int, int]:

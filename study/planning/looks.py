@@ -4,7 +4,7 @@ Every verdict is worked out anew from the results, so it is the same in whatever
 a restart, and when the store holds later seeds already.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,9 +13,10 @@ from ..config.loading import Study
 from ..own_imports import own_analysis
 from ..store import keys
 from ..store.manifest import Looks
+from ..store.records import Row
 
 if TYPE_CHECKING:
-    from analysis.sequential import Contrast, Outcomes
+    from analysis.sequential import Contrast
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,18 @@ class SeedCounts:
         """Returns the most seeds that the cell can come to need."""
         return self._most if cell in self._open or cell in self._open.values() else self._due[cell]
 
-    def take_looks(self, outcomes_of: Callable[[Cell], "Outcomes"]) -> list[Look]:
-        """Judges each open contrast as far as its runs have ended, and returns the looks that are new."""
+    def take_looks(self, runs_of: Callable[[Cell], Iterable[Row]]) -> list[Look]:
+        """Judges each open contrast as far as its runs have ended, and returns the looks that are new.
+
+        `runs_of` gives a cell's final runs that have ended, as rows of runs.csv.
+        """
         if not self._open:
             return []
         assert self._plan
         analysis, layout, taken = own_analysis(), self._layout, []
-        lower_is_better = analysis.shown(
-            layout.metric, layout.measure, layout.lower_is_better
-        ).lower_is_better
-        outcomes = {cell: outcomes_of(cell) for cell in {*self._open, *self._open.values()}}
+        shown = analysis.shown(layout.metric, layout.measure, layout.lower_is_better)
+        judged = {*self._open, *self._open.values()}
+        outcomes = {cell: analysis.Outcomes.of(runs_of(cell), shown) for cell in judged}
         for cell, baseline in list(self._open.items()):
             contrast: Contrast = analysis.decide(
                 outcomes[cell],
@@ -76,7 +79,7 @@ class SeedCounts:
                 self._plan.looks,
                 self._plan.margin,
                 self._sharing(),
-                lower_is_better,
+                shown.lower_is_better,
             )
             if contrast.verdict != "open":
                 del self._open[cell]
@@ -103,4 +106,4 @@ class SeedCounts:
 
     def _sharing(self) -> int:
         """Returns the number of contrasts that share the chance of a false verdict."""
-        return len(self._baselines) if self._plan and self._plan.family else 1
+        return len(self._baselines) if self._layout.family or (self._plan and self._plan.family) else 1

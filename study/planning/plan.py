@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
 
 from search_spaces.paths import Values
 from trainables.data.cache import fetch_decoded, find_decoded
@@ -13,15 +12,14 @@ from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
 from ..config.loading import Study
-from ..config.published import published_notes
-from ..own_imports import own_analysis
+from ..config.published import published_notes, tuned_before
 from ..store import upgrade
 from ..store.folders import Store
+from ..store.judging.evidence import final_run
 from ..store.manifest import CellEntry, Manifest, RunEntry
-from ..store.records import Result, Stage, Status
-from ..store.scores import score_of
+from ..store.records import Result, Row, Stage
 from ..store.search_records import Tuning
-from .cell_data import checked_data
+from .cell_data import check_tuning_rows, checked_data
 from .cell_facts import cell_facts
 from .jobs import EmbeddingJob, Job, RunJob, ScoreJob, TheoryJob
 from .kept_trials import TrialHistory
@@ -30,9 +28,6 @@ from .measures.class_facts import measure_facts, suited_to_classes
 from .measures.scoring import scoring_job
 from .search.trials import Search
 from .shards import Shards
-
-if TYPE_CHECKING:
-    from analysis.sequential import Outcomes
 
 
 @dataclass(eq=False)
@@ -93,7 +88,8 @@ class Plan:
         self._asked: set[str] = set()
         self._history = TrialHistory(store, study.name)
         self._searches: dict[str, Search] = {}
-        self._scores: dict[object, float | None] = {}  # by `_as_reported`
+        self._rows: dict[object, Row] = {}  # of runs.csv, by `_as_reported`
+        self._tuned_before = tuned_before(study.spec.tuned, study.axes, study.replaced_axes)
         self._scorings: dict[object, ScoreJob | None] = {}
         self.cells, encoders = [], []
         for cell, data in zip(study.cells, data_of, strict=True):
@@ -109,6 +105,7 @@ class Plan:
         for planned in self.cells:
             if planned.cell.borrowed:
                 planned.leader = by_labels[tuple(planned.cell.tuned_in.values())]
+                check_tuning_rows(planned.cell, planned.leader.cell, planned.data, planned.leader.data)
         self.extend(*self.cells)
         self.by_cell = {planned.cell: planned for planned in self.cells}
         self._read_scores()
@@ -178,49 +175,33 @@ class Plan:
         self.look_up(list(filter(None, found)))
         if self.study.spec.seed_plan:
             scored = [job for job, scoring in zip(ended, found, strict=True) if scoring is None]
-            self.store.read_each(lambda job: self._score(job, results[job.key]), scored)
+            self.store.read_each(lambda job: self._row(job, results[job.key]), scored)
 
     def take_looks(self) -> list[Look]:
         """Judges the open contrasts by the results so far, and adds the final runs that they call for."""
-        looks = self.seed_counts.take_looks(lambda cell: self._outcomes(self.by_cell[cell]))
+        looks = self.seed_counts.take_looks(lambda cell: self._ended_runs(self.by_cell[cell]))
         for cell in {cell for look in looks for cell in (look.cell, look.baseline)}:
             planned = self.by_cell[cell]
             planned.finals = planned.seed_jobs[: self.seed_counts.due(cell)]
         return looks
 
-    def _outcomes(self, planned: CellPlan) -> "Outcomes":
-        """Returns how the cell's seeds ended, with the scores that its table will show."""
-        scores, diverged, unmeasured = {}, set(), set()
+    def _ended_runs(self, planned: CellPlan) -> Iterator[Row]:
+        """Yields the cell's seeds that have ended, as its report will read them."""
         for job in planned.seed_jobs:
-            result = self.results.get(job.key)
-            if result and result.status == Status.DIVERGED:
-                diverged.add(job.seed)
-            elif result and result.status == Status.DONE:
-                if (scoring := self.scoring(job)) and not self._is_settled(scoring):
-                    continue  # a look waits for it, as for a run that has not ended or has failed
-                if (score := self._score(job, result)) is None:
-                    unmeasured.add(job.seed)
-                else:
-                    scores[job.seed] = score
-        outcomes: Outcomes = own_analysis().Outcomes(scores, diverged, unmeasured)
-        return outcomes
+            if result := self.results.get(job.key):
+                scoring = self.scoring(job)
+                if not scoring or self._is_settled(scoring):  # else a look waits, as for a run that failed
+                    yield self._row(job, result)
 
     def _is_settled(self, job: Job) -> bool:
         return job.key in self.results and self.results[job.key].status.is_settled
 
-    def _score(self, job: RunJob, result: Result) -> float | None:
-        ensemble, layout = job.config.ensemble, self.study.layout
-        if _as_reported(job) not in self._scores:
-            self._scores[_as_reported(job)] = score_of(
-                self.store,
-                job.key,
-                result,
-                ensemble,
-                measure_facts(job.config),
-                layout.metric,
-                layout.measure,
-            )
-        return self._scores[_as_reported(job)]
+    def _row(self, job: RunJob, result: Result) -> Row:
+        if _as_reported(job) not in self._rows:
+            measures, layout = measure_facts(job.config), self.study.layout
+            run = final_run(self.store, job.key, result, job.config.ensemble, measures, layout)
+            self._rows[_as_reported(job)] = run.columns | {"seed": job.seed}
+        return self._rows[_as_reported(job)]
 
     def scoring(self, job: RunJob) -> ScoreJob | None:
         """Returns the job that scores a finished final run's kept weights, if the run lacks a measure."""
@@ -319,6 +300,7 @@ class Plan:
                 tuned_in=cell.tuned_in,
                 borrowed=list(cell.borrowed),
             ),
+            tuned_before=self._tuned_before.get(tuple(cell.labels.values())),
             runs=[entry for entry, _ in self.entries(planned)],
             looks=self.seed_counts.record(cell),
             later=[entry for entry, _ in self.later_entries(planned)],

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..store.columns import MEASURE_COLUMNS, RUN_COLUMNS, column_of
+from ..store.columns import MEASURE_COLUMNS, RUN_COLUMNS, TEST_SIZES, column_of
 from ..store.folders import Folder, Store
-from ..store.manifest import CellEntry, Manifest, RunEntry, result_of
-from ..store.records import JobKind, Result, Row, Status
-from ..store.scores import reported
+from ..store.judging.evidence import final_run, trial_evidence
+from ..store.manifest import CellEntry, Manifest, RunEntry, TableLayout, result_of
+from ..store.records import JobKind, Result, Status
+from ..store.scores import Reported, reported
 
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters", "epochs_planned"]
 _WHOLE_NUMBERS += ["environment/threads", "environment/workers"]
@@ -29,7 +30,7 @@ def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.
     rows, epochs = [], []
     searched: set[str] = set()
     pairs = [(cell, run) for cell in manifest.cells for run in cell.runs]
-    found = store.read_each(lambda pair: _reported(store, *pair), pairs)
+    found = store.read_each(lambda pair: _reported(store, *pair, manifest.layout), pairs)
     for (cell, run), (result, curves) in zip(pairs, found, strict=True):
         values = {path: json.dumps(v) if isinstance(v, list | dict) else v for path, v in run.values.items()}
         searched.update(values)
@@ -44,11 +45,15 @@ def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.
         epochs.append(pd.DataFrame(curves))
     computed_on = [f"environment/{name}" for name in _ENVIRONMENT]  # no axis can have a "/" in its name
     further = _further_measures(manifest)
+    filled = set[str]().union(*rows)
+    sizes = [name for name in TEST_SIZES if name in filled]
+    evidence = [*sizes, "curves/digest", *sorted(name for name in filled if name.startswith("swings/"))]
     runs = pd.DataFrame(
-        rows, columns=[*manifest.axes, *RUN_COLUMNS, *further, *computed_on, *sorted(searched)]
+        rows, columns=[*manifest.axes, *RUN_COLUMNS, *further, *computed_on, *sorted(searched), *evidence]
     )
     runs = runs.astype(
-        dict.fromkeys(_WHOLE_NUMBERS, "Int64") | dict.fromkeys([*MEASURE_COLUMNS, *further], "float64")
+        dict.fromkeys([*_WHOLE_NUMBERS, *sizes], "Int64")
+        | dict.fromkeys([*MEASURE_COLUMNS, *further], "float64")
     )
 
     owners = np.repeat(runs.index, [len(each) for each in epochs])
@@ -65,14 +70,17 @@ def _environment(folder: Folder) -> dict[str, str | int | None]:
     return {f"environment/{name}": saved.get(name) for name in _ENVIRONMENT}
 
 
-def _reported(store: Store, cell: CellEntry, run: RunEntry) -> tuple[dict[str, object], list[Row]]:
+def _reported(store: Store, cell: CellEntry, run: RunEntry, layout: TableLayout) -> Reported:
     """Returns a run's columns of runs.csv and its curves: the ensemble's, if the cell reports that."""
     result = result_of(store, run)  # read first, because the curves are whole once there is a result
-    # A cell with the ensemble shares its search with the cell without, so trials score the single network.
-    columns, curves = reported(store, run.key, result, cell.ensemble and run.role == "final", cell.measures)
-    if run.key and run.role == "final" and result.status == Status.DONE:  # only these are in the table
+    if not run.key or run.role != "final":
+        # A cell with the ensemble shares its search with the cell without, so trials score one network.
+        columns, curves = reported(store, run.key, result, False, cell.measures)
+        return Reported(columns | (trial_evidence(store, run.key, result) if run.key else {}), curves)
+    columns, curves = final_run(store, run.key, result, cell.ensemble, cell.measures, layout)
+    if result.status == Status.DONE:  # only these are in the table
         columns |= _environment(store.folder(JobKind.RUN, run.key))
-    return columns, curves
+    return Reported(columns, curves)
 
 
 def _further_measures(manifest: Manifest) -> list[str]:

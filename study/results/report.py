@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from search_spaces.paths import patched
 from ..errors import StudyError
 from ..own_imports import own_analysis
 from ..store.folders import Folder, Store
+from ..store.judging.plans import plan_changes
 from ..store.manifest import Manifest, open_study
 from ..store.records import RESOLVED_FILE, SUSPECTS_FILE, ResolvedCell, SavedSuspects, Status
 from ..version import release
@@ -74,9 +75,10 @@ def report_study(
     store, manifest = open_study(study_dir)
     folder, analysis = store.folder("studies", manifest.name), own_analysis()
     target = Store(to).root if to else folder / "report"
+    changes = plan_changes(store, manifest)
     if metric or measure:
         switch(manifest, metric, measure)
-    findings = _findings(store, manifest)
+    findings = _findings(store, manifest, changes)
 
     # The stamp changes whenever anything that the report shows has changed.
     outcomes = findings.runs.to_csv() + findings.theory.to_csv()
@@ -109,9 +111,10 @@ def report_studies(
     names, target, analysis = study_names([each.path for each in folders]), Store(to), own_analysis()
     if target.root.path in [(folder / "report").path for folder in folders]:
         raise StudyError(f"--to {to} is one study's own report; choose another folder")
-    warnings, lead = [], opened[0][1].layout
+    warnings, lead, studies = [], opened[0][1].layout, {}
     wanted = metric or lead.metric, measure or lead.measure
-    for name, (_, manifest) in zip(names, opened, strict=True):
+    for name, (store, manifest) in zip(names, opened, strict=True):
+        changes = [f"in {name}, {each}" for each in plan_changes(store, manifest)]
         own = manifest.layout.metric, manifest.layout.measure
         if (metric or own[0], measure or own[1]) != wanted:
             warnings.append(
@@ -122,7 +125,8 @@ def report_studies(
             switch(manifest, *wanted)
         except StudyError as error:
             raise StudyError(f"{name}: {error}") from None
-    findings, notes = joined({name: _findings(*each) for name, each in zip(names, opened, strict=True)})
+        studies[name] = _findings(store, manifest, changes)
+    findings, notes = joined(studies)
     place = ReportFolder(target.root, is_own=False)
     with tempfile.TemporaryDirectory() as staging:
         analysis.write_report(findings, Path(staging))
@@ -163,20 +167,21 @@ def design_of(manifest: Manifest, resolved: list[ResolvedCell]) -> "Design":
         cells=cells,
         published_source=manifest.published_source,
         name=manifest.name,
+        looks={tuple(cell.labels.values()): cell.looks.model_dump() for cell in manifest.cells if cell.looks},
     )
     return design
 
 
-def _findings(store: Store, manifest: Manifest) -> "Findings":
+def _findings(store: Store, manifest: Manifest, changes: list[str]) -> "Findings":
     analysis, folder = own_analysis(), store.folder("studies", manifest.name)
-    design = design_of(manifest, folder.read_json(RESOLVED_FILE) or [])
+    design = replace(design_of(manifest, folder.read_json(RESOLVED_FILE) or []), plan_changes=changes)
     runs, curves = frames.runs_and_curves(store, manifest)
     saved: SavedSuspects | None = folder.read_json(SUSPECTS_FILE)
     suspects = None
     if saved and set(saved["keys"]) <= set(runs["key"]):  # else the study has changed since
         suspects = analysis.Suspects.from_saved(saved)
     findings: Findings = analysis.Findings(
-        runs,
+        design.recorded_in(runs),
         design,
         curves,
         frames.noise_counts(store, manifest),

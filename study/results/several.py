@@ -79,6 +79,13 @@ def joined(studies: dict[str, "Findings"]) -> tuple["Findings", list[str]]:
         maths={word: text for each in reversed(designs) for word, text in each.maths.items()},
         studies={tuple(cell.labels.values()): name for name, own in cells.items() for cell in own},
         study_axis=study_axis,
+        looks={
+            tuple(cell.labels.values()): each.design.looks[own]
+            for name, each in studies.items()
+            for own, cell in zip(each.design.facts, cells[name], strict=True)
+            if own in each.design.looks
+        },
+        plan_changes=[change for each in designs for change in each.plan_changes],
     )
     runs, curves = (
         _stacked(
@@ -93,7 +100,8 @@ def joined(studies: dict[str, "Findings"]) -> tuple["Findings", list[str]]:
     }
     # These rows belong to a run, which two studies may share.
     others["confusion"] = _stacked([each.confusion for each in studies.values()], []).drop_duplicates()
-    return analysis.Findings(runs, design, curves, **others), _other_baselines(studies, design)
+    findings = analysis.Findings(design.recorded_in(runs), design, curves, **others)
+    return findings, _other_baselines(studies, design)
 
 
 def _labels(cell: "CellFacts", axes: list[str]) -> dict[str, str]:

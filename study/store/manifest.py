@@ -52,6 +52,13 @@ class Looks(BaseModel):
     is_baseline: bool
 
 
+class TunedBefore(BaseModel):
+    """What the search of an earlier study spent on a cell's settings."""
+
+    trials: int
+    tuned_in: str = ""  # the cell that was searched, if this one only took its winner
+
+
 class MeasureFacts(BaseModel):
     """A measure of the user's own."""
 
@@ -94,6 +101,7 @@ class CellEntry(CellFacts):
     searches: list[str] = []  # the keys of its searches, as far as they are known
     space: dict[str, tuple[str, list[Any]]] = {}  # each searched path's kind of range, and its values
     tuning: Tuning = Tuning()
+    tuned_before: TunedBefore | None = None
     runs: list[RunEntry]
     looks: Looks | None = None
     later: list[RunEntry] = []  # the seeds that it may yet get, which are no part of the table
@@ -105,6 +113,7 @@ class TableLayout(BaseModel):
     rows: list[str]
     columns: list[str]
     baseline: dict[str, str] = {}
+    family: bool = False
     metric: str = "selected"
     measure: str = "accuracy"
     lower_is_better: bool = False

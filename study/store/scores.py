@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ..errors import StudyError
-from .columns import AT_SELECTED_EPOCH, MEASURES, MEASURES_OF_TOP5, column_of
+from .columns import AT_SELECTED_EPOCH, MEASURES, MEASURES_OF_TOP5, TEST_SIZES, column_of
 from .folders import Store
 from .manifest import MeasureFacts, TableLayout
 from .records import JobKind, Result, Row, Status
@@ -36,7 +36,8 @@ def scoring_key(run_key: str, result: Result, measures: Measures) -> str:
 
     The run's result is in it, so that a run that was deleted and trained again is scored again.
     """
-    parts = [result.as_json(), {name: each.version for name, each in measures.items()}]
+    ended = {name: value for name, value in result.as_json().items() if name not in TEST_SIZES}
+    parts = [ended, {name: each.version for name, each in measures.items()}]
     return f"{run_key}/{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]}"
 
 
@@ -46,15 +47,15 @@ def reported(store: Store, key: str | None, result: Result, ensemble: bool, meas
     With `ensemble`, the plain names hold the ensemble's measures.
     """
     curves = store.folder(JobKind.RUN, key).curves() if key else []
-    curves, fault = _current(curves, measures), None
+    curves, fault = current(curves, measures), None
     if key and result.status == Status.DONE and _has_gaps(curves, measures):
         scoring = store.folder(JobKind.SCORES, scoring_key(key, result, measures))
         if (later := scoring.read_json(SCORES_FILE)) is None and (ended := scoring.result()):
             fault = f"scoring its kept weights failed: {ended.error}"
-        for row in _current(later or [], measures):
+        for row in current(later or [], measures):
             curves[row["epoch"] - 1] = row | curves[row["epoch"] - 1]
     if ensemble:
-        result, curves = result.of_ensemble(), list(map(_as_ensemble, curves))
+        result, curves = result.of_ensemble(), list(map(as_ensemble, curves))
     columns = result.as_json() | ({"error": fault} if fault else {})
     if result.status == Status.DONE and result.selected_epoch and curves:
         selected = curves[result.selected_epoch - 1]
@@ -64,14 +65,6 @@ def reported(store: Store, key: str | None, result: Result, ensemble: bool, meas
             is_loss = measure == "ece" or (measure in measures and measures[measure].lower_is_better)
             columns |= _by_metric(rows, selected, measure, is_loss)
     return Reported(columns, curves)
-
-
-def score_of(
-    store: Store, key: str, result: Result, ensemble: bool, measures: Measures, metric: str, measure: str
-) -> float | None:
-    """Returns what a table shows of one run, or None if the run has no such score."""
-    score = reported(store, key, result, ensemble, measures).columns.get(column_of(metric, measure))
-    return score if isinstance(score, float) and result.status == Status.DONE else None
 
 
 def showing(
@@ -126,7 +119,7 @@ def _by_metric(rows: list[Row], selected: Row, measure: str, lower_is_better: bo
     return {column_of(metric, measure): value for metric, value in found.items() if value is not None}
 
 
-def _current(rows: list[Row], measures: Measures) -> list[Row]:
+def current(rows: list[Row], measures: Measures) -> list[Row]:
     """Takes the version off a plug-in's `test_NAME@VERSION`, and drops the values of any other version."""
     for stored in set[str]().union(*rows):
         if match := _VERSIONED.fullmatch(stored):
@@ -141,7 +134,7 @@ def _current(rows: list[Row], measures: Measures) -> list[Row]:
     return rows
 
 
-def _as_ensemble(row: Row) -> Row:
+def as_ensemble(row: Row) -> Row:
     """Puts the ensemble's measures under the plain names, and the single network's under `/single`."""
     for name in [name for name in row if "/" not in name and name.startswith(("val_", "test_", "test2_"))]:
         if f"{name.partition('_')[0]}_acc/ensemble" in row:

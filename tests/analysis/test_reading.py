@@ -34,18 +34,18 @@ def findings_of(cells, /, axes=("v",), **layout):
 CELLS = {"CE": [70, 72, 74], "ELR": [80, 83, 83], "GCE": [71, 75, 73.5], "MAE": [60, 63, 63]}
 
 
-def test_the_findings_say_what_is_better_by_how_much_and_what_would_decide_the_rest():
+def test_the_findings_say_what_is_better_by_how_much_and_never_ask_for_more_seeds():
     findings = findings_of(CELLS, baseline={"v": "CE"})
     low, high = stats.ttest_rel(CELLS["ELR"], CELLS["CE"]).confidence_interval()
-    extremes, better, worse, undecided = opening(findings)
+    extremes, better, worse, undecided, advice = opening(findings)
     assert extremes == "Test accuracy ranges from 62.0% (MAE) to 82.0% (ELR)."
     assert (
         better == f"ELR is better than CE by 10.0 points (95% interval {low:+.1f} to {high:+.1f}, 3 seeds)."
     )
     assert worse.startswith("MAE is worse than CE by 10.0 points")
-    needed = findings.differences["seeds_needed"][1]
     assert undecided.startswith("GCE against CE is undecided: +1.2 points")
-    assert f"about {needed} seeds ({needed - 3} more)" in undecided
+    assert undecided.endswith("3 seeds).")
+    assert "new study" in advice and "looks" in advice and not any(map(str.isdigit, advice))
     assert printed(findings).startswith(f"- {extremes}\n- {better}\n")
 
 
@@ -83,7 +83,10 @@ def test_many_comparisons_are_counted_and_only_the_clearest_spelt_out():
     sentences = opening(findings_of(cells, ("v", "rate"), baseline={"v": "m0"}))
     assert sentences[1].startswith("Of 22 comparisons with m0: 22 better.")
     assert sentences[2].startswith("At rate = 0.2: m11 is better than m0 by 11.0 points")
-    assert len(sentences) == 5
+    assert len(sentences) == 6 and "Among 22 comparisons, expect up to 1.1 false verdicts" in sentences[5]
+    shared = findings_of(cells, ("v", "rate"), baseline={"v": "m0"}, family=True)
+    assert len(opening(shared)) == 5
+    assert [each.level for each in shared.contrasts.values()] == pytest.approx([1 - 0.05 / 22] * 22)
 
 
 def test_each_cell_shows_its_seeds_where_their_counts_differ():

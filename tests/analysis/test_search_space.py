@@ -1,12 +1,14 @@
 """The edges of a search's space, the curve of a random search, and their plots, from frames alone."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from analysis import CellFacts, Design, Findings, cautions
 from analysis.plots import search_space
@@ -50,20 +52,24 @@ def test_the_curve_takes_only_independent_trials_that_nothing_could_stop():
     assert found == [] and "Set search.asha to null" in caution
 
 
+MIDDLE, RISING = [0.01, 0.02, 0.04, 0.06, 0.1], [1, 2, 3, 4, 5, 6, 7]
+
+
 @pytest.mark.parametrize(
     ("space", "values", "scores", "limits", "expected"),
     [
-        (LOG, [0.01, 0.9, 0.95], [1, 3, 2], [], "x = 0.9 is at the high end of 0.001 to 1"),
-        (LOG, [0.003, 0.01, 0.9], [3, 2, 1], [], "x = 0.003 is at the low end"),  # nothing lower was tried
-        (LOG, [0.003, 0.002, 0.9], [3, 2, 1], [], None),
-        (LOG, [0.02, 0.04, 0.9], [3, 2, 1], [], None),  # it is near 0.001 only on a linear scale
-        (LOG, [0, 0.04, 0.9], [3, 2, 1], [], "x = 0 is beyond the low end"),
-        (LOG, [0.99, 0.04, 0.1], [3, 3, 1], [], None),
-        (LOG, [0.99, 0.04, 0.1], [3, 2, 1], [1], None),
-        (("choice", [4, 1, 2]), [1, 2, 4], [1, 2, 3], [], "x = 4 is at the high end of 1 to 4"),
-        (("choice", [0.001, 0.01, 1]), [0.001, 0.01, 1], [1, 3, 2], [], None),
-        (("choice", ["a", "b", "c"]), ["a", "b", "c"], [3, 2, 1], [], None),
-        (("int", [1, 5]), [1, 2, 5], [3, 2, 1], [], "x = 1 is at the low end"),
+        (LOG, [*MIDDLE, 0.95, 0.9], RISING, [], "x = 0.9 is at the high end of 0.001 to 1"),
+        (LOG, [*MIDDLE, 0.95, 0.9], [6, 5, 4, 3, 2, 1, 7], [], None),  # the scores do not rise towards it
+        (LOG, [0.003, *MIDDLE, 0.9], RISING[::-1], [], "x = 0.003 is at the low end"),  # none lies lower
+        (LOG, [0.003, 0.002, *MIDDLE], RISING[::-1], [], None),
+        (LOG, [*MIDDLE, 0.5, 0.9], RISING[::-1], [], None),  # it is near 0.001 only on a linear scale
+        (LOG, [0, *MIDDLE, 0.9], RISING[::-1], [], "x = 0 is beyond the low end"),
+        (LOG, [*MIDDLE, 0.2, 0.99], [1, 2, 3, 4, 5, 7, 7], [], None),
+        (LOG, [*MIDDLE, 0.2, 0.99], RISING, [1], None),
+        (("choice", [8, 1, 2, 4, 3]), [1, 2, 3, 4, 8], RISING[:5], [], "x = 8 is at the high end of 1 to 8"),
+        (("choice", [4, 1, 2]), [1, 2, 4], RISING[:3], [], None),  # one order in three would do as well
+        (("choice", list("abcdefg")), list("abcdefg"), RISING, [], None),
+        (("int", [1, 7]), RISING, [7, 6, 5, 4, 3, 2, None], [], "x = 1 is at the low end"),
     ],
 )
 def test_a_winner_at_an_edge_that_could_move_is_named(space, values, scores, limits, expected):
@@ -71,6 +77,37 @@ def test_a_winner_at_an_edge_that_could_move_is_named(space, values, scores, lim
     found = list(winners_at_edges(findings.runs, findings.design))
     assert [expected in each for each in found] == ([True] if expected else [])
     assert any("edge of its range" in each for each in cautions(findings)) == bool(expected)
+
+
+@pytest.mark.parametrize("trials", [10, 20])
+def test_scores_that_are_pure_noise_seldom_give_a_warning_and_a_rise_mostly_does(trials):
+    random, findings = np.random.default_rng(0), searched([0.5] * trials, [1] * trials)
+    paths, runs = list("wxyz"), findings.runs
+    findings.design.cells[0].space.update(dict.fromkeys(paths, ("uniform", [0, 1])))
+
+    def warned(slope, searches):
+        count = 0
+        for _ in range(searches):
+            runs[paths] = random.random((trials, 4))
+            runs["val_acc"] = random.normal(50 + slope * runs["x"], 1)
+            count += any(winners_at_edges(runs, findings.design))
+        return count
+
+    assert warned(0, 200) <= stats.binom.isf(0.01, 200, 0.05)
+    assert warned(50, 20) >= 12
+
+
+def test_a_close_search_is_judged_by_the_rows_on_which_its_two_best_trials_differ():
+    def is_close(*swings):
+        findings = searched([0.01, 0.1], [61, 60])
+        facts = replace(findings.design.cells[0], validation=1000)
+        runs = findings.runs.assign(**{"swings/val_score": list(swings)})
+        return any(
+            "too small" in each for each in cautions(Findings(runs, replace(findings.design, cells=[facts])))
+        )
+
+    own, alike, unlike = (str([size, -size] * 10) for size in (0.35, 0.3, -0.35))
+    assert (is_close(own, alike), is_close(own, unlike), is_close(own, None)) == (False, True, True)
 
 
 def test_the_plots_place_each_trial_by_its_value_and_score():

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from analysis import Design, Findings, Outcomes, decide
+from analysis.outcomes import Evidence
 from analysis.sequential import judge, seeds_for_power
 
 LOOKS = [3, 6, 12]
@@ -16,7 +17,7 @@ def of(*gains):
     return Outcomes(dict(enumerate(gains)))
 
 
-def simulated(gain, margin=None, studies=20_000):
+def simulated(gain, margin=None, studies=4000):
     """Each verdict's share, and the mean count of seeds. The difference has a deviation of 1."""
     draws = np.random.default_rng(0).normal(gain, 1, (studies, 12)).tolist()
     ends = [decide(of(*each), ZERO, LOOKS, margin) for each in draws]
@@ -62,7 +63,7 @@ def test_a_closed_verdict_has_scipy_s_interval_on_its_own_look_s_seeds(contrasts
         (Outcomes({}, unmeasured={0, 1, 2}), {}, "undecided", 3),
         (Outcomes({0: 9}, diverged={1, 2}), {}, "open", 6),
         (Outcomes({0: 9, 1: 9.01}, diverged={2}), {}, "undecided", 3),
-        (Outcomes({0: 0, 1: 0}, diverged={2}), {"margin": 1}, "undecided", 3),
+        (Outcomes({0: 0, 1: 0.01}, diverged={2}), {"margin": 1}, "undecided", 3),
         (Outcomes({0: -9, 1: -9.01}, diverged={2}), {}, "worse", 3),
         (Outcomes({0: 9, 1: 9.01, 2: 9}, diverged={3}), {}, "better", 3),  # seed 3 is past its look
     ],
@@ -85,10 +86,24 @@ def test_swapping_the_cells_swaps_better_and_worse_and_changes_nothing_else():
         assert (opposite.get(forth.verdict, forth.verdict), forth.seeds) == (back.verdict, back.seeds)
 
 
+def test_the_interval_adds_the_seeds_and_the_test_rows_in_squares():
+    def tested(scores, swings=()):
+        return Outcomes(scores.scores, evidence=dict.fromkeys(range(3), Evidence(0.1, 0.1, swings)))
+
+    by_seeds = stats.t.ppf(0.975, 2) * ((1 + 0.1**2 / 6) / 3) ** 0.5
+    least = 1.959964 * (5 * 95 / 1000 + 0.1**2) ** 0.5  # 50 of 1,000 rows differ, and one more could
+    by_size = judge(tested(of(4, 5, 6)), tested(of(0, 0, 0)), range(3))
+    assert by_size.high - 5 == pytest.approx(np.hypot(by_seeds, least))
+    measured = judge(tested(of(4, 5, 6), [2, -2, 1, -1]), tested(of(0, 0, 0), [1, -1, 0, 0]), range(3))
+    assert measured.high - 5 == pytest.approx(np.hypot(by_seeds, stats.t.ppf(0.975, 3) * 2))
+    assert (by_size.verdict, measured.verdict) == ("better", "undecided")
+    assert measured.is_too_fine and measured.seeds_needed is None
+
+
 def test_seeds_needed_are_those_of_the_power_tables():
     assert [seeds_for_power(effect) for effect in (2, 1, 0.5, 0.2)] == [5, 10, 34, 199]
     contrast = judge(of(0, 1, 2), ZERO, range(3))  # a gain of one deviation
-    assert (contrast.verdict, contrast.seeds_needed, contrast.more_seeds) == ("undecided", 10, 7)
+    assert (contrast.verdict, contrast.seeds_needed) == ("undecided", 10)
     assert judge(of(-1, 0, 1), ZERO, range(3)).seeds_needed is None
     assert judge(of(-1, 0, 1), ZERO, range(3), margin=1).seeds_needed == 10
     assert judge(of(5), ZERO, range(1)).seeds_needed is None

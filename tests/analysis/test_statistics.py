@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from analysis import CellFacts, Design, Findings, cautions
+from analysis import CellFacts, Design, Findings, Outcomes, cautions
 from analysis.ablation import main_effects
 from analysis.grid import bounds
 from analysis.statistics import paired
@@ -68,25 +68,45 @@ def test_intervals_of_three_seeds_cover_at_their_stated_rate():
         luck = random.normal(0, 5, 3)  # what a seed's noise draw does to every cell alike
         means = {("a", "x"): 70, ("a", "y"): 75, ("b", "x"): 71, ("b", "y"): 78}
         scores = {cell: dict(enumerate(mean + luck + random.normal(0, 1, 3))) for cell, mean in means.items()}
-        gain, effect = paired(scores["b", "x"], scores["a", "x"]), main_effects(scores, design).iloc[0]
+        gain = paired(scores["b", "x"], scores["a", "x"])
+        effect = main_effects({cell: Outcomes(each) for cell, each in scores.items()}, design).iloc[0]
         hits.append([gain.low < 1 < gain.high, effect["low"] < 2 < effect["high"]])
     assert np.mean(hits, 0) == pytest.approx([0.95, 0.95], abs=0.015)  # three standard errors
 
 
-def test_main_effects_average_over_the_other_axis_and_drop_a_seed_with_a_gap():
+def test_a_main_effect_is_the_mean_of_the_gains_that_the_table_shows():
     cells = {
         ("a", "x"): [10, 20, 30],
         ("a", "y"): [20, 40, 0],
-        ("b", "x"): [13, 22, 99],
-        ("b", "y"): [21, 46, None],
+        ("b", "x"): [13, 22, 40],
+        ("b", "y"): [21, 46, 5],
     }
-    runs = finished(cells, axes=("v", "w"))
-    effects = Findings(runs, Design.of(runs, ["v"], ["w"], baseline={"w": "y"})).effects
-    assert effects[["axis", "label", "reference", "n", "difference"]].to_numpy().tolist() == [
-        ["v", "b", "a", 2, 3.0],
-        ["w", "x", "y", 2, -15.5],
+
+    def effects_of(cells):
+        runs = finished(cells, axes=("v", "w"))
+        return Findings(runs, Design.of(runs, ["v"], ["w"], baseline={"w": "y"})).effects
+
+    assert effects_of(cells)["high"][0] == pytest.approx(
+        stats.ttest_1samp([2, 4, 7.5], 0).confidence_interval().high
+    )
+    with_gap = effects_of(cells | {("b", "y"): [21, 46, None]})
+    assert with_gap[["axis", "label", "reference", "n", "difference"]].to_numpy().tolist() == [
+        ["v", "b", "a", 2, (5 + 3.5) / 2],
+        ["w", "x", "y", 2, (0 - 16) / 2],
     ]
-    assert effects["high"][0] == pytest.approx(stats.ttest_rel([17, 34], [15, 30]).confidence_interval().high)
+
+
+def test_a_main_effect_over_unequal_counts_of_seeds_covers_at_its_stated_rate_or_more():
+    random, design = np.random.default_rng(0), Design({"v": ["a", "b"], "w": ["x", "y"]}, ["v"], ["w"])
+    covered = 0
+    for _ in range(1000):
+        luck = random.normal(0, 2, 12)  # what a seed does to b's gain in both columns
+        outcomes = {("a", w): Outcomes(dict.fromkeys(range(12), 0.0)) for w in "xy"}
+        for w, seeds in {"x": 3, "y": 12}.items():
+            outcomes["b", w] = Outcomes(dict(enumerate(luck[:seeds] + random.normal(0, 1, seeds))))
+        effect = main_effects(outcomes, design).iloc[0]
+        covered += effect["low"] < 0 < effect["high"]
+    assert covered >= 950
 
 
 def test_an_axis_that_is_left_out_is_never_averaged_over():
@@ -218,7 +238,7 @@ def test_a_sample_of_symmetric_noise_is_not_taken_for_asymmetric(rate, images):
 
 def test_cells_under_different_noise_are_not_ranked_together():
     runs = finished(
-        {("a", "x"): [90, 91], ("a", "y"): [95, 96], ("b", "x"): [50, 51], ("b", "y"): [40, 41]}, "vw"
+        {("a", "x"): [90, 91], ("a", "y"): [95, 96.1], ("b", "x"): [50, 51], ("b", "y"): [40, 41.1]}, "vw"
     )
     cells = [
         CellFacts({"v": v, "w": w}, "digits", "pair", {"a": 0.1, "b": 0.4}[v], 9) for v in "ab" for w in "xy"
@@ -241,12 +261,13 @@ def test_columns_nest_and_each_entry_stands_under_its_own_labels():
     assert r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}" in formats.as_latex(grid)
 
 
-def test_compute_counts_a_shared_run_and_encoder_once_and_published_figures_get_a_column():
-    runs = finished({"a": [1, 2, 3], "b": [4]}).assign(
-        key=["k", "k", "l", "m"],
-        seconds=[30, 30, 40, 5],
-        encoder=["e"] * 3 + [None],
-        encoder_seconds=[20] * 3 + [np.nan],
+def test_compute_is_one_run_s_time_beside_pretraining_and_search_and_published_figures_get_a_column():
+    trials = frame(*[("b", 9, "search", "done", 1)] * 2)
+    runs = pd.concat([finished({"a": [1, 2, 3], "b": [4]}), trials], ignore_index=True).assign(
+        key=list("klmnop"),
+        seconds=[0.4, 0.5, 0.6, 0.5, 40, 30],
+        encoder=["e"] * 3 + [None, None, "f"],
+        encoder_seconds=[20] * 3 + [np.nan, np.nan, 20],
     )
     cells = [
         CellFacts({"v": "a"}, "", "none", 0, 0, published=(9.5, 0.1)),
@@ -255,7 +276,12 @@ def test_compute_counts_a_shared_run_and_encoder_once_and_published_figures_get_
     grid = grids.main_table(
         Findings(runs, Design.of(runs, ["v"], [], cells=cells, extras=["compute", "published"]))
     )
-    assert [row[2:] for row in grid.body] == [["9.5 ± 0.1", "1.5 min"], ["n/a", "5 s"]]
+    assert grid.headings[-3:] == [("compute",), ("pretraining",), ("search",)]
+    assert [row[2:] for row in grid.body] == [
+        ["9.5 ± 0.1", "0.5 s", "20 s", ""],
+        ["n/a", "0.5 s", "", "1.5 min"],
+    ]
+    assert "in 2 trials a cell" in grid.caption and "The cell with v = a was not tuned" in grid.caption
 
 
 @pytest.mark.parametrize(

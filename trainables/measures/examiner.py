@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from ..config import InputError
 from ..data.split import Split
 from ..methods.base import Method
 from .classes import Confusion, confusion
+from .parts import Swings, swings
 from .plugins import MeasureConfig, OwnMeasure, own_measures
-from .scoring import all_measures, class_scores, suffixes
+from .scoring import all_measures, class_scores, percent, suffixes
 
 _DRIFT = 0.5  # points of accuracy by which another device or precision may differ, beyond one image
 
@@ -25,6 +28,18 @@ class Examiner:
         self._splits = {name: split for name, split in {"test": test, "test2": second_test}.items() if split}
         self._plugins = [OwnMeasure(config) for config in plugins]
 
+    def sizes(self) -> dict[str, int]:
+        """Returns each test set's rows, its classes that have any, and the rows of the rarest of those."""
+        sizes = {}
+        for name, split in self._splits.items():
+            counts = split.labels.unique(return_counts=True)[1]
+            sizes |= {
+                f"{name}/rows": len(split),
+                f"{name}/classes": len(counts),
+                f"{name}/rarest": int(counts.min()),
+            }
+        return sizes
+
     def measures(self, method: Method, *, forgiving: bool = False) -> dict[str, float]:
         """Takes every measure of every head. If `forgiving`, a user's measure that fails leaves a gap."""
         own = partial(own_measures, self._plugins, forgiving=forgiving)
@@ -35,7 +50,7 @@ class Examiner:
 
     def kept_measures(self, method: Method, state: Mapping[str, Tensor], recorded: Measured) -> Measured:
         """Returns the measures of a kept state. Its accuracies must be those that its epoch `recorded`."""
-        found = self.measures(_restored(method, state))
+        found = self.measures(restored(method, state))
         if not self._agree(found["test_acc"], recorded["test_acc"]):
             raise InputError(
                 f"the kept weights score {found['test_acc']:.1f}%, where their run recorded "
@@ -56,7 +71,7 @@ class Examiner:
 
         The head "" is the first.
         """
-        heads = class_scores(_restored(method, state), self._test) if self._test else {}
+        heads = class_scores(restored(method, state), self._test) if self._test else {}
         for name, suffix in suffixes(heads).items():
             if suffix.removeprefix("/") == head:
                 predicted, labels = heads[name].argmax(1).cpu().numpy(), self._test.labels.cpu().numpy()
@@ -64,13 +79,31 @@ class Examiner:
                     return confusion(predicted, labels)
         return None
 
+    def kept_swings(self, method: Method, state: Mapping[str, Tensor], recorded: Measured) -> Swings:
+        """Returns the swings of every measure of a kept state, if that scores as its epoch `recorded`."""
+        found: Swings = {}
+        for name, split in self._splits.items():
+            heads = class_scores(restored(method, state), split)
+            accuracy = percent(next(iter(heads.values())).argmax(1) == split.labels)
+            if self._agree(accuracy, recorded.get(f"{name}_acc")):
+                found |= swings(len(split), partial(self._on_rows, method, heads, name))
+        return found
+
+    def _on_rows(self, method: Method, heads: dict[str, Tensor], name: str, rows: np.ndarray) -> Measured:
+        labels = self._splits[name].labels
+        kept = torch.from_numpy(rows).to(labels.device)
+        own = partial(own_measures, self._plugins, forgiving=True)
+        return all_measures(
+            method, {head: each[kept] for head, each in heads.items()}, labels[kept], name, own
+        )
+
     def _agree(self, found: float | None, recorded: float | None) -> bool:
         if found is None or recorded is None:
             return False
         return abs(found - recorded) <= _DRIFT + 100 / len(self._test)
 
 
-def _restored(method: Method, state: Mapping[str, Tensor]) -> Method:
+def restored(method: Method, state: Mapping[str, Tensor]) -> Method:
     """Loads what fits. A later release of a method may keep other buffers beside the same networks."""
     shapes = {name: value.shape for name, value in method.state_dict().items()}
     fitting = {name: value for name, value in state.items() if shapes.get(name) == value.shape}

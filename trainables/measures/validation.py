@@ -13,6 +13,7 @@ from ..data.catalog import DataConfig, DatasetInfo
 from ..data.noise.config import NoiseConfig
 from ..data.split import Split
 from ..methods.base import Method
+from .parts import Swings, swings
 from .scoring import class_scores, suffixes
 
 _LARGEST_GAIN = 100  # of T⁻¹; beyond it the corrected counts are nothing but sampling error
@@ -62,6 +63,19 @@ class Validator:
         labels, predicted = self._labels[is_class], predicted[is_class]
         credit = predicted == labels if self._inverse is None else self._inverse[labels, predicted]
         return 100 * float(self._weights @ np.bincount(predicted, credit, len(self._weights)))
+
+    def swings(self, method: Method, by: str) -> Swings:
+        """Returns the swings of the first head's `val_score`, which is its accuracy or its balanced one."""
+        predicted = next(iter(class_scores(method, self._split).values())).argmax(1).cpu().numpy()
+
+        def score(rows: np.ndarray) -> dict[str, float]:
+            if by == "accuracy":
+                return {"val_score": 100 * float((predicted == self._labels)[rows].mean())}
+            kept = np.full_like(predicted, len(self._weights))  # the other rows name no class
+            kept[rows] = predicted[rows]
+            return {"val_score": self.balanced(kept) * len(predicted) / len(rows)}
+
+        return swings(len(predicted), score)
 
 
 def _inverse_noise(run: _Run, info: DatasetInfo) -> np.ndarray | None:

@@ -39,8 +39,15 @@ def test_the_tab_opens_on_columns_that_every_run_has(tmp_path):
     settings, measures, rows = hparams_tab(result.directory / "tensorboard")
     assert {"axis/start", "optim.lr", "status"} <= set(settings[:5])
     assert "method.lam" in settings[5:]
-    assert measures == ["selected/val_acc", "selected/test_acc"]
-    drawn = [row for row in rows if set(settings[:5]) <= set(row.hparams) and len(row.metric_values) == 2]
+    assert measures == ["selected/val_acc"]
+    events = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(
+        str(result.directory / "tensorboard")
+    )
+    events.Reload()
+    tags = {name: " ".join(each["tensors"]) for name, each in events.Runs().items() if "start=" in name}
+    assert len(tags) == 6 and all("val_acc" in each for each in tags.values())
+    assert all(("test" in each) == ("fit/" in each) == ("seed" in name) for name, each in tags.items())
+    drawn = [row for row in rows if set(settings[:5]) <= set(row.hparams) and row.metric_values]
     shown = [(row.hparams["status"].string_value, row.hparams["optim.lr"].number_value) for row in drawn]
     assert sorted(shown) == sorted(zip(result.runs["status"], result.runs["optim.lr"], strict=True))
 

@@ -147,10 +147,14 @@ def test_no_cell_wins_by_diverging_or_gets_more_seeds_when_all_have(tmp_path):
     assert any("favours a cell that diverged" in each and "clear" in each for each in result.warnings)
 
 
-def test_seeds_that_do_not_vary_get_a_warning(finished, tmp_path):
-    play(study_of("clear"), tmp_path, lambda job: {"val_acc": 1.0, "test_acc": 1.0 * job.config.batch_size})
-    assert any("no width" in each and "clear" in each for each in report(tmp_path).warnings)
-    assert not any("no width" in each for each in report(finished[0]).warnings)
+def test_seeds_that_repeat_one_computation_get_no_deviation_no_verdict_and_no_more_seeds(tmp_path):
+    jobs = play(
+        study_of("clear"), tmp_path, lambda job: {"val_acc": 1.0, "test_acc": 5.0 * job.config.batch_size}
+    )
+    result = report(tmp_path)
+    assert len(jobs) == 6 and verdicts(result) == {"clear": ("undecided", 3)}
+    assert result.table["std"].isna().all() and "50.0 ±" not in result.text
+    assert "repeat one computation" in words(result)
 
 
 def test_runs_that_end_with_their_encoder_complete_a_look(tmp_path):
