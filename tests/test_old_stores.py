@@ -20,6 +20,7 @@ from study import (
     report_study,
 )
 from study.execution.worker_setup import WorkerSetup
+from study.keeping.anonymous import Anonymiser
 from study.planning.plan import Plan
 from study.store.folders import Store
 from study.store.manifest import open_study
@@ -121,6 +122,19 @@ def test_each_cell_exports_the_model_that_was_scored(old):
         with torch.no_grad():
             right = Exported.load(Path(file)).module(images).argmax(1) == labels
         assert 100 * right.float().mean().item() == pytest.approx(row["test_acc"])
+
+
+@of(FIRST, SECOND)
+def test_its_bundle_reuses_the_runs_of_a_plug_in_whose_comment_was_made_anonymous(old, tmp_path, monkeypatch):
+    monkeypatch.setattr(Anonymiser, "code", lambda self, source: b"# Anonymous.\n" + source)
+    bundle = Path(bundle_study(old.directory, tmp_path / "bundle").directory)
+    shutil.move(old.folder / "photos", bundle)
+    for file in old.folder.glob("*.csv"):
+        shutil.move(file, bundle)
+    shutil.rmtree(old.folder)
+    assert Path(export_model(bundle, cell="plug-in")[0]).is_file()
+    study = load_study(bundle / "study.yaml", OLD_DEFAULTS[old.case])
+    assert plan_study(study, bundle).total.new_runs == 0
 
 
 @of(SECOND)

@@ -16,6 +16,7 @@ from trainables.plugins.packages import is_module
 from ..config.loading import Study
 from ..errors import StoreError, StudyError
 from ..planning.plan import Plan
+from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import (
     MODELS_FILE,
@@ -56,6 +57,7 @@ def record_study(plan: Plan) -> str | None:
         write_history(folder, [])  # the copy has it
     else:
         _remember(folder, store, Version.of(source, text, manifest, resolved))
+    upgrade.keep_digests(folder, folder, plan.plugin_digests)
     folder.write(STUDY_FILE, text)
     folder.write_json(SOURCE_FILE, source.model_dump())
     _save_plugins(study, folder)
@@ -75,13 +77,15 @@ def record_winners(study: Study, store: Store) -> None:
 def _remember(folder: Folder, store: Store, new: Version) -> None:
     """Adds the version that `new` replaces to the study's history."""
     try:
-        old = Version.stored(folder, open_study(folder.path)[1])
+        manifest = open_study(folder.path)[1]
+        old = Version.stored(folder, manifest)
     except StoreError:
         raise
     except (StudyError, ValidationError):  # there is none, or it is damaged and is now written anew
         return
     if old == new:
         return
+    old.keys += sorted(upgrade.searches_of(store, manifest))
     versions = [*(each for each in read_history(folder) if each != old), old]
     was_renamed = old.text == new.text and not old.source.files(store)
     earlier = old.source.model_copy() if was_renamed else new.source

@@ -3,12 +3,12 @@
 Only noisestudy's own records are copied, each through the `Anonymiser`. The report is made anew from those.
 """
 
-import ast
 import base64
 import getpass
 import json
 import platform
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import distributions
@@ -22,6 +22,7 @@ from search_spaces.paths import leaves
 from ..errors import StudyError
 from ..own_imports import own_analysis
 from ..results.report import report_study
+from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import (
     HISTORY_FILE,
@@ -84,7 +85,7 @@ def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = F
     saved = store.read_each(lambda each: each.folder.read_json(_ENVIRONMENT), stored)
     environments = list(filter(None, saved))
     document = yaml.safe_load(source.read(STUDY_FILE) or b"{}")
-    plugins, warnings = _plugin_files(source, document)
+    plugins, warnings = _plugin_files(source), upgrade.bundle_warnings(source)
     places = {typed: _place_for(typed, number) for number, typed in enumerate(plugins, 1)}
     anonymiser = _anonymiser(source, manifest, document, places, environments)
     places = {typed: anonymiser.without_names(place) for typed, place in places.items()}
@@ -99,6 +100,7 @@ def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = F
     own = manifest.model_dump(mode="json", exclude={"dropped_trials"})
     copy.write_json(MANIFEST, anonymiser.tree(own), indent=None)
     warnings += _write_plugins(plugins, places, target, copy, anonymiser)
+    upgrade.keep_digests(source, copy, {})
     for folder in (copy, target.root):
         folder.write(STUDY_FILE, as_yaml(anonymiser.tree(document)))
     copy.write_json(SOURCE_FILE, Source(spellings=[STUDY_FILE]).model_dump())
@@ -230,7 +232,7 @@ def _write_plugins(
                 new[suffix] = anonymiser.code(content)
             target.root.write(places[typed] + suffix, new[suffix])
         record[places[typed]] = {suffix: base64.b64encode(each).decode() for suffix, each in new.items()}
-        if any(ast.dump(ast.parse(each)) != ast.dump(ast.parse(anonymiser.code(each))) for each in sources):
+        if _digest(sources) != _digest(map(anonymiser.code, sources)):
             warnings.append(
                 f"A string in {typed} or its modules held a path or a name of yours, which the bundle "
                 "replaces. That changes the plug-in, so the bundle trains its runs again before it exports "
@@ -241,37 +243,19 @@ def _write_plugins(
     return warnings
 
 
-def _plugin_files(study: Folder, document: object) -> tuple[PluginFiles, list[str]]:
-    """Returns the plug-ins as the study ran them. For a study that kept none, they are read from the disk."""
-    if saved := study.read_json(PLUGINS_FILE):
-        return {
-            typed: {suffix: base64.b64decode(text) for suffix, text in files.items()}
-            for typed, files in saved.items()
-            if files  # an installed package has none
-        }, []
-    resolved = plugins_named(study.read_json(RESOLVED_FILE))
-    used = sorted({Path(name.rpartition(":")[0]) for name in resolved})
-    plugins, warnings = {}, []
-    for typed in dict.fromkeys(name.rpartition(":")[0] for name in plugins_named(document) if ".py:" in name):
-        tail = tuple(part for part in Path(typed).parts if part not in ("..", "~"))
-        # Of a/m.py and b/a/m.py in one folder, the first is the shorter path that ends in a/m.py.
-        file = min((each for each in used if each.parts[-len(tail) :] == tail), key=_depth, default=None)
-        if file and file.is_file():
-            plugins[typed] = {"": file.read_bytes()}
-            warnings.append(
-                f"This study did not keep its plug-ins' text, so {file} is bundled as it is now, without "
-                "modules that it imports. If it was edited, the bundle's study.yaml trains again."
-            )
-        else:
-            warnings.append(
-                f"The plug-in {file or typed} was not found, and this study did not keep its text. The "
-                "bundle gives the report, but cannot train."
-            )
-    return plugins, warnings
+def _digest(sources: Iterable[bytes]) -> str:
+    from trainables.plugins.digest import code_digest  # here, because its package loads torch
+
+    return code_digest({str(number): source for number, source in enumerate(sources)})
 
 
-def _depth(file: Path) -> int:
-    return len(file.parts)
+def _plugin_files(study: Folder) -> PluginFiles:
+    """Returns the plug-ins as the study ran them."""
+    return {
+        typed: {suffix: base64.b64decode(text) for suffix, text in files.items()}
+        for typed, files in (study.read_json(PLUGINS_FILE) or {}).items()
+        if files  # an installed package has none
+    }
 
 
 def _place_for(typed: str, number: int) -> str:

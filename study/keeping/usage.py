@@ -5,15 +5,14 @@ A study uses each key that its manifest names, and each key that those folders n
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from search_spaces.ranges import Range
-
+from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import KEY, keys_of
-from ..store.manifest import CellEntry, Manifest
-from ..store.records import RESULT_FILE, JobKind, Stage
+from ..store.manifest import Manifest
+from ..store.records import RESULT_FILE, JobKind
 
 MANIFEST, SEARCHES = "manifest.json", "searches"
 KINDS = (
@@ -90,10 +89,7 @@ class Inventory:
 
     def used_by(self, manifest: Manifest) -> set[str]:
         """Returns the stored keys that a study needs."""
-        keys = keys_of(manifest)
-        if unnamed := [cell for cell in manifest.cells if cell.space and not cell.searches]:
-            keys |= self._searches_of(unnamed)
-        return self.with_inputs(keys)
+        return self.with_inputs(keys_of(manifest) | upgrade.searches_of(self._store, manifest))
 
     def perhaps_used_by(self, unknown: Collection[tuple[str, int]]) -> set[str]:
         """Returns what may belong to runs of these data sets and seeds, which waited for a search.
@@ -135,32 +131,6 @@ class Inventory:
         texts = [stored.folder.read(name) or b"" for name in _NAME_THEIR_INPUTS if name in stored.sizes]
         return {each for text in texts for each in _keys_in(text)}
 
-    def _searches_of(self, cells: list[CellEntry]) -> set[str]:
-        """Returns the searches that drew these cells' trials. The first release did not record their keys."""
-        searches = [each for each in self.folders if each.kind == SEARCHES]
-        saved = self._store.read_each(lambda each: each.folder.read_json(_TRIALS) or {}, searches)
-        return {
-            search.key
-            for search, trials in zip(searches, saved, strict=True)
-            if any(_drew(trials.get("draws", []), cell, stage) for cell in cells for stage in Stage)
-        }
-
 
 def _keys_in(text: bytes) -> list[str]:
     return KEY.findall(text.decode("latin-1"))
-
-
-def _drew(draws: list[Mapping[str, float]], cell: CellEntry, stage: Stage) -> bool:
-    """Returns whether these draws give the values of the cell's trials at this stage."""
-    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell.space.items()}
-    trials = [run for run in cell.runs if run.role == "search" and run.stage == stage and run.key]
-    if not (trials and draws):
-        return False
-    try:
-        return all(
-            ranges[path].value(drawn) == trial.values[path]
-            for trial, draw in zip(trials, draws, strict=False)
-            for path, drawn in draw.items()
-        )
-    except (KeyError, IndexError, TypeError):  # a search of another space
-        return False

@@ -26,7 +26,7 @@ from trainables.plugins import loader
 from trainables.run_config import FILE_PATHS
 
 from ..errors import StudyError
-from ..store import keys
+from ..store import keys, upgrade
 from ..store.features import StoredFeatures, pretrained_weights
 from ..store.folders import Folder, Store
 from ..store.history import MODELS_FILE
@@ -49,6 +49,8 @@ def as_trained(settings: Tree, store: Store, study: Folder) -> Tree:
     named = {path: name for path in (*FILE_PATHS, *_PATHS) if isinstance(name := read(settings, path), str)}
     found = {path: located(name) for path, name in named.items()}
     versions: dict[str, str] = study.read_json(VERSIONS_FILE) or {}
+    plugins = [found[path] for path, name in named.items() if name in versions or ".py:" in name]
+    upgrade.recognise_plugins(store, study, plugins)
     for path, name in named.items():
         if name in versions:
             found[path] = _with_version(found[path], versions[name], study)

@@ -231,11 +231,11 @@ def recognise_plugins(store: "Store", study: "Folder", names: Collection[str]) -
     return known
 
 
-def keep_digests(study: "Folder", in_use: Mapping[str, str]) -> None:
-    """Saves the study's old digests, before a run replaces the records that they were found by."""
+def keep_digests(study: "Folder", to: "Folder", in_use: Mapping[str, str]) -> None:
+    """Saves the study's old digests, since a run or a bundle rewrites the records that they are found by."""
     known = _digests_in(study, {}) | dict(in_use)
     if any(code != text for code, text in known.items()) or (known and _format_of(study) == 1):
-        study.write_json(_DIGESTS_FILE, known)
+        to.write_json(_DIGESTS_FILE, known)
 
 
 def _format_of(study: "Folder") -> int | None:
@@ -249,16 +249,10 @@ def _digests_in(study: "Folder", units: Mapping[str, "Unit"]) -> dict[str, str]:
 
     A digest whose code is unknown, as that of an installed library's plug-in, stands for itself.
     """
-    from trainables.plugins import loader
-
     try:
         saved: dict[str, str] = study.read_json(_DIGESTS_FILE) or {}
         recorded = {each.rpartition("@")[2] for each in (study.read_json(VERSIONS_FILE) or {}).values()}
-        copies = [
-            loader.unpacked(typed, {ending: base64.b64decode(text) for ending, text in files.items()})
-            for typed, files in (study.read_json(PLUGINS_FILE) or {}).items()
-            if files
-        ]
+        copies = [_unit_in(*each) for each in (study.read_json(PLUGINS_FILE) or {}).items() if each[1]]
         unrecorded = {name.rpartition(":")[2] for name in _unrecorded_plugins(study)}
     except StoreError:
         raise
@@ -273,6 +267,13 @@ def _digests_in(study: "Folder", units: Mapping[str, "Unit"]) -> dict[str, str]:
             with suppress(SyntaxError):
                 known[unit.digest] = _text_digest(unit)
     return known | saved
+
+
+def _unit_in(typed: str, files: Mapping[str, str]) -> "Unit":
+    """Returns the plug-in of one entry of plugins.json."""
+    from trainables.plugins import loader
+
+    return loader.unpacked(typed, {ending: base64.b64decode(text) for ending, text in files.items()})
 
 
 def _units_of(names: Collection[str]) -> dict[str, "Unit"]:

@@ -1,6 +1,5 @@
 """Plug-ins that import modules of the user's own."""
 
-import hashlib
 import importlib.util
 import shutil
 import sys
@@ -14,6 +13,7 @@ from study import StudyError, load_study, plan_study, run_study
 from study.on_ray.submit import stage
 from trainables.methods.registry import find_method, method_version, pin_sources, plugin_sources
 from trainables.plugins import loader
+from trainables.plugins.digest import code_digest
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -114,7 +114,7 @@ def test_what_is_sent_serves_without_the_files(tmp_path, layout):
     assert (find_method(name).factor(), method_version(name)) == (7, version)
 
 
-def test_a_plug_in_without_modules_of_its_own_is_keyed_by_its_text_alone(tmp_path):
+def test_a_plug_in_without_modules_of_its_own_is_keyed_by_its_code_alone(tmp_path):
     """Its neighbours are named after modules of Python, and it after the library that it imports."""
     text = (
         "import random, yaml, installed, numpy\nX = random.Random(0).randint(7, 7) * yaml.safe_load('1')\n"
@@ -124,7 +124,7 @@ def test_a_plug_in_without_modules_of_its_own_is_keyed_by_its_text_alone(tmp_pat
     write(tmp_path / "libs", {"installed.py": "", "installed-1.dist-info/RECORD": ""})
     sys.path.append(str(tmp_path / "libs"))
     name = f"{tmp_path}/yaml.py:Mine"
-    assert method_version(name) == f"Mine@{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    assert method_version(name) == f"Mine@{code_digest({'': text.encode()})}"
     assert plugin_sources([name]) == {f"{tmp_path}/yaml.py": text.encode()}
 
 

@@ -72,7 +72,8 @@ def test_data_keeps_its_released_keys_unless_it_was_misread(tmp_path):
 
     cases = write_released_cases(tmp_path)
     for name, released in (READ_RIGHTLY | MISREAD).items():
-        config = load_study({"name": "x", "base": {"data": cases[name], "pretrain": {}}}).cells[0].config
+        base = {"data": cases[name] | {"split_by": "position"}, "pretrain": {}, "select": {"within": 0}}
+        config = load_study({"name": "x", "base": base}).cells[0].config
         today = facts(config, find_decoded(config.data))
         assert today == released if name in READ_RIGHTLY else today[0] != released[0], name
 

@@ -27,8 +27,7 @@ def read_label_table(config: DataConfig) -> tuple[Table, int]:
     return table, table.find([name for names in path_names for name in names], "path_column")
 
 
-def list_table(config: DataConfig, guesses_split: bool = True) -> Listing:
-    """Lists the rows. Without `guesses_split`, the split column must be called split or named in `config`."""
+def list_table(config: DataConfig) -> Listing:
     assert config.path
     file, remarks = Path(config.path), Remarks()
     table, path_column = read_label_table(config)
@@ -43,7 +42,7 @@ def list_table(config: DataConfig, guesses_split: bool = True) -> Listing:
     used += [] if split_column is None else [split_column]
     label_columns = _label_columns(table, config, used)
     used += label_columns
-    if split_column is None and not config.split_column and guesses_split:
+    if split_column is None and not config.split_column:
         split_column = _guess_split_column(table, used, remarks)
     splits = ["train"] * len(paths) if split_column is None else _splits(table, split_column)
     if not config.split_column:
