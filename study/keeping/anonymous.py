@@ -54,7 +54,8 @@ class Anonymiser:
         self._name = re.compile(rf"(?<![^\W_])(?:{_any_of(own)})(?![^\W_])")
 
     def text(self, text: str) -> str:
-        return _ADDRESS.sub("0.0.0.0", self.without_names(self._without_paths(text)))
+        text = self.without_names(self._without_paths(text))
+        return _ADDRESS.sub("0.0.0.0", text) if " " in text else text  # a class may be called 1.2.3.4
 
     def without_names(self, text: str) -> str:
         return self._name.sub(lambda found: self._aliases[found[0]], text)

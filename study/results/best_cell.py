@@ -45,7 +45,7 @@ class Chosen:
     manifest: Manifest
     cell: CellEntry
     config: RunConfig
-    runs: list[RunEntry]  # its finished seeds, the best on validation first
+    runs: list[RunEntry]  # its finished seeds, the best on validation first if they share a split
 
     @property
     def folder(self) -> Folder:
@@ -103,7 +103,9 @@ def choose(study_dir: str | Path, named: str | None) -> Chosen:
         config = RunConfig.model_validate(trained, context={"stored": True})
     except ValidationError as error:
         raise StudyError(f"cannot rebuild {cell.title}: {error.errors()[0]['msg']}") from None
-    runs = [run for _, run in sorted(results, key=lambda each: -each[0])]
+    # Seeds that hold out different images do not compare, so they stay in the order of their numbers.
+    has_one_split = config.data.for_seed(0) == config.data.for_seed(1)
+    runs = [run for _, run in sorted(results, key=lambda each: -each[0] if has_one_split else each[1].seed)]
     return Chosen(store, manifest, cell, config, runs)
 
 

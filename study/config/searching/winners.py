@@ -1,7 +1,8 @@
 """The `best` command: a study file without a search, with each cell's winner written in."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,26 @@ import yaml
 
 from search_spaces.axes import label_of, same_number
 from search_spaces.paths import Tree, Values, expand, leaves, patched
+from trainables.config import InputError, user_path
+from trainables.networks.naming import located_network
+from trainables.plugins import loader
+from trainables.run_config import FILE_PATHS
 
 from ...errors import StudyError
-from ...store.folders import Folder
+from ...store.folders import Folder, Store
+from ...store.history import Source, folder_when_run
 from ...store.manifest import CellEntry, Manifest, open_study
-from ...store.records import RESOLVED_FILE
 from ..yaml_file import MAX_BYTES, parse_yaml
 
 _SUFFIX = "-best"
+_NAME_PLUGINS = (
+    "data.dataset",
+    "noise.kind",
+    "pretrain.objective",
+    "method.name",
+    "measures",
+    "measures.name",
+)
 
 
 def best_study(study_dir: str | Path) -> str:
@@ -30,16 +43,15 @@ def best_study(study_dir: str | Path) -> str:
     document, _ = parse_yaml(folder.read("study.yaml") or b"", (folder / "study.yaml").path)
     if not isinstance(document, dict):
         raise StudyError(f"{folder.path} has lost its study.yaml; run the study again, which trains nothing")
+    paths_folder = _folder_of_paths(store, folder, document)
     document.pop("search", None)
     document["name"] = manifest.name.encode()[: 200 - len(_SUFFIX)].decode(errors="ignore") + _SUFFIX
     _drop_absent_labels(document, manifest.axes)
     _write_winners(document, manifest)
-    _Paths(folder, store.root.path).make_absolute(document)
-    trials = {run.key for cell in manifest.cells for run in cell.runs if run.role == "search"}
-    text = (
-        f"# The study {manifest.name} at the settings that its search chose on noisy validation labels.\n"
-        f"# That took {len(trials)} trial(s) in all, which this study's caption does not mention.\n"
-    ) + yaml.dump(
+    _write_budget(document, manifest)
+    _Paths(paths_folder).make_absolute(document)
+    text = f"# The study {manifest.name} at the settings that its search chose on noisy validation labels.\n"
+    text += yaml.dump(
         document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
     )
     if len(text.encode()) > MAX_BYTES:
@@ -78,23 +90,46 @@ def _write_winners(document: Tree, manifest: Manifest) -> None:
     if not manifest.axes:
         document["base"] = patched(expand("", document["base"]), manifest.cells[0].runs[-1].values)
         return
-    # Cells that differ only on one axis and have one winner share an entry, as they do with `tune_in`.
-    joined = min(manifest.axes, key=lambda axis: len(_grouped(manifest.cells, axis)))
-    entries = []
-    for cells in _grouped(manifest.cells, joined):
-        labels = [cell.labels[joined] for cell in cells]
-        where = cells[0].labels | {joined: labels if len(labels) > 1 else labels[0]}
-        entries.append({"where": where, "set": cells[0].runs[-1].values})
+    entries = _entries(manifest, lambda cell: {"set": values} if (values := cell.runs[-1].values) else {})
     document["adjust"] = [*(document.get("adjust") or []), *entries]
 
 
-def _grouped(cells: list[CellEntry], axis: str) -> list[list[CellEntry]]:
-    groups = defaultdict(list)
-    for cell in cells:
-        if winner := cell.runs[-1].values:
+def _write_budget(document: Tree, manifest: Manifest) -> None:
+    """Writes how many trials chose each cell's settings, for the new study's caption."""
+    by_labels = {tuple(cell.labels.values()): cell for cell in manifest.cells}
+
+    def budget(cell: CellEntry) -> Tree:
+        if not cell.runs[-1].values:
+            return {}
+        searched = by_labels[tuple(cell.tuning.tuned_in.values())] if cell.tuning.borrowed else cell
+        differing = [
+            f"{axis} = {each}" for axis, each in searched.labels.items() if each != cell.labels[axis]
+        ]
+        trials = sum(run.role == "search" for run in searched.runs)
+        return {"trials": trials} | ({"tuned_in": ", ".join(differing)} if differing else {})
+
+    document["tuned"] = [*(document.get("tuned") or []), *_entries(manifest, budget)]
+
+
+def _entries(manifest: Manifest, content_of: Callable[[CellEntry], Tree]) -> list[Tree]:
+    """Returns each cell's content with a `where`. Cells that agree and differ on one axis share an entry."""
+    cells = [cell for cell in manifest.cells if content_of(cell)]
+    if not manifest.axes:
+        return [content_of(cell) for cell in cells]
+
+    def grouped(axis: str) -> list[list[CellEntry]]:
+        groups = defaultdict(list)
+        for cell in cells:
             others = [label for name, label in cell.labels.items() if name != axis]
-            groups[repr(winner), *others].append(cell)
-    return list(groups.values())
+            groups[repr(content_of(cell)), *others].append(cell)
+        return list(groups.values())
+
+    joined, entries = min(manifest.axes, key=lambda axis: len(grouped(axis))), []
+    for group in grouped(joined):
+        labels = [cell.labels[joined] for cell in group]
+        where = group[0].labels | {joined: labels if len(labels) > 1 else labels[0]}
+        entries.append({"where": where, **content_of(group[0])})
+    return entries
 
 
 def _drop_absent_labels(document: Tree, axes: Mapping[str, list[str]]) -> None:
@@ -118,8 +153,9 @@ def _drop_absent_labels(document: Tree, axes: Mapping[str, list[str]]) -> None:
             label: figures(each, order[1:]) for label, each in values.items() if is_present(order[0], label)
         }
 
-    if document.get("adjust"):
-        document["adjust"] = narrowed(document["adjust"])
+    for section in ("adjust", "tuned"):
+        if document.get(section):
+            document[section] = narrowed(document[section])
     if published := document.get("published"):
         order = published.get("axes") or list(axes)
         if sorted(order) == sorted(axes):
@@ -130,19 +166,17 @@ def _drop_absent_labels(document: Tree, axes: Mapping[str, list[str]]) -> None:
             published["notes"] = narrowed(published["notes"])
 
 
+def _folder_of_paths(store: Store, study: Folder, document: Tree) -> Path:
+    """Returns the folder that the study's paths are relative to, also if the project has moved."""
+    folders = [folder_when_run(study, document), *(file.parent for file in Source.of(study).files(store))]
+    return next((each for each in folders if each and each.is_dir()), folders[0] or Path.cwd())
+
+
 class _Paths:
     """Makes the study's file paths absolute, so that the new file can be saved in any folder."""
 
-    def __init__(self, study_folder: Folder, store_root: str) -> None:
-        self._resolved: dict[str, set[str]] = defaultdict(set)  # the absolute paths that each setting took
-        for cell in study_folder.read_json(RESOLVED_FILE) or []:
-            for path, value in leaves(cell["config"]):
-                for each in value if isinstance(value, list) else [value]:
-                    if isinstance(each, str) and each.startswith("/"):
-                        self._resolved[path].add(each)
-        spellings = (study_folder.read_json("source.json") or {}).get("spellings", [])
-        files = [Path(store_root, each) for each in spellings if "/" in each]
-        self._folder = next((file.parent.resolve() for file in files if file.is_file()), None)
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
     def make_absolute(self, document: Tree) -> None:
         document["base"] = self._absolute("", document["base"])
@@ -165,12 +199,14 @@ class _Paths:
             return {key: self._absolute(f"{path}.{key}".lstrip("."), each) for key, each in value.items()}
         if isinstance(value, list):
             return [self._absolute(path, each) for each in value]
-        if not isinstance(value, str) or value.startswith(("/", "~")) or "$" in value:
+        if not isinstance(value, str):
             return value
         path, _ = next(leaves(expand(path, value), path), (path, None))  # `method: NAME` sets method.name
-        typed = Path(value)
-        taken = [each for each in self._resolved[path] if typed.name in ("", "..", Path(each).name)]
-        if taken and self._folder:
-            return str(self._folder / typed)
-        # A study that was given as a mapping or a recipe has no file, but its settings show its folder.
-        return min([each for each in taken if each.endswith(f"/{typed}")] or taken, key=len, default=value)
+        with suppress(InputError):  # a setting that no cell uses may name what is not there
+            if path in FILE_PATHS:
+                return str(user_path(value, self._folder))
+            if path == "network.name":
+                return located_network({"name": value}, self._folder)["name"]
+            if path in _NAME_PLUGINS and loader.is_plugin(value):
+                return loader.absolute_name(value, self._folder)
+        return value

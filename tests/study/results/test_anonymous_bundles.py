@@ -139,7 +139,10 @@ def test_an_anonymous_bundle_reports_exports_and_grows(author, tmp_path):
         ("'file:///opt/x/y.whl'", "'./elsewhere/1/y.whl'"),
         ("/home/bob", "./elsewhere/1/home"),
         ("ann_run on hannah", "anonymous1_run on hannah"),
-        *[(each, each) for each in ["/m/01g317", "w/o a/b/c", "https://a.org/b/c", "~/a/b", "data.root"]],
+        *[
+            (each, each)
+            for each in ["/m/01g317", "1.2.3.4", "w/o a/b/c", "https://a.org/b/c", "~/a/b", "data.root"]
+        ],
     ],
 )
 def test_paths_and_names_go_and_other_text_stays(text, expected):

@@ -119,3 +119,11 @@ def test_no_cell_is_chosen_across_data_or_noise(tmp_path, monkeypatch, axis):
         choose(directory, None)
     offered = [shlex.split(line)[1] for line in str(refusal.value).splitlines()[1:]]
     assert [choose(directory, each).cell.labels[axis] for each in offered] == list(map(str, arms))
+
+
+@pytest.mark.parametrize(("split_seed", "expected"), [(0, [2, 1, 0]), ("run", [0, 1, 2])])
+def test_seeds_are_ranked_only_if_they_share_their_validation_images(tmp_path, split_seed, expected):
+    result = run(tiny_study({"epochs": 1, "data.split_seed": split_seed}, seeds=[0, 1, 2]), tmp_path)
+    for seed, key in enumerate(result.runs["key"]):
+        change(tmp_path / "runs" / key / "result.json", val_score=50 + seed)
+    assert [each.seed for each in choose(result.directory, None).runs] == expected
