@@ -3,6 +3,7 @@
 # Cost: 1 run of 50 epochs, about 340 PFLOP.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. The appendix gives no accuracy, so there is no published number to carry.
+# Left open: the precision. The code has float32, which needs twice the memory of our bfloat16.
 # The decoded images take about 152 GB of disk on each node, beside the official files. We store each photo's
 # central square, where the authors crop training views from the whole photo.
 name: rrl-clothing1m
@@ -31,5 +32,6 @@ base:
     warmup: 0.02                            # [paper] 1 epoch
     ramp: 0                                 # [code]
     start_steps: 50                         # [code]
+    augmix: released                        # [code] its strong view keeps one chain of three
     mix_strong: false                       # [code]
 seeds: [0]                                  # [assumed]

@@ -2,8 +2,9 @@
 # Command: noisestudy run rrl-table7
 # Cost: 81 runs, 18,900 epochs in all, about 22,000 PFLOP. It needs GPUs.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
-# neither. Whatever is left out is the method's default, which is [code] at 50% symmetric noise and
-# [assumed] for RRL at the other rates: its authors released no settings for those.
+# neither. Whatever is left out is the method's default [code].
+# Left open, because RRL's authors released nothing for them: its settings at 80% and 90% noise, where we keep
+# those for 50%, and co-training, which follows the appendix alone.
 name: rrl-table7
 base:
   data: {dataset: cifar10, validation: 0}     # [code] nothing is held out, so the last epoch is reported
@@ -12,9 +13,9 @@ axes:
   variant:                                    # [paper] the rows; each pair of rows shares its runs
     DivideMix w/o ensemble: {method: dividemix, ensemble: false}
     DivideMix w/ ensemble: {method: dividemix, ensemble: true}
-    RRL: {method: rrl}
-    RRL w/ co-training: {method: {name: rrl, networks: 2}}
-    RRL w/ co-training & ensemble: {method: {name: rrl, networks: 2}, ensemble: true}
+    RRL: {method: {name: rrl, augmix: released}}   # [code] its strong view keeps one chain of three
+    RRL w/ co-training: {method: &two {name: rrl, augmix: released, networks: 2}}
+    RRL w/ co-training & ensemble: {method: *two, ensemble: true}
   setting:                                    # [paper] the columns; [code] the true class can be redrawn
     C10 sym 20: {noise: {kind: symmetric, rate: 0.2}}
     C10 sym 50: {noise: {kind: symmetric, rate: 0.5}}
@@ -39,6 +40,7 @@ adjust:                                       # [code] all; DivideMix's are as i
   - where: {variant: *dividemix, setting: [C10 sym 90, C100 sym 90]}
     set: {method.threshold: 0.6, method.loss_window: 5}
 seeds: [0, 1, 2]                              # [assumed]
+resources: {precision: float32}               # [code]
 published:
   source: Li, Xiong and Hoi, Table 7
   notes:

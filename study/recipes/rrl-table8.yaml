@@ -3,12 +3,14 @@
 # Cost: 48 runs of 200 epochs, about 7,000 PFLOP. It needs GPUs.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. Whatever is left out is RRL's default [code].
+# Left open: the outliers. We draw them once, with any label. The code draws one set to train on and another
+# to clean, and never gives them the last class.
 name: rrl-table8
 base:
   data: {dataset: cifar10, validation: 0}     # [code] nothing is held out, so the last epoch is reported
   network: preact_resnet18                    # [code]
   noise: {kind: symmetric, rate: 0.5}         # [paper]
-  method: rrl
+  method: {name: rrl, augmix: released}       # [code] its strong view keeps one chain of three
 axes:
   losses:                                     # [paper]
     RRL: {}
@@ -21,6 +23,7 @@ axes:
     + corruption: {noise.corruption: 1}       # [code] every image
     CIFAR-100: {data.dataset: cifar100}
 seeds: [0, 1, 2]                              # [assumed]
+resources: {precision: float32}               # [code]
 table: {baseline: {losses: RRL}}
 published:
   source: Li, Xiong and Hoi, Table 8

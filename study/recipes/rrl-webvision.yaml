@@ -3,8 +3,8 @@
 # Cost: 1 run of 40 epochs, about 830 PFLOP.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
 # neither. The appendix gives no accuracy, so there is no published number to carry.
-# It needs up to 17 GiB of GPU memory in bfloat16, and twice that in float32. We store each photo's central
-# square, where the authors crop training views from the whole photo.
+# Left open: the precision. It needs up to 17 GiB of GPU memory in bfloat16, and twice that in the code's float32.
+# We store each photo's central square, where the authors crop training views from the whole photo.
 name: rrl-webvision
 base:
   data:
@@ -32,5 +32,6 @@ base:
     warmup: 0.375                           # [paper] 15 epochs
     ramp: 0.1                               # [code] 4 epochs
     start_steps: 200                        # [code]
+    augmix: released                        # [code] its strong view keeps one chain of three
     mix_strong: false                       # [code]
 seeds: [0]                                  # [assumed]

@@ -1,8 +1,8 @@
 # Xue et al. 2022, Figure 3: a frozen encoder against fine-tuning every layer. See report/curves.png.
 # Command: noisestudy run xue-figure3
 # Cost: 48 runs and 2 encoders, about 180 PFLOP. It needs a GPU.
-# [paper] marks a value that the paper gives, [assumed] one that it does not. The paper has curves only, so
-# there are no published numbers to carry.
+# [paper] marks a value that the paper gives, [code] one from the code that it cites, [assumed] one from neither.
+# The paper has curves only, so there are no published numbers to carry.
 name: xue-figure3
 base:
   data: {dataset: cifar10, validation: 0.1}           # [assumed] held out with noisy labels
@@ -12,7 +12,8 @@ base:
     batch_size: 128                                   # [paper]
     projection: 64                                    # [paper]
     optim: {name: adam, lr: 3e-4, weight_decay: 1e-6} # [paper]
-    temperature: 0.5                                  # [assumed], like the views
+    temperature: 0.5                                  # [code], like the views
+    views: {crop_area: 0.08, brightness: 0.8, contrast: 0.8, saturation: 0.8, hue: 0.2}
   optim:
     lr: 5e-3                                          # [paper]
     weight_decay: 1e-3                                # [paper]
@@ -34,4 +35,5 @@ axes:
 adjust:
   - {where: {dataset: CIFAR-100, noise: asym 40}, set: {noise.map: blocks}}   # [assumed] as in ELR's code
 seeds: [0, 1, 2]                                      # [assumed]
+resources: {precision: float32}                       # [code]
 table: {rows: [layers], columns: [dataset, noise], baseline: {layers: linear only}}

@@ -1,8 +1,14 @@
 # Xue et al. 2022, Table 1: eleven robust methods, four with SimCLR, on CIFAR-10 and CIFAR-100.
 # Command: noisestudy run xue-table1
 # Cost: 360 runs and 2 encoders, about 1,900 PFLOP. It needs GPUs.
-# [paper] marks a value that the paper gives, [assumed] one that it does not. Whatever is left out is the
-# method's default, from that method's own paper or code [assumed]: Xue et al. give no fine-tuning schedule.
+# [paper] marks a value that the paper gives, [code] one from the code that it cites, [assumed] one from neither.
+# Whatever is left out is the method's default, from its authors' code, with their settings for asymmetric noise.
+# Left open, because the paper is silent and its sources differ:
+# - The noise. Ours is ELR's. CRUST's and INCV's never redraw the true class, and can move every class.
+# - The fine-tuning schedule. Each method keeps its own. The paper's only rate, 0.005, is in its appendix D.
+# - The reported epoch. Ours is chosen by noisy validation labels, and CRUST's by the test set.
+# - The training images. ELR's code trains on 45,000, as we do, and CRUST's and INCV's on all 50,000.
+# - The size of SimCLR's views. Ours keep their 32 pixels, which the cited code by default enlarges to 224.
 name: xue-table1
 base:
   data: {dataset: cifar10, validation: 0.1}   # [assumed] held out with noisy labels, as in ELR's code
@@ -26,7 +32,8 @@ axes:
         batch_size: 128                                   # [paper]
         projection: 64                                    # [paper]
         optim: {name: adam, lr: 3e-4, weight_decay: 1e-6} # [paper]
-        temperature: 0.5                                  # [assumed], like the views
+        temperature: 0.5                                  # [code], like the views
+        views: {crop_area: 0.08, brightness: 0.8, contrast: 0.8, saturation: 0.8, hue: 0.2}
       optim: {lr: 5e-3, weight_decay: 1e-3}               # [assumed] as in the paper's appendix D
       batch_size: 64                                      # [assumed] likewise
     CL+CRUST: {method: {name: crust, ratio: 0.5, variant: xue}, pretrain: *simclr}   # [paper]
@@ -44,6 +51,7 @@ adjust:
   - {where: {variant: INCV, noise: asym 40}, set: {method.asymmetric: true}}   # [assumed] as in INCV's code
   - {where: {dataset: CIFAR-100, noise: asym 40}, set: {noise.map: blocks}}    # [assumed] as in ELR's code
 seeds: [0, 1, 2]                              # [paper] three runs
+resources: {precision: float32}               # [code]
 table: {rows: [variant], columns: [dataset, noise]}
 published:
   source: Xue et al. 2022, Table 1

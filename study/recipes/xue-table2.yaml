@@ -1,8 +1,8 @@
 # Xue et al. 2022, Table 2: does a larger pretrained network resist noise better?
 # Command: noisestudy run xue-table2
 # Cost: 24 runs and 4 encoders, about 2,100 PFLOP. It needs GPUs.
-# [paper] marks a value that the paper gives, [assumed] one that it does not. The fine-tuning schedule is
-# Mixup's default [assumed].
+# [paper] marks a value that the paper gives, [code] one from the code that it cites, [assumed] one from neither.
+# Left open, as in xue-table1: the noise, and the fine-tuning schedule, which is Mixup's default.
 name: xue-table2
 base:
   data: {dataset: cifar10, validation: 0.1}           # [assumed] held out with noisy labels
@@ -12,7 +12,8 @@ base:
     batch_size: 128                                   # [paper]
     projection: 64                                    # [paper]
     optim: {name: adam, lr: 3e-4, weight_decay: 1e-6} # [paper]
-    temperature: 0.5                                  # [assumed], like the views
+    temperature: 0.5                                  # [code], like the views
+    views: {crop_area: 0.08, brightness: 0.8, contrast: 0.8, saturation: 0.8, hue: 0.2}
 axes:
   network: [resnet32, resnet34]                       # [paper]
   dataset:                                            # [paper]
@@ -24,6 +25,7 @@ axes:
 adjust:
   - {where: {dataset: CIFAR-100, noise: asym 40}, set: {noise.map: blocks}}   # [assumed] as in ELR's code
 seeds: [0, 1, 2]                                      # [assumed] as in Table 1
+resources: {precision: float32}                       # [code]
 table: {rows: [network], columns: [dataset, noise], baseline: {network: resnet32}}
 published:
   source: Xue et al. 2022, Table 2

@@ -1,8 +1,9 @@
 # Xue et al. 2022, Table 3: mini-WebVision. Set base.data.root to the official files.
 # Command: noisestudy run xue-table3
 # Cost: 12 runs and 1 encoder, about 22,000 PFLOP.
-# [paper] marks a value that the paper gives, [assumed] one that it does not. Whatever is left out is the
-# method's default [assumed].
+# [paper] marks a value that the paper gives, [code] one from the code that it cites, [assumed] one from neither.
+# Whatever is left out is the method's default [assumed]. Left open: the precision. The cited code has float32,
+# which needs twice the memory; for that, set resources.precision=float32.
 # Pretraining needs about 24 GiB in bfloat16, which is more than one A10G has. On such cards, split the batch
 # over two with --set resources.pretrain.workers=2.
 name: xue-table3
@@ -26,8 +27,12 @@ axes:
     Mixup: {method: &mixup {name: mixup, alpha: 1}}       # [paper]
     ELR: {method: &elr {name: elr, beta: 0.7, lam: 3}}    # [paper]
     CL+E2E:
-      pretrain: &simclr                               # [assumed] all of it, as on CIFAR
-        {epochs: 1000, batch_size: 128, projection: 64, optim: {name: adam, lr: 3e-4, weight_decay: 1e-6}}
+      pretrain: &simclr                               # [assumed] as on CIFAR; [code] the views
+        epochs: 1000
+        batch_size: 128
+        projection: 64
+        optim: {name: adam, lr: 3e-4, weight_decay: 1e-6}
+        views: {crop_area: 0.08, brightness: 0.8, contrast: 0.8, saturation: 0.8, hue: 0.2, blur: 0}
     CL+Mixup: {method: *mixup, pretrain: *simclr}
     CL+ELR: {method: *elr, pretrain: *simclr}
 seeds: [0]                                            # [assumed] the table gives no deviation
