@@ -23,11 +23,20 @@ from trainables.pretrain import pretraining
 FILE = FIXTURES / "golden-curves.json"
 TOLERANCE = 1e-5
 
-_RUN = {"data.limit": 128, "network.width": 0.125, "augment": {"pad": 1}}
+_RUN = {"data.limit": 128, "network.width": 0.125, "augment": {"pad": 1}, "select.within": 0}
 _RRL = {"name": "rrl", "start_steps": 3, "k": 5}
 # Every method at its defaults, unless a few epochs would then miss a part of it, and its other branches.
+# The records guard the code, so a case spells out the value of a default that has changed since.
 CASES = {name: {"method": name} for name in METHODS} | {
     "d2l": {"method": {"name": "d2l", "window": 2}, "epochs": 8},
+    "elr": {"method": "elr", "optim.cycles": 15},
+    "gce": {"method": "gce", "optim.lr": 0.01},
+    "f_correction": {
+        "method": {"name": "f_correction", "percentile": 97},
+        "optim": {"lr": 0.1, "schedule": "step"},
+    },
+    "f_correction, counted": {"method": "f_correction"},
+    "t_revision": {"method": {"name": "t_revision", "percentile": 97}},
     "incv": {"method": {"name": "incv", "rounds": 2, "round_epochs": 0.5}},
     "incv, asymmetric": {"method": {"name": "incv", "rounds": 1, "asymmetric": True}},
     "mentornet": {"method": "mentornet", "epochs": 10},
@@ -37,7 +46,7 @@ CASES = {name: {"method": name} for name in METHODS} | {
     "rrl, balanced": {"method": _RRL, "balanced_batches": 2},
     # With more medoids, two candidates can gain exactly the same, and rounding decides between them.
     "crust, greedy": {"method": {"name": "crust", "select": "greedy", "variant": "xue", "ratio": 0.1}},
-    "gce, truncated": {"method": {"name": "gce", "k": 0.1}},
+    "gce, truncated": {"method": {"name": "gce", "k": 0.1}, "optim.lr": 0.01},
     "l_dmi, offset": {"method": {"name": "l_dmi", "offset": 1e-3}},
     "sop+": {"method": {"name": "sop", "w_consistency": 0.9, "w_balance": 0.1}},
     "ssr+": {"method": {"name": "ssr", "w_consistency": 1, "relabel": 0.15}},
@@ -68,10 +77,9 @@ def in_float64():
 
 
 def version_of(case):
-    """Returns the method's version, and how many of its corrections apply to the case."""
     config = tiny_config(**CASES[case])
     method = OBJECTIVES[config.pretrain.objective] if config.pretrain else config.method_class
-    return [method.version, len(method.corrected_faults(config.method, bool(config.balanced_batches)))]
+    return method.version
 
 
 def curves_of(case):

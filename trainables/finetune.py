@@ -65,7 +65,7 @@ def finetuning(
     info, normalisation = decoded.info, (decoded.mean, decoded.std)
     networks: NetworkFactory | HeadFactory
     if isinstance(given.train, VectorSplit):
-        networks = HeadFactory(info, given.train.moments(), seed, device, run.head_layers)
+        networks = HeadFactory(info, given.train.moments(), seed, device, run.head_layers, run.head_scale)
     else:
         networks = NetworkFactory(run.network, info, normalisation, seed, device, encoder, run.freeze_encoder)
     assembly = assemble(run.method_class, run, given, truth, networks)
@@ -84,7 +84,8 @@ def assemble(
     """Builds the method and its loop. The method gets the given labels, and only the auditor the truth."""
     info, seed, device = networks.info, networks.seed, networks.device
     auditor, validator = Auditor(given.train, truth, run.measures), Validator(given.validation, run, info)
-    balance = Balance(run.balance, given.train.labels, info.classes) if run.balance else None
+    kind = None if "balance" in method_class.ignores else run.balance
+    balance = Balance(kind, given.train.labels, info.classes) if kind else None
     noise_rate = _told_rate(run, info, auditor, given) if method_class.needs_noise_rate(run.method) else None
     setup = Setup(
         given.train,
@@ -117,8 +118,9 @@ def assemble(
         "noise_realised": auditor.noise_realised(),
         "parameters": sum(parameter.numel() for parameter in method.network.parameters()),
     }
+    optim = networks.with_rate(run.optim, setup.steps) if isinstance(networks, HeadFactory) else run.optim
     return Assembly(
-        Loop(method, run.optim, seed, device, score, select=EpochChooser(run.select, len(given.validation))),
+        Loop(method, optim, seed, device, score, select=EpochChooser(run.select, len(given.validation))),
         facts,
         auditor.noise_matrix(info.classes),
         auditor.examiner,

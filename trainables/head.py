@@ -11,6 +11,7 @@ from .config import Config, InputError
 from .data.catalog import DatasetInfo
 from .networks.encoders import mlp
 from .networks.network import Encoder, Network
+from .optim import OptimConfig
 from .runtime.seeding import seeded
 
 LINEAR = "linear"
@@ -21,9 +22,10 @@ HEAD_DEFAULTS: dict[str, Any] = {
     "epochs": 20,
     "batch_size": 256,
     "min_steps": 32,
-    "optim": {"name": "adamw", "lr": 1e-3, "weight_decay": 1e-2},
+    "optim": {"name": "adamw", "lr": None, "weight_decay": 1e-2},
 }
 """These replace the papers' schedules, which are made for deep networks."""
+_RATE, _LEAST_RATE = 1.6, 1e-3
 
 
 class FeaturesConfig(Config):
@@ -38,7 +40,7 @@ class FeaturesConfig(Config):
 
     @model_validator(mode="after")
     def _only_an_mlp_has_hidden_layers(self) -> Self:
-        if self.head == LINEAR and self.hidden != type(self).model_fields["hidden"].default:
+        if self.head == LINEAR and self.is_given("hidden"):
             raise InputError("a linear head has no hidden layers; add `head: mlp`")
         return self
 
@@ -99,10 +101,24 @@ class HeadFactory:
     seed: int
     device: torch.device
     hidden: tuple[int, ...] = ()  # the widths of an MLP's hidden layers
+    scale: float = 1  # of a linear head's first weights
 
     def __call__(self, index: int = 0) -> Network:
         """Builds the run's head number `index`. Its weights depend only on that and on the seed."""
         with seeded(torch.device("cpu"), self.seed, "network", index):
             head = _head(len(self.moments[0]), self.hidden, self.info.classes)
         cast(Standardiser, head.encoder).fit(*self.moments)
+        if not self.hidden:
+            for parameter in head.classifier.parameters():
+                parameter.detach().mul_(self.scale)
         return head.to(self.device)
+
+    def with_rate(self, optim: OptimConfig, steps: int) -> OptimConfig:
+        """Returns `optim` with a rate for these heads and an epoch of so many steps, unless it has one.
+
+        Adam moves each weight by about the rate in a step. So a logit moves further the more columns feed it,
+        and the more steps there are. The exponents were fitted to data of 2 to 2,000 columns.
+        """
+        columns = max([len(self.moments[0]), *self.hidden])
+        rate = max(_RATE / (steps**0.5 * columns**0.75), _LEAST_RATE)
+        return optim if optim.lr else optim.model_copy(update={"lr": rate})

@@ -54,10 +54,6 @@ class Outcome:
         return self.kept[""]
 
 
-def _best(rows: list[Row], measure: str) -> Row | None:
-    return max((row for row in rows if measure in row), key=lambda row: row[measure], default=None)
-
-
 def _must_stay_finite(method: Method) -> set[str]:
     """Returns the names of the parameters and BatchNorm statistics whose overflow means divergence.
 
@@ -140,8 +136,8 @@ class Loop:
             for name, measure in REPORTABLE.items()
             if not name or measure in row or f"test_acc/{name}" in row
         }
-        if phase_epochs:
-            choices[_PHASE_BEST] = _best(curves[-phase_epochs:], "val_acc") or row
+        if phase_epochs and self.select.leads_phase(curves[-phase_epochs:]):
+            choices[_PHASE_BEST] = row
         if names := [name for name, chosen in choices.items() if chosen is row]:
             state = {name: value.clone() for name, value in self.method.state_dict().items()}
             outcome.kept |= dict.fromkeys(names, state)

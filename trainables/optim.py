@@ -26,8 +26,8 @@ class OptimConfig(WithEpochShares):
 
     name: Literal["sgd", "adam", "adamw", "lars"] = "sgd"
     """The optimizer."""
-    lr: float = Field(0.02, gt=0)
-    """The highest learning rate."""
+    lr: float | None = Field(0.02, gt=0)
+    """The highest learning rate. A head's is `null` by default, which suits it to the size of the data."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """The momentum of `sgd` and `lars`."""
     weight_decay: float = Field(1e-3, ge=0)
@@ -105,6 +105,7 @@ class OptimConfig(WithEpochShares):
         optimizer.zero_grad()
 
     def build(self, groups: Iterable[ParameterGroup]) -> torch.optim.Optimizer:
+        assert self.lr, "a head's rate is filled in when its run is assembled"
         if not self.decay_norms:
             groups = [part for group in groups for part in _sparing_norms(group)]
         if self.name == "lars":

@@ -60,12 +60,14 @@ class RunConfig(Config):
     min_steps: int | None = Field(None, ge=1)
     """Shrinks the batch on small data, down to 8, to give an epoch this many steps. Heads take 32, unless
     `batch_size` is set."""
+    head_scale: float = Field(0.01, gt=0)
+    """Multiplies a linear head's random first weights, which few rows of many columns never unlearn."""
     balanced_batches: int | None = Field(None, ge=1)
     """Makes each epoch a fresh class-balanced draw of this many batches."""
     max_steps: int | None = Field(None, ge=1)
     """Ends each epoch's shuffled pass after this many batches, as some authors' scripts do."""
     select: SelectConfig = SelectConfig()
-    """How noisy validation labels choose the epoch that is reported and kept. It never changes training."""
+    """How noisy validation labels choose the epoch that is reported and kept."""
     balance: BalanceKind | None = None
     """Makes up for unequal classes in any method: by `logit` adjustment, or by class `weights`."""
     measures: tuple[SerializeAsAny[MeasureConfig], ...] = ()
@@ -171,6 +173,11 @@ class RunConfig(Config):
     def has_real_noise(self) -> bool:
         return self.noise.kind == "file" or self.data.has_own_noise
 
+    @property
+    def has_asymmetric_noise(self) -> bool:
+        """Whether the study declares noise that moves a class's labels to one other class."""
+        return self.noise.kind in ("asymmetric", "pair") and self.noise.rate > 0
+
     def unused_paths(self) -> set[str]:
         """Returns the settings that cannot affect this run, such as momentum under Adam."""
         channels = self.data.info.shape[0]
@@ -180,6 +187,7 @@ class RunConfig(Config):
             "noise": self.noise.unused_fields(),
             "method": self.method.unused_fields(),
             "optim": self.optim.unused_fields(),
+            "select": self.select.unused_fields(),
             "augment": self.augment.unused_fields(channels),
         }
         if self.pretrain:
@@ -191,6 +199,8 @@ class RunConfig(Config):
             paths.add("select")
         if "batch_size" in self.method_class.ignores:
             paths |= {"min_steps", "max_steps"}
+        if not self.on_vectors or self.head_layers or "optim" in self.method_class.ignores:
+            paths.add("head_scale")
         if self.on_vectors:
             paths |= {"freeze_encoder"} if self.stored_views else {"freeze_encoder", "augment"}
             if "augment" in self.method_class.ignores:

@@ -28,6 +28,12 @@ class SelectConfig(Config):
     """Scores each epoch by the mean of this many, ending with it. Only full windows compete."""
     within: float = Field(0.25, ge=0, le=10)
     """Takes the latest epoch whose score is within this many standard errors of the best."""
+    slack: int = Field(1, ge=0)
+    """With `within`: a later epoch also wins if it trails by at most this many validation images. The same
+    holds for the epoch from which a method's next phase starts."""
+
+    def unused_fields(self) -> set[str]:
+        return set() if self.within else {"slack"}
 
     @property
     def takes_first_best(self) -> bool:
@@ -65,10 +71,22 @@ class EpochChooser:
             best = max((row[name] for row in rows[smooth - 1 : -1]), default=-math.inf)
             latest[_named("chosen", accuracy)] = int(latest[name] > best or self._is_near(latest[name], best))
 
+    def leads_phase(self, rows: list[Row]) -> bool:
+        """Returns whether the latest of a phase's epochs is the one that the next phase would start from."""
+        *earlier, latest = (row.get("val_acc", -math.inf) for row in rows)
+        best = max(earlier, default=-math.inf)
+        return bool(latest > best or best == -math.inf or (self._slack and latest >= best - self._slack))
+
+    @property
+    def _slack(self) -> float:
+        """In points. Among a few dozen images, a lead of one is luck. The margin allows for rounding."""
+        return 100.1 * self.config.slack / max(self.images, 1) if self.config.within else 0
+
     def _is_near(self, score: float, best: float) -> bool:
         share = min(max(best / 100, 0), 1)  # a balanced score that was corrected for noise may lie outside
         standard_error = 100 * math.sqrt(share * (1 - share) / max(self.images, 1))
-        return self.config.within > 0 and score >= best - self.config.within * standard_error
+        tolerance = max(self.config.within * standard_error, self._slack)
+        return self.config.within > 0 and score >= best - tolerance
 
 
 def _named(what: str, accuracy: str) -> str:

@@ -164,7 +164,8 @@ def _default_space(cell: Cell, with_objective: bool) -> Space:
         # A plug-in may have dropped a setting of its parent, or narrowed it.
         space |= {path: each for path, each in inherited.items() if _accepts(cell, path, each)}
         space |= _own_space(kind, config)
-    return {path: space[path] for path in sorted(space) if not _fixing_arm(path, cell)}
+    paths = space.keys() - {f"method.{name}" for name in config.method.unsearched_fields()}
+    return {path: space[path] for path in sorted(paths) if not _fixing_arm(path, cell)}
 
 
 def _accepts(cell: Cell, path: str, each: Range) -> bool:

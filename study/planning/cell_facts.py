@@ -1,11 +1,12 @@
 """What a report must be able to say about a cell, without its data or its code."""
 
+from search_spaces.paths import read
 from trainables.data.catalog import DatasetInfo
 from trainables.data.decoded import Decoded
 from trainables.data.noise.labels import expected_wrong
 from trainables.finetune import ASSUMED_RATE
 from trainables.measures.validation import balanced_note
-from trainables.methods.base import warmup_cautions
+from trainables.methods.base import TOLD_ASYMMETRIC, warmup_cautions
 from trainables.networks.provenance import outside_data_note
 from trainables.run_config import RunConfig
 
@@ -83,6 +84,8 @@ def _footnotes(config: RunConfig, info: DatasetInfo, has_truth: bool) -> list[st
         notes.append(told)
     if footnote := method.footnote(config.method):
         notes.append(footnote)
+    if _has_asymmetric_settings(config) and TOLD_ASYMMETRIC not in notes:
+        notes.append(TOLD_ASYMMETRIC)
     if (
         config.select.by == "balanced"
         and config.data.validation
@@ -92,6 +95,13 @@ def _footnotes(config: RunConfig, info: DatasetInfo, has_truth: bool) -> list[st
     if outside := outside_data_note(config.network):
         notes.append(outside)
     return [*notes, *warmup_cautions(method, config.method, config.epochs)]
+
+
+def _has_asymmetric_settings(config: RunConfig) -> bool:
+    """Returns whether the run has any of its authors' settings for the asymmetric noise that it declares."""
+    advised = config.method_class.for_asymmetric_noise(config) if config.has_asymmetric_noise else {}
+    settings = config.model_dump(mode="json")
+    return any(read(settings, path) == value for path, value in advised.items())
 
 
 def _noise_in_words(config: RunConfig) -> str:

@@ -6,7 +6,6 @@ base:
   data: digits
   noise: {kind: symmetric, rate: 0.6}
   epochs: 15
-  select: {within: 0.25}
 axes:
   variant:   # rows that differ only in `ensemble` share their runs
     RRL: {method: rrl}

@@ -7,7 +7,6 @@ base:
   noise: {kind: symmetric, rate: 0.6}
   method: rrl
   epochs: 15
-  select: {within: 0.25}
 ablate:
   without: {L_recon: {method.w_recon: 0}, L_cc: {method.w_cc: 0}, L_pc_mix: {method.w_pc: 0}}
 seeds: [0, 1, 2]

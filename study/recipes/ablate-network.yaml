@@ -8,7 +8,6 @@ base:
   method: mixup
   optim: {lr: 0.02}
   epochs: 12
-  select: {within: 0.25}
 axes:
   network:
     convnet4 at half width: {network: {name: convnet4, width: 0.5}}

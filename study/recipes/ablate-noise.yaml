@@ -5,7 +5,6 @@ name: ablate-noise
 base:
   data: digits
   epochs: 15
-  select: {within: 0.25}
 axes:
   noise:
     none: {}

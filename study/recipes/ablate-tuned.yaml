@@ -7,7 +7,6 @@ base:
   noise: {kind: symmetric, rate: 0.6}
   method: rrl
   epochs: 15
-  select: {within: 0.25}
 ablate:
   adding:
     L_pc_mix: {method.w_pc: 0}   # the search tunes this weight, but an arm's own value wins

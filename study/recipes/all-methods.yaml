@@ -6,7 +6,6 @@ base:
   data: digits
   noise: {kind: symmetric}
   epochs: 30
-  select: {within: 0.25}
 axes:
   method: [ce, probe, mixup, gce, elr, crust, f_correction, decoupling, co_teaching, mentornet, d2l, incv,
            t_revision, l_dmi, dividemix, rrl, sop, promix, turn, cufit, jocor, ssr, disc, elr_plus, sce, nce_rce,

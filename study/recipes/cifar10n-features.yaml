@@ -8,7 +8,9 @@ base:
   network: {name: facebook/dinov2-small, size: 98}
   features: {}
   epochs: 20
-  select: {within: 0.25}
+  optim: {lr: 0.001}   # as in the runs under docs/results
+  head_scale: 1   # as in the runs under docs/results
+  select: {within: 0.25, slack: 0}   # as in the runs under docs/results
 axes:
   method: [probe, ce, gce, elr, co_teaching, dividemix]
   labels:

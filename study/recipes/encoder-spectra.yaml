@@ -8,6 +8,7 @@ base:
   noise: {kind: symmetric}
   features: {}
   method: probe
+  select: {within: 0}   # as in the runs under docs/results
 axes:
   start:
     random: {network: convnet4}

@@ -8,7 +8,7 @@ base:
   network: {name: convnet4, size: 14}
   augment: none
   epochs: 20
-  select: {within: 0.25}
+  select: {within: 0.25, slack: 0}   # as in the runs under docs/results
 axes:
   method: [ce, mixup, elr, crust]
   start:
@@ -19,8 +19,6 @@ axes:
     sym 80: {noise: {kind: symmetric, rate: 0.8}}
     asym 40: {noise: {kind: asymmetric, rate: 0.4}}
 adjust:
-  # One cosine, as CE has. ELR's default of 15 cycles would restart the rate in every epoch of so short a run.
-  - {where: {method: elr}, set: {optim.cycles: 1, optim.floor: 0}}
-  - {where: {method: elr, noise: asym 40}, set: {method.lam: 1, method.beta: 0.9}}   # as its authors advise
+  - {where: {method: elr}, set: {optim.cycles: 1, optim.floor: 0}}   # one cosine, as CE has
 seeds: {looks: [4, 12, 24], margin: 1}
 table: {metric: last, rows: [method, start], columns: [noise], baseline: {start: scratch}}

@@ -6,7 +6,6 @@ base:
   data: {dataset: digits, validation: 0.25}
   noise: {kind: symmetric, rate: 0.8}
   epochs: 16
-  select: {within: 0.25}
 axes:
   variant:
     CE: {}

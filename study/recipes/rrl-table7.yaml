@@ -2,7 +2,7 @@
 # Command: noisestudy run rrl-table7
 # Cost: 81 runs, 18,900 epochs in all, about 22,000 PFLOP. It needs GPUs.
 # [paper] marks a value from the paper's appendix, [code] one from its authors' code, [assumed] one from
-# neither. Whatever is left out is the method's default [code].
+# neither. Whatever is left out is the method's default [code], with its settings for asymmetric noise.
 # Left open, because RRL's authors released nothing for them: its settings at 80% and 90% noise, where we keep
 # those for 50%, and co-training, which follows the appendix alone.
 name: rrl-table7
@@ -26,13 +26,9 @@ axes:
     C100 sym 50: {data.dataset: cifar100, noise: {kind: symmetric, rate: 0.5}}
     C100 sym 80: {data.dataset: cifar100, noise: {kind: symmetric, rate: 0.8}}
     C100 sym 90: {data.dataset: cifar100, noise: {kind: symmetric, rate: 0.9}}
-adjust:                                       # [code] all; DivideMix's are as its authors advise
-  - where: {variant: [RRL, RRL w/ co-training, RRL w/ co-training & ensemble], setting: C10 asym 40}
-    set: {method.ramp: 0.2, method.eta0: 0.4}
+adjust:                                       # [code] all, as DivideMix's authors advise
   - where: {variant: &dividemix [DivideMix w/o ensemble, DivideMix w/ ensemble], setting: C10 sym 20}
     set: {method.lambda_u: 0}
-  - where: {variant: *dividemix, setting: C10 asym 40}
-    set: {method.lambda_u: 0, method.confidence_penalty: true}
   - where: {variant: *dividemix, setting: C10 sym 90}
     set: {method.lambda_u: 50}
   - where: {variant: *dividemix, setting: C100 sym 20}

@@ -35,3 +35,4 @@ base:
     augmix: released                        # [code] its strong view keeps one chain of three
     mix_strong: false                       # [code]
 seeds: [0]                                  # [assumed]
+table: {measure: accuracy}                  # [code]

@@ -8,6 +8,7 @@ base:
   augment: none
   noise: {kind: symmetric}
   epochs: 20
+  select: {within: 0}   # as in the runs under docs/results
 axes:   # the two optimizer axes span what `space: default` searches
   optim.lr: [0.003, 0.0046, 0.0069, 0.011, 0.016, 0.024, 0.037, 0.056, 0.085, 0.13, 0.2, 0.3]
   optim.weight_decay: [1e-5, 5.6e-5, 3.2e-4, 1.8e-3, 1e-2]

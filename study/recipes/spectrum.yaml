@@ -6,7 +6,6 @@ base:
   data: digits
   noise: {kind: symmetric, rate: 0.8}
   epochs: 20
-  select: {within: 0.25}
 axes:
   start:
     random: {}

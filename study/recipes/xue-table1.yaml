@@ -48,7 +48,6 @@ axes:
     sym 80: {noise: {kind: symmetric, rate: 0.8}}
     asym 40: {noise: {kind: asymmetric, rate: 0.4}}
 adjust:
-  - {where: {variant: INCV, noise: asym 40}, set: {method.asymmetric: true}}   # [assumed] as in INCV's code
   - {where: {dataset: CIFAR-100, noise: asym 40}, set: {noise.map: blocks}}    # [assumed] as in ELR's code
 seeds: [0, 1, 2]                              # [paper] three runs
 resources: {precision: float32}               # [code]

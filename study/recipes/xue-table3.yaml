@@ -15,9 +15,10 @@ base:
   batch_size: 32                                      # [paper]
   optim:                                              # [paper] all of it
     {name: sgd, lr: 0.02, weight_decay: 1e-3, schedule: step, milestones: [0.3333, 0.6666], gamma: 0.01}
+  select: {by: accuracy}                              # [assumed] as the table's, though the classes are unequal
 axes:
   variant:                                            # [paper] the rows
-    F-correction: {method: f_correction}
+    F-correction: {method: {name: f_correction, percentile: 97}}   # [assumed] as on CIFAR-10
     Decoupling: {method: decoupling}
     Co-teaching: {method: {name: co_teaching, forget_rate: 0.2}}   # [assumed] the true rate is unknown
     MentorNet (predefined): {method: mentornet}
@@ -36,6 +37,7 @@ axes:
     CL+Mixup: {method: *mixup, pretrain: *simclr}
     CL+ELR: {method: *elr, pretrain: *simclr}
 seeds: [0]                                            # [assumed] the table gives no deviation
+table: {measure: accuracy}                            # [paper]
 published:
   source: Xue et al. 2022, Table 3, top-1 on WebVision
   notes:

@@ -69,7 +69,7 @@ def head_loop(**settings):
     ids=str,
 )
 def test_a_method_learns_on_features(settings):
-    outcome = head_loop(epochs=4, batch_size=32, optim={"lr": 0.05}, **settings).run(MemoryJournal())
+    outcome = head_loop(epochs=4, batch_size=32, **settings).run(MemoryJournal())
     assert outcome.status == "done" and outcome.curves[-1]["test_acc"] > 35  # chance is 10
 
 
@@ -162,7 +162,7 @@ def test_features_are_switched_on_an_axis_and_by_set():
 
 def test_a_search_on_a_head_has_its_own_ranges_and_leaves_the_vectors_alone():
     [cell] = load_study(study_of({"features": {}}, search={"trials": 2, "space": "default"})).cells
-    assert cell.space["optim.weight_decay"].values == (0.01, 10)
+    assert cell.space["optim.weight_decay"].values == (0.01, 3)
     for path, message in {
         "augment.pad": "no effect",
         "features.views": "anew",

@@ -26,10 +26,12 @@ def test_the_choice_made_epoch_by_epoch_is_the_one_made_on_the_whole_curve():
     for _ in range(300):
         values = random.integers(40, 50, random.integers(1, 12)).astype(float)
         smooth, within = int(random.integers(1, 5)), random.choice([0, 0.25, 1])
+        slack = int(random.integers(4))
         means = pd.Series(values).rolling(min(smooth, len(values))).mean().round(9)
         best = means.max()
-        near = means.index[means >= best - within * np.sqrt(best * (100 - best) / 100)]
-        curves = replayed([{"val_acc": value} for value in values], smooth=smooth, within=within)
+        tolerance = max(within * np.sqrt(best * (100 - best) / 100), slack) if within else 0
+        near = means.index[means >= best - tolerance]  # of 100 images, each is a point
+        curves = replayed([{"val_acc": value} for value in values], smooth=smooth, within=within, slack=slack)
         chosen = near[-1] if within else near[0]
         assert selected_row(curves)["epoch"] == chosen + 1
         assert selected_score(curves) == pytest.approx(means[chosen])
@@ -41,13 +43,24 @@ def test_each_prediction_chooses_by_its_own_balanced_accuracy_after_the_preparat
         for acc, single, joint in [(9, 99, 99), (9, 5, 1), (8, 6, 2), (1, 1, 9), (1, 1, 1)]
     ]
     rows[0]["preparatory"] = True
-    curves = replayed(rows, by="balanced", smooth=2)
+    curves = replayed(rows, by="balanced", smooth=2, within=0)
     assert (selected_row(curves)["epoch"], selected_score(curves)) == (3, 5.5)
     assert selected_row(curves, "val_acc/ensemble")["epoch"] == 4
 
 
-def test_the_default_adds_nothing_to_the_curves_and_no_validation_takes_the_last_epoch():
-    assert replayed([{"val_acc": 1}]) == [{"epoch": 1, "val_acc": 1}]
+def test_a_lead_of_one_image_decides_neither_the_epoch_nor_where_the_next_phase_starts():
+    rows = [{"val_acc": 100 * right / 14} for right in (9, 14, 14, 13, 12)]
+
+    def choices(**settings):
+        chooser = EpochChooser(SelectConfig(**settings), 14)
+        start = max(count for count in range(1, 6) if chooser.leads_phase(rows[:count]))
+        return selected_row(replayed(rows, 14, **settings))["epoch"], start
+
+    assert (choices(), choices(slack=0), choices(within=0)) == ((4, 4), (3, 2), (2, 2))
+
+
+def test_the_first_best_adds_nothing_to_the_curves_and_no_validation_takes_the_last_epoch():
+    assert replayed([{"val_acc": 1}], within=0) == [{"epoch": 1, "val_acc": 1}]
     assert selected_row(replayed([{}, {}], smooth=2))["epoch"] == 2
 
 
@@ -85,7 +98,7 @@ def test_a_search_its_report_and_the_final_runs_follow_one_choice(tmp_path):
     winner = trials.loc[trials["val_score"].idxmax(), "optim.lr"]
     assert open_study(result.directory)[1].cells[0].runs[-1].values == {"optim.lr": winner}
     assert next(iter(each_search(result.runs, result.findings.design))).best["optim.lr"] == winner
-    assert "balanced noisy validation accuracy (as a trailing mean of 3 epochs)" in " ".join(
+    assert "balanced noisy validation accuracy (as a trailing mean of 3 epochs, or the" in " ".join(
         result.text.split()
     )
 

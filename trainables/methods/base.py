@@ -24,12 +24,18 @@ if TYPE_CHECKING:
 Losses = Tensor | dict[str, Tensor]
 """One step's loss, or its named terms. The loop logs each term and minimises their sum."""
 
+TOLD_ASYMMETRIC = "is told that the noise is asymmetric, and takes its authors' settings for that"
+
 
 class MethodConfig(WithEpochShares):
     name: str
 
     def unused_fields(self) -> set[str]:
         """Returns the settings that have no effect, given the others. Keys and searches leave them out."""
+        return set()
+
+    def unsearched_fields(self) -> set[str]:
+        """Returns the settings that `space: default` leaves alone, because any value switches a part off."""
         return set()
 
 
@@ -169,6 +175,11 @@ class Method(nn.Module):
 
         They win over `defaults` and `dataset_defaults`, with which `run` was resolved.
         """
+        return cls.for_asymmetric_noise(run) if run.has_asymmetric_noise else {}
+
+    @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        """Returns the authors' settings for that noise, by path. The caption says where a run has them."""
         return {}
 
     @classmethod

@@ -38,9 +38,9 @@ class CRUST(Method):
         """The share of each group that is kept."""
         alpha: float = Field(1.0, ge=0)
         """For `select: greedy`: each medoid is mixed with a member of its cluster by Beta(α, α)."""
-        select: Literal["greedy", "central"] = "greedy"
+        select: Literal["greedy", "central"] = "central"
         """`central` keeps the most typical gradients. `greedy` keeps weighted medoids, and wrong labels."""
-        group_by: Literal["predicted", "given"] = "predicted"
+        group_by: Literal["predicted", "given"] = "given"
         """The label by which samples are grouped."""
         variant: Literal["original", "xue"] = "original"
         """`xue` warms up for longer, then gives a random half of the samples their predicted label."""
@@ -55,9 +55,6 @@ class CRUST(Method):
         "method.alpha": {"log": [0.2, 8]},
     }
     defaults: ClassVar[dict[str, Any]] = {
-        # Set here and not on the fields. Keys leave out a field's default, so stored runs of the greedy
-        # selection would otherwise pass for runs of this one.
-        "method": {"select": "central", "group_by": "given"},
         "optim": {"lr": 0.1, "weight_decay": 5e-4, "schedule": "step", "milestones": [2 / 3, 5 / 6]},
     }
     extremes: ClassVar[list[dict[str, Any]]] = [

@@ -1,7 +1,7 @@
 """DISC (Li et al., 2023): each sample has its own thresholds, which rise as the network grows sure of it."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
@@ -11,6 +11,9 @@ from .auxiliary import strong_view
 from .base import Epoch, Losses, Method, MethodConfig, Setup, needs_views, share_of
 from .mixup import mixup_loss
 from .terms import at_labels, masked_mean
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 
 class Sets(NamedTuple):
@@ -59,7 +62,7 @@ class DISC(Method):
         """The exponent of that loss, which is GCE."""
         alpha: float = Field(5.0, ge=0)
         """Mixing weights are drawn from Beta(α, α)."""
-        warmup: float = Field(0.075, ge=0, le=1)
+        warmup: float = Field(0.1, ge=0, le=1)
         """The share of the epochs that trains with plain cross-entropy."""
         strong_operations: int = Field(2, ge=0, le=16)
         """The number of RandAugment's operations in the strong view. At 0 it is a second weak view."""
@@ -91,6 +94,11 @@ class DISC(Method):
         self.register_buffer("thresholds", torch.full([2, count], 1 / count))
         self.register_buffer("chosen", torch.zeros(3, count, dtype=torch.bool))  # clean, hard and corrected
         self.register_buffer("labels", setup.train.labels.clone())
+
+    @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        is_short = run.on_vectors or run.data.info.family == "small"  # these take a lower one already
+        return {} if is_short else {"method.momentum": 0.95}
 
     @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:

@@ -7,7 +7,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,9 @@ from torch import Tensor, nn
 
 from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks, share_of
 from .terms import negative_entropy, one_hot, sample_losses, sharpen
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 
 def clean_probability(losses: Tensor, iterations: int) -> Tensor:
@@ -101,6 +104,10 @@ class DivideMix(TwoNetworks):
         super().__init__(config, setup)
         self.register_buffer("history", torch.zeros(2, config.loss_window, len(setup.train)))
         self.register_buffer("clean", torch.ones(2, len(setup.train)))
+
+    @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        return {"method.lambda_u": 0, "method.confidence_penalty": True}
 
     @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:

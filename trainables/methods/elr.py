@@ -1,6 +1,6 @@
 """Early-learning regularisation (Liu et al., 2020): pull predictions towards their own running average."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,9 @@ from torch import Tensor
 from ..data.split import Batch
 from ..distributed import gather
 from .base import Losses, Method, MethodConfig, Setup
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 
 class ELR(Method):
@@ -25,7 +28,7 @@ class ELR(Method):
         "method.beta": {"uniform": [0.5, 0.95]},
         "method.lam": {"log": [1, 10]},
     }
-    defaults: ClassVar[dict[str, Any]] = {"epochs": 150, "optim": {"cycles": 15, "floor": 0.05}}
+    defaults: ClassVar[dict[str, Any]] = {"epochs": 150, "optim": {"floor": 0.05}}
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar100": {
             "method": {"beta": 0.9, "lam": 7},
@@ -38,6 +41,25 @@ class ELR(Method):
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.register_buffer("targets", torch.zeros(len(setup.train), setup.classes))
+
+    @classmethod
+    def defaults_for(cls, run: "RunConfig") -> dict[str, Any]:
+        """The authors restart the cosine every 10 epochs. A head keeps its one cycle."""
+        cycles = {} if run.on_vectors else {"optim.cycles": max(1, run.epochs // 10)}
+        return cycles | super().defaults_for(run)
+
+    @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        if run.data.dataset == "cifar100":  # there they change nothing
+            return {}
+        own = {"method.lam": 1, "method.beta": 0.9}
+        steps = {
+            "epochs": 120,
+            "optim.schedule": "step",
+            "optim.milestones": [1 / 3, 2 / 3],
+            "optim.gamma": 0.01,
+        }
+        return own | steps if run.data.dataset == "cifar10" and not run.on_vectors else own
 
     def loss(self, batch: Batch) -> Losses:
         beta, lam = self.config.beta, self.config.lam

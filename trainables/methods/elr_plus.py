@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,9 @@ from ..data.split import Batch
 from .auxiliary import average_of, follow
 from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks
 from .terms import one_hot
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 
 def ramp_up(progress: float, length: float) -> float:
@@ -67,6 +70,10 @@ class ELRPlus(TwoNetworks):
         super().__init__(config, setup)
         self.averages = nn.ModuleList([average_of(self.network), average_of(self.peer)])
         self.register_buffer("targets", torch.zeros(2, len(setup.train), setup.classes))
+
+    @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        return {} if run.data.dataset == "cifar100" else {"method.lam": 1, "method.beta": 0.9}
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:
         config = self.config

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup
-from .terms import at_labels
+from .terms import at_labels, one_hot
 
 
 def estimate_transitions(p: Tensor, percentile: float) -> Tensor:
@@ -24,6 +24,22 @@ def estimate_transitions(p: Tensor, percentile: float) -> Tensor:
     return rows / rows.sum(1, keepdim=True)
 
 
+def counted_transitions(p: Tensor, labels: Tensor) -> Tensor:
+    """Returns a T whose row i is the distribution of labels among the samples likeliest to be i.
+
+    It takes as many samples as have the label i. A class without labels keeps its own.
+    """
+    given = one_hot(labels, p)
+    ranks = p.argsort(dim=0, descending=True, stable=True).argsort(dim=0)
+    counts = (ranks < given.sum(0)).to(p.dtype).T @ given
+    counts += torch.diag(counts.sum(1) == 0)
+    return counts / counts.sum(1, keepdim=True)
+
+
+def transitions_of(p: Tensor, labels: Tensor, percentile: float | None) -> Tensor:
+    return estimate_transitions(p, percentile) if percentile else counted_transitions(p, labels)
+
+
 def noisy_posterior(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tensor:
     """Returns (pT)_y, each sample's chance of getting its given label."""
     return at_labels(logits.softmax(1) @ transitions, labels).clamp(min=1e-7)
@@ -31,19 +47,26 @@ def noisy_posterior(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tens
 
 class FCorrection(Method):
     class Config(MethodConfig):
-        percentile: float = Field(97.0, gt=0, le=100)
-        """Each row of T is the prediction for the sample at this percentile of that class's probability."""
+        percentile: float | None = Field(None, gt=0, le=100)
+        """Reads each row of T from the one sample at this percentile of its class's probability, as the paper
+        does. Without it, a row counts the labels of many samples."""
+
+        def unsearched_fields(self) -> set[str]:
+            return set() if self.percentile else {"percentile"}
 
     space: ClassVar[dict[str, Any]] = {"method.percentile": {"uniform": [90, 100]}}
     defaults: ClassVar[dict[str, Any]] = {
         "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "cifar10": {"method": {"percentile": 97}},
         "cifar100": {
             "epochs": 150,
             "method": {"percentile": 100},
             "optim": {"weight_decay": 1e-3, "milestones": [8 / 15, 0.8]},
-        }
+        },
+        # At the paper's rate, so few steps end far below cross-entropy. This is cross-entropy's schedule.
+        "small": {"optim": {"lr": 0.02, "schedule": "cosine"}},
     }
     data_parallel = True
     transitions: Tensor
@@ -59,7 +82,7 @@ class FCorrection(Method):
     def enter(self, phase: Phase) -> None:
         if phase.name == "corrected":
             p = self.logits_on_train(self.network).softmax(1)
-            self.transitions.copy_(estimate_transitions(p, self.config.percentile))
+            self.transitions.copy_(transitions_of(p, self.setup.train.labels, self.config.percentile))
             self.network.load_state_dict(self.setup.network(0).state_dict())
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:

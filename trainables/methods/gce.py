@@ -34,6 +34,8 @@ class GCE(Method):
     defaults: ClassVar[dict[str, Any]] = {
         "optim": {"lr": 0.01, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
     }
+    # The loss's gradient is small while p_y is. At the paper's rate, a short run never fits the right labels.
+    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {"small": {"optim": {"lr": 0.1}}}
     extremes: ClassVar[list[dict[str, Any]]] = [{"k": 1}, {"k": 0.1}]
     data_parallel = True
     kept: Tensor

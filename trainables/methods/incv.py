@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +10,12 @@ from pydantic import Field
 from torch import Tensor
 
 from ..optim import ParameterGroup
-from .base import Epoch, Losses, MethodConfig, Phase, Setup, TwoNetworks, share_of
+from .base import TOLD_ASYMMETRIC, Epoch, Losses, MethodConfig, Phase, Setup, TwoNetworks, share_of
 from .co_teaching import exchange
 from .terms import sample_losses
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 CANDIDATE, SELECTED, DISCARDED = range(3)
 # The rounds' learning rate, as (progress, factor): it falls after 21, 31 and 41 of the authors' 50 epochs.
@@ -78,6 +81,10 @@ class INCV(TwoNetworks):
         self.register_buffer("epsilon", torch.zeros(()))  # the estimated share of wrong labels
 
     @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        return {"method.asymmetric": True}
+
+    @classmethod
     def phases(cls, config: Config, epochs: int) -> list[Phase]:
         halves = [f"{half} half {number}" for number in range(config.rounds) for half in ("first", "second")]
         length = share_of(epochs, config.round_epochs)
@@ -85,7 +92,7 @@ class INCV(TwoNetworks):
 
     @classmethod
     def footnote(cls, config: Config) -> str | None:
-        return "is told that the noise is asymmetric" if config.asymmetric else None
+        return TOLD_ASYMMETRIC if config.asymmetric else None
 
     def parameter_groups(self, phase: Phase) -> list[ParameterGroup]:
         own_schedule = {"steps": _ROUND_STEPS} if phase.preparatory else {}

@@ -41,14 +41,11 @@ class LDMI(Method):
         """The length of the first phase, cross-entropy under the run's `optim`, as a share of the epochs."""
         lr: float = Field(1e-6, gt=0)
         """The learning rate of the L_DMI phase."""
-        offset: float = Field(1e-3, ge=0)
+        offset: float = Field(0.0, ge=0)
         """Added to the determinant. With many classes any offset above 0 stops all learning."""
 
     space: ClassVar[dict[str, Any]] = {"method.lr": {"log": [1e-7, 1e-2]}}
     defaults: ClassVar[dict[str, Any]] = {
-        # Set here and not on the field. Keys leave out a field's default, so stored runs that the offset
-        # left idle would otherwise pass for runs without it.
-        "method": {"offset": 0},
         "epochs": 100,
         "batch_size": 256,
         "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]},
@@ -56,7 +53,7 @@ class LDMI(Method):
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar10": {"method": {"offset": 1e-3}}  # as in the authors' code for this data set
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"offset": 0}]
+    extremes: ClassVar[list[dict[str, Any]]] = [{"offset": 1e-3}]
 
     @classmethod
     def phases(cls, config: Config, epochs: int) -> list[Phase]:

@@ -27,7 +27,7 @@ class Probe(Method):
         # No fixed default: an untrained encoder's features are so small that a β of 1 drowns them.
         beta: float | None = Field(None, gt=0)
         """The ridge penalty β. Without it, `beta_rule` chooses one."""
-        beta_rule: Literal["mean_square", "leave_one_out"] = "mean_square"
+        beta_rule: Literal["mean_square", "leave_one_out"] = "leave_one_out"
         """β is the one of least leave-one-out error on the given labels, or the features' mean square."""
         calibrate: bool | None = None
         """Scales the scores so that their softmax is the probability of the true class. By default it does on
@@ -37,9 +37,6 @@ class Probe(Method):
             return {"beta_rule"} if self.beta else set()
 
     space: ClassVar[dict[str, Any]] = {"method.beta": {"log": [1e-4, 1000]}}
-    # Set here and not on the field. Keys leave out a field's default, so stored runs that took the mean
-    # square would otherwise pass for runs of this rule.
-    defaults: ClassVar[dict[str, Any]] = {"method": {"beta_rule": "leave_one_out"}}
     ignores = ("epochs", "batch_size", "balanced_batches", "optim", "augment", "freeze_encoder")
     takes_soft_labels = True
     passes = 1 / 3  # forward only

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,9 @@ from ..augment.policies import fmix_mask, whole_range_augment
 from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks, needs_views, share_of
 from .mixup import mixup_loss
 from .terms import at_labels, masked_mean, negative_entropy, sample_losses, sharpen
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 # As shares of the paper's 600 epochs.
 _RAMP, _UNRELIABLE_UNTIL, _RELABEL_FROM = 50 / 600, 100 / 600, 350 / 600
@@ -104,6 +107,10 @@ class ProMix(TwoNetworks):
         # For each network: the mean prediction on reliable samples, and on the rest.
         self.register_buffer("priors", torch.full([2, 2, setup.classes], 1 / setup.classes))
         self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
+
+    @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        return {"method.confidence_penalty": True}
 
     @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:

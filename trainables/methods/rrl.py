@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,9 @@ from .base import Epoch, Losses, Method, MethodConfig, Setup, needs_views, share
 from .neighbours import neighbour_vote
 from .rrl_terms import Autoencoder, consistency_loss, keep_agreeing_labels, prototype_loss, prototypes_of
 from .terms import sample_losses
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 
 class _Learner(nn.Module):
@@ -112,6 +115,10 @@ class RRL(Method):
         self.register_buffer("supervised", torch.ones(len(setup.train), dtype=torch.bool))
 
     @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        return {} if run.data.dataset == "cifar100" else {"method.ramp": 0.2, "method.eta0": 0.4}
+
+    @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:
         return share_of(epochs, config.warmup)
 
@@ -128,11 +135,6 @@ class RRL(Method):
     @classmethod
     def extra_steps(cls, config: Config) -> int:
         return config.start_steps // 2  # each makes half of a usual step's passes
-
-    @classmethod
-    def corrected_faults(cls, config: Config, is_balanced: bool) -> list[str]:
-        faults = {"bank": is_balanced, "falling ramp": config.ramp > 0 and config.w_pc < 1}
-        return [name for name, applies in faults.items() if applies]
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:
         config = self.config

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,9 @@ from torch import Tensor
 from ..augment.policies import cutout, rand_augment
 from .base import Epoch, Losses, Method, MethodConfig, Setup, needs_views
 from .terms import at_labels, one_hot
+
+if TYPE_CHECKING:
+    from ..run_config import RunConfig
 
 
 def sop_terms(logits: Tensor, labels: Tensor, u: Tensor, v: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -56,6 +59,10 @@ class SOP(Method):
         super().__init__(config, setup)
         self.register_buffer("u", config.init_std * torch.randn(len(setup.train), 1))
         self.register_buffer("v", config.init_std * torch.randn(len(setup.train), setup.classes))
+
+    @classmethod
+    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+        return {"method.lr_u": 0.1, "method.lr_v": 100}
 
     @classmethod
     def vector_refusal(cls, config: Config, views: int) -> str | None:

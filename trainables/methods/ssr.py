@@ -59,6 +59,7 @@ class SSR(Method):
     }
     defaults: ClassVar[dict[str, Any]] = {"epochs": 300, "optim": {"weight_decay": 5e-4, "floor": 0.02}}
     extremes: ClassVar[list[dict[str, Any]]] = [{"relabel": 0, "select": 0, "w_consistency": 1}]
+    ignores = ("balance",)  # it draws equal classes itself
     passes = 2 + 1 / 3
     kept: Tensor
 

@@ -82,6 +82,7 @@ class TURN(Method):
         name: {"optim": {"lr": 1e-3}} for name in ("digits", "mnist", "fashion_mnist")
     }
     extremes: ClassVar[list[dict[str, Any]]] = [{"threshold": 1}, {"threshold": 0, "least_draw": 0}]
+    ignores = ("balance",)  # it draws equal classes itself
     passes = 4 / 3  # the selection takes a forward pass
     clean: Tensor
 

@@ -1,6 +1,6 @@
 """Each method against cross-entropy, on a set small enough for cross-entropy to memorise its wrong labels.
 
-All figures are of the last epoch. docs/methods.md names the methods that need other than their defaults.
+All figures are of the last epoch. Every method has its defaults.
 """
 
 from dataclasses import replace
@@ -15,7 +15,6 @@ from support import CPU
 from study.config.resolve import resolve
 from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
-from trainables.methods import f_correction
 from trainables.methods.registry import METHODS
 
 RUN = {
@@ -23,9 +22,6 @@ RUN = {
     "noise": {"kind": "symmetric", "rate": 0.5},
     "epochs": 20,
 }
-CHEAPER = {"rrl": {"start_steps": 30}, "incv": {"rounds": 2}}
-# At GCE's default of 0.01, 160 steps do not fit the right labels. F-correction gets cross-entropy's rate.
-RATES = {"gce": {"optim": {"lr": 0.1}}, "f_correction": {"optim": {"lr": 0.02}}}
 CLEARLY = 5  # points of accuracy
 # Another CPU's rounding moves a run by a few points, so the methods that gain least are averaged over seeds.
 SEEDS = {"mixup": range(5), "d2l": range(3), "decoupling": range(3), "mentornet": range(3)}
@@ -57,8 +53,7 @@ class NoJournal:
 @cache
 def last_epoch(name, seed):
     """Returns the last epoch's measures, and the percentage of training labels that are right."""
-    settings = RUN | {"method": {"name": name, **CHEAPER.get(name, {})}} | RATES.get(name, {})
-    config = resolve(settings, Path.cwd())
+    config = resolve(RUN | {"method": {"name": name}}, Path.cwd())
     assembly = finetuning(config, find_images(config.data, config.noise), seed, CPU)
     loop, phases = assembly.loop, config.method_class.phases(config.method, config.epochs)
     if not any(phase.from_best for phase in phases):  # scoring every epoch would take half of the time
@@ -78,10 +73,7 @@ def test_cross_entropy_memorises_the_wrong_labels():
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "ce"])
-def test_a_robust_method_ends_clearly_above_cross_entropy(name, monkeypatch):
-    # So few images give F-correction a poor estimate of the noise matrix, so it is given the true one.
-    true_matrix = 0.5 * torch.eye(10) + 0.05
-    monkeypatch.setattr(f_correction, "estimate_transitions", lambda p, percentile: true_matrix)
+def test_a_robust_method_ends_clearly_above_cross_entropy(name):
     seeds = SEEDS.get(name, [0])
     assert mean("test_acc", name, seeds) > mean("test_acc", "ce", seeds) + CLEARLY
     assert ("selection/precision" in last_epoch(name, 0)[0]) == (name in SELECTING)

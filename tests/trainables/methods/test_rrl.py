@@ -119,4 +119,3 @@ def test_the_ramp_ends_at_the_prototypical_loss_s_weight(w_pc, weights):
     rrl._step = lambda *arguments: arguments[-1]
     epochs = (Epoch(Phase("train", 4), index, rrl.setup, np.random.default_rng(0)) for index in (1, 2, 3))
     assert [next(rrl.epoch(epoch)) for epoch in epochs] == weights
-    assert bool(rrl.corrected_faults(rrl.config, is_balanced=False)) == (w_pc < 1)
