@@ -14,9 +14,11 @@ from ..planning.machine import usable_cpus
 from ..planning.plan import CellPlan, Plan
 from ..planning.resources import Capacity, allocate
 from ..store.features import FrozenEncoder, StoredFeatures
+from ..store.history import record_embedding
 from ..store.records import JobKind, Status
 from .inline import device_of
 from .setbacks import SetbackError
+from .study_files import source_of
 from .worker import work
 
 
@@ -47,6 +49,7 @@ def reader_for(cells: list[CellPlan]) -> tuple[RunJob, CellPlan]:
 def embed_here(plan: Plan, job: RunJob, planned: CellPlan, console: Console) -> dict[str, np.ndarray]:
     """Returns the features that `job` reads. What the store lacks is pretrained and embedded on all cores."""
     assert job.features and planned.data
+    record_embedding(plan.store, source_of(plan.study, plan.store))
     allocations, cpus = allocate(plan.study, Capacity.of_this_machine(), inline=True), int(usable_cpus())
     if job.encoder:
         encoder, allocation = job.encoder_job(), allocations[JobKind.ENCODER]

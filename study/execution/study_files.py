@@ -28,12 +28,13 @@ from ..store.history import (
     read_history,
     write_history,
 )
+from ..store.judging.plans import remember_plan
 from ..store.manifest import Manifest, open_study
 from ..store.plugin_names import plugins_named
 from ..store.records import PLUGINS_FILE, RESOLVED_FILE, VERSIONS_FILE, ResolvedCell
 
 ORIGIN_SUFFIX = ".origin"  # of the file beside a submitted study that says where the study came from
-_WORDS = ("name", "table", "published")  # sections whose text names no code
+_WORDS = ("name", "table", "published", "tuned")  # sections whose text names no code
 _LOGS = ("tensorboard/", "ray.log")
 
 
@@ -45,9 +46,7 @@ def record_study(plan: Plan) -> str | None:
     """
     study, store, manifest = plan.study, plan.store, plan.manifest()
     folder = store.folder("studies", study.name)
-    source = Source(
-        spellings=_spellings(study, store), folder=str(study.folder), has_overrides=study.has_overrides
-    )
+    source, stored = source_of(study, store), _stored_version(folder, store)
     text, resolved, warning = as_yaml(study.document), _resolved(study, manifest), None
     if folder.read(STUDY_FILE) not in (None, text) and not Source.of(folder).is_same(source):
         warning = (
@@ -55,8 +54,10 @@ def record_study(plan: Plan) -> str | None:
             f"{_copy_aside(store, study.name).path}. Give each study file a `name` of its own"
         )
         write_history(folder, [])  # the copy has it
-    else:
-        _remember(folder, store, Version.of(source, text, manifest, resolved))
+    elif stored:
+        _remember(folder, store, stored, Version.of(source, text, manifest, resolved))
+    if stored:
+        remember_plan(store, manifest)
     upgrade.keep_digests(folder, folder, plan.plugin_digests)
     folder.write(STUDY_FILE, text)
     folder.write_json(SOURCE_FILE, source.model_dump())
@@ -74,18 +75,23 @@ def record_winners(study: Study, store: Store) -> None:
         folder.write_json(RESOLVED_FILE, _resolved(study, open_study(folder.path)[1]))
 
 
-def _remember(folder: Folder, store: Store, new: Version) -> None:
-    """Adds the version that `new` replaces to the study's history."""
+def _stored_version(folder: Folder, store: Store) -> Version | None:
+    """Returns None if the study is new, or if its records are damaged, which `run` then writes anew."""
     try:
         manifest = open_study(folder.path)[1]
-        old = Version.stored(folder, manifest)
+        version = Version.stored(folder, manifest)
     except StoreError:
         raise
-    except (StudyError, ValidationError):  # there is none, or it is damaged and is now written anew
-        return
+    except (StudyError, ValidationError):
+        return None
+    version.keys = sorted({*version.keys, *upgrade.searches_of(store, manifest)})
+    return version
+
+
+def _remember(folder: Folder, store: Store, old: Version, new: Version) -> None:
+    """Adds the version that `new` replaces to the study's history."""
     if old == new:
         return
-    old.keys += sorted(upgrade.searches_of(store, manifest))
     versions = [*(each for each in read_history(folder) if each != old), old]
     was_renamed = old.text == new.text and not old.source.files(store)
     earlier = old.source.model_copy() if was_renamed else new.source
@@ -136,14 +142,13 @@ def _save_models(study: Study, folder: Folder) -> None:
         folder.remove(MODELS_FILE)
 
 
-def _spellings(study: Study, store: Store) -> list[str]:
-    """Returns the ways to name the study's file. The relative one survives a move of the whole project."""
-    origin = Path(study.source + ORIGIN_SUFFIX)
+def source_of(study: Study, store: Store) -> Source:
+    origin, spellings = Path(study.source + ORIGIN_SUFFIX), [study.source]
     if origin.is_file():  # each submission is unpacked in a new folder
-        return [origin.read_text("utf-8")]
-    if store.is_local and os.sep in study.source:
-        return [study.source, os.path.relpath(study.source, store.root.path)]
-    return [study.source]
+        spellings = [origin.read_text("utf-8")]
+    elif store.is_local and os.sep in study.source:
+        spellings.append(os.path.relpath(study.source, store.root.path))
+    return Source(spellings=spellings, folder=str(study.folder), has_overrides=study.has_overrides)
 
 
 def _copy_aside(store: Store, name: str) -> Folder:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
 from ..store.folders import Store
-from ..store.history import Version, as_yaml, digest_of, keys_of
+from ..store.history import Version, as_yaml, digest_of, embedded_for, keys_of
 
 
 @dataclass
@@ -37,6 +37,11 @@ class StudyFiles:
         for version in versions:
             by_source[tuple(version.source.spellings)].append(version)
         return [each for own in by_source.values() for each in self._of_one_source(name, own, unused)]
+
+    def needs_after_embedding(self) -> list[Needs]:
+        """Returns what the files need that `embed` was given, which may never have been run."""
+        files = [file for source in embedded_for(self._store) for file in source.files(self._store)]
+        return [Needs(f"{file} needs them", keys=self._planned(file) or set()) for file in files]
 
     def _of_one_source(self, name: str, versions: list[Version], unused: set[str]) -> list[Needs]:
         as_written = [each for each in versions if not each.source.has_overrides][-1:]

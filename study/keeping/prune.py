@@ -72,14 +72,17 @@ def _survey(store: Store, files: StudyFiles) -> Pruning:
         raise StudyError(f"{store.root.path} is not a store: give the folder that was `run`'s --out{hint}")
     manifests = {name: _manifest(store, name) for name in names}
     used = set().union(*map(inventory.used_by, manifests.values()))
-    stored_keys, notes = {each.key for each in inventory.folders}, []
-    for name, manifest in manifests.items():
-        for needs in _further_needs(store, name, manifest, inventory, files, stored_keys - used):
-            keys = inventory.with_inputs(needs.keys.union(*(each.keys for each in needs.versions)))
-            keys |= inventory.perhaps_used_by({run for each in needs.versions for run in each.awaited})
-            if count := sum(each.key in keys and each.key not in used for each in inventory.folders):
-                notes.append(f"{count} folder(s) are kept, because {needs.reason}.")
-            used |= keys
+    further, notes = [], []
+    if unused := {each.key for each in inventory.folders} - used:
+        for name, manifest in manifests.items():
+            further += _further_needs(store, name, manifest, inventory, files, unused)
+        further += files.needs_after_embedding()
+    for needs in further:
+        keys = inventory.with_inputs(needs.keys.union(*(each.keys for each in needs.versions)))
+        keys |= inventory.perhaps_used_by({run for each in needs.versions for run in each.awaited})
+        if count := sum(each.key in keys and each.key not in used for each in inventory.folders):
+            notes.append(f"{count} folder(s) are kept, because {needs.reason}.")
+        used |= keys
     spared = {
         stored: reason
         for stored in inventory.folders
@@ -94,8 +97,6 @@ def _further_needs(
     store: Store, name: str, manifest: Manifest, inventory: Inventory, files: StudyFiles, unused: set[str]
 ) -> list[Needs]:
     """Returns what a study needs although its manifest does not use it."""
-    if not unused:
-        return []
     folder = store.folder("studies", name)
     present = Version.stored(folder, manifest)
     ended = {each.key for each in inventory.folders if RESULT_FILE in each.sizes}

@@ -15,10 +15,11 @@ from search_spaces.paths import leaves
 from ..errors import StudyError
 from .folders import Folder, Store
 from .manifest import Manifest
-from .records import RESOLVED_FILE, ResolvedCell
+from .records import RESOLVED_FILE, JobKind, ResolvedCell
 
 STUDY_FILE, SOURCE_FILE, HISTORY_FILE = "study.yaml", "source.json", "history.json"
 MODELS_FILE = "models.json"  # the text of each published model's settings: by its name, then by their file
+_EMBEDDED_FILE = "sources.json"
 KEY = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 
 
@@ -96,6 +97,17 @@ def write_history(study: Folder, versions: list[Version]) -> None:
         study.write(HISTORY_FILE, _HISTORY.dump_json(versions))
     else:
         study.remove(HISTORY_FILE)
+
+
+def embedded_for(store: Store) -> list[Source]:
+    """Returns the studies that `embed` has worked for. They may have no folder in the store."""
+    saved = (store.root / JobKind.FEATURES).read_json(_EMBEDDED_FILE) or []
+    return [Source.model_validate(each) for each in saved]
+
+
+def record_embedding(store: Store, source: Source) -> None:
+    sources = [*(each for each in embedded_for(store) if each != source), source]
+    (store.root / JobKind.FEATURES).write_json(_EMBEDDED_FILE, [each.model_dump() for each in sources])
 
 
 def keys_of(manifest: Manifest) -> set[str]:

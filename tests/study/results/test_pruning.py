@@ -8,7 +8,7 @@ import shutil
 import pytest
 from support import cli, run, tiny_study
 
-from study import load_study, plan_study, prune_store
+from study import embed_study, load_study, plan_study, prune_store
 from study.store.local_files import LocalFiles
 from trainables.methods.gce import GCE
 from trainables.methods.registry import METHODS
@@ -75,6 +75,14 @@ def test_two_files_with_one_text_each_keep_their_runs(tmp_path, out):
     run(second, out)
     run(written(second, 0.02), out)
     assert rates_after_pruning(out) == [0.01, 0.02]
+
+
+def test_features_that_only_embed_made_stay_as_long_as_their_file(tmp_path, out):
+    file = written(tmp_path / "s.yaml", features={})
+    embed_study(file, tmp_path / "features.npz", out, quiet=True)
+    assert prune_store(out).unused == []
+    file.unlink()
+    assert [each.kind for each in prune_store(out).unused] == ["features"]
 
 
 def test_a_plug_in_whose_edit_was_undone_keeps_its_runs(tmp_path, out):
