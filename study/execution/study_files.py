@@ -15,6 +15,8 @@ from trainables.plugins.packages import is_module
 
 from ..config.loading import Study
 from ..errors import StoreError, StudyError
+from ..planning.changed_defaults import changed_defaults_notice
+from ..planning.cost import tally
 from ..planning.plan import Plan
 from ..store import upgrade
 from ..store.folders import Folder, Store
@@ -55,7 +57,10 @@ def record_study(plan: Plan) -> str | None:
         )
         write_history(folder, [])  # the copy has it
     elif stored:
-        _remember(folder, store, stored, Version.of(source, text, manifest, resolved))
+        new = Version.of(source, text, manifest, resolved)
+        if changed_defaults_notice(plan, tally(plan)):
+            stored.set_aside_by = new.text
+        _remember(folder, store, stored, new)
     if stored:
         remember_plan(store, manifest)
     upgrade.keep_digests(folder, folder, plan.plugin_digests)

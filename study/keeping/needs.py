@@ -47,9 +47,9 @@ class StudyFiles:
         as_written = [each for each in versions if not each.source.has_overrides][-1:]
         latest = {each.text: each.settings for each in [*as_written, versions[-1]]}
         set_aside = {
-            (each.text, each.settings): each
+            (each.text, each.settings, each.set_aside_by): each
             for each in versions
-            if each.text in latest and each.settings != latest[each.text]
+            if each.set_aside_by in latest or latest.get(each.text, each.settings) != each.settings
         }
         needs = [
             Needs(f"{name} needs them without --set", as_written),

@@ -15,11 +15,11 @@ from search_spaces.paths import leaves
 from ..errors import StudyError
 from .folders import Folder, Store
 from .manifest import Manifest
-from .records import RESOLVED_FILE, JobKind, ResolvedCell
+from .records import RESOLVED_FILE, ResolvedCell
 
 STUDY_FILE, SOURCE_FILE, HISTORY_FILE = "study.yaml", "source.json", "history.json"
 MODELS_FILE = "models.json"  # the text of each published model's settings: by its name, then by their file
-_EMBEDDED_FILE = "sources.json"
+_EMBEDDED_FILE = "embedded.json"  # at the root of a store
 KEY = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 
 
@@ -52,6 +52,7 @@ class Version(BaseModel):
     settings: str  # a digest of its cells' settings. If only this differs, a default has changed
     keys: list[str]
     awaited: list[tuple[str, int]]  # the data set and seed of each run whose key a search had yet to decide
+    set_aside_by: str = ""  # the `text` of its successor, if a changed default kept that from reusing it
 
     @classmethod
     def of(cls, source: Source, text: bytes, manifest: Manifest, resolved: list[ResolvedCell]) -> Self:
@@ -101,13 +102,13 @@ def write_history(study: Folder, versions: list[Version]) -> None:
 
 def embedded_for(store: Store) -> list[Source]:
     """Returns the studies that `embed` has worked for. They may have no folder in the store."""
-    saved = (store.root / JobKind.FEATURES).read_json(_EMBEDDED_FILE) or []
+    saved = store.root.read_json(_EMBEDDED_FILE) or []
     return [Source.model_validate(each) for each in saved]
 
 
 def record_embedding(store: Store, source: Source) -> None:
     sources = [*(each for each in embedded_for(store) if each != source), source]
-    (store.root / JobKind.FEATURES).write_json(_EMBEDDED_FILE, [each.model_dump() for each in sources])
+    store.root.write_json(_EMBEDDED_FILE, [each.model_dump() for each in sources])
 
 
 def keys_of(manifest: Manifest) -> set[str]:

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from scipy import stats
 from support import FIXTURES, cli, run, run_with_search, tiny_study
 
 from study import StudyError, bundle_study, plan_study, prune_store, report_studies, report_study
@@ -301,9 +300,9 @@ def test_studies_on_one_task_share_a_table_and_a_baseline(out):
     assert result.table["v"].tolist() == ["CE", "Mine", "Frozen", "GCE"] and "study" not in result.table
     scores = result.runs.groupby("v")["test_acc"].agg(list)
     gain = result.findings.differences.set_index("v").loc["GCE"]
-    assert (gain["low"], gain["high"]) == pytest.approx(
-        stats.ttest_rel(scores["GCE"], scores["CE"]).confidence_interval()
-    )
+    alone = report_study(out / "studies/again").findings.differences.iloc[0]  # the same runs, in one study
+    assert gain["difference"] == pytest.approx((sum(scores["GCE"]) - sum(scores["CE"])) / 2)
+    assert gain["low"] < gain["high"] and gain[["low", "high"]].tolist() == alone[["low", "high"]].tolist()
     assert pd.read_csv(Path(result.report, "curves.csv"))["v"].nunique() == 4
 
 

@@ -96,10 +96,12 @@ def test_a_plug_in_whose_edit_was_undone_keeps_its_runs(tmp_path, out):
     assert plan_study(file, out).total.new_jobs == 0
 
 
-def test_runs_that_a_changed_default_set_aside_stay_until_the_file_is_edited(tmp_path, out, monkeypatch):
+@pytest.mark.parametrize("edit", [{}, {"seeds": [0]}])
+def test_runs_that_a_changed_default_set_aside_stay_until_the_next_edit(tmp_path, out, monkeypatch, edit):
     file = written(tmp_path / "s.yaml", method="gce")
     before = run(file, out).runs["key"].item()
     monkeypatch.setitem(METHODS, "gce", type("GCE", (GCE,), {"defaults": {"optim": {"momentum": 0.123}}}))
+    file.write_text(json.dumps(document(method="gce") | edit))
     after = run(file, out).runs["key"].item()
     assert "a default changed" in prune_store(out, remove=True).notes[0]
     assert before != after and {each.name for each in out.glob("runs/*")} == {before, after}
