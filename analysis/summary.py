@@ -32,15 +32,15 @@ class CellSummary:
 def final_outcomes(runs: pd.DataFrame, design: Design) -> dict[Labels, Outcomes]:
     """Returns how each cell's final seeds ended, with the table's metric. Search trials never count."""
     finals = runs[runs["role"] == "final"].reset_index(drop=True)
-    read = [name for name in finals if name in ("seed", "status", design.shown.column) or "/" in name]
+    read = [
+        name for name in map(str, finals) if name in ("seed", "status", design.shown.column) or "/" in name
+    ]
     groups = by_cell(finals, design)
     if sum(rows["seed"].nunique() for rows in groups.values()) < len(finals):
         raise ValueError(
             "a cell has a seed twice, or a label outside the design; name every axis of the runs"
         )
-    records = [
-        dict(zip(read, row, strict=True)) for row in finals[read].astype(object).to_numpy(na_value=None)
-    ]
+    records = [dict(zip(read, row, strict=True)) for row in finals[read].to_numpy(object, na_value=math.nan)]
     return {
         cell: Outcomes.of((records[row] for row in rows.index), design.shown) for cell, rows in groups.items()
     }

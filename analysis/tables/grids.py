@@ -54,7 +54,7 @@ def main_table(findings: Findings) -> Grid:
             compute_seconds([by_cells[cell] for cell in cells if cell in by_cells])
             for _, cells in _rows(design)
         )
-        for name in times:
+        for name in map(str, times):
             if name == "compute" or times[name].notna().any():
                 headings.append((name,))
                 for row, seconds in zip(body, times[name], strict=True):

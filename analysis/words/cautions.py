@@ -58,7 +58,7 @@ def _close_searches(findings: Findings) -> Iterator[str]:
 def _is_close(best: pd.Series, rival: pd.Series, images: int) -> bool:
     """Returns whether validation cannot tell two trials apart. It pairs them, if both have their swings."""
     gap = best["val_acc"] - rival["val_acc"]
-    swings = swings_of_gap(*(swings_of(each.to_dict(), "val_score") for each in (best, rival)))
+    swings = swings_of_gap(*(swings_of(dict(each), "val_score") for each in (best, rival)))
     return bool(gap <= (reach_of(swings) if len(swings) else resolution(best["val_acc"], images)))
 
 

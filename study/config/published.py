@@ -66,7 +66,7 @@ def tuned_before(
     entries: Sequence[TunedSpec], axes: Axes, replaced: set[str]
 ) -> dict[tuple[str, ...], TunedBefore]:
     """Returns the earlier search of each cell that had one, by its labels. A later entry wins."""
-    found = {}
+    found: dict[tuple[str, ...], TunedBefore] = {}
     for entry, scope in zip(entries, _scopes(entries, ("tuned",), axes, replaced), strict=True):
         labels = [scope.get(axis, [arm.label for arm in arms]) for axis, arms in axes.items()]
         found |= dict.fromkeys(product(*labels), TunedBefore(trials=entry.trials, tuned_in=entry.tuned_in))

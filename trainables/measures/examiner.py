@@ -30,7 +30,7 @@ class Examiner:
 
     def sizes(self) -> dict[str, int]:
         """Returns each test set's rows, its classes that have any, and the rows of the rarest of those."""
-        sizes = {}
+        sizes: dict[str, int] = {}
         for name, split in self._splits.items():
             counts = split.labels.unique(return_counts=True)[1]
             sizes |= {
