@@ -25,7 +25,7 @@ from .cells import Cell, build_cells, check_every_arm_matters, typed_cells
 from .label_check import check_labels, check_requests, empty_view_warnings
 from .measure_check import with_measure
 from .overrides import Overrides
-from .published import Figure, published_figures
+from .published import Figure, published_figures, tuned_before
 from .searching.tune_in import tune_in_warnings
 from .spec import MAX_CELLS, MAX_RUNS, StudySpec
 from .table_layout import table_layout
@@ -171,6 +171,7 @@ def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
             "labels, or list the seeds, as in [0, 1, 2]",
         )
     published = published_figures(spec.published, axes, replaced_axes)
+    tuned_before(spec.tuned, axes, replaced_axes)  # refuses an unknown axis or label
     cells = build_cells(spec.base, axes, adjustments, folder)
     if spec.search:
         cells = with_spaces(cells, spec.search)
