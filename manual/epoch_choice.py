@@ -13,7 +13,7 @@ CURVES = RESULTS / "epoch-choice" / "curves.csv"
 TUNING = "tuning"
 _RUN = ["study", "labels", "method", "seed", "images"]
 _CANDIDATES: dict[str, list[float]] = {"smooth": [2, 3, 5, 7, 10], "within": [0.25, 0.5, 1]}
-_DEFAULT = "The best epoch (default)"
+_REFERENCE = "The best epoch (`within: 0`)"
 
 
 def _chosen_epoch(validation: np.ndarray, images: int, select: SelectConfig) -> int:
@@ -34,10 +34,10 @@ def accuracies_by_rule() -> pd.DataFrame:
     )
 
     def under(**settings: float) -> pd.Series:
-        select = SelectConfig.model_validate(settings)
+        select = SelectConfig.model_validate({"within": 0} | settings)
         return pd.Series([ours[_chosen_epoch(theirs, n, select)] for theirs, ours, n in runs], test.index)
 
-    rules = {_DEFAULT: under()}
+    rules = {_REFERENCE: under()}
     for name, values in _CANDIDATES.items():
         tried = {f"`{name}: {value:g}`": under(**{name: value}) for value in values}
         best = max(tried, key=lambda rule: tried[rule].loc[TUNING].mean())
@@ -57,11 +57,11 @@ def overview() -> str:
     held_out = accuracies.drop(index=TUNING, level="study")
     by_seed = held_out.groupby("seed").mean()  # runs with one seed share their noise, so they count once
     for rule in accuracies:
-        on_tuning = (accuracies[rule] - accuracies[_DEFAULT]).loc[TUNING].mean()
-        gain = paired(dict(by_seed[rule]), dict(by_seed[_DEFAULT]))
+        on_tuning = (accuracies[rule] - accuracies[_REFERENCE]).loc[TUNING].mean()
+        gain = paired(dict(by_seed[rule]), dict(by_seed[_REFERENCE]))
         gains = [f"{on_tuning:+.1f}", interval(gain)]
         spread = f"{_spread_of_differences(held_out[rule]):.1f}"
-        rows.append([str(rule), *(["", ""] if rule == _DEFAULT else gains), spread])
+        rows.append([str(rule), *(["", ""] if rule == _REFERENCE else gains), spread])
     return table(
         ["Rule", "Gain, tuning study", "Gain, held out", "Deviation of a difference, held out"], rows
     )
