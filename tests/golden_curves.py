@@ -30,13 +30,13 @@ _RRL = {"name": "rrl", "start_steps": 3, "k": 5}
 CASES = {name: {"method": name} for name in METHODS} | {
     "d2l": {"method": {"name": "d2l", "window": 2}, "epochs": 8},
     "elr": {"method": "elr", "optim.cycles": 15},
+    "nce_rce": {"method": "nce_rce", "optim.lr": 0.01},
     "gce": {"method": "gce", "optim.lr": 0.01},
     "f_correction": {
         "method": {"name": "f_correction", "percentile": 97},
         "optim": {"lr": 0.1, "schedule": "step"},
     },
     "f_correction, counted": {"method": "f_correction"},
-    "t_revision": {"method": {"name": "t_revision", "percentile": 97}},
     "incv": {"method": {"name": "incv", "rounds": 2, "round_epochs": 0.5}},
     "incv, asymmetric": {"method": {"name": "incv", "rounds": 1, "asymmetric": True}},
     "mentornet": {"method": "mentornet", "epochs": 10},

@@ -36,10 +36,6 @@ def counted_transitions(p: Tensor, labels: Tensor) -> Tensor:
     return counts / counts.sum(1, keepdim=True)
 
 
-def transitions_of(p: Tensor, labels: Tensor, percentile: float | None) -> Tensor:
-    return estimate_transitions(p, percentile) if percentile else counted_transitions(p, labels)
-
-
 def noisy_posterior(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tensor:
     """Returns (pT)_y, each sample's chance of getting its given label."""
     return at_labels(logits.softmax(1) @ transitions, labels).clamp(min=1e-7)
@@ -82,7 +78,10 @@ class FCorrection(Method):
     def enter(self, phase: Phase) -> None:
         if phase.name == "corrected":
             p = self.logits_on_train(self.network).softmax(1)
-            self.transitions.copy_(transitions_of(p, self.setup.train.labels, self.config.percentile))
+            if percentile := self.config.percentile:
+                self.transitions.copy_(estimate_transitions(p, percentile))
+            else:
+                self.transitions.copy_(counted_transitions(p, self.setup.train.labels))
             self.network.load_state_dict(self.setup.network(0).state_dict())
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..optim import OptimConfig
 from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, share_of
-from .f_correction import noisy_posterior, transitions_of
+from .f_correction import estimate_transitions, noisy_posterior
 from .terms import at_labels, sample_losses
 
 
@@ -27,16 +27,12 @@ class TRevision(Method):
         """The length of the cross-entropy phase that estimates T, as a share of the epochs."""
         warmup_lr: float = Field(0.01, gt=0)
         """The learning rate of the phase that estimates T."""
-        percentile: float | None = Field(None, gt=0, le=100)
-        """Reads each row of T from the one sample at this percentile of its class's probability, as the paper
-        does. Without it, a row counts the labels of many samples."""
+        percentile: float = Field(97.0, gt=0, le=100)
+        """Each row of T is the prediction for the sample at this percentile of that class's probability."""
         revision: float = Field(1.0, ge=0, le=10)
         """The length of the phase that learns ΔT, as a share of the epochs."""
         revision_lr: float = Field(5e-7, gt=0)
         """The learning rate of the phase that learns ΔT."""
-
-        def unsearched_fields(self) -> set[str]:
-            return set() if self.percentile else {"percentile"}
 
     space: ClassVar[dict[str, Any]] = {
         "method.percentile": {"uniform": [90, 100]},
@@ -47,7 +43,6 @@ class TRevision(Method):
         "optim": {"lr": 0.01, "weight_decay": 1e-4, "schedule": "step", "milestones": [0.2, 0.4]},
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "cifar10": {"method": {"percentile": 97}},
         "cifar100": {"method": {"warmup": 0.075, "percentile": 100}},
         # The paper's estimate follows 7,000 steps. On digits a tenth of the epochs is 54.
         "small": {"method": {"warmup": 0.5, "warmup_lr": 0.1}},
@@ -73,7 +68,7 @@ class TRevision(Method):
     def enter(self, phase: Phase) -> None:
         if phase.name == "reweight":
             p = self.logits_on_train(self.network).softmax(1)
-            self.transitions.copy_(transitions_of(p, self.setup.train.labels, self.config.percentile))
+            self.transitions.copy_(estimate_transitions(p, self.config.percentile))
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:
         for images, labels, _ in epoch.batches():

@@ -94,7 +94,11 @@ def test_a_paper_s_recipe_has_the_views_of_the_code_behind_it(name):
             assert (views.crop_area, views.blur, *strengths) == (0.08, 0, 0.8, 0.8, 0.8, 0.2)
 
 
-@pytest.mark.parametrize("name", ["f_correction", "t_revision"])
-def test_the_default_search_keeps_the_run_s_way_of_estimating_t(name):
-    study = {"name": "a", "base": {"method": name}, "axes": {"data": ["digits", "cifar10"]}, "search": {}}
+def test_the_default_search_keeps_the_run_s_way_of_estimating_t():
+    study = {
+        "name": "a",
+        "base": {"method": "f_correction"},
+        "axes": {"data": ["digits", "cifar10"]},
+        "search": {},
+    }
     assert ["method.percentile" in cell.space for cell in load_study(study).cells] == [False, True]
