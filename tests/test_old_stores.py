@@ -34,10 +34,11 @@ FIRST, SECOND = ("30e8072", "pictures"), ("e877f61", "pictures")
 VECTORS = ("e877f61", "vectors")
 _ALL = ["base.select.within=0", "base.data.split_by=position"]
 _RUNGS = "search.asha.grace=0.1"
+_CYCLES = "axes.variant.encoder.optim.cycles=15"
 OLD_DEFAULTS = {
-    FIRST: [*_ALL, _RUNGS],
-    SECOND: [*_ALL],
-    VECTORS: [*_ALL, _RUNGS],
+    FIRST: [*_ALL, _RUNGS, _CYCLES],
+    SECOND: [*_ALL, _CYCLES, "axes.variant.features.optim.lr=0.001", "axes.variant.features.head_scale=1"],
+    VECTORS: [*_ALL, _RUNGS, "base.head_scale=1"],
 }
 
 
@@ -177,15 +178,20 @@ def test_a_plug_in_s_runs_are_found_through_its_stored_copy_unless_its_code_chan
     assert old.new_jobs() > 0
 
 
-@of(FIRST, SECOND)
-def test_a_plug_in_s_runs_are_still_found_after_the_study_has_run_without_it(old):
+@pytest.mark.parametrize(
+    ("old", "has_copy"), [(FIRST, False), (SECOND, True), (SECOND, False)], indirect=["old"]
+)
+def test_a_plug_in_s_runs_are_still_found_after_the_study_has_run_without_it(old, has_copy):
+    if not has_copy:  # as for a plug-in in an installed library
+        (old.directory / "plugins.json").unlink(missing_ok=True)
     file = old.folder / "pictures.yaml"
     whole = file.read_text()
     file.write_text(whole.partition("    plug-in:")[0])
     assert run(old.study("search=null", "base.epochs=1"), old.out).complete
     file.write_text(whole)
     assert json.loads((old.directory / "manifest.json").read_bytes())["format"] == FORMAT
-    old.add_comments()
+    if has_copy or old.case == FIRST:  # that run has seen the code of the first release's plug-in
+        old.add_comments()
     assert old.new_jobs() == 0
 
 

@@ -81,7 +81,8 @@ def test_a_grid_tries_every_different_run_once_also_past_twenty(tmp_path):
     schedules = [("cosine", None), *(("step", gamma / 10) for gamma in range(1, 7))]
     assert len(points) == 21
     assert set(points) == {(rate, *schedule) for rate in (0.01, 0.02, 0.04) for schedule in schedules}
-    assert "by grid search on noisy validation accuracy, in 21 trials a cell" in text_of(tmp_path)
+    assert "by grid search on noisy validation" in text_of(tmp_path)
+    assert "in 21 trials a cell" in text_of(tmp_path)
 
 
 def test_random_draws_ignore_the_scores_which_tpe_follows(tmp_path):
@@ -236,6 +237,7 @@ def test_keep_can_come_late_and_takes_only_trials_of_the_same_settings(tmp_path)
 
 def test_the_trials_of_a_released_store_can_be_kept():
     store, edits = FIXTURES / "store-1", ["search.space.optim.lr={log: [0.01, 3]}", "search.keep=true"]
+    edits += ["base.select.within=0", "base.optim.cycles=15"]  # as they were trained
     plan = Plan(load_study(store / "studies/kept/study.yaml", edits), Store(store))
     assert {job.key for job in plan.cells[0].searches[0].trials} <= {"c97f8f58cd173567", "a599f897bde35eb2"}
     assert sorted(round(trial.values["optim.lr"], 3) for trial in plan.cells[0].searches[0].kept) == [
