@@ -56,8 +56,7 @@ def record_study(plan: Plan) -> str | None:
             f"{_copy_aside(store, study.name).path}. Give each study file a `name` of its own"
         )
         write_history(folder, [])  # the copy has it
-    elif stored:
-        new = Version.of(source, text, manifest, resolved)
+    elif stored and stored != (new := Version.of(source, text, manifest, resolved)):
         if changed_defaults_notice(plan, tally(plan)):
             stored.set_aside_by = new.text
         _remember(folder, store, stored, new)
@@ -95,8 +94,6 @@ def _stored_version(folder: Folder, store: Store) -> Version | None:
 
 def _remember(folder: Folder, store: Store, old: Version, new: Version) -> None:
     """Adds the version that `new` replaces to the study's history."""
-    if old == new:
-        return
     versions = [*(each for each in read_history(folder) if each != old), old]
     was_renamed = old.text == new.text and not old.source.files(store)
     earlier = old.source.model_copy() if was_renamed else new.source

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 from image_files import write_stripes, write_table
+from old_stores import old_project
 from support import cli, run
 
 from study import bundle_study, export_model, find_suspects, load_study, plan_study, report_study
@@ -130,6 +131,15 @@ def test_an_anonymous_bundle_reports_exports_and_grows(author, tmp_path):
     assert plan_study(bundle / "study.yaml", bundle).total.cached_runs == 2
     grown = run(load_study(bundle / "study.yaml", ["axes.method=[ce]", "seeds=[0, 1]"]), bundle)
     assert grown.complete and len(list(bundle.glob("studies/*"))) == 1
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("commit", ["30e8072", "e877f61"])
+def test_a_bundle_of_an_earlier_release_s_store_is_anonymous_too(tmp_path, commit):
+    project = old_project(commit, tmp_path / FOLDER)
+    for directory in project.glob("results/studies/*"):
+        bundle_study(directory, tmp_path / directory.name)
+        assert telling(tmp_path / directory.name, project) == set()
 
 
 @pytest.mark.parametrize(
