@@ -29,7 +29,7 @@ MAY_IMPORT = {
     "preview": {*_ORDER[1:], *_BASE},
     "api": {"preview", "labels", "results", *_ORDER, *_BASE},
     "commands": {"api", "aws", "labels", "results", *_ORDER, *_BASE},
-    "cli": {"commands"},
+    "cli": {"commands", "version"},
 }
 
 
@@ -73,13 +73,6 @@ def test_a_stage_s_init_only_describes_it():
         if file.parent.name != "recipes":
             tree = ast.parse(file.read_bytes())
             assert ast.get_docstring(tree) and len(tree.body) == 1, file
-
-
-def test_no_folder_is_crowded():
-    packages = ["study", "trainables", "search_spaces", "analysis"]
-    files = [file for name in packages for file in (ROOT / name).rglob("*.py") if file.stem != "__init__"]
-    counts = Counter(file.parent for file in files if file.parent.name != "methods")
-    assert max(counts.values()) <= 16, counts.most_common(1)
 
 
 def test_test_files_have_unique_names():

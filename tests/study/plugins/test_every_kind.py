@@ -59,7 +59,8 @@ def test_an_edit_to_each_file_reruns_exactly_what_depends_on_it(folder):
         "objective": {"pretrain": {"epochs": 1}},
         "method": {"method": "ce"},
     }
-    study, out = study_with(ALL_KINDS | {"epochs": 1}, axes={"v": arms}), folder / "out"
+    base = ALL_KINDS | {"epochs": 1, "data.split_by": "position"}  # so that a quarter is whole rows
+    study, out = study_with(base, axes={"v": arms}), folder / "out"
     result = run(study, out)
     assert result.complete
     assert result.runs["test_top2"].ge(result.runs["test_acc"] - 1e-4).all()
