@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from study import load_study
-from trainables.data.cache import fetch_decoded
 from trainables.finetune import finetuning
 from trainables.loop import Loop
 from trainables.pretrain import pretraining
@@ -37,5 +36,5 @@ def write_cifar(folder: Path, count: int) -> dict[str, Any]:
 def loop_for(base: dict[str, Any], device: torch.device) -> Loop:
     """The loop that a study with this `base` would run first."""
     config = load_study({"name": "bench", "base": base}).cells[0].config
-    data = fetch_decoded(config.data)
+    data = config.data.fetch_examples()
     return pretraining(config, data, device) if config.pretrain else finetuning(config, data, 0, device).loop

@@ -11,8 +11,8 @@ import pandas as pd
 
 from search_spaces.paths import Tree
 from study import run_study
-from trainables.data.cache import fetch_decoded
-from trainables.data.catalog import DataConfig
+from trainables.data.examples import Side
+from trainables.sources.built_in import BuiltIn
 
 from .epoch_choice import CURVES, TUNING
 
@@ -44,10 +44,13 @@ def _fashion_pixels(folder: Path) -> Path:
     """Writes the first 2,000 training and test images of Fashion-MNIST as vectors."""
     file = folder / "fashion-pixels.npz"
     if not file.exists():
-        train, labels, test, test_labels = fetch_decoded(DataConfig(dataset="fashion_mnist")).arrays()
-        x, x_test = (each[:2000].reshape(2000, -1).astype(np.float32) / 255 for each in (train, test))
+        data = BuiltIn(dataset="fashion_mnist").fetch_examples()
+        train, test = (data.on(side).where(slice(2000)) for side in (Side.TRAIN, Side.TEST))
+        x, x_test = (
+            data.inputs[each.row].reshape(2000, -1).astype(np.float32) / 255 for each in (train, test)
+        )
         folder.mkdir(parents=True, exist_ok=True)
-        np.savez(file, x=x, y=labels[:2000], x_test=x_test, y_test=test_labels[:2000])
+        np.savez(file, x=x, y=train.given, x_test=x_test, y_test=test.given)
     return file
 
 

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from rich.console import Console
 
-from trainables.data.commands import join_command, one_command
+from trainables.data.cache import join_command, one_command
 
 from .config.loading import Study, StudySource, as_study
 from .disks import naming_full_disks

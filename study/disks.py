@@ -33,7 +33,7 @@ def naming_full_disks() -> Iterator[None]:
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        from trainables.data.cache_folder import cache_folder  # here, because it loads torch
+        from trainables.data.cache import cache_folder  # here, because it loads torch
 
         movable = {cache_folder(): "NOISESTUDY_CACHE", Path(tempfile.gettempdir()): "TMPDIR"}
         if isinstance(error.filename, str | Path):

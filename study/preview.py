@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainables.data.commands import one_command
+from trainables.data.cache import one_command
 
 from .config.loading import Study, StudySource, as_study
 from .disks import naming_full_disks

@@ -10,7 +10,7 @@ from support import S3_SETTINGS
 
 from study import StudyError
 from trainables.config import InputError
-from trainables.data import download
+from trainables.sources import download
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -34,7 +34,7 @@ def _no_download(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_command(monkeypatch):
     """A test that acts as a worker would leave its listing of the data in force for later tests."""
-    monkeypatch.setattr("trainables.data.commands._current", None)
+    monkeypatch.setattr("trainables.data.cache._command", None)
 
 
 @pytest.fixture

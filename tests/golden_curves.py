@@ -15,10 +15,10 @@ from contextlib import contextmanager
 import torch
 from support import CPU, FIXTURES, MemoryJournal, tiny_config, tiny_loop
 
-from trainables.data.noise.images import find_images
 from trainables.methods.registry import METHODS
 from trainables.objectives.registry import OBJECTIVES
 from trainables.pretrain import pretraining
+from trainables.sources.registry import examples_for
 
 FILE = FIXTURES / "golden-curves.json"
 TOLERANCE = 1e-5
@@ -88,7 +88,7 @@ def curves_of(case):
     with in_float64():
         if "pretrain" in settings:
             config = tiny_config(**settings)
-            loop = pretraining(config, find_images(config.data, config.noise), CPU)
+            loop = pretraining(config, examples_for(config.data, config.noise), CPU)
         else:
             loop = tiny_loop(**settings)
         outcome = loop.run(MemoryJournal())

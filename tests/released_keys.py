@@ -8,9 +8,10 @@ from image_files import write_stripes, write_table
 from support import stand_in, write_cifar, write_mnist
 
 from study.store import keys
-from trainables.data.cache import fetch_decoded
-from trainables.data.noise.images import find_images
+from trainables.data.config import DataConfig
 from trainables.features.addresses import address_tables, needed_addresses
+from trainables.networks.hub_files import fetch_weights
+from trainables.sources.registry import examples_for
 
 
 def write_data(root):
@@ -36,7 +37,9 @@ def write_data(root):
 def keys_of(config, theory, with_data):
     """Returns the keys of a cell's first run and of all that it needs, with its vectors' addresses."""
     config = config.for_seed(0)
-    data = find_images(config.data, config.noise, fetch_decoded) if with_data else None
+    if config.network.hub_name:  # until then its key is a placeholder
+        fetch_weights(config.network.hub_name)
+    data = examples_for(config.data, config.noise, DataConfig.fetch_examples) if with_data else None
     found = [keys.run_key(config, data, 0)]
     if config.pretrain:
         found.append(keys.encoder_key(config, data))

@@ -22,9 +22,9 @@ from study.results.report import report_study
 from study.store.folders import Store
 from trainables import Setup, Split
 from trainables.augment.views import ViewConfig
-from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
+from trainables.sources.registry import AnySource, examples_for
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
@@ -63,9 +63,13 @@ def tiny_config(**settings):
     return resolve(merged(TINY, expand("", settings)), Path.cwd())
 
 
+def data_config(**section):
+    return AnySource.read(section)
+
+
 def tiny_loop(seed=0, **settings):
     config = tiny_config(**settings)
-    return finetuning(config, find_images(config.data, config.noise), seed, CPU).loop
+    return finetuning(config, examples_for(config.data, config.noise), seed, CPU).loop
 
 
 def run(study, out):

@@ -78,7 +78,7 @@ def test_a_search_that_spells_out_its_released_settings_keeps_its_key(released, 
 
 @pytest.mark.parametrize("name", KEPT)
 def test_a_recipe_whose_results_are_kept_still_asks_for_those_runs(released, name, monkeypatch):
-    monkeypatch.setattr("study.planning.plan.find_decoded", lambda data: None)
+    monkeypatch.setattr("trainables.data.config.DataConfig.find_examples", lambda data: None)
     pinned, study = released["recipes"][name], load_study(name)
     found = [keys_of(cell.config, study.spec.theory, with_data=False) for cell in study.cells]
     assert found == [keys for _, keys in pinned["cells"]]

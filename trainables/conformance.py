@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import torch
 
 from .augment.views import ViewConfig
-from .data.catalog import DATASETS, DataConfig
+from .data.catalog import DATASETS
+from .data.config import DataConfig
 from .data.load import Given, Truth
 from .data.noise.config import NoiseConfig
 from .data.split import Split

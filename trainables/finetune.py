@@ -9,7 +9,7 @@ from torch import Tensor
 from . import distributed
 from .balance import Balance
 from .data.catalog import DatasetInfo
-from .data.decoded import Decoded
+from .data.examples import Examples
 from .data.load import Features, Given, Truth, load
 from .data.noise.labels import expected_wrong
 from .data.vector_split import VectorSplit
@@ -49,7 +49,7 @@ class Assembly:
 
 def finetuning(
     run: RunConfig,
-    decoded: Decoded,
+    examples: Examples,
     seed: int,
     device: torch.device,
     encoder: dict[str, Tensor] | None = None,
@@ -61,8 +61,8 @@ def finetuning(
     """
     if (features is None) != (run.features is None):
         raise ValueError("a run is given features if, and only if, its config has `features`")
-    given, truth = load(decoded, run.data, run.noise, seed, device, features)
-    info, normalisation = decoded.info, (decoded.mean, decoded.std)
+    given, truth = load(examples, run.data, run.noise, seed, device, features)
+    info, normalisation = examples.info, (examples.mean, examples.std)
     networks: NetworkFactory | HeadFactory
     if isinstance(given.train, VectorSplit):
         networks = HeadFactory(info, given.train.moments(), seed, device, run.head_layers, run.head_scale)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import distributed
-from .data.decoded import Decoded
+from .data.examples import Examples
 from .data.load import load
 from .data.noise.config import NoiseConfig
 from .loop import Loop, Row
@@ -20,14 +20,14 @@ _KNN_CHECKS = 10  # how often in a run the encoder is scored by its nearest neig
 _ENCODER_PREFIX = "network.encoder."
 
 
-def pretraining(run: RunConfig, decoded: Decoded, device: torch.device) -> Loop:
+def pretraining(run: RunConfig, examples: Examples, device: torch.device) -> Loop:
     """Returns the loop that trains `run`'s encoder on its training images, without their labels."""
-    config, info = run.pretrain, decoded.info
+    config, info = run.pretrain, examples.info
     assert config is not None
     seed = as_number(config.seed)
-    given, truth = load(decoded.uncorrected(), run.data, NoiseConfig(), seed, device)
+    given, truth = load(examples.uncorrected(), run.data, NoiseConfig(), seed, device)
     unlabelled = given.train.relabelled(torch.zeros_like(given.train.labels))
-    networks = NetworkFactory(run.network, info, (decoded.mean, decoded.std), seed, device)
+    networks = NetworkFactory(run.network, info, (examples.mean, examples.std), seed, device)
     setup = Setup(unlabelled, info.classes, config.epochs, config.batch_size, config.views, networks)
     with seeded(device, seed, "method"):
         method = find_objective(config.objective)(config, setup).to(device)

@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 from .augment.views import ViewConfig
 from .balance import BalanceKind
 from .config import Config, is_stored, match_name
-from .data.catalog import DataConfig
+from .data.config import DataConfig
 from .data.noise.config import NoiseConfig
 from .head import LINEAR, FeaturesConfig
 from .measures.plugins import MeasureConfig
@@ -22,11 +22,12 @@ from .plugins.loader import is_plugin
 from .plugins.settings import Pluggable
 from .runtime.own_seeds import as_number
 from .selection import SelectConfig
+from .sources.registry import AnySource
 
 # The settings that name files. A key holds the content of each file, and never its path.
 DATA_PATHS = ("data.root", "data.path", "data.corrections", "data.second_test.root", "noise.outliers.root")
 FILE_PATHS = (*DATA_PATHS, "noise.path", "network.weights")
-PLUGGABLE: dict[str, type[Pluggable]] = {"data": DataConfig, "network": NetworkConfig, "noise": NoiseConfig}
+PLUGGABLE: dict[str, type[Pluggable]] = {"data": AnySource, "network": NetworkConfig, "noise": NoiseConfig}
 """The sections that a function of the user's can fill."""
 _LEAST_SHRUNK_BATCH = 8
 
@@ -182,7 +183,6 @@ class RunConfig(Config):
         """Returns the settings that cannot affect this run, such as momentum under Adam."""
         channels = self.data.info.shape[0]
         by_section = {
-            "data": self.data.unused_fields(),
             "network": self.network.unused_fields(),
             "noise": self.noise.unused_fields(),
             "method": self.method.unused_fields(),

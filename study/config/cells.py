@@ -146,8 +146,8 @@ def check_every_arm_matters(built: list[Cell], axes: Axes) -> None:
     for cell in built:
         config = cell.config
         settings = identity(config, used_elsewhere=cell.variation.conditional)
-        files = config.data.root, config.data.path, config.data.corrections
-        key = digest(settings, files, config.ensemble, sorted(cell.samples))
+        # A key has the data's fingerprint in place of its files, and of some of the settings that read them.
+        key = digest(settings, config.data.model_dump_json(), config.ensemble, sorted(cell.samples))
         key += "".join(each.called + each.version for each in config.measures)
         for arm in cell.arms:
             work[arm].append(key)

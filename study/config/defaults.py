@@ -10,7 +10,8 @@ from functools import lru_cache
 from itertools import takewhile
 
 from search_spaces.paths import Tree, expand, merged
-from trainables.data.catalog import DATASETS, LISTED
+from trainables.data.catalog import DATASETS, OWN_DATA
+from trainables.data.config import DataConfig
 from trainables.head import HEAD_DEFAULTS, VECTORS
 from trainables.methods.base import Method
 from trainables.methods.registry import METHODS
@@ -18,6 +19,7 @@ from trainables.networks.naming import image_file_defaults
 from trainables.objectives.base import Objective
 from trainables.objectives.config import PretrainConfig
 from trainables.run_config import RunConfig
+from trainables.sources.files.source import ImageFiles
 
 
 def layered_defaults(
@@ -30,7 +32,7 @@ def layered_defaults(
 def dependent_defaults(run: RunConfig) -> Tree:
     """Returns the defaults that follow from the rest of a run, which has been resolved without them."""
     layers = []
-    if run.data.dataset in LISTED and (run.network.hub_name or run.features):
+    if isinstance(run.data, ImageFiles) and (run.network.hub_name or run.features):
         layers.append({"data": image_file_defaults(run.network)})
     # What a plug-in names is its own choice, which a rule that it only inherits leaves alone.
     heirs = takewhile(_only_inherits_rules, run.method_class.__mro__)
@@ -42,7 +44,12 @@ def dependent_defaults(run: RunConfig) -> Tree:
 @lru_cache(maxsize=256)  # a large search resolves every trial
 def _layered(method: type[Method], dataset: str, on_vectors: bool, objective: type[Objective] | None) -> Tree:
     general, specific = _inherited(method, "method", _sources(dataset, on_vectors))
-    layers = [general, DATASETS[dataset].defaults, HEAD_DEFAULTS if on_vectors else {}, specific]
+    layers = [
+        general,
+        DATASETS.get(dataset, OWN_DATA).defaults,
+        HEAD_DEFAULTS if on_vectors else {},
+        specific,
+    ]
     if objective:
         layers += [_redeclared(objective), *_inherited(objective, "pretrain", _sources(dataset, False))]
     return _merged(layers)
@@ -50,8 +57,8 @@ def _layered(method: type[Method], dataset: str, on_vectors: bool, objective: ty
 
 def _sources(dataset: str, on_vectors: bool) -> list[str]:
     """Returns the names in `dataset_defaults` that apply. A data plug-in has those of `arrays`."""
-    dataset = dataset if dataset in DATASETS else "arrays"
-    return [VECTORS] if on_vectors else [DATASETS[dataset].family, dataset]
+    name = "arrays" if DataConfig.names_a_plugin(dataset) else dataset
+    return [VECTORS] if on_vectors else [DATASETS.get(dataset, OWN_DATA).family, name]
 
 
 def _inherited(kind: type[Method], section: str, sources: list[str]) -> tuple[Tree, Tree]:

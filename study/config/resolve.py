@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from search_spaces.paths import SpaceError, Tree, leaves, merged, patched
 from trainables.config import InputError, match_name, user_path
-from trainables.data.arrays.dataset import info_from_headers
-from trainables.data.catalog import DATASETS, DataConfig, DatasetInfo
+from trainables.data.catalog import DATASETS, DatasetInfo
+from trainables.data.config import DataConfig, Resized
 from trainables.data.noise.config import NoiseConfig
 from trainables.data.noise.label_files import read_labels
 from trainables.head import LINEAR
@@ -21,11 +21,15 @@ from trainables.networks.naming import check_network, located_network
 from trainables.networks.weights import starting_weights
 from trainables.objectives.registry import DEFAULT_OBJECTIVE, find_objective, full_objective_name
 from trainables.run_config import FILE_PATHS, PLUGGABLE, RunConfig
+from trainables.sources.registry import SOURCES
 
 from .defaults import dependent_defaults, layered_defaults
 from .validation_errors import did_you_mean, field_paths, first_problem
 
 _RUN_PATHS = field_paths(RunConfig)
+_DATA_PATHS = sorted(
+    {path for each in SOURCES.values() for path in field_paths(each, "data.")} - {*_RUN_PATHS}
+)
 _NEEDS_A_RATE = "needs a number; only a head on vectors finds its own rate"
 
 
@@ -33,7 +37,7 @@ def known_paths(method: str, objective: str = DEFAULT_OBJECTIVE) -> list[str]:
     """Returns the path of every section and setting that a run of this method and objective has."""
     pretrain = field_paths(find_objective(objective).Config, "pretrain.")
     own = [path for path in pretrain if path not in _RUN_PATHS]
-    return _RUN_PATHS + own + field_paths(find_method(method).Config, "method.")[1:]
+    return _RUN_PATHS + _DATA_PATHS + own + field_paths(find_method(method).Config, "method.")[1:]
 
 
 def paths_of(config: RunConfig, asked: Iterable[str] = ()) -> list[str]:
@@ -71,11 +75,13 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
             hint = "; list them under `seeds`, at the top" if key in ("seed", "seeds") else ""
             raise SpaceError((key,), "unknown key" + (hint or did_you_mean(key, _RUN_PATHS)))
     with _at("data", "dataset"):
-        is_plugged = DataConfig.names_a_plugin(named := _naming_field(settings, "data", "dataset"))
-        settings = settings | {"data": DataConfig.located(settings["data"], folder)}
-        dataset = "arrays" if is_plugged else match_name(named, DATASETS)  # decides the defaults
-    info = _arrays_info(settings, folder) if dataset == "arrays" and not is_plugged else None
-    is_vectors = bool(info and info.vectors)
+        named = _naming_field(settings, "data", "dataset")
+        data = DataConfig.located(settings["data"], folder)
+        dataset = data["dataset"] if DataConfig.names_a_plugin(named) else match_name(named, SOURCES)
+        settings = settings | {"data": data | {"dataset": dataset}}
+    with _at("data", "path"):
+        info = SOURCES.get(dataset, DataConfig).info_of(settings["data"], folder)
+    is_vectors = info.vectors
     with _at("method", "name"):
         method = full_name(_naming_field(settings, "method", "name", "ce"), folder)
         named_parts = find_method(method), dataset, is_vectors or settings.get("features") is not None
@@ -97,7 +103,7 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
         dependent = dependent_defaults(config)
     if dependent:
         config = _validated(_located(merged(defaults, dependent, settings), dataset, folder), is_vectors)
-    _check_parts_fit(config, info or config.data.info)
+    _check_parts_fit(config, config.data.info if isinstance(config.data, Resized) else info)
     return config
 
 
@@ -130,15 +136,6 @@ def _as_head(config: RunConfig) -> RunConfig:
         network = network.model_copy(update={"name": MLP, "hidden": config.features.hidden})
     network = network.model_copy(update={"vectors": network.name == MLP})
     return config.model_copy(update={"features": None, "network": network})
-
-
-def _arrays_info(settings: Tree, folder: Path) -> DatasetInfo | None:
-    """Looks into an `arrays` file, whose kind decides the defaults. A missing path is refused later."""
-    path = settings["data"].get("path")
-    if not path or not isinstance(path, str | Path):
-        return None
-    with _at("data", "path"):
-        return info_from_headers(DataConfig(dataset="arrays", path=str(user_path(path, folder))))
 
 
 def _validated(settings: Tree, is_vectors: bool) -> RunConfig:
@@ -182,8 +179,7 @@ def _check_suits_vectors(config: RunConfig) -> None:
         if is_set:
             raise SpaceError(
                 tuple(path.split(".")),
-                f"this needs images, and {config.data.path} holds vectors. They train the network {LINEAR} "
-                f"or {MLP}",
+                f"this needs images, and the data holds vectors. They train the network {LINEAR} or {MLP}",
             )
 
 
@@ -191,8 +187,6 @@ def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
     """Refuses sections that are valid alone but do not go together."""
     network, noise, method = config.network, config.noise, config.method_class
     channels = info.shape[0]
-    if config.data.dataset == "digits" and config.data.root:
-        raise SpaceError(("data", "root"), "digits ships with scikit-learn and takes no root")
     if network.name == LINEAR and not info.vectors:
         raise SpaceError(
             ("network", "name"),
@@ -207,7 +201,7 @@ def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
     if noise.kind == "file" and noise.path and Path(noise.path).exists():  # else see `checked_data`
         with _at("noise"):
             read_labels(noise.path, noise.key)
-    if config.data.has_own_labels and (noise.added_images or noise.corruption):
+    if config.data.may_be_mislabelled and (noise.added_images or noise.corruption):
         raise SpaceError(("noise",), f"outliers and corruption cannot be added to {config.data.shown_name}")
     if noise.outliers and noise.outliers.dataset == config.data.dataset:
         raise SpaceError(("noise", "outliers", "dataset"), "outliers must come from another data set")

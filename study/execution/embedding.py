@@ -46,7 +46,7 @@ def reader_for(cells: list[CellPlan]) -> tuple[RunJob, CellPlan]:
     return next(iter(readers.values()))
 
 
-def embed_here(plan: Plan, job: RunJob, planned: CellPlan, console: Console) -> dict[str, np.ndarray]:
+def embed_here(plan: Plan, job: RunJob, planned: CellPlan, console: Console) -> list[np.ndarray]:
     """Returns the features that `job` reads. What the store lacks is pretrained and embedded on all cores."""
     assert job.features and planned.data
     record_embedding(plan.store, source_of(plan.study, plan.store))

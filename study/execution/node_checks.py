@@ -19,7 +19,7 @@ from typing import Literal
 import psutil
 import torch
 
-from trainables.data.cache_folder import cache_folder
+from trainables.data.cache import cache_folder
 from trainables.runtime.cards import GIB, Card, try_card, try_cards, try_cards_in_child
 from trainables.runtime.compute import Precision, has_bfloat16, lacks_bfloat16
 

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from trainables import distributed
-from trainables.data.decoded import Decoded
-from trainables.data.noise.images import find_images
+from trainables.data.examples import Examples
 from trainables.finetune import Assembly, finetuning
 from trainables.loop import REPORTABLE, Outcome, State, selected_row
 from trainables.measures.examiner import restored
@@ -20,6 +19,7 @@ from trainables.pretrain import pretraining
 from trainables.runtime.compiling import graph_compiler
 from trainables.runtime.compute import precision_on, settings_for
 from trainables.runtime.seeding import seeded
+from trainables.sources.registry import examples_for
 from trainables.theory.measure import measure
 
 from ..disks import naming_full_disks
@@ -236,8 +236,8 @@ def _assemble(job: Job, store: Store, device: torch.device) -> Assembly:
     return finetuning(job.config, data, job.seed, device, *_start(job, store, data, device))
 
 
-def _data(job: Job) -> Decoded:
-    data = find_images(job.config.data, job.config.noise)
+def _data(job: Job) -> Examples:
+    data = examples_for(job.config.data, job.config.noise)
     if data is None or job.key_for(data) != job.key:
         raise StudyError(
             "the data, the weights or the method's file changed after the study started; run it again"
@@ -246,15 +246,15 @@ def _data(job: Job) -> Decoded:
 
 
 def _start(
-    job: Job, store: Store, data: Decoded, device: torch.device
-) -> tuple[dict[str, torch.Tensor] | None, dict[str, np.ndarray] | None]:
+    job: Job, store: Store, data: Examples, device: torch.device
+) -> tuple[dict[str, torch.Tensor] | None, list[np.ndarray] | None]:
     """Returns the pretrained weights that the job starts from, or else its frozen features."""
     if job.features:
         return None, _features(job, store, data, device).arrays()
     return pretrained_weights(store, job.encoder) if job.encoder else None, None
 
 
-def _features(job: Job, store: Store, data: Decoded, device: torch.device) -> StoredFeatures:
+def _features(job: Job, store: Store, data: Examples, device: torch.device) -> StoredFeatures:
     assert job.features
     encoder = FrozenEncoder(store, job.features, job.config, data.info.shape, job.encoder)
     return StoredFeatures(encoder, data, device)

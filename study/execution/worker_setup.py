@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from trainables.config import InputError
-from trainables.data.cache import fetch_decoded, find_decoded
-from trainables.data.cache_folder import cache_folder
-from trainables.data.catalog import DataConfig
-from trainables.data.commands import join_command
-from trainables.data.decoded import Decoded
-from trainables.data.noise.images import find_images
+from trainables.data.cache import cache_folder, join_command
+from trainables.data.config import DataConfig
+from trainables.data.examples import Examples
 from trainables.networks.weights import starting_weights
 from trainables.plugins import loader
+from trainables.sources.registry import examples_for
 
 from ..disks import explain
 from ..errors import NodeError, StoreError
@@ -75,7 +73,7 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
             )
         for job in jobs:
             try:
-                data = find_images(job.config.data, job.config.noise, _find_or_fetch)
+                data = examples_for(job.config.data, job.config.noise, _find_or_fetch)
                 if not trains_a_head(job):
                     starting_weights(job.config.network, (data or job.config.data).info.shape)
                 is_same = data and job.key_for(data) == job.key
@@ -106,11 +104,11 @@ def describe_node(address: str) -> str:
     return f"the node {socket.gethostname()} ({address})"
 
 
-def _find_or_fetch(config: DataConfig) -> Decoded:
+def _find_or_fetch(config: DataConfig) -> Examples:
     if config.root is None:
-        return fetch_decoded(config)
-    if decoded := find_decoded(config):
-        return decoded
+        return config.fetch_examples()
+    if examples := config.find_examples():
+        return examples
     raise InputError(
         f"{config.dataset} is not in {config.root}. Mount that folder on every node, "
         "or leave data.root out so that each node downloads a copy"

@@ -73,7 +73,7 @@ class StudyFiles:
     def _plan(self, file: Path) -> set[str] | None:
         """Returns the keys of the file as it stands, or None if it is invalid or its data is not here."""
         # These load torch, which most prunings do not need.
-        from trainables.data.commands import one_command
+        from trainables.data.cache import one_command
 
         from ..config.loading import load_study
         from ..planning.plan import Plan

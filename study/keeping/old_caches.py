@@ -12,7 +12,7 @@ from pathlib import Path
 
 import filelock
 
-from trainables.data.cache_folder import cache_folder
+from trainables.data.cache import cache_folder
 
 _PLACES = {
     "decoded": r"\w+-[0-9a-f]{16}",
@@ -21,7 +21,9 @@ _PLACES = {
     "decoded/listings": r"[0-9a-f]{16}",
     "features": r"[0-9a-f]{16}",
 }
-_OUR_FILE = re.compile(r"lock|done|digests|pixels|summary\.json|[\w.-]+\.(npy|npz|index|pixels|part)")
+_OUR_FILE = re.compile(
+    r"lock|done|digests|pixels|summary\.json|unreadable\.txt|[\w.-]+\.(npy|npz|index|pixels|thumbnails|inputs|part)"
+)
 _DAY = 86_400
 
 

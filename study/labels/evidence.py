@@ -72,7 +72,7 @@ def _best_evidence(chosen: Chosen, runs: list[RunEntry], images: Examined) -> Ev
     cell = f"the cell {chosen.cell.title}, seed(s) {', '.join(str(run.seed) for run in runs)}"
     if runs[0].features:
         stored = StoredFeatures(chosen.frozen_encoder(runs[0]), images.data, device).arrays()
-        vectors = images.read({name: array[:, 0] for name, array in stored.items()}, every_row)
+        vectors = np.asarray(stored[0])[images.run.row, 0]
         return Evidence(surveyed(torch.from_numpy(vectors)), f"the frozen features of {cell}", [])
     if not images.are_pictures:
         return Evidence(surveyed(torch.from_numpy(images.inputs(every_row))), f"the vectors of {cell}", [])

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from trainables.data.decoded import Decoded
+from trainables.data.examples import Examples
 from trainables.faults.wrong_labels import Verdicts
 
 from ..errors import for_users
@@ -38,7 +38,7 @@ class Inspection:
 
     chosen: Chosen
     examined: Examined
-    # A row for each image: path, part, position, side, label, suggested, score, flagged and checked.
+    # A row for each image: path, part, side, label, suggested, score, flagged and checked.
     # The score is the probability that the label is wrong, or NaN for a test image that is not ranked.
     images: pd.DataFrame
     neighbours: np.ndarray  # for each image the rows of the nearest ones, and -1 where there are too few
@@ -47,7 +47,7 @@ class Inspection:
     test: bool  # whether test images were asked for
 
     @property
-    def data(self) -> Decoded:
+    def data(self) -> Examples:
         return self.examined.data
 
     @property
@@ -77,7 +77,7 @@ def inspect_labels(study_dir: str | Path, cell: str | None = None, test: bool = 
         survey, source, warnings = gather_evidence(chosen, runs, examined)
     table, verdicts, names = examined.table, survey.verdicts, np.array(chosen.cell.class_names, object)
     is_ranked = (table["part"] != "test").to_numpy() | test
-    images = table[["path", "part", "position", "side", "checked"]].assign(
+    images = table[["path", "part", "side", "checked"]].assign(
         label=names[table["label"].to_numpy()],
         suggested=names[np.where(is_ranked, verdicts.suggested.numpy(), table["label"])],
         score=np.where(is_ranked, verdicts.wrong.numpy(), np.nan),

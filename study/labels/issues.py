@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from trainables.data.sides import digest_of
+from trainables.data.examples import digest_of
 from trainables.faults import outliers
 from trainables.faults.alignment import thumbnails
 from trainables.faults.survey import Survey

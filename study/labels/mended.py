@@ -1,14 +1,14 @@
 """The `labels` command: writes every image's label, with the corrections applied."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from trainables.data.labelling import corrected_side, starting_parts
+from trainables.data.examples import SPLIT_NAMES
+from trainables.data.labelling import with_label_file
 
 from ..errors import for_users
 from ..own_imports import own_analysis
@@ -38,28 +38,21 @@ def write_labels(study_dir: str | Path, to: str | Path, cell: str | None = None)
     with for_users():
         chosen = choose(study_dir, cell)
         data = data_as_trained(chosen)
-        parts = starting_parts(data, chosen.config.noise)
+        listed = with_label_file(data, chosen.config.noise).on(*SPLIT_NAMES)
     folder = chosen.store.folder("studies", chosen.manifest.name)
     written: list[str] = folder.read_json(_RECORD) or []
     check_replaceable(
         target, str(target), lambda file: _hash(file) in written, "an unedited file from `noisestudy labels`"
     )
-    names, relabelled, dropped = np.array(data.class_names, object), 0, 0
-    rows: list[Sequence[object]] = []
-    for name in ("train", "val", "test"):
-        if name in parts:
-            whole = corrected_side(data, name, parts[name], np.arange(len(parts[name].rows)))
-            side = whole.kept()
-            paths, splits = data.names(side.positions, name), [name] * len(side.positions)
-            columns = paths, names[side.labels], splits, names[side.uncorrected], side.checked.tolist()
-            rows += zip(*columns, strict=True)
-            relabelled += int((side.labels != side.uncorrected).sum())
-            dropped += int(whole.dropped.sum())
+    names, splits = np.array(data.class_names, object), np.array(list(SPLIT_NAMES.values()))
+    columns = listed.name, names[listed.labels], splits[listed.split], names[listed.given], listed.checked
     with replacing(target) as staged:
-        frame = own_analysis().as_text_cells(pd.DataFrame(rows, columns=_HEADER))
+        frame = own_analysis().as_text_cells(pd.DataFrame(dict(zip(_HEADER, columns, strict=True))))
         frame.to_csv(staged, index=False)
         folder.write_json(_RECORD, sorted({*written, _hash(staged)}))
-    return MendedLabels(target, len(rows), relabelled, dropped)
+    return MendedLabels(
+        target, len(listed), int((listed.labels != listed.given).sum()), int(data.dropped.sum())
+    )
 
 
 def _hash(file: Path) -> str:

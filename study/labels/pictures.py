@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from trainables.data.catalog import LISTED, DataConfig
-from trainables.data.listed.images import open_picture
-from trainables.data.listed.pixels import located
+from trainables.sources.files.images import open_picture
 
 NEIGHBOUR_SIDE = 80
 _LOSSLESS_SIDE = 48  # a smaller picture is enlarged so much that every fault of compression shows
@@ -23,19 +21,10 @@ def side_for(count: int) -> int:
     return max(_SMALLEST, min(_LARGEST, int((_PIXELS / max(count, 1)) ** 0.5)))
 
 
-def file_of(config: DataConfig, path: str) -> Path | None:
-    """Returns an image's own file, if it has one that its name leads to."""
-    root = config.root or (config.path and Path(config.path).parent)
-    if config.dataset not in LISTED or not root:
-        return None
-    file = Path(located(str(Path(root, path))).file)
-    return file if file.is_file() else None
-
-
 def picture(
     stored: np.ndarray, side: int, file: Path | None = None, pixel_range: tuple[float, float] | None = None
 ) -> str:
-    """Returns the whole of `file`, or else the pixels that training saw, which are only a central square."""
+    """Returns the whole of `file`, or else the pixels that training saw."""
     image = Image.fromarray(stored.repeat(3 // stored.shape[2], axis=2))
     if file:
         with suppress(OSError, ValueError):  # it has changed in the last moments

@@ -9,13 +9,13 @@ from urllib.parse import quote
 import numpy as np
 
 from trainables.data.corrections import HEADER, read_corrections
-from trainables.data.listed.table import plain
+from trainables.data.table import plain
 
 from ..own_imports import own_analysis
 from ..store import keys
 from ..store.folders import Folder
 from .inspection import Inspection
-from .pictures import NEIGHBOUR_SIDE, file_of, picture, side_for
+from .pictures import NEIGHBOUR_SIDE, picture, side_for
 
 if TYPE_CHECKING:
     from analysis.page.review import EarlierRow, Offer, Review, Shown
@@ -114,9 +114,7 @@ def _images(inspection: Inspection, offers: list["Offer"], report: str | None) -
     place = {row: number for number, row in enumerate(rows)}
     number_of = {name: number for number, name in enumerate(inspection.class_names)}
     table, config, side = inspection.images.loc[rows], inspection.chosen.config.data, side_for(len(large))
-    files = {
-        row: file_of(config, path) for row, path in zip(rows, table["path"], strict=True) if row in large
-    }
+    files = {row: config.file_of(path) for row, path in zip(rows, table["path"], strict=True) if row in large}
 
     def drawn(row: int, stored: np.ndarray) -> str:
         if row in large:
@@ -153,14 +151,11 @@ def _earlier_rows(inspection: Inspection) -> tuple[list[str], list["EarlierRow"]
     if not file or (table := read_corrections(Path(file))) is None:
         return [], []
     further = [column for column, name in enumerate(table.header) if plain(name) not in HEADER]
-    by_row = {each.row: each for each in data.corrections}
+    checked = data.where(data.checked)
+    checked = checked.where(np.argsort(checked.decided_in, kind="stable"))
+    columns = checked.name, checked.decided, checked.sampled, checked.decided_in
     rows: list[EarlierRow] = [
-        {
-            "path": data.names(np.array([each.position]), each.part)[0],
-            "label": each.label,
-            "random": each.is_random,
-            "further": [table.rows[row][column] for column in further],
-        }
-        for row, each in sorted(by_row.items())
+        {"path": path, "label": label, "random": is_random, "further": [table.rows[row][n] for n in further]}
+        for path, label, is_random, row in zip(*(each.tolist() for each in columns), strict=True)
     ]
     return [table.header[column] for column in further], rows

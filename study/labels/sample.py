@@ -4,8 +4,8 @@ import hashlib
 
 import numpy as np
 
-from trainables.data.decoded import Decoded
-from trainables.data.labelling import Side, labelled_sides
+from trainables.data.examples import Examples, Side
+from trainables.data.labelling import for_run
 from trainables.data.load import load
 from trainables.runtime.cards import best_device
 
@@ -15,19 +15,21 @@ from ..store.features import StoredFeatures
 from .true_accuracy import LEAST_CHECKED, TrueAccuracy, estimate_accuracy
 
 
-def validation_side(chosen: Chosen, data: Decoded, seed: int) -> Side:
-    return labelled_sides(data, chosen.config.data, chosen.config.noise, seed)["validation"]
+def validation_side(chosen: Chosen, data: Examples, seed: int) -> Examples:
+    """Returns the validation examples of this seed's run, dropped ones included."""
+    run = for_run(data, chosen.config.data, chosen.config.noise, seed)
+    return run.where(run.side == Side.VALIDATION)
 
 
-def draw_sample(data: Decoded, validation: Side, size: int) -> list[str]:
+def draw_sample(validation: Examples, size: int) -> list[str]:
     """Returns the paths of the next `size` unchecked images, in an order that no label or model sways.
 
     Those among them that a ranking has already had checked are listed too, though not counted. They are the
     disputed ones, so a sample without them would flatter the model.
     """
-    paths = data.names(validation.positions, validation.part)
+    paths = validation.name.tolist()
     is_checked = dict(zip(paths, validation.checked.tolist(), strict=True))
-    undrawn = {path for path, is_drawn in zip(paths, validation.random, strict=True) if not is_drawn}
+    undrawn = {path for path, is_drawn in zip(paths, validation.sampled, strict=True) if not is_drawn}
     sample = []
     for path in sorted(undrawn, key=lambda path: hashlib.sha256(f"sample {path}".encode()).digest()):
         if not size:
@@ -37,26 +39,24 @@ def draw_sample(data: Decoded, validation: Side, size: int) -> list[str]:
     return sample
 
 
-def true_accuracy(chosen: Chosen, data: Decoded) -> TrueAccuracy | None:
+def true_accuracy(chosen: Chosen, data: Examples) -> TrueAccuracy | None:
     """Returns the estimate for the model that `export` saves, or None if the checked sample is too small."""
-    if not any(each.is_random for each in data.corrections):
+    if not data.sampled.any():
         return None
     run, config, device = chosen.runs[0], chosen.config, best_device()
     side = validation_side(chosen, data, run.seed)
-    if np.count_nonzero(side.random & ~side.dropped) < LEAST_CHECKED:
+    if np.count_nonzero(side.sampled & ~side.dropped) < LEAST_CHECKED:
         return None
     features = StoredFeatures(chosen.frozen_encoder(run), data, device).arrays() if run.features else None
     whole = config.data.model_copy(update={"trusted_validation": False})
     images = load(data.uncorrected(), whole, config.noise, run.seed, device, features)[0].validation
     predicted = images.map(scored_model(chosen, run).to(device)).argmax(1).cpu().numpy()
-    return estimate_accuracy(
-        predicted == side.uncorrected, side.random, predicted == side.labels, ~side.dropped
-    )
+    return estimate_accuracy(predicted == side.given, side.sampled, predicted == side.labels, ~side.dropped)
 
 
-def accuracy_in_words(chosen: Chosen, data: Decoded, accuracy: TrueAccuracy | None) -> list[str]:
+def accuracy_in_words(chosen: Chosen, data: Examples, accuracy: TrueAccuracy | None) -> list[str]:
     if accuracy is None:
-        if not any(each.is_random for each in data.corrections):
+        if not data.sampled.any():
             return []
         return [
             f"An estimate of the true accuracy needs {LEAST_CHECKED} or more validation images that were "

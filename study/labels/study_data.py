@@ -2,19 +2,19 @@
 
 from trainables.config import InputError
 from trainables.data.corrections import with_corrections
-from trainables.data.decoded import Decoded
-from trainables.data.noise.images import find_images
+from trainables.data.examples import Examples
+from trainables.sources.registry import examples_for
 
 from ..errors import StudyError
 from ..results.best_cell import Chosen
 from ..store import keys
 
 
-def data_as_trained(chosen: Chosen) -> Decoded:
+def data_as_trained(chosen: Chosen) -> Examples:
     """Returns the data that the cell was trained on, with its corrections file as it is now."""
     config = chosen.config
     try:
-        data, cause = find_images(config.data.model_copy(update={"corrections": None}), config.noise), ""
+        data, cause = examples_for(config.data.model_copy(update={"corrections": None}), config.noise), ""
     except InputError as error:
         data, cause = None, f" ({error})"
     if data and keys.task_key(config, data) == (chosen.cell.uncorrected_task or chosen.cell.task):

@@ -50,8 +50,8 @@ def _sample(inspection: Inspection, size: int) -> tuple[list[str], list[str]]:
     if not size:
         return [], []
     validation = validation_side(inspection.chosen, inspection.data, runs_to_use(inspection.chosen)[0].seed)
-    if not len(validation.positions):
+    if not len(validation):
         raise StudyError("--sample draws validation images, and this cell has none; set data.validation")
     left = int((~validation.checked).sum())
     warning = f"Only {left:,} validation image(s) are left to check, and the sample has them all."
-    return draw_sample(inspection.data, validation, size), [warning] if left < size else []
+    return draw_sample(validation, size), [warning] if left < size else []

@@ -3,7 +3,7 @@
 import contextlib
 import io
 
-from trainables.data.cache_folder import cache_folder
+from trainables.data.cache import cache_folder
 
 from ..errors import StoreError, StudyError
 from ..execution.events import Listener

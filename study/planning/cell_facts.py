@@ -2,26 +2,26 @@
 
 from search_spaces.paths import read
 from trainables.data.catalog import DatasetInfo
-from trainables.data.decoded import Decoded
+from trainables.data.examples import Examples, Side
 from trainables.data.noise.labels import expected_wrong
 from trainables.finetune import ASSUMED_RATE
 from trainables.measures.validation import balanced_note
 from trainables.methods.base import TOLD_ASYMMETRIC, warmup_cautions
 from trainables.networks.provenance import outside_data_note
 from trainables.run_config import RunConfig
+from trainables.sources.csv_file import CsvFile
 
 from ..store import keys
 from ..store.manifest import CellFacts
 from .cell_data import split_sizes
-from .corrected_facts import count_corrections, label_footnotes, sides_before_noise
+from .corrected_facts import before_noise, count_corrections, label_footnotes
 from .measures.class_facts import class_footnotes, imbalance_warning, measure_facts
 
 
-def cell_facts(config: RunConfig, data: Decoded | None) -> CellFacts:
+def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
     """Returns the part of a cell's entry in the manifest that comes from its settings and its data."""
-    noise, info, has_truth = config.noise, (data or config.data).info, data is None or data.has_truth
-    if data and data.has_blank_truth:
-        has_truth = sides_before_noise(config, data)["train"].has_truth
+    noise, info = config.noise, (data or config.data).info
+    has_truth = data is None or before_noise(config, data).knows_truth(Side.TRAIN)
     corrected, words = count_corrections(config, data), _noise_in_words(config)
     if words != "none" and has_truth and (corrected.relabelled or corrected.dropped):
         words += ", after corrections"  # so that the caption gives its rate apart from an uncorrected cell's
@@ -56,18 +56,18 @@ def cell_facts(config: RunConfig, data: Decoded | None) -> CellFacts:
     )
 
 
-def _tested_on(config: RunConfig, data: Decoded | None) -> str:
+def _tested_on(config: RunConfig, data: Examples | None) -> str:
     if data is None:
         return "true"
-    if sides_before_noise(config, data)["test"].has_truth if data.has_blank_truth else data.test_is_true:
+    if before_noise(config, data).knows_truth(Side.TEST):
         return "true"
     return "given" if data.has_test else "held out"
 
 
-def _follows_seed(config: RunConfig, data: Decoded | None) -> list[str]:
+def _follows_seed(config: RunConfig, data: Examples | None) -> list[str]:
     parts = ["encoder"] if config.encoder_follows_seed else []
     if config.data.split_seed == "run":
-        if split_sizes(config, data)[1] and not (data and data.given_validation):
+        if split_sizes(config, data)[1] and not (data and data.count(Side.VALIDATION)):
             parts.append("validation")
         if data and not data.has_test:
             parts.append("test")
@@ -108,5 +108,5 @@ def _noise_in_words(config: RunConfig) -> str:
     added, data = config.noise.describe(), config.data
     if config.noise.kind == "file" or not config.has_real_noise:
         return added
-    own = f"real, from the column {data.label_column}" if data.dataset == "csv" else "the data's own"
+    own = f"real, from the column {data.label_column}" if isinstance(data, CsvFile) else "the data's own"
     return own if added == "none" else f"{own}, plus {added}"

@@ -47,7 +47,9 @@ def changed_defaults_notice(plan: Plan, left: Tally) -> str | None:
     try:
         by_cell, of_study = _former_values(plan), dict(_former_of_section(study.spec))
         # The study's own settings are named only if they keep more, since the store does not record them.
-        options = ([{}] if by_cell else []) + ([of_study] if of_study and _has_run(plan) else [])
+        options: list[Values] = ([{}] if by_cell else []) + (
+            [of_study] if of_study and _has_run(plan) else []
+        )
         kept = [(_finished_with(plan, by_cell, each), each) for each in options]
     except (SpaceError, StudyError, InputError, ValidationError):  # the study was edited, and they do not fit
         return None

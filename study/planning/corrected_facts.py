@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainables.data.decoded import Decoded
-from trainables.data.labelling import Side, labelled_sides
+from trainables.data.examples import Examples, Side
+from trainables.data.labelling import for_run, validating
 from trainables.run_config import RunConfig
 
 
@@ -20,38 +20,38 @@ class Counts(NamedTuple):
     changes_test: bool = False
 
 
-def sides_before_noise(config: RunConfig, data: Decoded) -> dict[str, Side]:
-    return labelled_sides(data, config.data, config.noise, seed=None)
+def before_noise(config: RunConfig, data: Examples) -> Examples:
+    """Returns the examples with seed 0's sides and no synthetic noise. Many jobs ask for the same."""
+    if (case := (config.data, config.noise)) not in data.memo:
+        data.memo[case] = for_run(data, config.data, config.noise, seed=None)
+    found: Examples = data.memo[case]
+    return found
 
 
-def count_corrections(config: RunConfig, data: Decoded | None) -> Counts:
+def count_corrections(config: RunConfig, data: Examples | None) -> Counts:
     """Under synthetic noise every checked label counts as relabelled, since each seed's noise differs."""
-    if data is None or not data.corrections:
+    if data is None or not data.checked.any():
         return Counts()
-    sides = sides_before_noise(config, data)
-    changed = {
-        name: side.checked
-        if config.noise.is_synthetic and name != "test"
-        else side.dropped | (side.labels != side.uncorrected)
-        for name, side in sides.items()
-    }
-    ranked = {name: int((changed[name] & ~side.random).sum()) for name, side in sides.items()}
-    dropped = sum(int(side.dropped.sum()) for side in sides.values())
+    run = before_noise(config, data)
+    run = run.where(run.checked & (run.side != Side.UNUSED))
+    is_test = run.side == Side.TEST
+    changed = run.dropped | (run.labels != run.given) | (config.noise.is_synthetic & ~is_test)
+    ranked = run.side[changed & ~run.sampled]
     return Counts(
-        checked=sum(int(side.checked.sum()) for side in sides.values()),
-        relabelled=sum(int(each.sum()) for each in changed.values()) - dropped,
-        dropped=dropped,
-        ranked_in_validation=0 if config.data.trusted_validation else ranked["validation"],
-        ranked_in_test=ranked["test"],
-        changes_test=bool(changed["test"].any()),
+        checked=len(run),
+        relabelled=int((changed & ~run.dropped).sum()),
+        dropped=int(run.dropped.sum()),
+        ranked_in_validation=0 if config.data.trusted_validation else int((ranked == Side.VALIDATION).sum()),
+        ranked_in_test=int((ranked == Side.TEST).sum()),
+        changes_test=bool(changed[is_test].any()),
     )
 
 
-def label_footnotes(config: RunConfig, data: Decoded | None) -> list[str]:
+def label_footnotes(config: RunConfig, data: Examples | None) -> list[str]:
     """Returns what the caption says of the cell's labels. Each reads on from the cell's name."""
-    if data is None or not (data.corrections or data.has_blank_truth):
+    if data is None:
         return []
-    counts, sides, notes = count_corrections(config, data), sides_before_noise(config, data), []
+    counts, run, notes = count_corrections(config, data), before_noise(config, data), []
     if counts.relabelled or counts.dropped:
         note = f"has corrections: {counts.relabelled:,} label(s) set and {counts.dropped:,} image(s) dropped"
         if counts.ranked_in_validation or counts.ranked_in_test:
@@ -67,14 +67,14 @@ def label_footnotes(config: RunConfig, data: Decoded | None) -> list[str]:
             )
         notes.append(note)
     if config.data.trusted_validation:
-        trusted = len(sides["validation"].validated(config.data).positions)
+        trusted = len(validating(run, config.data))
         notes.append(
             f"has trusted validation: {trusted:,} randomly checked label(s) choose its epoch and settings, "
             "in place of noisy ones"
         )
-    for name, measured in {"test": "is scored on", "train": "has its noise measured on"}.items():
-        side = sides[name].kept()
-        if side.truth is not None and 0 < (known := np.count_nonzero(side.truth >= 0)) < len(side.truth):
-            images = "training" if name == "train" else name
-            notes.append(f"{measured} the {known:,} of {len(side.truth):,} {images} images with a true label")
+    kinds = {Side.TEST: ("is scored on", "test"), Side.TRAIN: ("has its noise measured on", "training")}
+    for side, (measured, name) in kinds.items():
+        true = run.true[(run.side == side) & ~run.dropped]
+        if 0 < (known := np.count_nonzero(true >= 0)) < len(true):
+            notes.append(f"{measured} the {known:,} of {len(true):,} {name} images with a true label")
     return notes

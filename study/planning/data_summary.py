@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trainables.data.arrays.dataset import ArrayData
-from trainables.data.catalog import OWN_LABELS, DataConfig
-from trainables.data.decoded import Decoded
+from trainables.data.config import DataConfig, Pictures
+from trainables.data.examples import Examples, Side
+from trainables.data.splitting import split
 from trainables.run_config import RunConfig
 
 from .corrected_facts import count_corrections
@@ -18,12 +18,12 @@ def describe_data(plan: Plan) -> list[str]:
     """Returns a block of plain text for each distinct data set of the study that is on this machine."""
     distinct = {planned.cell.config.data: planned.data for planned in plan.cells if planned.data}
     blocks = [_describe(config, data) for config, data in distinct.items()]
-    corrected = {each.cell.config.data: each for each in plan.cells if each.data and each.data.corrections}
+    corrected = {each.cell.config.data: each for each in plan.cells if each.data and each.data.checked.any()}
     blocks += [_corrections(planned.cell.config, planned.data) for planned in corrected.values()]
     return list(dict.fromkeys(blocks))
 
 
-def _corrections(config: RunConfig, data: Decoded | None) -> str:
+def _corrections(config: RunConfig, data: Examples | None) -> str:
     counts = count_corrections(config, data)
     return (
         f"Corrections: {config.data.corrections}, {counts.checked:,} image(s) checked, of which "
@@ -31,34 +31,30 @@ def _corrections(config: RunConfig, data: Decoded | None) -> str:
     )
 
 
-def _describe(config: DataConfig, data: Decoded) -> str:
-    counts, source = _class_counts(config, data), config.path or config.root
+def _describe(config: DataConfig, data: Examples) -> str:
+    counts, source = _class_counts(config, data), getattr(config, "path", None) or config.root
     total = sum(int(each.sum()) for each in counts.values())
     title = f"{config.shown_name} {source}" if source else config.shown_name
     lines = [
-        *_table(list(data.info.names or map(str, range(data.info.classes))), counts),
-        *(_vectors(data) if isinstance(data, ArrayData) and data.info.vectors else _images(config, data)),
+        *_table(data.class_names, counts),
+        *(_vectors(data) if data.info.vectors else _images(config, data)),
+        *_groups(config, data),
         *(f"Skipped: {each}" for each in data.skipped),
     ]
     rows = "vectors" if data.info.vectors else "images"
     return "\n  ".join([f"Data: {title}, {total:,} {rows} in {data.info.classes:,} classes", *lines])
 
 
-def _class_counts(config: DataConfig, data: Decoded) -> dict[str, np.ndarray]:
+def _class_counts(config: DataConfig, data: Examples) -> dict[str, np.ndarray]:
     """Returns each split's counts by the data's own labels, before the study adds any noise."""
-    parts, sides = data.clean_parts(), data.sides(config)
-    pool = parts["train"].labels
-    labels = {"train": pool[sides.train]}
-    if "val" in parts and config.validation:
-        labels["validation"] = parts["val"].labels
-    elif len(sides.validation):
-        labels["validation (held out)"] = pool[sides.validation]
-    if "test" in parts:
-        labels["test"] = parts["test"].labels
-    else:
-        labels["test (held out)"] = pool[sides.test]
-    if second := data.second_test.clean_parts()["test"] if data.second_test else parts.get("second"):
-        labels["second test"] = second.labels
+    run, labels = split(data, config), {}
+    for side in (Side.TRAIN, Side.VALIDATION, Side.TEST):
+        if side in run.side:
+            labels[side.name.lower() + ("" if data.count(side) else " (held out)")] = run.given[
+                run.side == side
+            ]
+    if data.second_test:
+        labels["second test"] = data.second_test.given
     return {name: np.bincount(each, minlength=data.info.classes) for name, each in labels.items()}
 
 
@@ -87,18 +83,43 @@ def _printable(name: str) -> str:
     return text if len(text) <= _NAME_WIDTH else text[: _NAME_WIDTH - 3] + "..."
 
 
-def _vectors(data: ArrayData) -> list[str]:
-    least, greatest = data.summary.value_range
+def _groups(config: DataConfig, data: Examples) -> list[str]:
+    pool, lines = data.where(data.split == Side.TRAIN), []
+    if config.may_be_mislabelled and (config.split_by == "content" or data.has_named_groups):
+        sizes, pictures = (
+            np.unique(pool.group, return_counts=True)[1],
+            np.unique(pool.content, return_index=True)[1],
+        )
+        copies, near = len(pool) - len(pictures), len(pictures) - len(sizes)
+        found = (
+            f"{len(sizes):,} groups"
+            if data.has_named_groups
+            else f"{copies:,} copies and {near:,} near copies"
+        )
+        lines.append(
+            f"Kept on one side: {found}" + (f", up to {sizes.max():,} together" if sizes.max() > 1 else "")
+        )
+    if len(votes := data.votes):
+        voted, choices = (len(np.unique(each)) for each in (votes["content"], votes[["content", "label"]]))
+        lines.append(
+            f"Repeated rows: {len(votes):,} votes on {voted:,} example(s), each of which takes its most "
+            f"common label. {choices - voted:,} other label(s) lost"
+        )
+    return lines
+
+
+def _vectors(data: Examples) -> list[str]:
+    least, greatest = data.survey.least, data.survey.greatest
     return [f"Vectors: {data.info.shape[0]:,} numbers each, from {least:.4g} to {greatest:.4g} in training"]
 
 
-def _images(config: DataConfig, data: Decoded) -> list[str]:
-    survey, (channels, height, width) = data.survey(), data.info.shape
+def _images(config: DataConfig, data: Examples) -> list[str]:
+    survey, (channels, height, width) = data.survey, data.info.shape
     found = " to ".join(dict.fromkeys("{}x{}".format(*size) for size in (survey.smallest, survey.largest)))
     stored = f"{width}x{height} {'grey' if channels == 1 else 'RGB'}"
-    if config.dataset in OWN_LABELS and found != f"{width}x{height}":
-        stored += " (the central square)"
-    pixels = f"Pixel range: {survey.darkest} to {survey.brightest} of 255"
+    if isinstance(config, Pictures) and found != f"{width}x{height}":
+        stored += " (the central square)" if config.fit == "crop" else " (the whole picture)"
+    pixels = f"Pixel range: {survey.least:g} to {survey.greatest:g} of 255"
     if data.pixel_range:
         pixels += "; images of more than 8 bits are scaled from {:g} (black) to {:g} (white)".format(
             *data.pixel_range

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from trainables.data.examples import Side
 from trainables.features.embedding import embedding_seconds
 from trainables.measures.truth import FIT_SAMPLE
 from trainables.methods.base import MethodConfig
@@ -19,6 +20,7 @@ from ..config.search_spec import AshaSpec
 from ..errors import StudyError
 from ..store.records import JobKind
 from .cell_data import split_sizes
+from .corrected_facts import before_noise
 from .cost import Work, encoder_facts, image_flop, images_visited, training_flop, trains_a_head
 from .jobs import EmbeddingJob, EncoderJob, RunJob
 from .plan import CellPlan, Plan
@@ -82,8 +84,7 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
 def _test_size(planned: CellPlan) -> float:
     if planned.data is None:
         return _TEST_SHARE * planned.info.images
-    test = planned.data.parts().get("test")
-    return len(test.rows) if test else planned.data.split_sizes(planned.cell.config.data)[2]
+    return int((before_noise(planned.cell.config, planned.data).side == Side.TEST).sum())
 
 
 def _share_trained(asha: AshaSpec, config: RunConfig, trials: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field, TypeAdapter
 
 from search_spaces.paths import Tree, patched
-from trainables.data.decoded import Decoded
+from trainables.data.examples import Examples
 from trainables.objectives.config import PretrainConfig
 from trainables.run_config import RunConfig
 from trainables.runtime.own_seeds import as_number
@@ -31,7 +31,7 @@ class Job(BaseModel, frozen=True):
     encoder: str | None = None  # the key of the pretrained encoder that it waits for and starts from
     features: str | None = None  # the key of the stored features that it reads or adds to
 
-    def key_for(self, data: Decoded) -> str:
+    def key_for(self, data: Examples) -> str:
         """Returns the key that this job has on `data`, so that a worker can check its copy of the data."""
         raise NotImplementedError
 
@@ -74,7 +74,7 @@ class EncoderJob(Job, frozen=True):
 
     kind: Literal[JobKind.ENCODER] = JobKind.ENCODER
 
-    def key_for(self, data: Decoded) -> str:
+    def key_for(self, data: Examples) -> str:
         return keys.encoder_key(self.config, data)
 
     @property
@@ -118,7 +118,7 @@ class EmbeddingJob(Job, frozen=True, ser_json_bytes="base64", val_json_bytes="ba
     def addresses(self) -> np.ndarray:
         return np.frombuffer(self.packed_addresses, "<u8")
 
-    def key_for(self, data: Decoded) -> str:
+    def key_for(self, data: Examples) -> str:
         return _shard_key(keys.features_key(self.config, data), self.packed_addresses)
 
     @cached_property
@@ -144,7 +144,7 @@ class TheoryJob(Job, frozen=True):
     kind: Literal[JobKind.THEORY] = JobKind.THEORY
     theory: TheoryConfig
 
-    def key_for(self, data: Decoded) -> str:
+    def key_for(self, data: Examples) -> str:
         return keys.theory_key(self.config, data, self.theory)
 
 
@@ -155,11 +155,11 @@ class RunJob(Job, frozen=True):
     search: str | None = None  # the key of its search, if it is a trial
 
     @classmethod
-    def of(cls, config: RunConfig, data: Decoded | None, seed: int, search: str | None = None) -> "RunJob":
+    def of(cls, config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> "RunJob":
         return cls._of_equal_seeds(config, data, [seed], search)[0]
 
     @classmethod
-    def for_seeds(cls, config: RunConfig, data: Decoded | None, seeds: list[int]) -> list["RunJob"]:
+    def for_seeds(cls, config: RunConfig, data: Examples | None, seeds: list[int]) -> list["RunJob"]:
         """Returns the final run of each seed. Where their settings are equal, those are hashed only once."""
         if config.for_seed(0) != config.for_seed(1):
             return [cls.of(config, data, seed) for seed in seeds]
@@ -167,7 +167,7 @@ class RunJob(Job, frozen=True):
 
     @classmethod
     def _of_equal_seeds(
-        cls, config: RunConfig, data: Decoded | None, seeds: list[int], search: str | None
+        cls, config: RunConfig, data: Examples | None, seeds: list[int], search: str | None
     ) -> list["RunJob"]:
         config = config.for_seed(seeds[0])
         encoder = keys.encoder_key(config, data) if config.pretrain else None
@@ -177,14 +177,14 @@ class RunJob(Job, frozen=True):
             for seed, key in zip(seeds, keys.run_keys(config, data, seeds, search), strict=True)
         ]
 
-    def theory_job(self, data: Decoded | None, theory: TheoryConfig) -> TheoryJob:
+    def theory_job(self, data: Examples | None, theory: TheoryConfig) -> TheoryJob:
         """Returns the job that measures the network which this run starts from."""
         key = keys.theory_key(self.config, data, theory)
         return TheoryJob(
             key=key, config=self.config, seed=0, encoder=self.encoder, features=self.features, theory=theory
         )
 
-    def key_for(self, data: Decoded) -> str:
+    def key_for(self, data: Examples) -> str:
         return keys.run_key(self.config, data, self.seed, self.search)
 
     def settings(self) -> Tree:
@@ -220,7 +220,7 @@ class ScoreJob(Job, frozen=True):
     def run_key(self) -> str:
         return self.key.partition("/")[0]
 
-    def key_for(self, data: Decoded) -> str:
+    def key_for(self, data: Examples) -> str:
         is_unedited = self.versions == [each.version for each in self.config.measures]
         return self.key if is_unedited and keys.run_key(self.config, data, self.seed) == self.run_key else ""
 

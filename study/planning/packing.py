@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from trainables.data.load import RESIDENT_BYTES
+from trainables.data.examples import STREAMED_BYTES
 from trainables.data.split import evaluation_batch
 from trainables.footprint import footprint
 from trainables.runtime.cards import GIB
@@ -109,8 +109,8 @@ def _resident_bytes(planned: CellPlan) -> float:
     if planned.data is None:
         sizes = [planned.info.images * math.prod(planned.info.shape)]
     else:
-        sizes = list({id(part.pixels): part.pixels.nbytes for part in planned.data.parts().values()}.values())
-    return sum(size for size in sizes if size <= RESIDENT_BYTES)
+        sizes = [each.inputs.nbytes for each in (planned.data, planned.data.second_test) if each]
+    return sum(size for size in sizes if size <= STREAMED_BYTES)
 
 
 @lru_cache(maxsize=1)
@@ -121,8 +121,8 @@ def _vector_bytes(planned: CellPlan) -> float:
         return _resident_bytes(planned)
     rows = [planned.info.images]
     if planned.data:
-        rows = list({id(part.pixels): len(part.pixels) for part in planned.data.parts().values()}.values())
-    return sum(min(RESIDENT_BYTES, 4 * count * (1 + config.stored_views) * _WIDEST) for count in rows)
+        rows = [len(each.inputs) for each in (planned.data, planned.data.second_test) if each]
+    return sum(min(STREAMED_BYTES, 4 * count * (1 + config.stored_views) * _WIDEST) for count in rows)
 
 
 def _distinct(nodes: list[Node]) -> list[Node]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from search_spaces.paths import Values
-from trainables.data.cache import fetch_decoded, find_decoded
 from trainables.data.catalog import DatasetInfo
-from trainables.data.decoded import Decoded
+from trainables.data.config import DataConfig
+from trainables.data.examples import Examples
 from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
@@ -35,7 +35,7 @@ class CellPlan:
     """A cell's work, as far as it is known. Each stage of its search waits for the winner of the last."""
 
     cell: Cell
-    data: Decoded | None
+    data: Examples | None
     stages: list[Stage]
     searches: list[Search] = field(default_factory=list)
     leader: "CellPlan | None" = None  # with `tune_in`, the cell whose winner it takes
@@ -77,7 +77,7 @@ class Plan:
     ) -> None:
         folder = store.folder("studies", study.name)
         self.plugin_digests = upgrade.recognise_plugins(store, folder, study.plugins)
-        find = cache(fetch_decoded if download else find_decoded)
+        find = cache(DataConfig.fetch_examples if download else DataConfig.find_examples)
         data_of = [checked_data(cell, study.spec, find, download) for cell in study.cells]
         self.study = study = suited_to_classes(study, data_of)
         self.store = store

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import LISTED, DataConfig
+from trainables.data.examples import Side
 from trainables.methods.base import warmup_cautions
 from trainables.networks.weights import download_notice, normalisation_warning
 from trainables.run_config import RunConfig
+from trainables.sources.registry import other_sources
 
 from .cell_data import split_sizes
 from .measures.class_facts import imbalance_warning
@@ -31,25 +31,18 @@ def plan_warnings(plan: Plan) -> list[str]:
 
 def absent_data(plan: Plan) -> list[str]:
     """Returns the data sets that `run` would download."""
-    absent = {name for planned in plan.cells if planned.data is None for name in _absent(planned.cell.config)}
-    return sorted(absent - set(LISTED))
-
-
-def _absent(config: RunConfig) -> list[str]:
-    sources = [config.data]
-    for other in (config.data.second_test, config.noise.outliers):
-        if other and other.dataset != "imagenet":
-            sources.append(DataConfig(**other.model_dump(include={"dataset", "root"})))
-    return [source.dataset for source in sources if find_decoded(source) is None]
+    configs = [planned.cell.config for planned in plan.cells if planned.data is None]
+    sources = {
+        each for config in configs for each in (config.data, *other_sources(config.data, config.noise))
+    }
+    return sorted({each.dataset for each in sources if each.can_be_downloaded and not each.input_stamp()})
 
 
 def _about_data(planned: CellPlan) -> list[str]:
     config, data, found = planned.cell.config, planned.data, []
-    if config.data.limit and data and config.data.limit > data.images:
-        found.append(
-            f"data.limit is {config.data.limit}, but {config.data.shown_name} has {data.images} images"
-        )
-    if data is None and config.data.dataset in LISTED:
+    if config.data.limit and data and config.data.limit > (count := data.count(Side.TRAIN)):
+        found.append(f"data.limit is {config.data.limit}, but {config.data.shown_name} has {count} images")
+    if data is None and not config.data.input_stamp() and not config.data.can_be_downloaded:
         found.append(f"{config.data.dataset} was not found; `run` needs data.root to point at it")
     if data:
         found += data.notes

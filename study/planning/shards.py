@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trainables.data.decoded import Decoded
+from trainables.data.examples import Examples
 from trainables.features.addresses import address_tables, needed_addresses
 from trainables.run_config import RunConfig
 
@@ -42,7 +42,7 @@ class Shards:
         self._supplies: dict[str, _Supply] = {}  # by the features' key
         self._demands: dict[object, Demand] = {}
 
-    def demand_of(self, job: Job, data: Decoded | None) -> Demand:
+    def demand_of(self, job: Job, data: Examples | None) -> Demand:
         assert job.features
         config = job.config
         views = config.stored_views and (config.stored_views, config.augment)
@@ -52,7 +52,7 @@ class Shards:
             self._demands[question] = self._divide(job, job.features, data)
         return self._demands[question]
 
-    def _divide(self, job: Job, key: str, data: Decoded | None) -> Demand:
+    def _divide(self, job: Job, key: str, data: Examples | None) -> Demand:
         if key not in self._supplies:
             self._supplies[key] = _Supply(np.unique(VectorFiles(self._store, key).addresses()))
         supply = self._supplies[key]

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.data.decoded import Decoded
-from trainables.data.labelling import corrected_side, starting_parts
+from trainables.data.examples import Examples, Side
+from trainables.data.labelling import scored, without_drawn_noise
 from trainables.data.load import Features
 from trainables.run_config import RunConfig
 
 from .own_files import check_replaceable, replacing, target_of
 
-_SUFFIXES = {"train": "", "val": "_val", "test": "_test"}
 _MARK = b"noisestudy embed"  # the archive's comment, which NumPy drops if a user saves the file anew
 
 
@@ -22,27 +21,29 @@ def checked_target(to: str | Path) -> Path:
     return target
 
 
-def save_features(file: Path, config: RunConfig, data: Decoded, features: Features) -> None:
+def save_features(file: Path, config: RunConfig, data: Examples, features: Features) -> None:
     """`y` has the data's own labels or a label file's, with the corrections.
 
-    Dropped images, synthetic noise, outliers and views are left out.
+    `split_keys` gives each row the side that its picture has. Dropped images, synthetic noise, outliers and
+    views are left out.
     """
-    parts = starting_parts(data, config.noise)
-    used: dict[str, np.ndarray] = {
-        name: np.arange(len(parts[name].rows)) for name in ("val", "test") if name in parts
+    run = without_drawn_noise(data, config.data, config.noise)
+    parts = {"": run.where((run.split == Side.TRAIN) & (run.side != Side.UNUSED) & ~run.dropped)}
+    parts["_val"] = run.where((run.split == Side.VALIDATION) & ~run.dropped)
+    if data.has_test:
+        parts["_test"] = scored(run)
+    train = parts[""]
+    arrays = {
+        "classes": np.array(data.class_names),
+        "paths": train.name.astype(str),
+        "split_keys": train.group,
     }
-    used["train"] = np.sort(np.concatenate(data.sides(config.data)))
-    arrays = {"classes": np.array(data.class_names)}
-    for name, positions in used.items():
-        mends_truth = name == "test" or config.noise.kind != "file"
-        side = corrected_side(data, name, parts[name], positions, mends_truth=mends_truth)
-        side, suffix = (side.scored() if name == "test" else side.kept()), _SUFFIXES[name]
-        arrays[f"x{suffix}"] = features[name][parts[name].rows[side.positions], 0]
-        arrays[f"y{suffix}"] = side.labels
-        if name == "train":
-            arrays["paths"] = np.array(data.names(side.positions))
-            if side.truth is not None and data.test_is_true:  # with y_true, y_test is read as true too
-                arrays["y_true"] = side.truth.clip(min=-1)
+    for suffix, part in parts.items():
+        if len(part):
+            arrays |= {f"x{suffix}": features[0][part.row, 0], f"y{suffix}": part.labels}
+    # With y_true, y_test is read as true too.
+    if (train.true >= 0).any() and (run.knows_truth(Side.TEST) or not data.has_test):
+        arrays["y_true"] = train.true.clip(min=-1)
     with replacing(checked_target(file)) as staged:
         with staged.open("wb") as stream:
             np.savez(stream, allow_pickle=False, **arrays)

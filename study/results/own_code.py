@@ -13,10 +13,9 @@ from torch import nn
 
 from search_spaces.paths import Tree, patched, read
 from trainables.config import InputError
-from trainables.data.cache_folder import cache_folder
-from trainables.data.decoded import Decoded
+from trainables.data.cache import cache_folder
+from trainables.data.examples import Examples
 from trainables.data.load import load
-from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
 from trainables.inference.own_predict import OwnPredictor
 from trainables.inference.predictor import has_own_predict
@@ -24,6 +23,7 @@ from trainables.networks import hub_models
 from trainables.networks.hub_files import CONFIG, PROCESSORS
 from trainables.plugins import loader
 from trainables.run_config import FILE_PATHS
+from trainables.sources.registry import examples_for
 
 from ..errors import StudyError
 from ..store import keys, upgrade
@@ -111,10 +111,10 @@ def scored_model(chosen: "Chosen", run: RunEntry) -> nn.Module:
     return chosen.predictor(run)
 
 
-def _training_data(chosen: "Chosen", run: RunEntry, reason: str) -> Decoded:
+def _training_data(chosen: "Chosen", run: RunEntry, reason: str) -> Examples:
     """Returns the run's data. Refuses unless it and all else that the run was made of are unchanged."""
     config = chosen.config.for_seed(run.seed)
-    data = find_images(config.data, config.noise)
+    data = examples_for(config.data, config.noise)
     if data is None:
         raise StudyError(f"{reason} on the training data, which is not on this machine; run the study again")
     for each in (data, data.uncorrected()):  # the first corrections may have been made since the run

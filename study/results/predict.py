@@ -12,10 +12,11 @@ import pandas as pd
 import torch
 
 from trainables.augment.colour import luminance
-from trainables.data.listed.files import images_below
-from trainables.data.listed.images import read_image, reason, shown
 from trainables.data.split import as_floats
-from trainables.inference.predictor import Exported
+from trainables.inference.predictor import Exported, shaping_of
+from trainables.sources.arrays import squares
+from trainables.sources.files.images import read_image, reason, shown
+from trainables.sources.files.walk import images_below
 
 from ..errors import StudyError, for_users
 
@@ -73,13 +74,13 @@ def _of_image_files(exported: Exported, files: list[Path]) -> list[_Row]:
             f"this model takes vectors of {about['shape'][0]} numbers, so give an .npy or .npz file "
             f"and not {files[0]}"
         )
-    channels, size, _ = about["shape"]
+    channels = about["shape"][0]
     rows = [_blank(str(file)) for file in files]
     for first in range(0, len(rows), step):
         read = []
         for file, row in zip(files[first : first + step], rows[first : first + step], strict=True):
             try:
-                read.append((row, read_image(file, size, about.get("pixel_range"), about.get("resample"))))
+                read.append((row, read_image(file, shaping_of(about), about.get("pixel_range"))))
             except Exception as error:
                 row["error"] = reason(error)
         if read:
@@ -99,13 +100,14 @@ def _of_array(exported: Exported, file: Path) -> Iterator[_Row]:
         )
     else:
         inputs = inputs[..., None] if inputs.ndim == 3 else inputs
-        fits = inputs.dtype == np.uint8 and inputs.shape[1:] == (*shape[1:], shape[0])
-        wanted = f"uint8 images of n x {shape[1]} x {shape[2]} x {shape[0]}"
+        fits = inputs.dtype == np.uint8 and inputs.shape[3:] == (shape[0],) and min(inputs.shape[1:]) > 0
+        wanted = f"uint8 images of n x h x w x {shape[0]}"
     if not fits:
         found = " x ".join(map(str, inputs.shape))
         raise StudyError(f"{file} holds {found} of {inputs.dtype}, but the model takes {wanted}")
     for first in range(0, len(inputs), step):
-        batch = torch.from_numpy(np.array(inputs[first : first + step], "f4" if takes_vectors else "u1"))
+        read = np.array(inputs[first : first + step], "f4" if takes_vectors else "u1")
+        batch = torch.from_numpy(read if takes_vectors else squares(read, *shaping_of(exported.about)[:2]))
         rows = [_blank(name) for name in names[first : first + step]]
         _label(exported, rows, batch if takes_vectors else as_floats(batch))
         yield from rows

@@ -12,8 +12,8 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from trainables.data.cache_folder import cache_folder
-from trainables.data.decoded import Decoded
+from trainables.data.cache import cache_folder
+from trainables.data.examples import Examples
 from trainables.features.addresses import UNUSED, AddressTable, address_tables, needed_addresses
 from trainables.features.embedding import embedded, embedding_batch, frozen_encoder
 from trainables.networks.network import Encoder
@@ -93,8 +93,8 @@ class FrozenEncoder:
 class StoredFeatures:
     """The features of one run's images."""
 
-    def __init__(self, encoder: FrozenEncoder, data: Decoded, device: torch.device) -> None:
-        self._encoder, self._data, self._device = encoder, data, device
+    def __init__(self, encoder: FrozenEncoder, data: Examples, device: torch.device) -> None:
+        self._encoder, self._device = encoder, device
         self._files = VectorFiles(encoder.store, encoder.key)
         self._tables = address_tables(encoder.config, data)
 
@@ -105,11 +105,11 @@ class StoredFeatures:
         for batch, _ in self._embedded(missing, save_seconds):
             report(done := done + len(batch))
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Returns each part's vectors, mapped from a copy that the first run on this node puts together."""
+    def arrays(self) -> list[np.ndarray]:
+        """Returns each table's vectors, mapped from a copy that the first run on this node puts together."""
         checksum, dimension = self._encoder.checksum_and_dimension()
         folder = cache_folder() / "features" / self._encoder.key
-        arrays: dict[str, np.ndarray] = {}
+        arrays = []
         for table in self._tables:
             name = hashlib.sha256(f"{checksum} {table.addresses.shape}".encode() + table.addresses.tobytes())
             file = folder / f"{name.hexdigest()[:32]}.npy"
@@ -120,7 +120,7 @@ class StoredFeatures:
                         _make_room(folder)
                         self._assemble(table, dimension, file)
                         array = np.load(file, mmap_mode="c")
-            arrays |= dict.fromkeys(table.parts, array)
+            arrays.append(array)
         return arrays
 
     def _assemble(self, table: AddressTable, dimension: int, file: Path) -> None:
@@ -185,11 +185,7 @@ class StoredFeatures:
         is_bad = ~np.isfinite(vectors).all(1)
         if not is_bad.any():
             return
-        example = "an image"
-        if "train" in table.parts:
-            rows = np.flatnonzero((table.addresses == addresses[is_bad][0]).any(1))
-            positions = np.flatnonzero(np.isin(self._data.parts()["train"].rows, rows))
-            example = self._data.names(positions[:1])[0] if len(positions) else example
+        example = table.examples.name[(table.addresses[table.examples.row] == addresses[is_bad][0]).any(1)][0]
         raise StudyError(
             f"{self._encoder.config.network.name} gives NaN or infinite features for {example} "
             f"({is_bad.sum()} of a batch of {len(vectors)}). Check its weights, network.mean and network.std"

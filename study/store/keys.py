@@ -12,8 +12,9 @@ from pydantic import BaseModel
 
 from search_spaces.paths import Values, leaves, within
 from trainables.baseline import NO_BASELINE, baseline_of, departures, is_at_baseline
-from trainables.data.decoded import Decoded
+from trainables.data.examples import Examples
 from trainables.data.noise.label_files import labels_identity
+from trainables.data.splitting import keyed
 from trainables.features import embedding
 from trainables.methods.registry import method_version
 from trainables.networks.weights import name_in_keys, weights_identity
@@ -27,6 +28,8 @@ from .upgrade import key_marks
 # The settings that make an encoder.
 ENCODER_SECTIONS = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
 _OF_LABELS = ("data.second_test", "data.label", "data.true_label_column", "data.trusted_validation")
+# These count only where they change an example, which the data's fingerprints show.
+_IN_FINGERPRINTS = ("data.skip_unreadable", "data.fit", "data.group_column", "data.annotator_column")
 _PLAIN_VALUES = (int, float, str, type(None))
 
 
@@ -41,7 +44,7 @@ def identity(config: RunConfig, used_elsewhere: Collection[str] = ()) -> Values:
     """
     ignored = {
         *DATA_PATHS,
-        "data.skip_unreadable",
+        *_IN_FINGERPRINTS,
         "noise.key",
         "ensemble",
         "measures",
@@ -127,14 +130,18 @@ def _of_encoder(config: RunConfig) -> Values:
     }
 
 
-def encoder_key(config: RunConfig, data: Decoded | None) -> str:
+def _fingerprint(config: RunConfig, data: Examples | None) -> str | None:
+    return None if data is None else keyed(data, config.data, data.fingerprint)
+
+
+def encoder_key(config: RunConfig, data: Examples | None) -> str:
     """Returns the key of a pretrained encoder. Without `data` the key is only a placeholder."""
     if data and config.data.long_tail:  # the data's own labels then decide which images it sees
-        return digest("encoder", _of_encoder(config), data.uncorrected().fingerprint)
-    return digest("encoder", _of_encoder(config), data and data.images_fingerprint)
+        return digest("encoder", _of_encoder(config), _fingerprint(config, data.uncorrected()))
+    return digest("encoder", _of_encoder(config), data and keyed(data, config.data, data.images_fingerprint))
 
 
-def features_key(config: RunConfig, data: Decoded | None) -> str:
+def features_key(config: RunConfig, data: Examples | None) -> str:
     """Returns the key of a frozen encoder's vectors.
 
     It holds no image, because each vector is filed under its image's content. Only an encoder that the study
@@ -146,16 +153,16 @@ def features_key(config: RunConfig, data: Decoded | None) -> str:
     return digest("features", embedding.VERSION, network, (data or config.data).info.shape)
 
 
-def theory_key(config: RunConfig, data: Decoded | None, theory: TheoryConfig) -> str:
+def theory_key(config: RunConfig, data: Examples | None, theory: TheoryConfig) -> str:
     """Returns the key of the measures of one encoder."""
     asked = departures(theory)
     (asked.get("jacobian") or {}).pop("memory", None)
     if config.features:
         asked["features"] = features_key(config, data)
-    return digest("theory", measure.VERSION, _of_encoder(config), data and data.fingerprint, asked)
+    return digest("theory", measure.VERSION, _of_encoder(config), _fingerprint(config, data), asked)
 
 
-def run_key(config: RunConfig, data: Decoded | None, seed: int, search: str | None = None) -> str:
+def run_key(config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> str:
     """Returns the key of one run.
 
     A trial's key includes the key of its search, so that no other search reuses a trial that this one
@@ -165,14 +172,14 @@ def run_key(config: RunConfig, data: Decoded | None, seed: int, search: str | No
 
 
 def run_keys(
-    config: RunConfig, data: Decoded | None, seeds: Iterable[int], search: str | None = None
+    config: RunConfig, data: Examples | None, seeds: Iterable[int], search: str | None = None
 ) -> list[str]:
     """Returns `run_key` for each seed, in little more than the time of one."""
-    settings = identity(config)
-    return [digest("run", settings, data and data.fingerprint, seed, search) for seed in seeds]
+    settings, fingerprint = identity(config), _fingerprint(config, data)
+    return [digest("run", settings, fingerprint, seed, search) for seed in seeds]
 
 
-def task_key(config: RunConfig, data: Decoded | None) -> str:
+def task_key(config: RunConfig, data: Examples | None) -> str:
     """Returns a key that cells share if they learn from the same images and noise, and so can be ranked."""
     task = {path: value for path, value in identity(config).items() if path.startswith(("data.", "noise."))}
-    return digest("task", task, data and data.fingerprint)
+    return digest("task", task, _fingerprint(config, data))

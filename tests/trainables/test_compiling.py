@@ -9,7 +9,6 @@ from support import CPU, MemoryJournal, run, tiny_config, tiny_study, write_cifa
 
 from study import StudyError, load_study
 from trainables import Epoch
-from trainables.data.cache import fetch_decoded
 from trainables.finetune import finetuning
 from trainables.pretrain import pretraining
 
@@ -29,7 +28,7 @@ def loop_of(tmp_path_factory):
             else {"method": step}
         )
         config = tiny_config(data={"dataset": "cifar10", "root": str(root)}, epochs=2, **own)
-        data = fetch_decoded(config.data)
+        data = config.data.fetch_examples()
         return pretraining(config, data, device) if pretrains else finetuning(config, data, 0, device).loop
 
     return build

@@ -6,7 +6,6 @@ import torch.distributed as dist
 from golden_curves import in_float64
 from support import CPU, MemoryJournal, tiny_config, tiny_loop
 
-from trainables.data.cache import find_decoded
 from trainables.methods import rrl
 from trainables.methods.registry import METHODS
 from trainables.objectives.registry import OBJECTIVES
@@ -31,7 +30,7 @@ def last_state(name):
             views, optim = {"crop_area": 1, "rotation": 0, "jitter": 0}, {"name": "sgd", "lr": 0.1}
             pretrain = {"objective": name, "epochs": 2, "batch_size": 8, "views": views, "optim": optim}
             config = tiny_config(data=DATA, pretrain=pretrain)
-            loop = pretraining(config, find_decoded(config.data), CPU)
+            loop = pretraining(config, config.data.find_examples(), CPU)
         else:
             loop = tiny_loop(data=DATA, batch_size=8, epochs=2, **RUNS[name])
         if not any(phase.from_best for phase in loop.method.phases(loop.method.config, 2)):

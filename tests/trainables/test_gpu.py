@@ -13,10 +13,10 @@ from study.planning.packing import need
 from study.planning.resources import Allocation, Capacity
 from trainables.augment.policies import augmix
 from trainables.augment.views import ViewConfig, random_view
-from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
 from trainables.methods.base import Epoch
 from trainables.methods.registry import METHODS
+from trainables.sources.registry import examples_for
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_plots")]
 
@@ -45,7 +45,7 @@ def test_colour_views_stay_on_the_device_and_in_range(random):
 @pytest.mark.parametrize("method", ["ce", "mixup", "gce", "elr", "co_teaching"])
 def test_no_step_waits_for_the_device(method, random):
     config = tiny_config(method=method, augment={"pad": 1, "crop_area": 0.6, "jitter": 0.8})
-    loop = finetuning(config, find_images(config.data, config.noise), 0, torch.device("cuda", 0)).loop
+    loop = finetuning(config, examples_for(config.data, config.noise), 0, torch.device("cuda", 0)).loop
     phase = loop.method.phases(config.method, config.epochs)[-1]
     steps = loop.method.epoch(Epoch(phase, 1, loop.method.setup, random))
     next(steps)  # the epoch's order is copied to the device once, here

@@ -13,7 +13,6 @@ from study.config.resolve import resolve
 from study.errors import StudyError
 from study.store.keys import identity
 from trainables.augment.views import ViewConfig, random_view
-from trainables.data.cache import fetch_decoded
 from trainables.data.vector_split import VectorSplit
 from trainables.finetune import finetuning
 
@@ -44,7 +43,7 @@ def study_of(base=None, **sections):
 def head_loop(**settings):
     """The digits' pixels stand for features, and noisy copies of them for views."""
     config, random = config_of(**settings), np.random.default_rng(0)
-    data, features = fetch_decoded(config.data), {}
+    data, features = config.data.fetch_examples(), {}
     for name, part in data.parts().items():
         plain = part.pixels.reshape(-1, 1, 64).astype(np.float32)
         views = plain + random.standard_normal((len(plain), config.stored_views, 64), np.float32)
@@ -82,7 +81,7 @@ def test_a_run_on_stored_views_resumes_exactly():
 
 def test_features_leave_the_labels_as_they_are_on_pixels():
     config = config_of(features=None)
-    on_pixels = finetuning(config, fetch_decoded(config.data), 0, CPU).loop.method.setup.train
+    on_pixels = finetuning(config, config.data.fetch_examples(), 0, CPU).loop.method.setup.train
     on_features = head_loop().method.setup.train
     assert torch.equal(on_pixels.labels, on_features.labels)
     assert torch.allclose(on_pixels.map(lambda images: images.flatten(1) * 255), on_features.map(torch.clone))

@@ -12,7 +12,6 @@ from search_spaces.paths import SpaceError
 from study import load_study
 from study.config.resolve import resolve
 from study.store.keys import encoder_key
-from trainables.data.cache import find_decoded
 from trainables.pretrain import pretraining
 from trainables.run_config import RunConfig
 
@@ -40,7 +39,7 @@ class Idle(trainables.Objective):
 
 def loop_of(**pretrain):
     config = tiny_config(pretrain={"epochs": 2, "batch_size": 32} | pretrain, data={"limit": 96})
-    return pretraining(config, find_decoded(config.data), CPU)
+    return pretraining(config, config.data.find_examples(), CPU)
 
 
 @pytest.fixture

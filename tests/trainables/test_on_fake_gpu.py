@@ -14,7 +14,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from study import export_model, find_suspects, plan_study, predict_images
 from trainables.augment.views import ViewConfig, random_view
-from trainables.data.noise.images import find_images
 from trainables.data.streaming import StreamedSplit
 from trainables.finetune import finetuning
 from trainables.methods.gce import GCE
@@ -23,6 +22,7 @@ from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder
 from trainables.objectives.registry import OBJECTIVES
 from trainables.pretrain import pretraining
+from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -53,7 +53,7 @@ def brief(method, **settings):
 
 def loop_on_card(**settings):
     config = tiny_config(**SMALL | settings)
-    data = find_images(config.data, config.noise)
+    data = examples_for(config.data, config.noise)
     return pretraining(config, data, CUDA) if config.pretrain else finetuning(config, data, 0, CUDA).loop
 
 

@@ -13,7 +13,6 @@ from support import CPU, MemoryJournal
 
 from study import StudyError, load_study
 from study.config.resolve import resolve
-from trainables.data.cache import fetch_decoded
 from trainables.finetune import finetuning
 from trainables.selection import selected_row
 
@@ -45,7 +44,7 @@ def arrays(name, folder):
 
 def loop_of(settings, seed=0):
     config = resolve(settings, Path())
-    return finetuning(config, fetch_decoded(config.data), seed, CPU).loop
+    return finetuning(config, config.data.fetch_examples(), seed, CPU).loop
 
 
 def ours_and_theirs(loop, parts):

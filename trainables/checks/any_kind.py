@@ -9,7 +9,6 @@ from torch import nn
 
 from ..config import InputError, match_name, user_path
 from ..conformance import ConformanceError, check_method
-from ..data.catalog import DataConfig
 from ..data.noise.config import NoiseConfig
 from ..measures.plugins import MeasureConfig
 from ..methods.base import Method
@@ -19,6 +18,7 @@ from ..objectives.base import Objective
 from ..objectives.registry import find_objective
 from ..plugins import loader
 from ..plugins.faults import described
+from ..sources.registry import AnySource
 from . import functions
 from .objectives import check_objective, objective_config
 
@@ -105,5 +105,5 @@ def _config(kind: str, name: str, settings: dict[str, Any]) -> Any:
     if kind == "noise":
         return NoiseConfig.read({"rate": _RATE, **settings, "kind": name})
     if kind == "data":
-        return DataConfig.read({**settings, "dataset": name})
+        return AnySource.read({**settings, "dataset": name})
     return (NetworkConfig if kind == "network" else MeasureConfig).read({**settings, "name": name})

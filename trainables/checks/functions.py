@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ..conformance import require
-from ..data.cache_folder import cache_folder
-from ..data.catalog import DATASETS, DataConfig
+from ..data.catalog import OWN_DATA
+from ..data.config import DataConfig
+from ..data.examples import SPLIT_NAMES
 from ..data.noise.config import NoiseConfig
 from ..data.noise.labels import flipped, noise_generator
-from ..data.plugged.dataset import find_plugged
 from ..inference.predictor import traced
 from ..measures.plugins import MeasureConfig, OwnMeasure
 from ..networks.config import NetworkConfig
@@ -81,16 +81,18 @@ def check_network(config: NetworkConfig, channels: int, size: int) -> Remarks:
 
 
 def check_data(config: DataConfig) -> Remarks:
-    """Reads every item, into the cache where a study will find them."""
-    data = find_plugged(config, cache_folder() / "decoded", afresh=True)
-    sizes = ", ".join(f"{len(part.rows):,} {name}" for name, part in data.parts().items())
+    """Reads every item."""
+    data = config.fetch_examples()
+    sizes = ", ".join(
+        f"{data.count(side):,} {name}" for side, name in SPLIT_NAMES.items() if data.count(side)
+    )
     shape = "x".join(map(str, data.info.shape))
     return [f"gives {sizes} images of {shape} in {data.info.classes:,} classes"], list(data.notes)
 
 
 def check_noise(config: NoiseConfig, classes: int) -> Remarks:
     """Checks that the seed decides the noise."""
-    info, labels = replace(DATASETS["arrays"], classes=classes), np.arange(_LABELS) % classes
+    info, labels = replace(OWN_DATA, classes=classes), np.arange(_LABELS) % classes
 
     def drawn(seed: int, rate: float = config.rate) -> np.ndarray:
         at_rate = config.model_copy(update={"rate": rate})

@@ -1,118 +1,198 @@
-"""Decodes a data set once into arrays that every process on the machine maps into memory."""
+"""Keeps each table of examples in a folder of the cache, where every process on the machine finds it."""
 
 import hashlib
 import json
+import os
+import uuid
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+from rich.console import Console
 
 from ..config import InputError
-from . import formats
-from .arrays.dataset import find_arrays
-from .cache_folder import cache_folder, mark_used
-from .catalog import DATASETS, LISTED, DataConfig
-from .commands import listed_once
-from .decoded import Decoded, save_array, stored_arrays
-from .download import download
-from .listed.checked import find_listed
-from .listed.web_sets import LIST_FILES
-from .plugged.dataset import find_plugged
+from .examples import READ_COLUMNS, Examples, Facts, InputFile, digest_of
 
-_SYSTEM_ROOTS = {"fashion_mnist": Path("/usr/share/datasets/fashion-mnist")}  # Debian's package
+_KEPT_TABLES = 4  # in each folder, since several commands may be running on a node
+_COPIED_BYTES = 2**30
+_NUMBERS_AT_ONCE = 2**22  # bounds the memory, whatever the size of the inputs
 
 
-def _root(config: DataConfig) -> Path:
-    return Path(config.root) if config.root else cache_folder() / "datasets" / config.dataset
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("NOISESTUDY_CACHE") or user_cache / "noisestudy").absolute()
 
 
-def find_decoded(config: DataConfig) -> Decoded | None:
-    """Returns the data set, or None if its files are not on this machine."""
-    if config.plugin:
-        return find_plugged(config, cache_folder() / "decoded")
-    if config.dataset == "digits":
-        return _decode("digits", [], _digits_stamp())
-    if config.dataset == "arrays":
-        return find_arrays(config, cache_folder() / "decoded")
-    if config.dataset in LISTED:
-        folder = cache_folder() / "decoded"
-        return listed_once(config, folder, lambda: find_listed(config, _root(config), folder))
-    files = formats.find_files(config.dataset, _root(config))
-    if not files and not config.root and config.dataset in _SYSTEM_ROOTS:
-        files = formats.find_files(config.dataset, _SYSTEM_ROOTS[config.dataset])
-    if not files:
-        return None
-    stats = [(str(path), path.stat()) for path in files]
-    return _decode(
-        config.dataset, files, str([(p, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in stats])
-    )
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """Yields a file to write, which then replaces `file`. A process that has the old one mapped keeps it."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f"{uuid.uuid4().hex}.part")
+    try:
+        yield partial
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
-def fetch_decoded(config: DataConfig) -> Decoded:
-    """Returns the data set, and first downloads it if it is missing."""
-    if decoded := find_decoded(config):
-        return decoded
-    if config.dataset in LIST_FILES:
+def entry(kind: str, name: object) -> Path:
+    """Returns the folder that `name`, a plain value, has in the cache."""
+    return cache_folder() / "decoded" / f"{kind}-{_short(name)}"
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Holds a folder's lock, since a node's workers all start at once."""
+    lock = FileLock(folder / "lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=5)
+        except Timeout:
+            Console(stderr=True).print("Waiting for another command that is reading this data")
+            lock.acquire()
+        mark_used(folder)
+        yield
+    except OSError as error:
         raise InputError(
-            f"{config.dataset} is not in {_root(config)}, and cannot be downloaded for you. "
-            f"Point data.root at the folder that holds {LIST_FILES[config.dataset]}"
+            f"cannot keep the data in {cache_folder()}: {error.strerror}. "
+            "Make room there, or set NOISESTUDY_CACHE to another folder"
+        ) from None
+    finally:
+        lock.release()
+
+
+def mark_used(*paths: Path) -> None:
+    """Sets their times to now, by which `prune` tells old entries. Many disks do not record a reading."""
+    for path in paths:
+        with suppress(OSError):  # the cache may be read-only
+            os.utime(path)
+
+
+@dataclass
+class _Command:
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    is_shared: bool = False  # whether other processes know the token
+    tables: dict[tuple[Path, str], Examples] = field(default_factory=dict)  # by folder and stamp
+
+
+_command: _Command | None = None
+
+
+@contextmanager
+def one_command() -> Iterator[None]:
+    """Inside this block, this process reads each data set once."""
+    global _command
+    outer, _command = _command, _Command()
+    try:
+        yield
+    finally:
+        _command = outer
+
+
+def join_command(token: str) -> None:
+    """Shares what is read with the processes on this node that give the same token."""
+    global _command
+    if _command is None or (_command.is_shared and _command.token != token):
+        _command = _Command()
+    for (folder, stamp), table in list(_command.tables.items()):
+        if stamp == _command.token != token:
+            with writing(folder):
+                _save(table, folder, token)
+    _command.token, _command.is_shared = token, True
+
+
+def command_stamp() -> str:
+    """Returns a stamp for data that each command reads once on each node, and so sees every edit of."""
+    return (_command or _Command()).token
+
+
+def cached(name: object, stamp: str, build: Callable[[Path], Examples]) -> Examples:
+    """Returns the table that `build` made for this name and stamp. It is given a folder for its files."""
+    folder, known = entry("examples", name), _command.tables if _command else {}
+    table = known.get((folder, stamp))
+    if table is None or not table.file.is_whole():
+        table = _load(folder, stamp)
+    if table is None:
+        with writing(folder):
+            if (table := _load(folder, stamp)) is None:  # another process may have written it meanwhile
+                _save(table := build(folder), folder, stamp)
+    known[folder, stamp] = table
+    return _compact(table)
+
+
+def store_inputs(folder: Path, batches: Iterable[np.ndarray]) -> tuple[InputFile, np.ndarray]:
+    """Writes batches of images or vectors as the folder's one file of inputs. Also returns their digests."""
+    digests: list[int] = []
+    with replacing(written := folder / "inputs.part") as partial, partial.open("wb") as stream:
+        for batch in batches:
+            rows = np.ascontiguousarray(batch, "<f4" if batch.ndim == 2 else "u1")
+            digests += [digest_of(row.tobytes()) for row in rows]
+            stream.write(rows.data)
+    found = np.array(digests, np.uint64)
+    file = InputFile(folder / f"{digest_of(found.tobytes()):016x}.inputs", (len(found), *rows.shape[1:]))
+    written.replace(file.path)
+    for older in set(folder.glob("*.inputs")) - {file.path}:
+        older.unlink()
+    return file, found
+
+
+def batches_of(inputs: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """Yields all of `inputs`, or these rows, in pieces that fit the memory."""
+    step = max(1, _NUMBERS_AT_ONCE // int(np.prod(inputs.shape[1:])))
+    for first in range(0, len(inputs if rows is None else rows), step):
+        yield inputs[first : first + step] if rows is None else inputs[rows[first : first + step]]
+
+
+def _compact(table: Examples) -> Examples:
+    """Copies the inputs out of a file that mostly holds others, which should not be loaded with them."""
+    if "compact" not in table.memo:
+        used, rows = np.unique(table.row, return_inverse=True)
+        is_small_part = (
+            len(used) < len(table.inputs) / 2 and len(used) * table.inputs[0].nbytes < _COPIED_BYTES
         )
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with FileLock(cache_folder() / f"{config.dataset}.lock"):  # a node's workers all start at once
-        download(config.dataset, _root(config))
-    if decoded := find_decoded(config):
-        return decoded
-    raise InputError(f"{config.dataset} was downloaded to {_root(config)}, but its files are incomplete")
+        copy = replace(table, inputs=np.asarray(table.inputs)[used], row=rows) if is_small_part else None
+        table.memo["compact"] = copy
+    return table.memo["compact"] or table
+
+
+def _save(table: Examples, folder: Path, stamp: str) -> None:
+    columns: dict[str, Any] = {name: getattr(table, name) for name in (*READ_COLUMNS, "votes")}
+    texts = {"name": json.dumps(table.name.tolist()).encode(), "facts": _as_json().dump_json(table)}
+    columns |= {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
+    with replacing(folder / f"{_short(stamp)}.npz") as partial, partial.open("wb") as stream:
+        np.savez(stream, **columns)
+    # Nothing tells a worker's node that a command has ended, so later commands clear up.
+    for old in sorted(folder.glob("*.npz"), key=lambda each: -each.stat().st_mtime_ns)[_KEPT_TABLES:]:
+        old.unlink()
+
+
+def _load(folder: Path, stamp: str) -> Examples | None:
+    """Returns None if the table or its inputs are missing or cut short."""
+    try:
+        with (folder / f"{_short(stamp)}.npz").open("rb") as stream, np.load(stream) as saved:
+            columns = dict(saved)
+        facts = _as_json().validate_json(columns.pop("facts").tobytes())
+        columns["name"] = json.loads(columns["name"].tobytes())
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile):
+        return None
+    if not facts.file.is_whole():
+        return None
+    mark_used(folder, facts.file.path.parent)
+    return Examples.of(**facts.facts(), **columns)
 
 
 @cache
-def _digits_stamp() -> str:
-    return version("scikit-learn")
+def _as_json() -> TypeAdapter[Facts]:
+    return TypeAdapter(Facts)
 
 
-def _decode(dataset: str, files: list[Path], stamp: str) -> Decoded:
-    folder = cache_folder() / "decoded" / f"{dataset}-{hashlib.sha256(stamp.encode()).hexdigest()[:16]}"
-    if decoded := _open(dataset, folder):
-        return decoded
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not (decoded := _open(dataset, folder)):  # another process may have written it meanwhile
-            _write(formats.read(dataset, files), folder / "summary.json")
-            decoded = _open(dataset, folder)
-    assert decoded
-    return decoded
-
-
-def _open(dataset: str, folder: Path) -> Decoded | None:
-    """Returns None if any of the folder's files is missing or cut short."""
-    try:
-        facts = json.loads((folder / "summary.json").read_bytes())
-        stored_arrays(folder)
-    except (OSError, EOFError, ValueError):
-        return None
-    mark_used(folder)
-    return Decoded(folder, **facts, info=DATASETS[dataset])
-
-
-def _write(arrays: formats.Arrays, summary: Path) -> None:
-    summary.unlink(missing_ok=True)
-    digest, fingerprints = hashlib.sha256(), []
-    for name, stored in arrays._asdict().items():
-        array = np.ascontiguousarray(stored)
-        save_array(summary.with_name(f"{name}.npy"), array)
-        digest.update(repr(array.shape).encode())
-        digest.update(array.data)
-        fingerprints.append(digest.hexdigest()[:32])
-    sample = arrays.train_images[:: max(1, len(arrays.train_images) // 5000)] / 255
-    facts = {
-        "images": len(arrays.train_images),
-        "images_fingerprint": fingerprints[0],
-        "fingerprint": fingerprints[-1],
-        "mean": sample.mean((0, 1, 2)).round(4).tolist(),
-        "std": sample.std((0, 1, 2)).clip(min=0.01).round(4).tolist(),
-    }
-    partial = summary.with_suffix(".part")
-    partial.write_text(json.dumps(facts))
-    partial.replace(summary)  # last, so that its presence means the arrays are whole
+def _short(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

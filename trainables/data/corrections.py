@@ -1,7 +1,9 @@
-"""Reads a corrections file, in which a person keeps, relabels or drops images."""
+"""Reads a corrections file, in which a person keeps, relabels or drops images.
+
+A row with a `content` belongs to the picture that the person saw, under whatever name. Others go by `path`.
+"""
 
 import difflib
-import hashlib
 import re
 import unicodedata
 from collections import defaultdict
@@ -13,45 +15,52 @@ from pathlib import Path
 import numpy as np
 
 from ..config import InputError
-from .catalog import DataConfig
-from .decoded import DROPPED, Correction, Decoded, Part
-from .labelling import starting_parts
-from .listed.listing import some
-from .listed.table import Table, plain, read_table
+from .config import DataConfig
+from .examples import DROPPED, SPLIT_NAMES, UNCHECKED, Examples, Side, hash_of, some
+from .labelling import with_label_file
 from .noise.config import NoiseConfig
+from .table import Table, plain, read_table
 
-HEADER = ("path", "label", "source")
+HEADER = ("path", "label", "source", "content")
 DROP, RANKED, RANDOM = "-", "ranked", "random"
 _DASHES = {DROP, "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}"}  # a spreadsheet may lengthen it
+_NEEDS = f"A row needs a path and a class, or {DROP} to drop the image"
+_CONTENT = re.compile(r"(?i)c([0-9a-f]{16})(?:\.([0-9]{1,7})of([0-9]{1,7}))?")
 
 
-def with_corrections(decoded: Decoded, config: DataConfig, noise: NoiseConfig) -> Decoded:
-    """Returns the data with the rows of its corrections file.
+def with_corrections(examples: Examples, config: DataConfig, noise: NoiseConfig) -> Examples:
+    """Returns the examples with the decisions of their corrections file.
 
-    Only the rows that can change a run enter the fingerprint, and so the run's key. Their order and
+    Only the decisions that can change a run enter the fingerprint, and so the run's key. Their order and
     spelling do not.
     """
     table = read_corrections(Path(config.corrections)) if config.corrections else None
     if table is None or not table.rows:
-        return decoded
-    parts = starting_parts(decoded, noise)
-    corrections = _matched(table, decoded, parts, config)
-    effects = [
-        (each.part, each.position, each.label, each.is_random and config.trusted_validation)
-        for each in corrections
-        if each.label != parts[each.part].labels[each.position]
-        or (noise.is_synthetic and each.part != "test")
-        or (each.is_random and config.trusted_validation)
-    ]
-    fingerprint = decoded.fingerprint
-    if effects:
-        fingerprint = hashlib.sha256(repr((fingerprint, effects)).encode()).hexdigest()[:32]
-    return replace(
-        decoded,
-        fingerprint=fingerprint,
-        corrections=corrections,
-        uncorrected_fingerprint=decoded.fingerprint,
-    )
+        return examples
+    mended = _decided(table, examples, config)
+    is_trusted = mended.sampled & config.trusted_validation
+    differs = mended.decided != with_label_file(examples, noise).given
+    counts = mended.checked & (differs | is_trusted | (noise.is_synthetic & (examples.split != Side.TEST)))
+    effects = []
+    for side, name in SPLIT_NAMES.items():
+        part = np.flatnonzero(examples.split == side)
+        for position in np.flatnonzero(counts[part]).tolist():
+            row = part[position]
+            effects.append((name, position, int(mended.decided[row]), bool(is_trusted[row])))
+    fingerprint = hash_of(examples.fingerprint, sorted(effects)) if effects else examples.fingerprint
+    return replace(mended, fingerprint=fingerprint, uncorrected_fingerprint=examples.fingerprint)
+
+
+def content_cells(examples: Examples) -> np.ndarray:
+    """Returns what the column `content` holds for each example. One of several copies also says which.
+
+    It starts with a letter, so that no spreadsheet takes it for a number.
+    """
+    cells = np.empty(len(examples), object)
+    for content, rows in _copies(examples).items():
+        for number, row in enumerate(rows, 1):
+            cells[row] = f"c{content:016x}" + (f".{number}of{len(rows)}" if len(rows) > 1 else "")
+    return cells
 
 
 def read_corrections(file: Path) -> Table | None:
@@ -69,64 +78,123 @@ def read_corrections(file: Path) -> Table | None:
     return table
 
 
-def _matched(
-    table: Table, decoded: Decoded, parts: dict[str, Part], config: DataConfig
-) -> tuple[Correction, ...]:
-    """Returns a correction for each image that a row names, in the data's order."""
-    places: dict[str, list[tuple[str, int]]] = defaultdict(list)  # a CSV file may list an image twice
-    for name in parts.keys() & {"train", "val", "test"}:
-        for position, listed in enumerate(decoded.names(np.arange(len(parts[name].rows)), name)):
-            places[listed].append((name, position))
-    root = config.root or (config.path and Path(config.path).parent)
-    paths, classes = _Spellings(list(places), f"{root}/" if root else ""), _Spellings(decoded.class_names)
-    numbers = {name: number for number, name in enumerate(decoded.class_names)}
-    typed_paths, typed_labels = (table.cells(table.find([name], "corrections")) for name in HEADER[:2])
-    is_random = _are_random(table)
+def _copies(examples: Examples) -> dict[int, list[int]]:
+    """Returns the rows of each picture, in an order that their names sway least."""
+    rows, contents = defaultdict(list), examples.content.tolist()
+    for row in np.lexsort([examples.given, examples.split]).tolist():
+        rows[contents[row]].append(row)
+    return dict(rows)
 
-    decided: dict[str, tuple[int, int]] = {}  # each path's label, and the first row that gives it
-    sampled = set()
-    for row, (typed_path, typed_label) in enumerate(zip(typed_paths, typed_labels, strict=True)):
+
+def _decided(table: Table, examples: Examples, config: DataConfig) -> Examples:
+    """Returns the examples with each row's decision on those that it names."""
+    paths, typed_labels, contents = (_cells(table, name) for name in ("path", "label", "content"))
+    labels, is_random = _labels(table, typed_labels, examples.class_names), _are_random(table)
+    finder, decided = _Finder(examples, config), np.full(len(examples), UNCHECKED)
+    sampled, decided_in = np.zeros(len(examples), bool), np.zeros(len(examples), np.int64)
+    respelt = {}
+    for row, (path, label, content) in enumerate(zip(paths, labels, contents, strict=True)):
         where = table.place(row)
-        if not typed_path or not typed_label:
+        found = finder.by_content(content, path, label, where) if content else finder.by_path(path, where)
+        if not content and _has_other_capitals(path, examples.name[found[0]]):
+            respelt[row] = _tidy(examples.name[found[0]])
+        for each in found:
+            if decided[each] == UNCHECKED:
+                decided[each], decided_in[each] = label, row
+            elif decided[each] != label:
+                first = decided_in[each]
+                raise InputError(
+                    f"{where}: {examples.name[each]} gets {typed_labels[row]!r} here, but "
+                    f"{typed_labels[first]!r} in line {table.lines[first]}; keep one of the two rows"
+                )
+            sampled[each] |= is_random[row]
+    # A dropped file is often deleted. Another picture of nearly its name must not be dropped in its place.
+    only_drops = all(labels[row] == DROPPED for row in respelt)
+    for row, name in respelt.items():
+        if only_drops or not _tidy(paths[row]).endswith(
+            (name.upper(), name.lower(), name.title(), name.capitalize())
+        ):
             raise InputError(
-                f"{where}: the {'label' if typed_path else 'path'} is empty. A row needs a path and a "
-                f"class, or {DROP} to drop the image"
+                f"{table.place(row)}: the data has no image {paths[row]!r}, and {name!r} may be another "
+                "picture. Spell it exactly if it is meant, or else remove this row"
             )
-        if (path := paths.find(typed_path, where)) is None:
-            raise InputError(
-                f"{where}: the data has no image {typed_path!r} ({paths.hint(typed_path)}). "
-                "If it was moved or removed, mend or remove this row"
-            )
-        if typed_label in _DASHES or (typed_label == f"'{DROP}" and DROP not in numbers):
-            label = DROPPED
-        elif (class_name := classes.find(typed_label, where)) is not None:
-            label = numbers[class_name]
+    return replace(examples, decided=decided, sampled=sampled, decided_in=decided_in)
+
+
+def _has_other_capitals(typed: str, name: str) -> bool:
+    return _tidy(typed).lower().endswith(_tidy(name).lower()) and not _tidy(typed).endswith(_tidy(name))
+
+
+def _cells(table: Table, name: str) -> list[str]:
+    return table.cells(table.find([name], "corrections")) if table.has(name) else [""] * len(table.rows)
+
+
+def _labels(table: Table, typed: list[str], class_names: list[str]) -> list[int]:
+    classes, numbers, labels = _Spellings(class_names), {name: n for n, name in enumerate(class_names)}, []
+    for row, label in enumerate(typed):
+        where = table.place(row)
+        if not label:
+            raise InputError(f"{where}: the label is empty. {_NEEDS}")
+        if label in _DASHES or (label == f"'{DROP}" and DROP not in numbers):
+            labels.append(DROPPED)
+        elif (class_name := classes.find(label, where)) is not None:
+            labels.append(numbers[class_name])
         else:
             raise InputError(
-                f"{where}: {typed_label!r} is no class ({classes.hint(typed_label)}). "
-                f"To drop the image, write {DROP}"
+                f"{where}: {label!r} is no class ({classes.hint(label)}). To drop the image, write {DROP}"
             )
-        earlier, first = decided.setdefault(path, (label, row))
-        if earlier != label:
+    return labels
+
+
+class _Finder:
+    """Finds the examples that a row of the file means."""
+
+    def __init__(self, examples: Examples, config: DataConfig) -> None:
+        self._names, self._copies = examples.name, _copies(examples)
+        self._rows: dict[str, list[int]] = defaultdict(list)  # a file may be listed in two splits
+        for row in np.flatnonzero(examples.split != Side.ADDED).tolist():
+            self._rows[examples.name[row]].append(row)
+        file = getattr(config, "path", None)
+        root = config.root or (file and Path(file).parent)
+        self._paths = _Spellings(list(self._rows), f"{root}/" if root else "")
+
+    def by_path(self, typed: str, where: str) -> list[int]:
+        if not typed:
+            raise InputError(f"{where}: the path is empty. {_NEEDS}")
+        if (path := self._paths.find(typed, where)) is None:
             raise InputError(
-                f"{where}: {path} gets {typed_label!r} here, but {typed_labels[first]!r} in line "
-                f"{table.lines[first]}; keep one of the two rows"
+                f"{where}: the data has no image {typed!r} ({self._paths.hint(typed)}). "
+                "If it was moved or removed, mend or remove this row"
             )
-        if is_random[row]:
-            sampled.add(path)
-    return tuple(
-        sorted(
-            Correction(*place, label, path in sampled, first)
-            for path, (label, first) in decided.items()
-            for place in places[path]
+        return self._rows[path]
+
+    def by_content(self, cell: str, path: str, label: int, where: str) -> list[int]:
+        if not (match := _CONTENT.fullmatch(cell)):
+            raise InputError(
+                f"{where}: review.html wrote no content {cell!r}. Empty the cell to go by the path"
+            )
+        rows, number, count = self._copies.get(int(match[1], 16), []), int(match[2] or 1), int(match[3] or 1)
+        if rows and count == 1:  # with any copies that were made since
+            return rows
+        if named := [row for row in rows if _tidy(self._names[row]) == _tidy(path.removeprefix("'"))]:
+            return named
+        if len(rows) == count >= number > 0:
+            return [rows[number - 1]]
+        if label == DROPPED and len(rows) < count and path not in self._rows:  # it has been deleted too
+            return []
+        cause = (
+            f"was one of {count} copies, and now there are {len(rows)}"
+            if rows
+            else "is no longer in the data"
         )
-    )
+        raise InputError(
+            f"{where}: the picture that was checked as {path!r} {cause}. Remove this row, or empty its "
+            "content if the image that has that path now is meant"
+        )
 
 
 def _are_random(table: Table) -> list[bool]:
-    if not table.has("source"):
-        return [False] * len(table.rows)
-    sources = table.cells(table.find(["source"], "corrections"))
+    sources = _cells(table, "source")
     for row, source in enumerate(sources):
         if source and plain(source) not in (RANKED, RANDOM):
             raise InputError(f"{table.place(row)}: the source is {source!r}, not {RANKED} or {RANDOM}")
@@ -137,7 +205,9 @@ class _Spellings:
     """Finds the path or class that a cell means, after a spreadsheet or a person has respelt it."""
 
     def __init__(self, names: Sequence[str], root: str = "") -> None:
-        self._names, self._known, self._root = names, set(names), _tidy(root)
+        self._names, self._root = names, _tidy(root)
+        # Cells are read without outer spaces, so one cannot say which of "a" and "a " it means.
+        self._known = set(names) - {name.strip() for name in names if name != name.strip()}
 
     def find(self, typed: str, where: str) -> str | None:
         # An apostrophe keeps a spreadsheet from reading a name such as =1.png as a formula.
@@ -150,7 +220,8 @@ class _Spellings:
             for spelling in spellings:
                 if len(found := index.get(simplified(spelling), [])) > 1:
                     raise InputError(
-                        f"{where}: {typed!r} could be {some(map(repr, found))}; spell it exactly"
+                        f"{where}: {typed!r} could be {some(map(repr, found))}; spell it exactly, "
+                        "or rename one"
                     )
                 if found:
                     return found[0]

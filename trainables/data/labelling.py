@@ -1,154 +1,91 @@
 """The labels that a run is given: the data's own, then any noise, then a person's corrections."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from ..runtime.seeding import stable_random
-from .catalog import DataConfig
-from .decoded import DROPPED, Decoded, Part
+from .config import DataConfig
+from .examples import SPLIT_NAMES, Examples, Side
 from .noise.config import NoiseConfig
 from .noise.label_files import fitted_labels
 from .noise.labels import corrupt_by_instance, flipped, gaussian_targets, noise_generator
-
-UNKNOWN = -2
-"""The true label of an image whose cell was left blank."""
+from .splitting import split
 
 
-class Drawn(NamedTuple):
-    labels: np.ndarray
-    soft: np.ndarray | None = None  # (N, K), under Gaussian noise only
+def for_run(examples: Examples, config: DataConfig, noise: NoiseConfig, seed: int | None) -> Examples:
+    """Returns the examples with a run's sides and labels. Without a seed, no synthetic noise is drawn.
 
-
-class Side(NamedTuple):
-    """The images on one side of the split. Every array has an entry for each of them."""
-
-    part: str  # the key in `Decoded.parts()` of the split that they come from
-    positions: np.ndarray  # in that split
-    labels: np.ndarray  # with noise and corrections
-    uncorrected: np.ndarray  # with noise alone
-    checked: np.ndarray  # whether a person kept, relabelled or dropped the image
-    random: np.ndarray  # whether it was checked as part of a random sample
-    dropped: np.ndarray
-    truth: np.ndarray | None
-    soft: np.ndarray | None = None
-    outliers: Drawn | None = None  # the labels of the foreign images that follow these in training
-
-    def where(self, mask: np.ndarray) -> "Side":
-        return Side._make(each[mask] if isinstance(each, np.ndarray) else each for each in self)
-
-    def kept(self) -> "Side":
-        """Returns the side without the images that a person dropped."""
-        return self.where(~self.dropped)
-
-    def validated(self, config: DataConfig) -> "Side":
-        """Returns the validation images that choose epochs and settings."""
-        return self.where(~self.dropped & (self.random if config.trusted_validation else True))
-
-    @property
-    def has_truth(self) -> bool:
-        """Whether any image that is kept has a true label."""
-        return self.truth is not None and bool((self.truth[~self.dropped] >= 0).any())
-
-    def scored(self) -> "Side":
-        """Returns the test images under the labels that they are scored against.
-
-        Those are the images with a true label, or all under their given labels if none has one.
-        """
-        if self.truth is None or not self.has_truth:
-            return self.kept()
-        return self._replace(labels=self.truth).where(~self.dropped & (self.truth >= 0))
-
-
-def starting_labels(decoded: Decoded, train: Part, noise: NoiseConfig) -> np.ndarray:
-    """Returns the training labels before any synthetic noise: the data's own, or a label file's."""
-    if noise.kind != "file" or noise.path is None:
-        return train.labels
-    are_true = train.truth is not None and bool((train.truth >= 0).all())
-    return fitted_labels(noise.path, noise.key, train.best_labels, decoded.info, are_true)
-
-
-def starting_parts(decoded: Decoded, noise: NoiseConfig) -> dict[str, Part]:
-    """Returns the data's splits under their `starting_labels`."""
-    parts = decoded.parts()
-    return parts | {"train": parts["train"]._replace(labels=starting_labels(decoded, parts["train"], noise))}
-
-
-def labelled_sides(
-    decoded: Decoded,
-    config: DataConfig,
-    noise: NoiseConfig,
-    seed: int | None,
-    parts: dict[str, Part] | None = None,
-) -> dict[str, Side]:
-    """Returns the sides `train`, `validation` and `test`. Without a seed, no synthetic noise is drawn.
-
-    Corrections come last, so they move no image and change no other image's noise. `parts` spares a caller
-    who has the `starting_parts` from reading them again.
+    Corrections come last, so they move no example and change no other example's noise.
     """
-    parts, positions = parts or starting_parts(decoded, noise), decoded.sides(config.for_seed(seed or 0))
-    sources = {name: ("train", each) for name, each in positions._asdict().items()}
-    if "val" in parts and config.validation:
-        sources["validation"] = "val", np.arange(len(parts["val"].rows))
-    if "test" in parts:
-        sources["test"] = "test", np.arange(len(parts["test"].rows))
-    sides = {}
-    for name, (source, chosen) in sources.items():
-        part, drawn = parts[source], None
-        if name != "test" and seed is not None:
-            drawn = _noisy(decoded, part, chosen, noise, name, seed)
-        # A correction also overrules a true label that is only the data's own, unless it mends noise.
-        mends_truth = name == "test" or not noise.changes_labels
-        sides[name] = corrected_side(decoded, source, part, chosen, drawn, mends_truth)
-    return sides
+    started = with_label_file(split(examples, config.for_seed(seed or 0)), noise)
+    return _corrected(started if seed is None else _noisy(started, noise, seed), started.given, noise)
 
 
-def corrected_side(
-    decoded: Decoded,
-    name: str,
-    part: Part,
-    positions: np.ndarray,
-    drawn: Drawn | None = None,
-    mends_truth: bool = False,
-) -> Side:
-    """Returns these images of the split `name` with their corrections, on top of any `drawn` labels."""
-    decided, (checked, random) = np.zeros(len(part.rows), np.int64), np.zeros((2, len(part.rows)), bool)
-    for each in decoded.corrections:
-        if each.part == name:
-            decided[each.position], checked[each.position] = each.label, True
-            random[each.position] = each.is_random
-    decided, checked, random = decided[positions], checked[positions], random[positions]
-    dropped = checked & (decided == DROPPED)
-    is_set, count = checked & ~dropped, len(positions)
+def without_drawn_noise(examples: Examples, config: DataConfig, noise: NoiseConfig) -> Examples:
+    """Returns the examples as a person would take them away: under the data's labels or a label file's."""
+    return for_run(examples, config, noise if noise.kind == "file" else NoiseConfig(), None)
 
-    given, soft = drawn or Drawn(part.labels[positions])
-    outliers = Drawn(given[count:], None if soft is None else soft[count:]) if len(given) > count else None
+
+def with_label_file(examples: Examples, noise: NoiseConfig) -> Examples:
+    """Returns the examples with a label file's labels in place of the training split's, if it has one."""
+    if noise.kind != "file" or noise.path is None:
+        return examples
+    pool, given = examples.where(examples.split == Side.TRAIN), examples.given.copy()
+    are_true = bool((pool.true >= 0).all())
+    given[: len(pool)] = fitted_labels(noise.path, noise.key, pool.best_labels, examples.info, are_true)
+    return replace(examples, given=given)
+
+
+def validating(run: Examples, config: DataConfig) -> Examples:
+    """Returns the validation examples that choose epochs and settings."""
+    validation = run.on(Side.VALIDATION)
+    return validation.where(validation.sampled) if config.trusted_validation else validation
+
+
+def scored(run: Examples) -> Examples:
+    """Returns the test examples under the labels that they are scored against.
+
+    Those are the examples with a true label, or all under their given labels if none has one.
+    """
+    test = run.on(Side.TEST)
+    if not run.knows_truth(Side.TEST):
+        return test
+    return replace(test.uncorrected(), given=test.true).where(test.true >= 0)
+
+
+def _noisy(examples: Examples, noise: NoiseConfig, seed: int) -> Examples:
+    """Draws the labels of training and validation. Outliers get random ones."""
+    classes, given, is_added = examples.info.classes, examples.given.copy(), examples.side == Side.ADDED
+    given[is_added] = stable_random("outlier labels", seed).randint(classes, size=is_added.sum())
+    soft = np.zeros((len(given), classes), np.float32) if noise.kind == "gaussian" else None
+    for name, side in {"train": Side.TRAIN, "validation": Side.VALIDATION}.items():
+        here, random = examples.side == side, stable_random("noise", name, seed)
+        if soft is not None:
+            here |= is_added & (side == Side.TRAIN)
+            soft[here] = gaussian_targets(given[here], noise.sigma, classes, random)
+            given[here] = soft[here].argmax(1)
+        elif noise.kind == "instance":
+            rows = examples.row[here]
+            given[here] = corrupt_by_instance(
+                examples.inputs, rows, given[here], noise, classes, seed, random
+            )
+        elif noise.kind != "file":
+            given[here] = flipped(given[here], noise, examples.info, noise_generator(noise, name, seed))
+    return replace(examples, given=given, soft=soft)
+
+
+def _corrected(examples: Examples, before_noise: np.ndarray, noise: NoiseConfig) -> Examples:
+    """A correction also overrules a true label that is only the data's own, unless it mends noise."""
+    is_set = examples.decided >= 0
+    if not is_set.any():
+        return examples
+    true, soft = examples.true.copy(), examples.soft
+    may_mend = is_set & ((examples.side == Side.TEST) | (not noise.changes_labels))
+    for each in SPLIT_NAMES:
+        known = (examples.split == each) & (true >= 0)
+        if np.array_equal(true[known], before_noise[known]):
+            true[known & may_mend] = examples.decided[known & may_mend]
     if soft is not None:
-        soft = soft[:count].copy()
-        soft[is_set] = np.eye(decoded.info.classes)[decided[is_set]]
-    truth = None
-    if part.truth is not None:
-        truth = np.where(part.truth[positions] < 0, UNKNOWN, part.truth[positions])
-        if mends_truth and np.array_equal(part.truth[part.truth >= 0], part.labels[part.truth >= 0]):
-            truth = np.where(is_set & (truth >= 0), decided, truth)
-    labels = np.where(is_set, decided, given[:count])
-    return Side(name, positions, labels, given[:count], checked, random, dropped, truth, soft, outliers)
-
-
-def _noisy(
-    decoded: Decoded, part: Part, positions: np.ndarray, noise: NoiseConfig, side: str, seed: int
-) -> Drawn:
-    """Returns these images' noisy labels. In training, random labels for any outliers follow them."""
-    classes, own, random = decoded.info.classes, part.labels[positions], stable_random("noise", side, seed)
-    added = decoded.outlier_count if side == "train" else 0
-    guesses = stable_random("outlier labels", seed).randint(classes, size=added)
-    if noise.kind == "gaussian":
-        targets = gaussian_targets(np.append(own, guesses), noise.sigma, classes, random)
-        return Drawn(targets.argmax(1), targets)
-    if noise.kind == "instance":
-        labels = corrupt_by_instance(part.pixels, part.rows[positions], own, noise, classes, seed, random)
-    elif noise.kind == "file":
-        labels = own
-    else:
-        labels = flipped(own, noise, decoded.info, noise_generator(noise, side, seed))
-    return Drawn(np.append(labels, guesses))
+        soft[is_set] = np.eye(examples.info.classes)[examples.decided[is_set]]
+    return replace(examples, true=true)

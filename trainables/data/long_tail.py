@@ -4,7 +4,7 @@ import numpy as np
 
 from ..config import InputError
 from ..runtime.seeding import stable_random
-from .sides import Sides
+from .examples import Side
 
 _UNEQUAL = 2  # from this ratio of largest to smallest, a data set's own order of sizes is kept
 
@@ -26,7 +26,9 @@ def tail_sizes(sizes: np.ndarray, order: np.ndarray, ratio: float) -> np.ndarray
     return np.minimum(kept, sizes)
 
 
-def thinned(sides: Sides, labels: np.ndarray, ratio: float, digests: np.ndarray | None = None) -> Sides:
+def thinned(
+    sides: np.ndarray, labels: np.ndarray, ratio: float, digests: np.ndarray | None = None
+) -> np.ndarray:
     """Returns the sides with a long tail in training and in validation. Test images all stay.
 
     `labels` are the data's own, before any noise. With `digests`, each image's content decides its turn to
@@ -36,16 +38,17 @@ def thinned(sides: Sides, labels: np.ndarray, ratio: float, digests: np.ndarray 
     is_unequal = totals.max() >= _UNEQUAL * totals[totals > 0].min()
     order = np.argsort(-totals, kind="stable") if is_unequal else np.arange(len(totals))
     turns = stable_random("long tail").permutation(len(labels)) if digests is None else digests % 2**16
-    trained, validated = (np.bincount(labels[side], minlength=len(totals)) for side in sides[:2])
+    train, validation = (np.flatnonzero(sides == side) for side in (Side.TRAIN, Side.VALIDATION))
+    trained, validated = (np.bincount(labels[each], minlength=len(totals)) for each in (train, validation))
     if not trained.any():
         return sides
     kept = tail_sizes(trained, order, ratio)
     shares = np.where(trained > 0, kept / trained.clip(min=1), 1)
 
-    def firsts(positions: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    sides = sides.copy()
+    # Rounded up, so that validation loses no class.
+    for positions, counts in ((train, kept), (validation, np.ceil(shares * validated))):
         by_class = positions[np.lexsort((turns[positions], labels[positions]))]
         own = labels[by_class]
-        return np.sort(by_class[np.arange(len(own)) - own.searchsorted(own) < counts[own]])
-
-    # Rounded up, so that validation loses no class.
-    return Sides(firsts(sides.train, kept), firsts(sides.validation, np.ceil(shares * validated)), sides.test)
+        sides[by_class[np.arange(len(own)) - own.searchsorted(own) >= counts[own]]] = Side.UNUSED
+    return sides

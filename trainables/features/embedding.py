@@ -73,7 +73,7 @@ def embedded(
     places = np.flatnonzero(np.isin(table.addresses, wanted))
     # The first place of each address, in the order of the pixels, which may have to come from a disk.
     places = np.sort(places[np.unique(table.addresses.ravel()[places], return_index=True)[1]])
-    pixels = np.asarray(table.pixels)
+    pixels = np.asarray(table.examples.inputs)
     for first in range(0, len(places), batch_size):
         rows, slots = np.divmod(places[first : first + batch_size], table.addresses.shape[1])
         addresses, batch = table.addresses[rows, slots], torch.from_numpy(pixels[rows])

@@ -14,12 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import InputError
-from ..data.listed.images import preprocessing_in_words
 from ..head import Standardiser
 from ..methods.registry import METHODS
 from ..networks.network import Encoder
 from ..plugins.faults import described
 from ..run_config import RunConfig
+from ..sources.files.images import Fit, Shaping, preprocessing_in_words
 from .trained_networks import trained_networks
 
 _ABOUT = "model.json"
@@ -33,6 +33,7 @@ class ModelNotes(TypedDict):
     shape: list[int]  # of one image: channels, height, width; or of one vector: its length
     pixel_range: NotRequired[tuple[float, float] | None]  # the file values that stand for black and white
     resample: NotRequired[str | None]  # `data.resample`, by which image files were resized
+    fit: NotRequired[Fit]  # `data.fit`. A model without it was trained on central squares
     cell: str
     seed: int
     key: str | None  # of the run
@@ -85,6 +86,11 @@ def traced(model: nn.Module, example: Tensor) -> "torch.export.ExportedProgram":
         raise
 
 
+def shaping_of(about: ModelNotes) -> Shaping:
+    """Returns how a model's pictures become its squares."""
+    return Shaping(about["shape"][-1], about.get("fit", "crop"), about.get("resample"))
+
+
 def export(predictor: nn.Module, about: ModelNotes, file: Path) -> None:
     """Writes a program that `torch.export.load` runs without this package."""
     predictor.to(memory_format=torch.contiguous_format)
@@ -98,7 +104,7 @@ def export(predictor: nn.Module, about: ModelNotes, file: Path) -> None:
         ) from error
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds this machine's paths
-    preprocessing = _VECTORS if len(about["shape"]) == 1 else preprocessing_in_words(about.get("resample"))
+    preprocessing = _VECTORS if len(about["shape"]) == 1 else preprocessing_in_words(shaping_of(about))
     notes = json.dumps({"format": 1, **about, "preprocessing": preprocessing})
     with file.open("wb") as stream:
         torch.export.save(program, stream, extra_files={_ABOUT: notes})

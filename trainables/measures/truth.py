@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..config import InputError
-from ..data.labelling import UNKNOWN
-from ..data.load import NO_CLASS, Truth
+from ..data.examples import NO_CLASS, UNKNOWN
+from ..data.load import Truth
 from ..data.split import Split
 from ..methods.base import Method
 from ..methods.neighbours import neighbour_vote

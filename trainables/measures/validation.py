@@ -9,7 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ..data.catalog import DataConfig, DatasetInfo
+from ..data.catalog import DatasetInfo
+from ..data.config import DataConfig
 from ..data.noise.config import NoiseConfig
 from ..data.split import Split
 from ..methods.base import Method

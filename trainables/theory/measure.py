@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..data.decoded import Decoded
+from ..data.examples import Examples
 from ..data.load import Features, load
 from ..data.noise.config import NoiseConfig
 from ..data.split import Split
@@ -45,7 +45,7 @@ class Measures(TypedDict):
 def measure(
     run: RunConfig,
     config: TheoryConfig,
-    decoded: Decoded,
+    examples: Examples,
     device: torch.device,
     encoder: dict[str, Tensor] | None,
     features: Features | None = None,
@@ -54,8 +54,8 @@ def measure(
 
     On vectors, the representation is the vectors as they are, and the Jacobian is the head's.
     """
-    info = decoded.info
-    given, truth = load(decoded, run.data, NoiseConfig(), 0, device, features)
+    info = examples.info
+    given, truth = load(examples, run.data, NoiseConfig(), 0, device, features)
     assert truth.train_labels is not None
     order = torch.from_numpy(stable_random("theory").permutation(len(given.train))).to(device)
     train = given.train.relabelled(truth.train_labels).subset(order[truth.train_labels[order] >= 0])
@@ -67,7 +67,7 @@ def measure(
     if isinstance(given.train, VectorSplit):
         network, represent = HeadFactory(info, given.train.moments(), 0, device)(0), nn.Identity()
     else:
-        network = NetworkFactory(run.network, info, (decoded.mean, decoded.std), 0, device, encoder)(0)
+        network = NetworkFactory(run.network, info, (examples.mean, examples.std), 0, device, encoder)(0)
         represent = network.encoder
         network.encoder.autocast = False  # bfloat16 would bury the small singular values
         if not (encoder or weights_identity(run.network)):

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from search_spaces.paths import MISSING, read
-from trainables.data.decoded import Decoded
-from trainables.data.labelling import labelled_sides
+from trainables.data.examples import Examples, Side
+from trainables.data.labelling import for_run, scored
 from trainables.data.noise.config import NoiseConfig
 from trainables.measures.plugins import MeasureConfig, try_measure
 from trainables.run_config import RunConfig
@@ -56,7 +56,7 @@ def class_footnotes(config: RunConfig) -> list[str]:
     return notes
 
 
-def suited_to_classes(study: Study, data_of: Sequence[Decoded | None]) -> Study:
+def suited_to_classes(study: Study, data_of: Sequence[Examples | None]) -> Study:
     """Returns the study with the defaults for unequal classes, on which plain accuracy misleads.
 
     Balanced accuracy then fills the table, and chooses epochs and trials. `data_of` has each cell's data.
@@ -77,7 +77,7 @@ def suited_to_classes(study: Study, data_of: Sequence[Decoded | None]) -> Study:
     return with_settings(study, by_class) if by_class else study
 
 
-def imbalance_warning(config: RunConfig, data: Decoded | None) -> str:
+def imbalance_warning(config: RunConfig, data: Examples | None) -> str:
     """Returns a sentence if the classes are so unequal that plain accuracy misleads, or else nothing."""
     if data is None:
         return ""
@@ -96,12 +96,12 @@ def imbalance_warning(config: RunConfig, data: Decoded | None) -> str:
     return ""
 
 
-def _class_sizes(config: RunConfig, data: Decoded) -> dict[str, np.ndarray]:
+def _class_sizes(config: RunConfig, data: Examples) -> dict[str, np.ndarray]:
     """Returns the size of each class that has images, in training and in the test set."""
     # Remembered, because every cell is asked at each save of the manifest, and many share their data.
     if (key := (data.fingerprint, config.data)) not in _sizes:
-        sides = labelled_sides(data, config.data, NoiseConfig(), seed=None)
-        labels = {"train": sides["train"].kept().labels, "test": sides["test"].scored().labels}
+        run = for_run(data, config.data, NoiseConfig(), seed=None)
+        labels = {"train": run.on(Side.TRAIN).labels, "test": scored(run).labels}
         _sizes[key] = {name: np.unique(each, return_counts=True)[1] for name, each in labels.items()}
     return _sizes[key]
 

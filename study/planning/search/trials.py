@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from search_spaces.paths import Values, within
 from search_spaces.ranges import Draw, Space, space_size
-from trainables.data.decoded import Decoded
+from trainables.data.examples import Examples
 from trainables.loop import Row
 from trainables.run_config import RunConfig
 from trainables.runtime.seeding import derive_seed
@@ -42,7 +42,7 @@ class Search:
         cell: Cell,
         fixed: Mapping[str, Any],
         spec: SearchSpec,
-        data: Decoded | None,
+        data: Examples | None,
         store: Store,
         history: "TrialHistory | None" = None,
     ) -> None:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.data.commands import one_command
+from trainables.data.cache import one_command
 from trainables.data.corrections import HEADER
-from trainables.data.listed.images import shown
+from trainables.data.examples import SPLIT_NAMES
+from trainables.sources.files.images import shown
 
 from ...config.loading import load_study
 from ...disks import naming_full_disks
@@ -119,8 +120,10 @@ def _class_ratio(planned: CellPlan) -> float:
     """Returns how many times as large as the smallest class the largest is, or 0 if they are alike."""
     data = planned.data
     assert data
-    sizes = {name: np.unique(part.labels, return_counts=True)[1] for name, part in data.parts().items()}
-    ratios = {name: float(each.max() / each.min()) for name, each in sizes.items()}
+    sizes = {
+        name: np.unique(data.on(side).given, return_counts=True)[1] for side, name in SPLIT_NAMES.items()
+    }
+    ratios = {name: float(each.max() / each.min()) for name, each in sizes.items() if len(each)}
     if ratios["train"] >= _UNEQUAL:
         return ratios["train"]
     return ratios.get("test", ratios["train"]) if imbalance_warning(planned.cell.config, data) else 0

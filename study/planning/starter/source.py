@@ -3,19 +3,17 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from search_spaces.paths import Tree
 from trainables.config import InputError, user_path
-from trainables.data.arrays.npz import PARTS, open_arrays
-from trainables.data.catalog import DataConfig
-from trainables.data.listed.folders import list_folder
-from trainables.data.listed.images import usual_side
-from trainables.data.listed.label_table import list_table, read_label_table
-from trainables.data.listed.listing import Listing
-from trainables.data.listed.pixels import located
+from trainables.sources.csv_file import CsvFile, read_label_table
+from trainables.sources.files.source import ImageFiles, size_in
+from trainables.sources.listing import Listing
+from trainables.sources.npz import PARTS, open_arrays
+from trainables.sources.registry import SOURCES, AnySource
 
 from ...config.validation_errors import field_paths, first_problem
 from ...config.yaml_file import parse_yaml
@@ -24,7 +22,6 @@ from ...errors import StudyError
 PATH_SETTINGS = ("root", "path", "corrections")
 _TABLES = (".csv", ".tsv", ".txt")
 _LIKE_LABELS = re.compile(r"(?i)label|class|categor|target|species|breed|diagnos|^y$")
-_SAMPLED_FILES = 25
 
 
 class Source(NamedTuple):
@@ -42,16 +39,14 @@ def look_at(data: Path, overrides: Iterable[str]) -> Source:
         if isinstance(typed := settings.get(name), str):
             settings[name] = str(user_path(typed, Path.cwd()))
     config = _validated(settings)
-    if config.dataset == "arrays":
+    if not isinstance(config, ImageFiles):
         return _of_arrays(data, settings)
     try:
-        listing = list_folder(config, data) if config.dataset == "folder" else _list_table(config, settings)
+        listing = _list_table(config, settings) if isinstance(config, CsvFile) else config.list_files()
     except InputError as error:
         remedy = ". Give init such a setting as --set data.NAME=VALUE" if "data." in str(error) else ""
         raise StudyError(f"{str(error).rstrip('.') if remedy else error}{remedy}") from None
-    sample = listing.entries[:: max(1, len(listing.entries) // _SAMPLED_FILES)]
-    side = usual_side([located(str(listing.root / entry.path)).file for entry in sample])
-    return Source(settings, len(listing.entries), side)
+    return Source(settings, len(listing.entries), size_in(listing)[0])
 
 
 def _kind_of(data: Path) -> Tree:
@@ -77,11 +72,13 @@ def _setting(override: str) -> tuple[str, object]:
     return typed[1], parse_yaml(typed[2].encode(errors="surrogateescape"), f"--set data.{typed[1]}")[0]
 
 
-def _validated(settings: Tree) -> DataConfig:
+def _validated(settings: Tree) -> Any:
     try:
-        return DataConfig.model_validate(settings)
+        return AnySource.read(settings)
+    except InputError as error:
+        raise StudyError(f"--set data: {error}") from None
     except ValidationError as error:
-        problem = first_problem(error, field_paths(DataConfig))
+        problem = first_problem(error, field_paths(SOURCES[settings["dataset"]]))
         raise StudyError(f"--set {'.'.join(map(str, ['data', *problem.place]))}: {problem}") from None
 
 
@@ -89,15 +86,16 @@ def _of_arrays(file: Path, settings: Tree) -> Source:
     try:
         with open_arrays(file) as arrays:
             count = sum(arrays.headers[name].shape[0] for name, _ in PARTS.values() if name in arrays.headers)
-            return Source(settings, count, 0 if arrays.holds_vectors else arrays.input_shape[1])
+            shape = arrays.headers["x"].shape
+            return Source(settings, count, 0 if len(shape) == 2 else min(shape[1:3]))
     except InputError as error:
         raise StudyError(str(error)) from None
 
 
-def _list_table(config: DataConfig, settings: Tree) -> Listing:
+def _list_table(config: CsvFile, settings: Tree) -> Listing:
     """Without a column `label`, takes the only one that could hold labels, and adds it to `settings`."""
     try:
-        return list_table(config)
+        return config.list_files()
     except InputError as error:
         if "label_column" in settings or "has no column 'label'" not in str(error):
             raise
@@ -109,4 +107,4 @@ def _list_table(config: DataConfig, settings: Tree) -> Listing:
         if len(fitting) != 1:
             raise
     settings["label_column"] = fitting[0]
-    return list_table(_validated(settings))
+    return config.model_copy(update={"label_column": fitting[0]}).list_files()

@@ -26,9 +26,9 @@ from study.store import keys
 from study.store.folders import Store
 from study.store.manifest import open_study
 from study.store.vector_files import VectorFiles
-from trainables.data.noise.images import find_images
 from trainables.features.embedding import frozen_encoder
 from trainables.networks.network import Encoder
+from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -54,7 +54,7 @@ def write_photos(root, count, seed=1):
 
 
 def features_of(out, config):
-    data = find_images(config.data, config.noise)
+    data = examples_for(config.data, config.noise)
     encoder = stored.FrozenEncoder(Store(out), keys.features_key(config, data), config, data.info.shape, None)
     return stored.StoredFeatures(encoder, data, CPU), data
 
@@ -207,7 +207,7 @@ def test_export_suspects_and_theory_work_on_a_pretrained_encoder_s_features(tmp_
 
     shutil.rmtree(tmp_path / "encoders")  # the features keep their own copy of the weights
     config = tiny_config()
-    test = find_images(config.data, config.noise).parts()["test"]
+    test = examples_for(config.data, config.noise).parts()["test"]
     np.save(tmp_path / "test.npy", test.pixels)
     labels = predict_images(export_model(result.directory)[0], tmp_path / "test.npy")["label"].astype(int)
     assert 100 * (labels == test.labels).mean() == pytest.approx(result.runs["test_acc"][0], abs=0.01)
@@ -252,7 +252,7 @@ def test_predict_reads_files_as_the_features_were_made(tmp_path):
     study["base"]["data"] |= {"size": 12, "resample": "bicubic"}
     model = export_model(run(study, tmp_path / "out").directory)[0]
     config = load_study(study).cells[0].config
-    data = find_images(config.data, config.noise)
+    data = examples_for(config.data, config.noise)
     train = data.parts()["train"]
     np.save(tmp_path / "stored.npy", train.pixels[train.rows])
     from_files = predict_images(model, [root / name for name in data.names(np.arange(20))])

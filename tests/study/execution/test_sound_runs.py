@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
-from support import FIXTURES, MemoryJournal, cli, run, stored_weights, tiny_loop, tiny_study
+from support import FIXTURES, MemoryJournal, cli, data_config, run, stored_weights, tiny_loop, tiny_study
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from study import StudyError, export_model, find_suspects, plan_study, predict_images
@@ -14,8 +14,6 @@ from study.results.best_cell import choose
 from study.store.folders import Store
 from study.store.job_files import DamagedFileError, load_tensors, save_tensors
 from trainables import check_method
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
 from trainables.inference.predictor import Exported
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -100,7 +98,9 @@ def released(tmp_path):
 
 def digits():
     return (
-        torch.from_numpy(find_decoded(DataConfig(dataset="digits")).arrays().test_images).permute(0, 3, 1, 2)
+        torch.from_numpy(data_config(dataset="digits").find_examples().arrays().test_images).permute(
+            0, 3, 1, 2
+        )
         / 255
     )
 
@@ -156,7 +156,7 @@ def test_a_released_store_gives_suspects_a_model_and_predictions(released, tmp_p
     chosen = choose(released, None)
     result = chosen.store.folder("runs", chosen.runs[0].key).result()
     assert len(find_suspects(released).findings.suspects.ranked) == 160
-    test = find_decoded(DataConfig(dataset="digits")).arrays()
+    test = data_config(dataset="digits").find_examples().arrays()
     (tmp_path / "images").mkdir()
     for number, image in enumerate(test.test_images):
         Image.fromarray(image[..., 0]).save(tmp_path / f"images/{number:04}.png")

@@ -17,7 +17,7 @@ from study import StudyError, find_suspects, load_study, plan_study, write_label
 from study.labels.before_after import before_and_after
 from trainables.data.labelling import labelled_sides
 from trainables.data.load import load
-from trainables.data.noise.images import find_images
+from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -112,7 +112,7 @@ def test_a_review_in_the_browser_ends_in_a_file_that_the_next_run_reads(loop, tm
     assert rows["My note"].tolist() == ["a, b", *[""] * 7]
     shutil.copy(saved, loop.home / "c.csv")
     config = load_study(loop.home / "s.yaml").cells[0].config
-    data = find_images(config.data, config.noise)
+    data = examples_for(config.data, config.noise)
     read = {
         data.names(np.array([each.position]))[0]: ([*data.class_names, "-"][each.label], each.is_random)
         for each in data.corrections
@@ -134,7 +134,7 @@ def test_the_next_round_embeds_nothing_compares_with_before_and_offers_no_image_
     assert after.runs.query("corrections == 'before'")["key"].tolist() == loop.before.runs["key"].tolist()
 
     config = study.cells[0].config
-    data = find_images(config.data, config.noise)
+    data = examples_for(config.data, config.noise)
     held_out = data.names(labelled_sides(data, config.data, config.noise, 0)["validation"].positions)
     mended = {path for path in top if loop.truth[path] != given_label(path)}
     caption = " ".join(after.text.split())
@@ -179,7 +179,7 @@ def test_labels_writes_the_corrections_as_they_are_now_and_replaces_no_file_of_t
     source = {"dataset": "csv", "path": str(tmp_path / "l.csv"), "root": str(loop.home / "photos")}
     config = load_study({"name": "again", "base": {"data": source | {"validation": 0}}}).cells[0].config
     assert (
-        len(load(find_images(config.data, config.noise), config.data, config.noise, 0, CPU)[0].train) == 159
+        len(load(examples_for(config.data, config.noise), config.data, config.noise, 0, CPU)[0].train) == 159
     )
     write_table(tmp_path / "l.csv", [("mine", "own")])
     with pytest.raises(StudyError, match="left as it is"):

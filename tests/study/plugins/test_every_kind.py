@@ -16,9 +16,9 @@ from study.planning.jobs import read_job
 from study.planning.plan import Plan
 from study.store.folders import Store
 from trainables.data.load import load
-from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
 from trainables.inference.predictor import Exported
+from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 PLAIN = {"network": {"name": "convnet4", "width": 0.25}, "method": "ce", "noise": "none"}
@@ -38,7 +38,7 @@ def edit(file, old, new):
 
 def data_of(study):
     config = load_study(study).cells[0].config
-    return config, find_images(config.data, config.noise)
+    return config, examples_for(config.data, config.noise)
 
 
 def exported_scores(result, study, **choice):

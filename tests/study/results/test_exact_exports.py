@@ -16,8 +16,8 @@ from support import cli, run, tiny_study
 
 from study import StudyError, bundle_study, export_model
 from study.results.best_cell import choose
-from trainables.data.listed.images import preprocessing_in_words, read_image
 from trainables.inference.predictor import Exported
+from trainables.sources.files.images import preprocessing_in_words, read_image
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -10,14 +10,12 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from support import FIXTURES, cli, run, run_with_search, tiny_study
+from support import FIXTURES, cli, data_config, run, run_with_search, tiny_study
 
 from study import StudyError, bundle_study, plan_study, prune_store, report_studies, report_study
 from study.results.best_cell import choose
 from study.store.driver_lock import exclusive
 from study.store.folders import Folder, Store
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -266,7 +264,7 @@ def test_a_study_trains_again_what_a_killed_prune_left_in_part(made, out):
 def test_only_our_old_caches_are_removed(released, tmp_path, monkeypatch):
     cache = tmp_path / "cache"
     monkeypatch.setenv("NOISESTUDY_CACHE", str(cache))
-    digits = find_decoded(DataConfig(dataset="digits")).folder
+    digits = data_config(dataset="digits").find_examples().folder
     ours = [f"decoded/images-{UNUSED}/pixels", f"features/{UNUSED}/a.npy", f"decoded/arrays/{UNUSED * 2}.npy"]
     theirs = ["datasets/mnist/train.npy", f"decoded/files-{UNUSED}/notes.txt", "decoded/mine/a.npy"]
     for name in ours + theirs:
@@ -275,7 +273,7 @@ def test_only_our_old_caches_are_removed(released, tmp_path, monkeypatch):
         os.utime(path, (time.time() - 40 * 86400,) * 2)
     assert prune_store(released, cache_days=50).caches == []
     assert digits in [each.path for each in prune_store(released).caches]
-    find_decoded(DataConfig(dataset="digits"))
+    data_config(dataset="digits").find_examples()
     assert [each.size for each in prune_store(released, remove=True).caches] == [5, 5, 5]
     assert [(cache / name).exists() for name in ours + theirs] == [False] * 3 + [True] * 3
     assert (digits / "summary.json").exists()

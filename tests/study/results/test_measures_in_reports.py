@@ -21,8 +21,8 @@ from study import StudyError, export_model, load_study, plan_study, report_study
 from study.results.best_cell import choose
 from study.store import columns
 from trainables.data.load import load
-from trainables.data.noise.images import find_images
 from trainables.inference.predictor import Exported
+from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -35,7 +35,7 @@ def top2(probabilities, labels):
 @pytest.fixture(scope="module")
 def digits():
     config = tiny_config()
-    test = load(find_images(config.data, config.noise), config.data, config.noise, 0, CPU)[1].test
+    test = load(examples_for(config.data, config.noise), config.data, config.noise, 0, CPU)[1].test
     return test.images(torch.arange(len(test))), test.labels.numpy()
 
 

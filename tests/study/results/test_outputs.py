@@ -10,11 +10,9 @@ import pytest
 import torch
 from image_files import NAMES, write_own
 from sklearn import metrics
-from support import cli, run, tiny_loop, tiny_study
+from support import cli, data_config, run, tiny_loop, tiny_study
 
 from study import export_model, find_suspects, predict_images, report_study
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
 from trainables.inference.predictor import Exported
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -110,7 +108,9 @@ def test_an_exported_ensemble_predicts_as_the_method_does(tmp_path, method):
     own = tiny_loop(method=method, epochs=2).method.eval()
     own.load_state_dict(torch.load(tmp_path / "runs" / result.runs["key"][0] / "weights.ensemble.pt"))
     images = (
-        torch.from_numpy(find_decoded(DataConfig(dataset="digits")).arrays().test_images).permute(0, 3, 1, 2)
+        torch.from_numpy(data_config(dataset="digits").find_examples().arrays().test_images).permute(
+            0, 3, 1, 2
+        )
         / 255
     )
     exported = Exported.load(Path(export_model(result.directory)[0])).module(images)

@@ -5,15 +5,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from support import CPU
+from support import CPU, data_config
 
 from study import load_study, plan_study
 from study.errors import StudyError
 from study.store.keys import encoder_key, run_key
 from trainables.config import InputError
 from trainables.data import load as loading
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(60, 5)).astype(np.float32), np.arange(60) % 3
@@ -32,7 +30,7 @@ def saved(tmp_path):
 
 
 def read(data, **settings):
-    return find_decoded(DataConfig(**data, **settings))
+    return data_config(**data, **settings).find_examples()
 
 
 def config_of(data, **base):
@@ -162,7 +160,7 @@ def test_the_splits_the_truth_and_the_paths_reach_a_run(saved, monkeypatch):
 def test_a_row_keeps_its_side_by_content(saved):
     def validated(x, y):
         source = saved(x=x, y=y) | {"split_by": "content", "validation": 0.3}
-        return {row.tobytes() for row in x[read(source).sides(DataConfig(**source)).validation]}
+        return {row.tobytes() for row in x[read(source).sides(data_config(**source)).validation]}
 
     assert validated(X, Y) == validated(X[::-1], Y) > validated(X[:30], Y[:30]) != set()
 

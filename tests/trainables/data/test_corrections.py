@@ -13,10 +13,10 @@ from study.store import keys
 from trainables.config import InputError
 from trainables.data.labelling import labelled_sides
 from trainables.data.load import load
-from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
 from trainables.measures.truth import Auditor
 from trainables.pretrain import pretraining
+from trainables.sources.registry import examples_for
 
 CLASSES = ["007", "=cat", "Dög", "x,y"]
 CLEAN = {"noise.kind": "none", "noise.rate": 0}
@@ -35,7 +35,7 @@ def on(data, file=None, lines=(), **settings):
         write_lines(file, lines)
     data = {"limit": None, **data, "corrections": file and str(file)}
     config = tiny_config(**{f"data.{name}": value for name, value in data.items()}, **(CLEAN | settings))
-    return config, find_images(config.data, config.noise)
+    return config, examples_for(config.data, config.noise)
 
 
 def labels_by_name(config, data, seed=0):

@@ -13,21 +13,20 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CPU, write_cifar, write_mnist
+from support import CPU, data_config, write_cifar, write_mnist
 
 from trainables.config import InputError
-from trainables.data import download
-from trainables.data.cache import fetch_decoded, find_decoded
-from trainables.data.catalog import DataConfig
+from trainables.data.config import DataConfig
 from trainables.data.load import load
 from trainables.data.noise.config import NoiseConfig
-from trainables.data.sides import by_position
+from trainables.data.splitting import by_position
+from trainables.sources import download
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 
 
 def decoded(dataset, root):
-    return find_decoded(DataConfig(dataset=dataset, root=str(root)))
+    return DataConfig.find_examples(data_config(dataset=dataset, root=str(root)))
 
 
 def assert_holds(found, train, test):
@@ -54,7 +53,7 @@ def test_cifar_is_read_unpacked_and_from_its_archive(tmp_path, classes, binary):
 
 @pytest.mark.skipif(not DEBIAN.exists(), reason="Debian's dataset-fashion-mnist is not installed")
 def test_debian_s_fashion_mnist_is_found_without_a_root():
-    arrays = find_decoded(DataConfig(dataset="fashion_mnist")).arrays()
+    arrays = data_config(dataset="fashion_mnist").find_examples().arrays()
     assert arrays.train_images.shape == (60_000, 28, 28, 1)
     assert arrays.train_labels[:5].tolist() == [9, 0, 0, 3, 0]
     assert np.bincount(arrays.test_labels).tolist() == [1000] * 10
@@ -144,35 +143,37 @@ def mirror(tmp_path, monkeypatch, outages, pauses):
 
 def test_missing_files_are_downloaded_once(tmp_path, mirror):
     written, requests = mirror
-    config = DataConfig(dataset="mnist", root=str(tmp_path / "root"))
-    assert_holds(fetch_decoded(config), *written)
-    fetch_decoded(config)
+    config = data_config(dataset="mnist", root=str(tmp_path / "root"))
+    assert_holds(config.fetch_examples(), *written)
+    config.fetch_examples()
     assert len(requests) == 8
 
 
 def test_a_bad_download_is_not_kept_and_the_message_says_what_to_put_where(tmp_path, mirror, pauses):
     (tmp_path / "served" / "t10k-images-idx3-ubyte.gz").write_bytes(b"<html>sign in</html>")
     with pytest.raises(InputError, match=r"(?s)checksum.*Put these files.*train-labels-idx1"):
-        fetch_decoded(DataConfig(dataset="mnist", root=str(tmp_path / "root")))
+        DataConfig.fetch_examples(data_config(dataset="mnist", root=str(tmp_path / "root")))
     assert not list((tmp_path / "root").iterdir())
     assert not pauses
 
 
 def test_a_download_outlasts_a_passing_failure_and_gives_up_after_minutes(tmp_path, mirror, outages, pauses):
     outages += [503, "cut", 429]
-    assert_holds(fetch_decoded(DataConfig(dataset="mnist", root=str(tmp_path / "root"))), *mirror[0])
+    assert_holds(
+        DataConfig.fetch_examples(data_config(dataset="mnist", root=str(tmp_path / "root"))), *mirror[0]
+    )
     assert pauses == [2, 4, 8]
     outages += [503] * 20
     pauses.clear()
     with pytest.raises(InputError, match="503"):
-        fetch_decoded(DataConfig(dataset="mnist", root=str(tmp_path / "other")))
+        DataConfig.fetch_examples(data_config(dataset="mnist", root=str(tmp_path / "other")))
     assert sum(pauses) == 300
 
 
 @given(st.integers(2, 500), st.floats(0, 0.9), st.none() | st.integers(2, 600))
 def test_the_splits_are_disjoint_and_of_the_size_asked(available, share, limit):
     train, validation = by_position(
-        available, DataConfig(dataset="digits", validation=share, limit=limit).split_sizes(available)
+        available, data_config(dataset="digits", validation=share, limit=limit).split_sizes(available)
     )[:2]
     kept = min(available, limit or available)
     assert len({*train, *validation}) == len(train) + len(validation) == kept
@@ -180,8 +181,8 @@ def test_the_splits_are_disjoint_and_of_the_size_asked(available, share, limit):
 
 
 def test_validation_is_noisy_and_holds_the_same_images_for_every_seed():
-    config = DataConfig(dataset="digits", validation=0.3)
-    noise, data = NoiseConfig(kind="symmetric", rate=0.5, includes_true_class=False), find_decoded(config)
+    config = data_config(dataset="digits", validation=0.3)
+    noise, data = NoiseConfig(kind="symmetric", rate=0.5, includes_true_class=False), config.find_examples()
     clean = load(data, config, NoiseConfig(), 0, CPU)[0].validation
     for seed in (0, 1):
         validation = load(data, config, noise, seed, CPU)[0].validation
@@ -190,9 +191,9 @@ def test_validation_is_noisy_and_holds_the_same_images_for_every_seed():
 
 
 def test_each_rate_and_seed_has_a_draw_of_its_own():
-    config = DataConfig(dataset="digits")
+    config = data_config(dataset="digits")
     draws = [
-        load(find_decoded(config), config, NoiseConfig(kind="symmetric", rate=rate), seed, CPU)[
+        load(config.find_examples(), config, NoiseConfig(kind="symmetric", rate=rate), seed, CPU)[
             0
         ].train.labels
         for rate in (0.2, 0.25)

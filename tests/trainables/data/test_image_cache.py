@@ -11,17 +11,16 @@ import pytest
 import torch
 from fake_gpu import fake_gpu
 from image_files import save, stripes, write_stripes
+from support import data_config
+from trainables.data.listed import checked, images, pixels
 
 from study import plan_study
 from trainables.config import InputError
 from trainables.data import commands
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
-from trainables.data.listed import checked, images, pixels
 from trainables.data.noise.config import NoiseConfig
-from trainables.data.noise.images import find_images
 from trainables.data.split import Split
 from trainables.data.streaming import StreamedSplit
+from trainables.sources.registry import examples_for
 
 RIGHT = np.array([np.dstack([stripes(label, number)] * 3) for label in range(4) for number in range(6)])
 
@@ -37,7 +36,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def config(tmp_path, cache):
     write_stripes(tmp_path / "data")
-    return DataConfig(dataset="folder", root=str(tmp_path / "data"))
+    return data_config(dataset="folder", root=str(tmp_path / "data"))
 
 
 @pytest.fixture
@@ -59,7 +58,7 @@ def reads(monkeypatch):
 
 
 def stored(config):
-    part = find_decoded(config).parts()["train"]
+    part = config.find_examples().parts()["train"]
     return part.pixels[part.rows]
 
 
@@ -78,7 +77,7 @@ def test_of_two_commands_at_once_one_reads_and_both_get_whole_images(config, rea
 def test_an_interrupted_reading_goes_on_where_it_stopped(config, reads):
     reads.faults["3_0.png"] = KeyboardInterrupt()
     with pytest.raises(KeyboardInterrupt):
-        find_decoded(config)
+        config.find_examples()
     reads.clear()
     np.testing.assert_array_equal(stored(config), RIGHT)
     assert len(reads) == 8
@@ -87,7 +86,7 @@ def test_an_interrupted_reading_goes_on_where_it_stopped(config, reads):
 def test_a_passing_fault_is_tried_again(config, reads):
     reads.faults["1_2.png"] = OSError(errno.EIO, "Input/output error")
     with pytest.raises(InputError, match=r"b/1_2.png \(Input/output error\)"):
-        find_decoded(config)
+        config.find_examples()
     np.testing.assert_array_equal(stored(config), RIGHT)
     assert reads[24:] == ["1_2.png"]
 
@@ -104,19 +103,19 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("pattern", ["*.pixels", "*.index", "*.*"])
 def test_a_damaged_cache_is_rebuilt(config, cache, damage, pattern):
-    before = find_decoded(config).fingerprint
+    before = config.find_examples().fingerprint
     files = list(cache.rglob(pattern))
     assert files
     for file in files:
         DAMAGE[damage](file)
     np.testing.assert_array_equal(stored(config), RIGHT)
-    assert find_decoded(config).fingerprint == before
+    assert config.find_examples().fingerprint == before
 
 
 @pytest.mark.parametrize("pattern", ["summary.json", "train_images.npy", "test_labels.npy", "train_images-*"])
 def test_a_built_in_set_s_cache_is_rebuilt_too(cache, pattern):
     def arrays():
-        data = find_images(DataConfig(dataset="digits"), NoiseConfig(corruption=0.01))
+        data = examples_for(data_config(dataset="digits"), NoiseConfig(corruption=0.01))
         return [np.array(each) for each in data.arrays()]
 
     before = arrays()
@@ -125,7 +124,7 @@ def test_a_built_in_set_s_cache_is_rebuilt_too(cache, pattern):
 
 
 def test_an_edit_reads_and_stores_only_what_changed(tmp_path, config, cache, reads):
-    find_decoded(config)
+    config.find_examples()
     edits = [
         lambda root: save(root / "a/new.png", stripes(0, 7)),
         lambda root: (root / "a/0_0.png").rename(root / "b/moved.png"),
@@ -140,11 +139,11 @@ def test_an_edit_reads_and_stores_only_what_changed(tmp_path, config, cache, rea
 
 
 def test_a_small_set_does_not_load_the_images_of_a_large_one_below_the_same_root(tmp_path, config):
-    find_decoded(config)
+    config.find_examples()
     (tmp_path / "data/few.csv").write_text("path,label\nd/3_5.png,x\nb/1_0.png,y\n")
-    few = DataConfig(dataset="csv", path=str(tmp_path / "data/few.csv"))
+    few = data_config(dataset="csv", path=str(tmp_path / "data/few.csv"))
     np.testing.assert_array_equal(stored(few), RIGHT[[23, 6]])
-    assert len(find_decoded(few).parts()["train"].pixels) == 2
+    assert len(few.find_examples().parts()["train"].pixels) == 2
 
 
 @pytest.fixture
@@ -159,10 +158,10 @@ def test_a_command_s_processes_share_one_listing(tmp_path, config, cache, listin
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(commands, "_current", None)
             commands.join_command(token)
-            return find_decoded(config), stored(config)
+            return config.find_examples(), stored(config)
 
     with commands.one_command():
-        first = find_decoded(config)
+        first = config.find_examples()
         commands.join_command("one")
         save(tmp_path / "data/d/new.png", stripes(3, 9))
         second, images = in_another_process("one")
@@ -199,7 +198,7 @@ def test_a_gpu_evaluates_larger_batches():
 
 @pytest.mark.parametrize("takes_advice", [True, False])
 def test_streamed_evaluation_reads_ahead(config, monkeypatch, takes_advice):
-    part, asked = find_decoded(config).parts()["train"], []
+    part, asked = config.find_examples().parts()["train"], []
     split = StreamedSplit(part.pixels, torch.from_numpy(part.rows), torch.from_numpy(part.labels))
     monkeypatch.setattr("trainables.data.split._CPU_PIXELS", 2 * 8 * 8)
     if takes_advice:

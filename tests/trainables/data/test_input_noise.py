@@ -5,16 +5,17 @@ from support import CPU, run, tiny_config, tiny_study, write_cifar, write_mnist
 
 from study import StudyError
 from study.store.keys import encoder_key
-from trainables.data.load import NO_CLASS, load
+from trainables.data.examples import NO_CLASS
+from trainables.data.load import load
 from trainables.data.noise import corruptions
-from trainables.data.noise.images import find_images
+from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 def loaded(**settings):
     config = tiny_config(**settings)
-    return load(find_images(config.data, config.noise), config.data, config.noise, 0, CPU)
+    return load(examples_for(config.data, config.noise), config.data, config.noise, 0, CPU)
 
 
 def pixels(split):
@@ -27,7 +28,7 @@ def test_outliers_join_the_training_split_alone_under_random_labels(tmp_path):
     write_cifar(tmp_path, classes=100, count=300)
     plain, plain_truth = loaded(data=data)
     given, truth = loaded(data=data, noise={"outliers": {"dataset": "cifar100", "count": 200}})
-    foreign = find_images(tiny_config(data=data | {"dataset": "cifar100"}).data, tiny_config().noise)
+    foreign = examples_for(tiny_config(data=data | {"dataset": "cifar100"}).data, tiny_config().noise)
 
     np.testing.assert_array_equal(pixels(given.train)[:75], pixels(plain.train))
     added = {image.tobytes() for image in pixels(given.train)[75:]}
@@ -60,7 +61,7 @@ def test_corruption_reaches_its_share_of_the_images_and_spares_the_test_set():
 def test_input_noise_needs_an_encoder_of_its_own_and_label_noise_does_not():
     noises = [{"rate": 0.1}, {"rate": 0.2}, {"corruption": 0.5}, {"corruption": 1}]
     configs = [tiny_config(noise=noise, pretrain={}) for noise in noises]
-    keys = [encoder_key(config, find_images(config.data, config.noise)) for config in configs]
+    keys = [encoder_key(config, examples_for(config.data, config.noise)) for config in configs]
     assert keys[0] == keys[1]
     assert len(set(keys)) == 3
 

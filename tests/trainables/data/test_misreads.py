@@ -8,22 +8,22 @@ import numpy as np
 import pytest
 from image_files import save, stripes, write_deep_colour, write_released_cases, write_stripes, write_table
 from PIL import Image, TiffImagePlugin
+from support import data_config
 
 from study import StudyError, load_study, plan_study
 from study.store import keys
 from trainables.config import InputError
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
-from trainables.data.listed.images import read_image
+from trainables.data.config import DataConfig
+from trainables.sources.files.images import read_image
 
 
 def folder(root, **settings):
-    return find_decoded(DataConfig(dataset="folder", root=str(root), **settings))
+    return DataConfig.find_examples(data_config(dataset="folder", root=str(root), **settings))
 
 
 def table(root, rows, header=("path", "label"), **settings):
     write_table(root / "labels.csv", rows, header)
-    return find_decoded(DataConfig(dataset="csv", path=str(root / "labels.csv"), **settings))
+    return DataConfig.find_examples(data_config(dataset="csv", path=str(root / "labels.csv"), **settings))
 
 
 def sizes(data):
@@ -74,7 +74,7 @@ def test_data_keeps_its_released_keys_unless_it_was_misread(tmp_path):
     for name, released in (READ_RIGHTLY | MISREAD).items():
         base = {"data": cases[name] | {"split_by": "position"}, "pretrain": {}, "select": {"within": 0}}
         config = load_study({"name": "x", "base": base}).cells[0].config
-        today = facts(config, find_decoded(config.data))
+        today = facts(config, config.data.find_examples())
         assert today == released if name in READ_RIGHTLY else today[0] != released[0], name
 
 

@@ -9,14 +9,13 @@ import pytest
 import torch
 from image_files import NAMES, save, write_clothing1m, write_own, write_webvision
 from PIL import Image
-from support import CPU, MemoryJournal, run, tiny_loop, tiny_study, untimed
+from support import CPU, MemoryJournal, data_config, run, tiny_loop, tiny_study, untimed
+from trainables.data.listed import images
 
 from study import StudyError, load_study, plan_study
 from trainables import Epoch, Phase
 from trainables.config import InputError
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
-from trainables.data.listed import images
+from trainables.data.config import DataConfig
 from trainables.data.load import load
 from trainables.data.noise.config import NoiseConfig
 from trainables.data.streaming import StreamedSplit
@@ -37,7 +36,7 @@ def as_csv(rows, separator=",", header=("path", "split", "label", "truth")):
 
 def from_csv(root, text, **settings):
     (root / "labels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return find_decoded(DataConfig(dataset="csv", path=str(root / "labels.csv"), **settings))
+    return DataConfig.find_examples(data_config(dataset="csv", path=str(root / "labels.csv"), **settings))
 
 
 SAVED = {
@@ -115,7 +114,7 @@ def test_every_kind_of_image_becomes_the_right_rgb(tmp_path):
 
 def test_a_dirty_folder_is_ignored_or_named_before_any_training(tmp_path, monkeypatch):
     rows, root = write_own(tmp_path / "data"), tmp_path / "data"
-    clean = find_decoded(DataConfig(dataset="folder", root=str(root)))
+    clean = DataConfig.find_examples(data_config(dataset="folder", root=str(root)))
     for junk in (".ipynb_checkpoints/a.jpg", "NA/._a.jpg", "NA/Thumbs.db", "NA/notes.txt", "NA/empty.JPG"):
         (root / "train" / junk).parent.mkdir(exist_ok=True)
         (root / "train" / junk).touch()
@@ -128,7 +127,7 @@ def test_a_dirty_folder_is_ignored_or_named_before_any_training(tmp_path, monkey
         run(study, tmp_path / "out")
     assert not (tmp_path / "out").exists()
     assert (
-        find_decoded(DataConfig(**study["base"]["data"], skip_unreadable=True)).fingerprint
+        data_config(**study["base"]["data"], skip_unreadable=True).find_examples().fingerprint
         == clean.fingerprint
     )
 
@@ -171,7 +170,7 @@ def test_without_truth_or_a_test_set_nothing_is_called_clean(tmp_path):
     assert result.runs["noise_realised"].isna().all()
     assert not [name for name in result.curves if name.startswith(("fit/", "selection/"))]
     config = load_study(study).cells[0].config
-    given, truth = load(find_decoded(config.data), config.data, config.noise, 0, CPU)
+    given, truth = load(config.data.find_examples(), config.data, config.noise, 0, CPU)
     splits = [torch.cat(list(each.in_order())).flatten(1) for each in (*given, truth.test)]
     assert ([len(each) for each in splits], len(torch.cat(splits).unique(dim=0))) == ([80, 10, 10], 100)
 
@@ -182,7 +181,7 @@ def test_a_validation_split_of_the_user_s_own_is_the_one_that_chooses(tmp_path):
         for n, (path, split, *rest) in enumerate(write_own(tmp_path, wrong=0.1))
     ]
     decoded = from_csv(tmp_path, as_csv(rows), true_label_column="truth")
-    given, truth = load(decoded, DataConfig(dataset="csv", path="x"), NoiseConfig(), 0, CPU)
+    given, truth = load(decoded, data_config(dataset="csv", path="x"), NoiseConfig(), 0, CPU)
     assert [len(each) for each in (*given, truth.test)] == [70, 30, 20]
     assert [decoded.info.names[n] for n in given.validation.labels] == [row[2] for row in rows[:30]]
 
@@ -219,8 +218,8 @@ def test_a_balanced_epoch_draws_each_class_alike_and_afresh():
 @pytest.mark.parametrize("layout", ["numbers", "synsets", "list"])
 def test_webvision_keeps_its_first_50_classes_and_finds_imagenet(tmp_path, layout):
     write_webvision(tmp_path, layout)
-    config = DataConfig(dataset="webvision", root=str(tmp_path), size=8, second_test={"dataset": "imagenet"})
-    parts = find_decoded(config).parts()
+    config = data_config(dataset="webvision", root=str(tmp_path), size=8, second_test={"dataset": "imagenet"})
+    parts = config.find_examples().parts()
     assert {name: part.labels.tolist() for name, part in parts.items()} == {
         "train": [*range(50)] * 2,
         "test": [*range(50)],
@@ -233,7 +232,7 @@ def test_webvision_takes_its_truncated_jpegs_and_declares_the_central_square(tmp
     write_webvision(tmp_path)
     file = tmp_path / "google/q0000/0.jpg"
     file.write_bytes(file.read_bytes()[:-20])
-    data = find_decoded(DataConfig(dataset="webvision", root=str(tmp_path), size=8))
+    data = DataConfig.find_examples(data_config(dataset="webvision", root=str(tmp_path), size=8))
     assert data.images == 100
     assert "central square" in data.notes[0]
     assert "1 JPEG file(s) are cut short" in data.notes[-1]
@@ -241,13 +240,13 @@ def test_webvision_takes_its_truncated_jpegs_and_declares_the_central_square(tmp
 
 def test_clothing1m_is_read_with_or_without_its_images_level(tmp_path):
     write_clothing1m(tmp_path)
-    config = DataConfig(dataset="clothing1m", root=str(tmp_path), size=8)
-    decoded = find_decoded(config)
+    config = data_config(dataset="clothing1m", root=str(tmp_path), size=8)
+    decoded = config.find_examples()
     assert decoded.parts()["test"].truth.tolist() == [*range(14)]
     for folder in list((tmp_path / "images").iterdir()):
         folder.rename(tmp_path / folder.name)
     (tmp_path / "images").rmdir()
-    assert find_decoded(config).fingerprint == decoded.fingerprint
+    assert config.find_examples().fingerprint == decoded.fingerprint
 
 
 class Runs:
@@ -256,7 +255,7 @@ class Runs:
 
 
 def test_label_files_give_their_labels_or_name_the_misfit(tmp_path):
-    true = np.array(find_decoded(DataConfig(dataset="digits")).arrays().train_labels)
+    true = np.array(data_config(dataset="digits").find_examples().arrays().train_labels)
     noisy = np.where(np.arange(len(true)) % 4, true, (true + 1) % 10)
 
     def study(name, content, key=None):

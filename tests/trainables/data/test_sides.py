@@ -8,20 +8,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from image_files import save, stripes, write_stripes
-from support import CPU
+from support import CPU, data_config
 
 from study import StudyError, plan_study
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
 from trainables.data.load import load
 from trainables.data.noise.config import NoiseConfig
-from trainables.data.sides import by_content
+from trainables.data.splitting import by_content
 
 
 def test_each_image_keeps_its_side_through_edits_and_copies_share_one(tmp_path):
     def sides(**settings):
-        config = DataConfig(dataset="folder", root=str(tmp_path), split_by="content", **settings)
-        data = find_decoded(config)
+        config = data_config(dataset="folder", root=str(tmp_path), split_by="content", **settings)
+        data = config.find_examples()
         named = data.sides(config)._asdict().items()
         return {path[2:-4]: side for side, positions in named for path in data.names(positions)}
 
@@ -55,10 +53,10 @@ def test_the_sides_are_disjoint_near_their_shares_and_blind_to_the_other_images(
 
 
 def test_a_built_in_set_is_split_by_content_too():
-    config = DataConfig(dataset="digits", split_by="content")
-    data = find_decoded(config)
+    config = data_config(dataset="digits", split_by="content")
+    data = config.find_examples()
     given, _ = load(data, config, NoiseConfig(), 0, CPU)
-    by_position, _ = load(data, DataConfig(dataset="digits"), NoiseConfig(), 0, CPU)
+    by_position, _ = load(data, data_config(dataset="digits"), NoiseConfig(), 0, CPU)
     assert (len(given.train), len(given.validation), 0) == data.split_sizes(config)
     assert len(given.train) + len(given.validation) == 1347
     assert not torch.equal(given.validation.labels[:50], by_position.validation.labels[:50])

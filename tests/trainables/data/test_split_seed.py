@@ -5,16 +5,15 @@ import pytest
 from support import CPU, run, tiny_config, tiny_study
 
 from study import StudyError, plan_study
-from trainables.data.cache import find_decoded
 from trainables.data.load import load
-from trainables.data.sides import by_content
+from trainables.data.splitting import by_content
 
 
 @pytest.mark.parametrize("split_by", ["position", "content"])
 def test_each_seed_holds_out_other_images_and_seed_0_the_usual_ones(split_by):
     def sides(seed, split_seed):
         config = tiny_config(data={"split_by": split_by, "split_seed": split_seed, "limit": 1347})
-        given, _ = load(find_decoded(config.data), config.data, config.noise, seed, CPU)
+        given, _ = load(config.data.find_examples(), config.data, config.noise, seed, CPU)
         return [{image.numpy().tobytes() for batch in split.in_order() for image in batch} for split in given]
 
     (train, validation), (_, other) = sides(1, "run"), sides(2, "run")

@@ -15,13 +15,12 @@ from study import StudyError, plan_study
 from study.config.resolve import resolve
 from study.store import keys
 from trainables.balance import Balance
-from trainables.data.cache import fetch_decoded
 from trainables.data.long_tail import tail_sizes, thinned
-from trainables.data.noise.images import find_images
-from trainables.data.sides import by_position
+from trainables.data.splitting import by_position
 from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
 from trainables.methods.ridge import Ridge
+from trainables.sources.registry import examples_for
 
 LABELS = torch.tensor([0] * 8 + [1] * 3 + [2])
 WEIGHTS = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=LABELS.numpy())).float()
@@ -95,7 +94,7 @@ def vectors(tmp_path_factory):
 def last_epoch(vectors, method, balance):
     settings = {"data": {"dataset": "arrays", "path": vectors, "validation": 0}, "method": {"name": method}}
     config = resolve(settings | {"balance": balance, "epochs": 3, "optim": {"lr": 0.05}}, Path())
-    loop = finetuning(config, fetch_decoded(config.data), 0, torch.device("cpu")).loop
+    loop = finetuning(config, config.data.fetch_examples(), 0, torch.device("cpu")).loop
     return loop.run(MemoryJournal()).curves[-1]
 
 
@@ -158,7 +157,7 @@ def test_unequal_classes_keep_their_order():
 
 def test_an_encoder_under_a_long_tail_depends_on_the_labels():
     config = tiny_config(pretrain={}, **{"data.long_tail": 5})
-    data = find_images(config.data, config.noise)
+    data = examples_for(config.data, config.noise)
     assert keys.encoder_key(config, data) != keys.encoder_key(config, replace(data, fingerprint="relabelled"))
 
 

@@ -13,9 +13,9 @@ import torch
 from support import CPU
 
 from study.config.resolve import resolve
-from trainables.data.noise.images import find_images
 from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
+from trainables.sources.registry import examples_for
 
 RUN = {
     "data": {"dataset": "digits", "limit": 640, "validation": 0.2},
@@ -54,7 +54,7 @@ class NoJournal:
 def last_epoch(name, seed):
     """Returns the last epoch's measures, and the percentage of training labels that are right."""
     config = resolve(RUN | {"method": {"name": name}}, Path.cwd())
-    assembly = finetuning(config, find_images(config.data, config.noise), seed, CPU)
+    assembly = finetuning(config, examples_for(config.data, config.noise), seed, CPU)
     loop, phases = assembly.loop, config.method_class.phases(config.method, config.epochs)
     if not any(phase.from_best for phase in phases):  # scoring every epoch would take half of the time
         loop = replace(

@@ -6,13 +6,13 @@ from sklearn.linear_model import RidgeCV
 from support import CPU, MemoryJournal, tiny_config, tiny_loop
 
 from trainables.augment.views import ViewConfig
-from trainables.data.noise.images import find_images
 from trainables.data.split import Split
 from trainables.finetune import finetuning
 from trainables.methods.base import Epoch, Phase, Setup
 from trainables.methods.probe import Probe
 from trainables.methods.ridge import Ridge
 from trainables.pretrain import encoder_weights, pretraining
+from trainables.sources.registry import examples_for
 
 
 def ridge_of(features, targets, intercept=False):
@@ -119,7 +119,7 @@ def test_on_images_a_given_penalty_is_calibrated_only_on_request(settings, is_ca
 def test_the_default_penalty_is_within_five_points_of_a_grid_s_best():
     settings = {"data.limit": 400, "data.validation": 0.1, "network.width": 1, "noise.rate": 0.6}
     config = tiny_config(**settings, pretrain={"epochs": 3})
-    images = find_images(config.data, config.noise)
+    images = examples_for(config.data, config.noise)
     encoder = encoder_weights(pretraining(config, images, CPU).run(MemoryJournal()).weights)
 
     def accuracy(**own):

@@ -6,14 +6,12 @@ import timm
 import torch
 from hub_support import encoder_of, photograph, save_transformers
 from PIL import ExifTags, Image, ImageOps
-from support import tiny_config
+from support import data_config, tiny_config
 from torchvision import transforms
 
 from trainables.config import InputError
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
-from trainables.data.listed.images import read_image
 from trainables.networks import hub_files, hub_models
+from trainables.sources.files.images import read_image
 
 
 def library_square(file, size):
@@ -46,7 +44,7 @@ def test_a_folder_is_stored_at_the_model_s_size_and_splits_as_for_any_network(tm
         photograph(400 + number, 300).save(tmp_path / "images" / "ab"[number % 2] / f"{number}.jpg")
     source = {"dataset": "folder", "root": str(tmp_path / "images"), "split_by": "content"}
     config = tiny_config(data=source, network={"name": str(tmp_path / "model"), "width": 1})
-    data, plain = find_decoded(config.data), find_decoded(DataConfig(**source))
+    data, plain = config.data.find_examples(), data_config(**source).find_examples()
     train = data.parts()["train"]
     expected = read_image(tmp_path / "images/a/0.jpg", 72, resample="bicubic")
     np.testing.assert_array_equal(train.pixels[train.rows[0]], expected)

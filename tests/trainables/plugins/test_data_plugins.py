@@ -5,8 +5,7 @@ import pytest
 from support import stand_in
 
 from trainables.config import InputError
-from trainables.data.cache import find_decoded
-from trainables.data.catalog import DataConfig
+from trainables.data.config import DataConfig
 from trainables.plugins import loader
 
 IMAGES, LABELS = stand_in(24, 12, 3, 3, seed=0)
@@ -62,7 +61,7 @@ def config_for(folder, item="x, y", setup="", splits="Mine(split) if split == 't
     ],
 )
 def test_every_form_of_an_item_gives_the_same_pixels_and_labels(tmp_path, item, expected):
-    train = find_decoded(config_for(tmp_path, item)).parts()["train"]
+    train = DataConfig.find_examples(config_for(tmp_path, item)).parts()["train"]
     np.testing.assert_array_equal(train.pixels, expected)
     np.testing.assert_array_equal(train.labels, LABELS)
 
@@ -94,7 +93,7 @@ def test_every_form_of_an_item_gives_the_same_pixels_and_labels(tmp_path, item, 
 )
 def test_what_could_be_misread_is_refused(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
-        find_decoded(config_for(tmp_path, **changes))
+        DataConfig.find_examples(config_for(tmp_path, **changes))
 
 
 @pytest.mark.parametrize(
@@ -106,31 +105,34 @@ def test_what_could_be_misread_is_refused(tmp_path, changes, message):
     ],
 )
 def test_classes_get_the_dataset_s_names_only_if_those_surely_fit(tmp_path, setup, names):
-    assert find_decoded(config_for(tmp_path, setup=setup)).info.names == names
+    assert DataConfig.find_examples(config_for(tmp_path, setup=setup)).info.names == names
 
 
 def test_it_is_read_again_only_when_its_code_or_its_files_change(tmp_path, capsys):
     config = config_for(tmp_path)
-    first = find_decoded(config)
+    first = config.find_examples()
     assert len(set(capsys.readouterr().out.split())) == 24 and not first.notes
     (tmp_path / "unrelated.txt").touch()
-    assert find_decoded(config.model_copy(update={"validation": 0.5})).fingerprint == first.fingerprint
+    assert (
+        DataConfig.find_examples(config.model_copy(update={"validation": 0.5})).fingerprint
+        == first.fingerprint
+    )
     assert capsys.readouterr().out == ""
     np.save(tmp_path / "y.npy", LABELS[::-1])
-    np.testing.assert_array_equal(find_decoded(config).parts()["train"].labels, LABELS[::-1])
+    np.testing.assert_array_equal(config.find_examples().parts()["train"].labels, LABELS[::-1])
     (tmp_path / "x.npy").unlink()
     with loader.pinned(loader.sources([config.plugin])):  # as on a worker that shares the cache
-        assert find_decoded(config).images_fingerprint == first.images_fingerprint
+        assert config.find_examples().images_fingerprint == first.images_fingerprint
     with pytest.raises(InputError, match="FileNotFoundError"):
-        find_decoded(config)
+        config.find_examples()
 
 
 @pytest.mark.parametrize("draw", ["torch.rand(1)", "np.random.rand()", "random.random()"])
 def test_random_transforms_are_frozen_alike_on_every_machine_with_a_warning(tmp_path, monkeypatch, draw):
     config = config_for(tmp_path, f"x[::-1] if {draw} < 0.5 else x, y")
-    first = find_decoded(config)
+    first = config.find_examples()
     monkeypatch.setenv("NOISESTUDY_CACHE", str(tmp_path / "another"))
-    assert find_decoded(config).fingerprint == first.fingerprint
+    assert config.find_examples().fingerprint == first.fingerprint
     assert "one draw serves every epoch" in first.notes[0]
 
 
@@ -138,5 +140,5 @@ def test_a_random_split_gives_disjoint_splits(tmp_path):
     splits = (
         "torch.utils.data.random_split(Mine(split), [16, 4, 4])[['train', 'validation', 'test'].index(split)]"
     )
-    parts = find_decoded(config_for(tmp_path, splits=splits)).parts()
+    parts = DataConfig.find_examples(config_for(tmp_path, splits=splits)).parts()
     assert len({image.tobytes() for part in parts.values() for image in part.pixels}) == 24

@@ -1,1 +1,0 @@
-"""`dataset: arrays`: vectors or images, with their labels, in one .npz file."""

@@ -1,0 +1,1 @@
+"""Where examples come from. A source is one file, and a line in `registry.py`."""

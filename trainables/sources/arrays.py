@@ -1,0 +1,178 @@
+"""`dataset: arrays`: vectors or images, with their labels, in one .npz file."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import model_validator
+
+from ..config import InputError, user_path
+from ..data.cache import batches_of, store_inputs
+from ..data.catalog import OWN_DATA, DatasetInfo
+from ..data.config import Pictures, Vouched
+from ..data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
+from . import fingerprints
+from .array_labels import NO_LABEL, as_text, read_labels
+from .files.images import THUMBNAIL, Fit, Picture, Shaping, stored_side
+from .finishing import SAMPLE_PIXELS, finished, moments, stamp_of
+from .npz import PARTS, ArraysFile, open_arrays
+
+_LARGEST = 1e18  # the square of a greater number is past float32
+
+
+class Arrays(Vouched, Pictures):
+    path: str | None = None
+    """The .npz file."""
+
+    @model_validator(mode="after")
+    def _has_a_path_alone(self) -> Self:
+        if not self.path:
+            raise InputError("arrays needs a path")
+        if self.root:
+            raise InputError("arrays takes a path alone, and no root")
+        return self
+
+    @classmethod
+    def info_of(cls, section: dict[str, Any], folder: Path) -> DatasetInfo:
+        """Looks into the file's headers. A missing path is refused later."""
+        if not isinstance(path := section.get("path"), str | Path) or not path:
+            return OWN_DATA
+        with open_arrays(user_path(path, folder)) as file:
+            fit: Fit = "crop" if str(section.get("fit")).lower() == "crop" else "whole"
+            return _info_for(_stored_shape(file.headers["x"].shape, fit))
+
+    def input_stamp(self) -> str:
+        with open_arrays(path := Path(str(self.path))):
+            return stamp_of(path)
+
+    def read_examples(self, folder: Path) -> Examples:
+        with open_arrays(Path(str(self.path))) as file:
+            if self.labels_are_true and "y_true" in file.headers:
+                raise InputError("it has y_true, so data.labels_are_true cannot hold; drop one of them")
+            scratch = {x: folder / f"{x}.part" for x, _ in PARTS.values() if x in file.headers}
+            try:
+                arrays = {name: file.read(name) for name in file.headers if name not in scratch}
+                arrays |= {x: file.mapped(x, unpacked) for x, unpacked in scratch.items()}
+                return examples_of(arrays, self, self.fit, folder, _notes_on(file))
+            finally:
+                for unpacked in scratch.values():
+                    unpacked.unlink(missing_ok=True)
+
+
+def examples_of(
+    arrays: Mapping[str, np.ndarray],
+    config: Vouched,
+    fit: Fit,
+    folder: Path,
+    notes: list[str],
+    titles: Mapping[str, str] | None = None,
+) -> Examples:
+    """Returns the table of arrays that have an .npz file's names. `titles` are other names, for messages."""
+    parts = {side: PARTS[name] for side, name in SPLIT_NAMES.items() if PARTS[name][0] in arrays}
+    labels, x = read_labels(arrays, config.no_label, titles or {}), arrays["x"]
+    shape, extremes = _stored_shape(x.shape, fit), list[float]()
+    file, digests = store_inputs(folder, _stored(arrays, [name for name, _ in parts.values()], fit, extremes))
+
+    given = np.concatenate([labels.numbers[y] for _, y in parts.values()])
+    split = np.repeat(list(parts), [len(arrays[y]) for _, y in parts.values()])
+    true = np.where(config.labels_are_true | (("y_true" in arrays) & (split == Side.TEST)), given, NO_LABEL)
+    true[: len(x)] = labels.numbers.get("y_true", true[: len(x)])
+    names = [f"{SPLIT_NAMES[side]}/{row}" for side, (_, y) in parts.items() for row in range(len(arrays[y]))]
+    groups, keys = [""] * len(given), digests.copy()
+    for name, column in {"paths": names, "groups": groups}.items():
+        if name in arrays:
+            column[: len(x)] = as_text(name, arrays[name])
+    if "split_keys" in arrays:  # `embed` has found the groups among the pictures
+        keys[: len(x)] = arrays["split_keys"]
+    if x.ndim > 2 and max(extremes) <= 1:
+        notes = [*notes, "no pixel of x is above 1 of 255; multiply by 255 before converting to uint8"]
+
+    size, step = (x.shape[2], x.shape[1]) if x.ndim > 2 else (1, 1), len(x) * shape[0] ** 2 // SAMPLE_PIXELS
+    table = Examples.of(
+        info=replace(_info_for(shape), classes=len(labels.classes), names=tuple(labels.classes)),
+        file=file,
+        survey=Survey(size, size, min(extremes), max(extremes)),
+        **moments(file.mapped()[: len(x) : max(1, step)]) if x.ndim > 2 else {"mean": [], "std": []},
+        notes=(*labels.notes, *notes),
+        row=np.arange(len(given)),
+        name=names,
+        digest=digests,
+        group=keys,
+        split=split,
+        given=given,
+        true=np.where(true == NO_LABEL, UNKNOWN, true),
+    )
+    table = table.where(table.given != NO_LABEL)
+    named = [groups[row] for row in table.row] if "groups" in arrays else None
+    table = finished(table, config, None if "split_keys" in arrays else _previews, named)
+    of_images, of_everything = fingerprints.of_table(table)
+    return replace(table, images_fingerprint=of_images, fingerprint=of_everything)
+
+
+def squares(images: np.ndarray, side: int, fit: Fit) -> np.ndarray:
+    """Returns uint8 images (n, h, w) or (n, h, w, c) as squares (n, side, side, c)."""
+    images = images if images.ndim == 4 else images[..., None]
+    if fit == "crop":  # by whole pixels
+        least = min(images.shape[1:3])
+        top, left = ((length - least) // 2 for length in images.shape[1:3])
+        images = images[:, top : top + least, left : left + least]
+    if images.shape[1:3] == (side, side):
+        return images
+    pictures = (Picture(Image.fromarray(each.squeeze(2) if each.shape[2] == 1 else each)) for each in images)
+    return np.stack([each.square(Shaping(side)) for each in pictures])[..., : images.shape[3]]
+
+
+def _stored_shape(shape: tuple[int, ...], fit: Fit) -> tuple[int, ...]:
+    """Returns the shape of one stored row: (d,) or (side, side, channels)."""
+    if len(shape) == 2:
+        return shape[1:]
+    side = max(min(shape[1:3]), stored_side((min(shape[1:3]), max(shape[1:3])), fit))
+    return side, side, *(shape[3:] or [1])
+
+
+def _info_for(shape: tuple[int, ...]) -> DatasetInfo:
+    if len(shape) == 1:
+        return replace(OWN_DATA, shape=(shape[0], 1, 1), vectors=True)
+    return replace(OWN_DATA, shape=(shape[2], shape[0], shape[1]))
+
+
+def _stored(
+    arrays: Mapping[str, np.ndarray], names: list[str], fit: Fit, extremes: list[float]
+) -> Iterator[np.ndarray]:
+    """Yields the inputs as they are stored, and adds the training rows' extremes to `extremes`."""
+    for name in names:
+        done, side = 0, _stored_shape(arrays[name].shape, fit)[0]
+        for batch in batches_of(arrays[name]):
+            found = _extremes(name, batch, done)
+            extremes += found if name == "x" else []
+            done += len(batch)
+            yield batch if batch.ndim == 2 else squares(batch, side, fit)
+
+
+def _extremes(name: str, rows: np.ndarray, start: int) -> list[float]:
+    """Returns the least and the greatest value. Refuses one that training cannot compute with."""
+    extremes = [float(rows.min()), float(rows.max())]
+    if all(abs(value) <= _LARGEST for value in extremes):
+        return extremes
+    row, column = np.argwhere(~(np.abs(rows.astype(np.float64)) <= _LARGEST))[0]
+    value = rows[row, column]
+    remedy = "scale that column down" if np.isfinite(value) else "fill such values in, or drop their rows"
+    shown = "NaN" if np.isnan(value) else f"{value:g}"
+    raise InputError(f"{name} holds {shown}, first in row {start + row}, column {column}; {remedy}")
+
+
+def _previews(chosen: Examples) -> tuple[Iterator[np.ndarray], np.ndarray | None]:
+    batches = batches_of(chosen.inputs, chosen.row)
+    if chosen.info.vectors:
+        return batches, None
+    thumbnails = (squares(batch, THUMBNAIL, "whole") for batch in batches)
+    sides = np.full(len(chosen), min(chosen.survey.smallest))
+    return (batch.repeat(3 // batch.shape[3], axis=3) for batch in thumbnails), sides
+
+
+def _notes_on(file: ArraysFile) -> list[str]:
+    note = f"the array {some(map(repr, file.ignored))} has no known name, and is not read"
+    return [note] if file.ignored else []

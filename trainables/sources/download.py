@@ -1,0 +1,102 @@
+"""Fetches a data set's official files, once."""
+
+import hashlib
+import http.client
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress
+
+from ..config import InputError
+from ..data.cache import replacing
+
+_PAUSES = (2, 4, 8, 16, 30, 60, 60, 60, 60)  # seconds between tries: five minutes in all
+
+
+class Remote(NamedTuple):
+    name: str
+    urls: list[str]
+    md5: str
+
+
+def official_files(dataset: str) -> list[Remote]:
+    """Returns a data set's addresses and checksums from torchvision, which keeps them current."""
+    from torchvision import datasets
+
+    if dataset.startswith("cifar"):
+        cifar = datasets.CIFAR10 if dataset == "cifar10" else datasets.CIFAR100
+        return [Remote(cifar.filename, [cifar.url], cifar.tgz_md5)]
+    mnist = datasets.MNIST if dataset == "mnist" else datasets.FashionMNIST
+    return [Remote(name, [mirror + name for mirror in mnist.mirrors], md5) for name, md5 in mnist.resources]
+
+
+def download(dataset: str, root: Path) -> None:
+    remotes = official_files(dataset)
+    for remote in remotes:
+        if not (root / remote.name).is_file() and (failure := _fetch_patiently(remote, root)):
+            listing = "".join(f"\n  {each.urls[0]}" for each in remotes)
+            raise InputError(
+                f"{dataset} is not in {root}, and the download failed ({failure}).\n"
+                f"Put these files in that folder, or point data.root at a folder that has them:{listing}"
+            )
+
+
+def _fetch_patiently(remote: Remote, root: Path) -> Exception | None:
+    """Returns the last failure, or None once the file is there.
+
+    A busy or broken server is tried for minutes, because one node's failed download would stop a study.
+    Without a network, or without the file on the server, the user is told at once.
+    """
+    failures = _try_mirrors(remote, root)
+    if not any(map(_may_pass, failures)):
+        return failures[-1] if failures else None
+    for pause in _PAUSES:
+        message = f"The download of {remote.name} failed ({failures[-1]}); trying again in {pause} s"
+        Console(stderr=True).print(message, markup=False)
+        time.sleep(pause)
+        if not (failures := _try_mirrors(remote, root)):
+            return None
+    return failures[-1]
+
+
+def _try_mirrors(remote: Remote, root: Path) -> list[Exception]:
+    """Returns each mirror's failure, or nothing if one of them gave the file."""
+    failures: list[Exception] = []
+    for url in remote.urls:
+        try:
+            _fetch(url, remote.md5, root / remote.name)
+        except (OSError, http.client.HTTPException) as error:
+            failures.append(error)
+        else:
+            return []
+    return failures
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code >= 500 or error.code in (408, 429)
+    cause = error.reason if isinstance(error, urllib.error.URLError) else error
+    return isinstance(cause, TimeoutError | ConnectionResetError | http.client.HTTPException)
+
+
+def _fetch(url: str, md5: str, target: Path) -> None:
+    digest = hashlib.md5(usedforsecurity=False)
+    with (
+        replacing(target) as partial,
+        urllib.request.urlopen(url, timeout=30) as response,
+        partial.open("wb") as file,
+        Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)) as bar,
+    ):
+        task = bar.add_task(target.name, total=response.length)
+        while chunk := response.read(1 << 16):
+            file.write(chunk)
+            digest.update(chunk)
+            bar.advance(task, len(chunk))
+        if response.length:
+            raise ConnectionResetError(f"{url} broke off")
+        if digest.hexdigest() != md5:
+            raise OSError(f"{url} did not match its checksum")

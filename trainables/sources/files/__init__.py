@@ -1,0 +1,1 @@
+"""What the sources that are lists of image files share."""

@@ -1,0 +1,158 @@
+"""A source that is a list of image files. It only has to list them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from pydantic import field_validator
+
+from ...config import InputError
+from ...data.cache import batches_of
+from ...data.config import Resized
+from ...data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
+from .. import fingerprints
+from ..finishing import SAMPLE_PIXELS, finished, moments
+from ..listing import Listing
+from .depth import depth_notes
+from .images import Shaping, shown, stored_side, usual_size
+from .pixels import Pixels, decode, located
+
+_SIDES = {name: side for side, name in SPLIT_NAMES.items()} | {"second": Side.ADDED}
+_NAMED = 20  # unreadable files, in a message
+_SAMPLED = 25  # files, for their usual size
+
+
+class ImageFiles(Resized):
+    is_official: ClassVar[bool] = False  # a published set, which has its own size and no one can mend
+    if_missing: ClassVar[str] = ""  # what to say beside files that are not there
+
+    skip_unreadable: bool = False
+    """Goes on without unreadable or missing image files."""
+    allow_truncated: bool = False
+    """Reads what is there of a JPEG that is cut short. For `webvision` and `clothing1m` that is the rule."""
+    pixel_range: tuple[float, float] | None = None
+    """Black and white in images of more than 8 bits; by default the least depth that holds all values."""
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _black_is_below_white(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and ends[0] >= ends[1]:
+            raise InputError("give black and then a greater white, as in [0, 4095]")
+        return ends
+
+    def list_files(self) -> Listing:
+        raise NotImplementedError
+
+    @property
+    def files_root(self) -> Path:
+        """The folder that the listed paths start from."""
+        return Path(str(self.root))
+
+    def file_of(self, name: str) -> Path | None:
+        file = Path(located(str(self.files_root / name)).file)
+        return file if file.is_file() else None
+
+    def read_examples(self, folder: Path) -> Examples:
+        try:
+            listing = self.list_files()
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+        side = (
+            self.info.shape[1] if self.size or self.is_official else stored_side(size_in(listing), self.fit)
+        )
+        paths, needs_content = [each.path for each in listing.entries], self.split_by == "content"
+        shaping = Shaping(side, self.fit, self.resample)
+        pixels = decode(listing.root, paths, shaping, self.pixel_range, needs_content or not self.is_official)
+        kept = self._usable(listing, pixels)
+        kept = kept[np.argsort([_SIDES[listing.entries[each].split] for each in kept], kind="stable")]
+        table = self._table(listing, pixels, kept)
+        entries, records = [listing.entries[each] for each in kept], pixels.records[kept]
+
+        def previews(chosen: Examples) -> tuple[Iterable[np.ndarray], np.ndarray]:
+            contents, firsts = np.unique(records["content"], return_index=True)
+            found = records[firsts[contents.searchsorted(chosen.content)]]
+            return batches_of(pixels.thumbnails.mapped(), found["thumbnail"]), np.minimum(
+                found["width"], found["height"]
+            )
+
+        groups, annotators = [each.group for each in entries], [each.annotator for each in entries]
+        table = finished(
+            table, self, previews, groups if any(groups) else None, annotators if any(annotators) else None
+        )
+        of_images, of_everything = fingerprints.of_image_files(table, needs_content)
+        return replace(table, images_fingerprint=of_images, fingerprint=of_everything)
+
+    def _table(self, listing: Listing, pixels: Pixels, kept: np.ndarray) -> Examples:
+        entries, records = [listing.entries[each] for each in kept], pixels.records[kept]
+        numbers = {None: UNKNOWN} | {name: number for number, name in enumerate(listing.classes)}
+        splits, side = np.array([_SIDES[each.split] for each in entries]), pixels.file.shape[1]
+        if not len(train := records["row"][splits == Side.TRAIN]):
+            raise InputError(f"no training image below {listing.root} can be read")
+        sizes, areas = records[["width", "height"]], records["width"] * records["height"]
+        extremes = int(records["darkest"].min()), int(records["brightest"].max())
+        notes = [
+            *listing.remarks.warnings(),
+            *self._oddities([each.path for each in entries], records, pixels),
+        ]
+        return Examples.of(
+            info=replace(
+                self.info, classes=len(listing.classes), shape=(3, side, side), names=tuple(listing.classes)
+            ),
+            file=pixels.file,
+            survey=Survey(sizes[areas.argmin()].item(), sizes[areas.argmax()].item(), *extremes),
+            **moments(pixels.file.mapped()[train[:: max(1, len(train) * side**2 // SAMPLE_PIXELS)]]),
+            pixel_range=pixels.pixel_range,
+            notes=tuple(map(shown, notes)),
+            skipped=tuple(map(shown, listing.remarks.skipped())),
+            row=records["row"].copy(),
+            digest=records["digest"].copy(),
+            content=np.where(records["content"] > 0, records["content"], records["digest"]),
+            name=[shown(each.path) for each in entries],
+            split=splits,
+            given=np.array([numbers[each.label] for each in entries]),
+            true=np.array([numbers[each.truth] for each in entries]),
+        )
+
+    def _usable(self, listing: Listing, pixels: Pixels) -> np.ndarray:
+        """Returns the entries that can be used. Any other is an error, unless `skip_unreadable` is set."""
+        faults = dict(pixels.faults)
+        if not (self.allow_truncated or (self.is_official and not self.skip_unreadable)):
+            why = "truncated; data.allow_truncated reads what is there"
+            faults |= dict.fromkeys(np.flatnonzero(pixels.records["is_truncated"]).tolist(), why)
+        named = [shown(f"{listing.entries[each].path} ({why})") for each, why in sorted(faults.items())]
+        if named and not self.skip_unreadable:
+            lines = named[:_NAMED]
+            if len(named) > _NAMED:
+                (file := pixels.file.path.with_name("unreadable.txt")).write_text("\n".join(named), "utf-8")
+                lines.append(f"and more, all listed in {file}")
+            heading = f"{len(named):,} of {len(listing.entries):,} image(s) cannot be read"
+            raise InputError(
+                "\n  ".join([f"{heading}, looking from {listing.root}:", *lines])
+                + "\nMend them, or set data.skip_unreadable to true to go on without them"
+                + (self.if_missing if "missing" in faults.values() else "")
+            )
+        for each in named:
+            listing.remarks.skip(each, "unreadable image(s)")
+        return np.setdiff1d(np.arange(len(listing.entries)), list(faults))
+
+    def _oddities(self, paths: list[str], records: np.ndarray, pixels: Pixels) -> list[str]:
+        """Returns warnings of images that are stored with less than their files hold."""
+        notes = depth_notes(records, pixels.pixel_range)
+        if self.pixel_range and not pixels.pixel_range:
+            notes.append("data.pixel_range has no effect, because no image has more than 8 bits")
+        partly_read = {
+            "is_truncated": "JPEG file(s) are cut short, and the missing part is grey",
+            "has_more_frames": "file(s) have several frames or pages, and only the first is used",
+        }
+        for flag, words in partly_read.items():
+            if positions := np.flatnonzero(records[flag]).tolist():
+                notes.append(f"{len(positions):,} {words}: {some((paths[each] for each in positions), 3)}")
+        return notes
+
+
+def size_in(listing: Listing) -> tuple[int, int]:
+    """Returns the usual shorter and longer side of the listed pictures, from a few of them."""
+    sample = listing.entries[:: max(1, len(listing.entries) // _SAMPLED)]
+    return usual_size([located(str(listing.root / each.path)).file for each in sample])

@@ -1,0 +1,176 @@
+"""What is done to every table of a user's own data, whichever source read it."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..config import InputError
+from ..data import copies
+from ..data.cache import entry, replacing, writing
+from ..data.config import DataConfig
+from ..data.examples import SPLIT_NAMES, VOTE, Examples, Side, digest_of, some
+from .classes import whole_number
+
+SAMPLE_PIXELS = 2**21  # for the mean and the deviation
+_MANY_NEAR_COPIES = 0.05  # as a share of the training examples
+
+Previews = Callable[[Examples], tuple[Iterable[np.ndarray], np.ndarray | None]]
+"""Gives some examples' vectors, or their thumbnails with each picture's own shorter side, in batches."""
+
+
+def finished(
+    table: Examples,
+    config: DataConfig,
+    previews: Previews | None,
+    groups: Sequence[str] | None = None,
+    annotators: Sequence[str] | None = None,
+) -> Examples:
+    """Returns the table with its groups, without its repeated rows, and with notes on its duplicates.
+
+    `groups` has a name for each row, or "" for none. Without `previews`, no near copies are sought.
+    """
+    holds_out = not (table.count(Side.VALIDATION) and table.count(Side.TEST))
+    is_by_content = config.split_by == "content" and holds_out
+    near = _near_copies(table, previews) if previews and is_by_content else np.empty((0, 2), np.uint64)
+    notes = _notes_on_duplicates(table, config)
+    if groups is not None:
+        notes += _notes_on_groups(table, groups)
+    elif len(np.unique(near)) > _MANY_NEAR_COPIES * table.count(Side.TRAIN):
+        notes.append(
+            f"{len(np.unique(near)):,} example(s) are near copies of another, and each stays on its side. "
+            "So many mean that others were probably missed, which flatters the scores. The sure way is to "
+            "name what each shows, in a CSV file's data.group_column or in the array `groups`"
+        )
+    if len(near) or groups is not None:
+        table = replace(table, group=_joined(table, near, groups), has_named_groups=groups is not None)
+    return replace(_without_repeats(table, annotators), notes=(*table.notes, *notes))
+
+
+def moments(images: np.ndarray) -> dict[str, Any]:
+    """Returns the `mean` and `std` of each channel of a sample of images."""
+    values = np.asarray(images).reshape(-1, images.shape[-1]) / 255
+    return {"mean": values.mean(0).round(4).tolist(), "std": values.std(0).clip(min=0.01).round(4).tolist()}
+
+
+def stamp_of(*files: Path) -> str:
+    """Returns something that changes whenever one of the files does."""
+    stats = [(str(file), file.stat()) for file in files]
+    return str([(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in stats])
+
+
+def _near_copies(table: Examples, previews: Previews) -> np.ndarray:
+    """Returns the contents of each pair of near copies in training. The order of the rows plays no part."""
+    pool = table.where(table.split == Side.TRAIN)
+    distinct = pool.where(np.unique(pool.content, return_index=True)[1])
+    folder = entry("copies", (copies.VERSION, digest_of(distinct.content.tobytes()), table.pixel_range))
+    with writing(folder):
+        try:
+            return np.load(folder / "pairs.npy")
+        except (OSError, EOFError, ValueError):  # not found yet, or cut short
+            pairs = distinct.content[_compared(*previews(distinct), folder / "previews.part")]
+        with replacing(folder / "pairs.npy") as partial, partial.open("wb") as stream:
+            np.save(stream, pairs)
+    return pairs
+
+
+def _compared(batches: Iterable[np.ndarray], sides: np.ndarray | None, scratch: Path) -> np.ndarray:
+    """Passes the previews through a file, so that they need not fit the memory."""
+    try:
+        with scratch.open("wb") as stream:
+            for batch in batches:
+                stream.write(np.ascontiguousarray(batch).data)
+        previews = np.memmap(scratch, batch.dtype, "c").reshape(-1, *batch.shape[1:])
+        return copies.near_vectors(previews) if sides is None else copies.near_pictures(previews, sides)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _joined(table: Examples, near: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
+    """Returns for each row the digest that stands for all that it is tied to.
+
+    That is the least digest of a group's name, so that a new member moves nothing, or else the least content.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    named = np.array([row for row, name in enumerate(groups or ()) if name], np.int64)
+    names = np.array([_group_digest(name) for name in groups or () if name], np.uint64)
+    links = np.concatenate([near, np.column_stack([table.content[named], names])])
+    nodes = np.unique(np.append(table.content, names))
+    first, second = nodes.searchsorted(links).T
+    graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(nodes), len(nodes)))
+    components = connected_components(graph, directed=False)[1]
+    by_precedence = np.argsort(~np.isin(nodes, names), kind="stable")
+    leaders = nodes[by_precedence[np.unique(components[by_precedence], return_index=True)[1]]]
+    return leaders[components[nodes.searchsorted(table.content)]]
+
+
+def _group_digest(name: str) -> int:
+    """Two spellings are one group, since joining too much leaks nothing."""
+    number = whole_number(name.strip())
+    plain = unicodedata.normalize("NFC", name).strip().casefold() if number is None else str(number)
+    return digest_of(f"group {plain}".encode(errors="surrogatepass"))
+
+
+def _without_repeats(table: Examples, annotators: Sequence[str] | None) -> Examples:
+    """Makes one example of the rows that repeat a name and a picture. Their labels are its votes."""
+    if len(set(table.name)) == len(table):
+        return table
+    numbers: dict[object, int] = {}
+    identities = zip(table.split.tolist(), table.name, table.content.tolist(), strict=True)
+    examples = np.array([numbers.setdefault(each, len(numbers)) for each in identities])
+    voters = np.arange(len(table)) if annotators is None else np.unique(annotators, return_inverse=True)[1]
+    cast = np.unique(np.column_stack([examples, table.given, voters]), axis=0)  # no one votes twice
+    choices, counts = np.unique(cast[:, :2], axis=0, return_counts=True)
+    merged = table.where(np.unique(examples, return_index=True)[1])
+    # A tie goes by a lot that the picture draws, so neither the order of rows nor a class is favoured.
+    lots = [digest_of(f"{merged.content[example]} {label}".encode()) for example, label in choices.tolist()]
+    ranked = choices[np.lexsort([np.array(lots, np.uint64), -counts, choices[:, 0]])]
+    true = merged.true.copy()
+    np.maximum.at(true, examples, table.true)
+    cast = cast[np.bincount(examples)[cast[:, 0]] > 1]
+    columns = [merged.content[cast[:, 0]], cast[:, 1], cast[:, 2] if annotators else np.full(len(cast), -1)]
+    return replace(
+        merged,
+        given=ranked[np.unique(ranked[:, 0], return_index=True)[1], 1],
+        true=true,
+        votes=np.asarray(np.rec.fromarrays(columns, VOTE)),
+    )
+
+
+def _notes_on_duplicates(table: Examples, config: DataConfig) -> list[str]:
+    """Returns warnings of copies that stand on two sides, or may. Refuses to validate on the test set."""
+    validation, test = (table.digest[table.split == side] for side in (Side.VALIDATION, Side.TEST))
+    if config.validation and (shared := len(np.intersect1d(validation, test))) > len(test) / 2:
+        raise InputError(
+            f"{shared:,} of the {len(test):,} test examples are the validation split's too, so the epoch "
+            "would be chosen on the test set. Remove the validation split, and one is held out of training"
+        )
+    order = np.lexsort([table.split, table.digest])
+    is_copy = table.digest[order[1:]] == table.digest[order[:-1]]
+    first, second = table.where(order[:-1][is_copy]), table.where(order[1:][is_copy])
+    kinds = {"in several splits, which flatters the scores": first.split != second.split}
+    if config.split_by == "position":
+        may_part = (second.split == Side.TRAIN) & (first.name != second.name)
+        kinds["twice in training, so one may be held out; `split_by: content` keeps them together"] = may_part
+    return [
+        f"{len(np.unique(first.digest[found])):,} duplicate example(s) stand {kind}: "
+        + some(map("{} = {}".format, first.name[found], second.name[found]), 3)
+        for kind, found in kinds.items()
+        if found.any()
+    ]
+
+
+def _notes_on_groups(table: Examples, groups: Sequence[str]) -> list[str]:
+    splits: dict[str, set[int]] = {}
+    for name, split in zip(groups, table.split.tolist(), strict=True):
+        splits.setdefault(name, set()).add(split)
+    across = [repr(name) for name, found in splits.items() if name and len(found & SPLIT_NAMES.keys()) > 1]
+    note = (
+        f"the data's own splits part {len(across):,} group(s), which flatters the scores: {some(across, 3)}"
+    )
+    return [note] if across else []

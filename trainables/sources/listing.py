@@ -1,0 +1,79 @@
+"""Which files a data set has, with their labels and splits. No image is decoded for this."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+UNCLEAR_SPLIT = "val or test"
+_SPLIT_WORDS = SPLITS | dict.fromkeys(["eval", "evaluation", "holdout", "heldout"], UNCLEAR_SPLIT)
+FILLER_WORDS = ("set", "data", "dataset", "split", "images", "imgs", "files", "folder")
+_EXAMPLES = 3
+
+
+class Entry(NamedTuple):
+    path: str  # relative to the listing's root, unless it is absolute
+    split: str  # train, val, test or second
+    label: str
+    truth: str | None = None
+    group: str = ""
+    annotator: str = ""
+
+
+@dataclass
+class Remarks:
+    """Collects what the user should be told about a data set."""
+
+    notes: list[str] = field(default_factory=list)  # warnings
+    counts: Counter[str] = field(default_factory=Counter)  # of what was skipped, by reason
+    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    serious: set[str] = field(default_factory=set)  # the reasons that deserve a warning
+    lists: list[str] = field(default_factory=list)  # the skipped files that may hold labels
+
+    def skip(self, path: str, why: str, warns: bool = True) -> None:
+        """Counts a file as skipped. `why` reads on from a number, as in "image(s) outside the folders"."""
+        self.counts[why] += 1
+        if len(self.examples[why]) < _EXAMPLES:
+            self.examples[why].append(path)
+        if warns:
+            self.serious.add(why)
+
+    def skipped(self) -> list[str]:
+        return [f"{count:,} {why}: {self._some(why)}" for why, count in self.counts.items()]
+
+    def warnings(self) -> list[str]:
+        left_out = [why for why in self.counts if why in self.serious]
+        return [
+            f"{self.counts[why]:,} {why} are left out: {self._some(why)}" for why in left_out
+        ] + self.notes
+
+    def _some(self, why: str) -> str:
+        more = self.counts[why] - len(self.examples[why])
+        return ", ".join(self.examples[why]) + (f" and {more:,} more" if more else "")
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    entries: list[Entry]
+    classes: list[str]
+    remarks: Remarks = field(default_factory=Remarks)
+
+
+def words_of(name: str) -> list[str]:
+    """Returns the lower-case words of a name such as `TrainSet_2017` or `testdata`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    spaced = re.sub(f"({'|'.join(_SPLIT_WORDS)})({'|'.join(FILLER_WORDS)})", r"\1 \2", spaced)
+    return re.findall(r"[^\W\d_]+", spaced)
+
+
+def split_in(name: str) -> str | None:
+    """Returns the one split that a name such as `train_set` or `is_valid` mentions, if there is one."""
+    mentioned = {_SPLIT_WORDS[word] for word in words_of(name) if word in _SPLIT_WORDS}
+    return mentioned.pop() if len(mentioned) == 1 else None

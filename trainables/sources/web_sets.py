@@ -1,0 +1,125 @@
+"""mini-WebVision and Clothing1M, from their official list files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from ..config import InputError
+from .built_in import official_root
+from .files.source import ImageFiles
+from .files.walk import images_below
+from .listing import Entry, Listing, Remarks
+
+_CLOTHES = "T-shirt Shirt Knitwear Chiffon Sweater Hoodie Windbreaker Jacket Downcoat Suit Shawl "
+_CLOTHES += "Dress Vest Underwear"
+_CENTRAL_SQUARE = (
+    "training and testing see only each image's central square, whereas the papers' loaders train on "
+    "crops of the whole picture"
+)
+
+
+class _WebSet(ImageFiles):
+    is_official: ClassVar[bool] = True
+    list_file: ClassVar[str]
+
+    @property
+    def files_root(self) -> Path:
+        return official_root(self)
+
+    def input_stamp(self) -> str | None:
+        return super().input_stamp() if (self.files_root / self.list_file).is_file() else None
+
+    def download_files(self) -> None:
+        raise InputError(
+            f"{self.dataset} is not in {self.files_root}, and cannot be downloaded for you. "
+            f"Point data.root at the folder that holds {self.list_file}"
+        )
+
+    def _remarks(self) -> Remarks:
+        return Remarks([_CENTRAL_SQUARE] if self.fit == "crop" else [])
+
+
+class WebVision(_WebSet):
+    list_file: ClassVar[str] = "info/train_filelist_google.txt"
+
+    def list_files(self) -> Listing:
+        classes = list(map(str, range(self.info.classes)))
+        return Listing(self.files_root, _of_webvision(self, self.files_root), classes, self._remarks())
+
+
+class Clothing1M(_WebSet):
+    list_file: ClassVar[str] = "noisy_train_key_list.txt"
+
+    def list_files(self) -> Listing:
+        return Listing(self.files_root, _of_clothing1m(self.files_root), _CLOTHES.split(), self._remarks())
+
+
+def _lines(file: Path) -> Iterator[str]:
+    try:
+        return filter(None, map(str.strip, file.read_text(encoding="utf-8-sig").splitlines()))
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text") from None
+
+
+def _labelled(file: Path) -> Iterator[tuple[str, int]]:
+    for line in _lines(file):
+        *path, label = line.rsplit(maxsplit=1)
+        if not path or not label.isdecimal():
+            raise InputError(f"{file}: expected a path and a class number, not {line!r:.80}")
+        yield path[0], int(label)
+
+
+def _first_folder(root: Path, *names: str) -> str:
+    return next((name for name in names if (root / name).is_dir()), names[0])
+
+
+def _of_webvision(config: WebVision, root: Path) -> list[Entry]:
+    """Lists the first 50 classes of the Google images. The clean validation images are the test set."""
+    count, tests = config.info.classes, _first_folder(root, "val_images_256", "val_images")
+    entries = [Entry(path, "train", str(n)) for path, n in _labelled(root / config.list_file) if n < count]
+    entries += [
+        Entry(f"{tests}/{path}", "test", str(n), str(n))
+        for path, n in _labelled(root / "info/val_filelist.txt")
+        if n < count
+    ]
+    if config.second_test and config.second_test.dataset == "imagenet":
+        folder = Path(config.second_test.root or root / "imagenet").absolute()
+        found = [Entry(str(path), "second", str(n), str(n)) for path, n in _imagenet(folder, root, count)]
+        if not found:
+            raise InputError(f"{folder} holds no ImageNet validation image of the first {count} classes")
+        entries += found
+    return entries
+
+
+def _imagenet(folder: Path, root: Path, count: int) -> Iterator[tuple[Path, int]]:
+    """Yields ImageNet's validation images, from a list file or from folders named by number or synset."""
+    images = folder / "val" if (folder / "val").is_dir() else folder
+    if (folder / "imagenet_val.txt").is_file():
+        yield from ((images / path, n) for path, n in _labelled(folder / "imagenet_val.txt") if n < count)
+        return
+    names = list(map(str, range(count)))
+    if not (images / "0").is_dir():
+        names = [line.split()[0] for line in _lines(root / "info/synsets.txt")][:count]
+    for number, name in enumerate(names):
+        yield from ((images / name / path, number) for path in images_below(images / name))
+
+
+def _of_clothing1m(root: Path) -> list[Entry]:
+    """Lists the noisy training and the clean test images.
+
+    The clean validation list is left unused, because nothing may choose by true labels.
+    """
+    classes, entries = _CLOTHES.split(), []
+    prefix = "" if (root / "images").is_dir() else "images/"  # the archives also unpack without that level
+    lists = {
+        "train": ("noisy_train_key_list", "noisy_label_kv"),
+        "test": ("clean_test_key_list", "clean_label_kv"),
+    }
+    for split, (keys, values) in lists.items():
+        labels = dict(_labelled(root / f"{values}.txt"))
+        for path in _lines(root / f"{keys}.txt"):
+            if labels.get(path, len(classes)) >= len(classes):
+                raise InputError(f"{root / values}.txt has no class below {len(classes)} for {path}")
+            label = classes[labels[path]]
+            entries.append(Entry(path.removeprefix(prefix), split, label, label if split == "test" else None))
+    return entries
