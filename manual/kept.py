@@ -59,7 +59,7 @@ def findings_of(recipe: str) -> Findings:
     with tempfile.TemporaryDirectory() as empty:
         design = design_of(Plan(study, Store(empty)).manifest(), [])
     texts = dict.fromkeys([*design.axes, "key", "encoder"], "str")
-    runs = pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts, float_precision="round_trip")
+    runs = pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts)
     if "test/rows" not in runs:
         runs["test/rows"] = least_rows(runs["test_acc"].dropna())
     return Findings(runs, design)
