@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -12,14 +12,12 @@ from torch import Tensor, nn
 from .. import distributed
 from ..augment.views import ViewConfig, random_view
 from ..balance import Balance
+from ..data.catalog import DataConfig
 from ..data.split import Batch, Split
 from ..epoch_shares import WithEpochShares
 from ..networks.network import Network
 from ..optim import OptimConfig, ParameterGroup
 from ..runtime.compiling import Compiler, eager
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 Losses = Tensor | dict[str, Tensor]
 """One step's loss, or its named terms. The loop logs each term and minimises their sum."""
@@ -37,6 +35,19 @@ class MethodConfig(WithEpochShares):
     def unsearched_fields(self) -> set[str]:
         """Returns the settings that `space: default` leaves alone, because any value switches a part off."""
         return set()
+
+
+class Run(Protocol):
+    """What the built-in methods read of a run's settings, to suit their defaults to it."""
+
+    data: DataConfig
+    epochs: int
+
+    @property
+    def on_vectors(self) -> bool: ...
+
+    @property
+    def has_asymmetric_noise(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -170,7 +181,7 @@ class Method(nn.Module):
         self.network = setup.network(0)
 
     @classmethod
-    def defaults_for(cls, run: "RunConfig") -> dict[str, Any]:
+    def defaults_for(cls, run: Run) -> dict[str, Any]:
         """Returns the defaults that follow from the rest of the run, such as its epochs or its noise.
 
         They win over `defaults` and `dataset_defaults`, with which `run` was resolved.
@@ -178,7 +189,7 @@ class Method(nn.Module):
         return cls.for_asymmetric_noise(run) if run.has_asymmetric_noise else {}
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         """Returns the authors' settings for that noise, by path. The caption says where a run has them."""
         return {}
 

@@ -1,19 +1,16 @@
 """DISC (Li et al., 2023): each sample has its own thresholds, which rise as the network grows sure of it."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from .auxiliary import strong_view
-from .base import Epoch, Losses, Method, MethodConfig, Setup, needs_views, share_of
+from .base import Epoch, Losses, Method, MethodConfig, Run, Setup, needs_views, share_of
 from .mixup import mixup_loss
 from .terms import at_labels, masked_mean
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 
 class Sets(NamedTuple):
@@ -96,7 +93,7 @@ class DISC(Method):
         self.register_buffer("labels", setup.train.labels.clone())
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         is_short = run.on_vectors or run.data.info.family == "small"  # these take a lower one already
         return {} if is_short else {"method.momentum": 0.95}
 

@@ -7,18 +7,15 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks, share_of
+from .base import Epoch, Losses, MethodConfig, Run, Setup, TwoNetworks, share_of
 from .terms import negative_entropy, one_hot, sample_losses, sharpen
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 
 def clean_probability(losses: Tensor, iterations: int) -> Tensor:
@@ -106,7 +103,7 @@ class DivideMix(TwoNetworks):
         self.register_buffer("clean", torch.ones(2, len(setup.train)))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         return {"method.lambda_u": 0, "method.confidence_penalty": True}
 
     @classmethod

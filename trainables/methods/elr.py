@@ -1,6 +1,6 @@
 """Early-learning regularisation (Liu et al., 2020): pull predictions towards their own running average."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -9,10 +9,7 @@ from torch import Tensor
 
 from ..data.split import Batch
 from ..distributed import gather
-from .base import Losses, Method, MethodConfig, Setup
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
+from .base import Losses, Method, MethodConfig, Run, Setup
 
 
 class ELR(Method):
@@ -43,13 +40,13 @@ class ELR(Method):
         self.register_buffer("targets", torch.zeros(len(setup.train), setup.classes))
 
     @classmethod
-    def defaults_for(cls, run: "RunConfig") -> dict[str, Any]:
+    def defaults_for(cls, run: Run) -> dict[str, Any]:
         """The authors restart the cosine every 10 epochs. A head keeps its one cycle."""
         cycles = {} if run.on_vectors else {"optim.cycles": max(1, run.epochs // 10)}
         return cycles | super().defaults_for(run)
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         if run.data.dataset == "cifar100":  # there they change nothing
             return {}
         own = {"method.lam": 1, "method.beta": 0.9}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -11,11 +11,8 @@ from torch import Tensor, nn
 
 from ..data.split import Batch
 from .auxiliary import average_of, follow
-from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks
+from .base import Epoch, Losses, MethodConfig, Run, Setup, TwoNetworks
 from .terms import one_hot
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 
 def ramp_up(progress: float, length: float) -> float:
@@ -72,7 +69,7 @@ class ELRPlus(TwoNetworks):
         self.register_buffer("targets", torch.zeros(2, len(setup.train), setup.classes))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         return {} if run.data.dataset == "cifar100" else {"method.lam": 1, "method.beta": 0.9}
 
     def epoch(self, epoch: Epoch) -> Iterator[Losses]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -10,12 +10,9 @@ from pydantic import Field
 from torch import Tensor
 
 from ..optim import ParameterGroup
-from .base import TOLD_ASYMMETRIC, Epoch, Losses, MethodConfig, Phase, Setup, TwoNetworks, share_of
+from .base import TOLD_ASYMMETRIC, Epoch, Losses, MethodConfig, Phase, Run, Setup, TwoNetworks, share_of
 from .co_teaching import exchange
 from .terms import sample_losses
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 CANDIDATE, SELECTED, DISCARDED = range(3)
 # The rounds' learning rate, as (progress, factor): it falls after 21, 31 and 41 of the authors' 50 epochs.
@@ -81,7 +78,7 @@ class INCV(TwoNetworks):
         self.register_buffer("epsilon", torch.zeros(()))  # the estimated share of wrong labels
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         return {"method.asymmetric": True}
 
     @classmethod

@@ -22,7 +22,7 @@ class NCERCE(Method):
     defaults: ClassVar[dict[str, Any]] = published_schedule(1e-4)
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar100": published_schedule(1e-5, 200, 0.1) | {"method": {"alpha": 10, "beta": 0.1}},
-        "small": {"optim": {"lr": 0.05}},  # at 0.01, so few steps do not fit the right labels
+        "small": {"optim": {"lr": 0.02}},  # at 0.01, so few steps do not fit the right labels
         "mnist": published_schedule(1e-3, 50) | {"method": {"beta": 10}},
     }
     data_parallel = True

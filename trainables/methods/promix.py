@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -10,12 +10,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..augment.policies import fmix_mask, whole_range_augment
-from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks, needs_views, share_of
+from .base import Epoch, Losses, MethodConfig, Run, Setup, TwoNetworks, needs_views, share_of
 from .mixup import mixup_loss
 from .terms import at_labels, masked_mean, negative_entropy, sample_losses, sharpen
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 # As shares of the paper's 600 epochs.
 _RAMP, _UNRELIABLE_UNTIL, _RELABEL_FROM = 50 / 600, 100 / 600, 350 / 600
@@ -109,7 +106,7 @@ class ProMix(TwoNetworks):
         self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         return {"method.confidence_penalty": True}
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -12,13 +12,10 @@ from torch import Tensor, nn
 from .. import distributed
 from ..augment.policies import augmix, one_chain_augmix
 from ..networks.network import Network
-from .base import Epoch, Losses, Method, MethodConfig, Setup, needs_views, share_of
+from .base import Epoch, Losses, Method, MethodConfig, Run, Setup, needs_views, share_of
 from .neighbours import neighbour_vote
 from .rrl_terms import Autoencoder, consistency_loss, keep_agreeing_labels, prototype_loss, prototypes_of
 from .terms import sample_losses
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 
 class _Learner(nn.Module):
@@ -115,7 +112,7 @@ class RRL(Method):
         self.register_buffer("supervised", torch.ones(len(setup.train), dtype=torch.bool))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         return {} if run.data.dataset == "cifar100" else {"method.ramp": 0.2, "method.eta0": 0.4}
 
     @classmethod

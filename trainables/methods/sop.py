@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +10,8 @@ from pydantic import Field
 from torch import Tensor
 
 from ..augment.policies import cutout, rand_augment
-from .base import Epoch, Losses, Method, MethodConfig, Setup, needs_views
+from .base import Epoch, Losses, Method, MethodConfig, Run, Setup, needs_views
 from .terms import at_labels, one_hot
-
-if TYPE_CHECKING:
-    from ..run_config import RunConfig
 
 
 def sop_terms(logits: Tensor, labels: Tensor, u: Tensor, v: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -61,7 +58,7 @@ class SOP(Method):
         self.register_buffer("v", config.init_std * torch.randn(len(setup.train), setup.classes))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: "RunConfig") -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
         return {"method.lr_u": 0.1, "method.lr_v": 100}
 
     @classmethod
