@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .. import distributed
 from ..augment.views import ViewConfig, random_view
 from ..balance import Balance
-from ..data.catalog import DataConfig
+from ..data.config import DataConfig
 from ..data.split import Batch, Split
 from ..epoch_shares import WithEpochShares
 from ..networks.network import Network
