@@ -12,11 +12,14 @@ from pydantic.fields import FieldInfo
 
 from search_spaces.ranges import read_space
 from study.config.spec import StudySpec
+from trainables.data.config import DataConfig
 from trainables.methods.base import Method
 from trainables.methods.registry import METHODS
 from trainables.objectives.config import PretrainConfig
 from trainables.objectives.registry import OBJECTIVES
 from trainables.run_config import RunConfig
+from trainables.sources.plugin import DataPlugin
+from trainables.sources.registry import SOURCES
 
 from .markdown import table
 
@@ -104,7 +107,22 @@ def sections() -> str:
             if not field.validation_alias  # a second form of another key, which has a section below
         ]
         parts.append(f"## {title}\n\n{table(['Key', 'Takes', 'Default', 'Meaning'], rows)}")
+        if model is DataConfig:
+            parts.append(_of_sources())
     return "\n".join(parts)
+
+
+def _of_sources() -> str:
+    """Returns the table of the settings that only some sources take."""
+    sources = SOURCES | {"a plug-in": DataPlugin}
+    rows = []
+    for section in dict.fromkeys(each for source in sources.values() for each in source.__mro__):
+        if issubclass(section, DataConfig) and section is not DataConfig:
+            takers = ", ".join(name for name, source in sources.items() if issubclass(source, section))
+            for name, meaning in _meanings(section).items():
+                field = section.model_fields[name]
+                rows.append([f"`{name}`", takers, _takes(field), _default(field), meaning])
+    return table(["Key", "For", "Takes", "Default", "Meaning"], rows)
 
 
 def _own_settings(name: str, kind: type[Method], section: str, shown: Collection[str]) -> list[list[str]]:
@@ -113,7 +131,7 @@ def _own_settings(name: str, kind: type[Method], section: str, shown: Collection
     for config in kind.Config.__mro__[: kind.Config.__mro__.index(BaseModel)]:
         meanings = _meanings(config) | meanings
     space, rows = read_space(kind.space), []
-    corrected = kind.defaults.get(section, {})  # these win over the fields' own defaults
+    corrected = kind.defaults.get(section, {})  # an objective's win over the fields' own defaults
     for position, key in enumerate(shown):
         field, searched = kind.Config.model_fields[key], space.get(f"{section}.{key}")
         rows.append(
