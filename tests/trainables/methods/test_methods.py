@@ -134,7 +134,7 @@ def test_t_revision_detaches_its_weights_until_it_revises():
 
 
 def test_l_dmi():
-    assert total(step(on_logits("l_dmi"), phase="dmi")) == worked(1.924149)
+    assert total(step(on_logits("l_dmi", offset=1e-3), phase="dmi")) == worked(1.924149)
     # The paper has no offset, and divides the 3x3 matrix by the batch's 4.
     assert dmi_loss(P.log(), Y).item() + 3 * math.log(4) == worked(6.089905)
 
