@@ -7,7 +7,21 @@ import numpy as np
 from PIL import Image
 from support import stand_in
 
+from trainables.data.examples import Side
+from trainables.data.splitting import split
+
 NAMES = ["NA", "café", "=cmd|x", "<b>dog"]
+
+
+def inputs_of(examples, side=Side.TRAIN):
+    """The stored inputs of the data's own split."""
+    return np.array(examples.inputs[examples.row[examples.split == side]])
+
+
+def sides_of(config):
+    """Each example's side in a run, by its name."""
+    run = split(config.find_examples(), config)
+    return dict(zip(run.name, map(Side, run.side), strict=True))
 
 
 def save(file, pixels):

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from image_files import inputs_of, sides_of
 from support import CPU, data_config
 
 from study import load_study, plan_study
@@ -12,6 +13,7 @@ from study.errors import StudyError
 from study.store.keys import encoder_key, run_key
 from trainables.config import InputError
 from trainables.data import load as loading
+from trainables.data.examples import Side
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(60, 5)).astype(np.float32), np.arange(60) % 3
@@ -59,8 +61,7 @@ def changed(array, place, value):
 )
 def test_each_way_of_saving_gives_the_same_data(saved, arrays):
     data = read(saved(**arrays))
-    train = data.parts()["train"]
-    assert np.array_equal(train.pixels[train.rows], X) and np.array_equal(train.labels, Y)
+    assert np.array_equal(inputs_of(data), X) and np.array_equal(data.given, Y)
     assert data.fingerprint == read(saved()).fingerprint and not data.notes
 
 
@@ -78,7 +79,7 @@ def test_each_way_of_saving_gives_the_same_data(saved, arrays):
 )
 def test_labels_are_numbers_or_names(saved, arrays, names, first_labels):
     data = read(saved(**arrays))
-    assert (data.info.names, data.parts()["train"].labels[:3].tolist()) == (names, first_labels)
+    assert (data.info.names, data.given[:3].tolist()) == (names, first_labels)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,7 @@ def test_what_is_no_whole_archive_is_refused_before_training(saved, tmp_path):
 
 
 def test_the_splits_the_truth_and_the_paths_reach_a_run(saved, monkeypatch):
-    monkeypatch.setattr(loading, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(loading, "STREAMED_BYTES", 0)
     paths = np.array([f"clip{row}.wav" for row in range(40)])
     arrays = {"x_val": X[40:50], "y_val": Y[40:50], "x_test": X[50:], "y_test": Y[50:]}
     source = saved(x=X[:40], y=changed(Y[:40], 0, -1), y_true=Y[1:41], paths=paths, **arrays)
@@ -153,14 +154,15 @@ def test_the_splits_the_truth_and_the_paths_reach_a_run(saved, monkeypatch):
         assert np.array_equal(torch.cat(list(split.in_order())), X[rows])
         assert np.array_equal(split.labels, Y[rows])
     assert np.array_equal(truth.train_labels, Y[2:41]) and config.has_real_noise
-    assert data.names(np.array([0, 38])) == ["clip1.wav", "clip39.wav"]
+    assert data.name[[0, 38]].tolist() == ["clip1.wav", "clip39.wav"]
     assert "1 row(s) of y labelled '-1' are left out" in data.notes[0]
 
 
 def test_a_row_keeps_its_side_by_content(saved):
     def validated(x, y):
         source = saved(x=x, y=y) | {"split_by": "content", "validation": 0.3}
-        return {row.tobytes() for row in x[read(source).sides(data_config(**source)).validation]}
+        sides = sides_of(data_config(**source)).values()
+        return {row.tobytes() for row, side in zip(x, sides, strict=True) if side == Side.VALIDATION}
 
     assert validated(X, Y) == validated(X[::-1], Y) > validated(X[:30], Y[:30]) != set()
 
@@ -173,19 +175,19 @@ def test_mending_labels_changes_the_run_s_key_but_not_the_encoder_s(saved):
     assert len({run_key(*pair, 0) for pair in pairs}) == 3
 
 
-def test_images_are_stored_as_their_central_square(saved):
+def test_images_can_be_stored_as_their_central_square(saved):
     wide = np.pad(IMAGES[..., 0], [(0, 0), (0, 0), (2, 2)])
-    data = read(saved(x=wide))
-    assert np.array_equal(data.parts()["train"].pixels, IMAGES[..., :1]) and data.info.shape == (1, 8, 8)
+    data = read(saved(x=wide), fit="crop")
+    assert np.array_equal(inputs_of(data), IMAGES[..., :1]) and data.info.shape == (1, 8, 8)
     assert data.mean == [pytest.approx(IMAGES[..., 0].mean() / 255, abs=1e-4)]
-    assert "central square" in data.notes[0]
 
 
 def test_the_plan_says_what_was_read(saved, tmp_path):
     source = saved(y=NAMES[Y], x_test=X[:6], y_test=NAMES[Y[:6]], ids=Y)
     plan = plan_study({"name": "a", "base": {"data": source}}, tmp_path / "out")
     assert "66 vectors in 3 classes" in plan.data[0] and "Vectors: 5 numbers each" in plan.data[0]
-    assert "'ids' has no known name" in plan.warnings[0] and "6 row(s) of x_test are in x" in plan.warnings[1]
+    assert "'ids' has no known name" in plan.warnings[0]
+    assert "6 duplicate example(s) stand in several splits" in plan.warnings[1]
 
 
 @pytest.mark.parametrize(

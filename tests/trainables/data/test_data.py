@@ -13,10 +13,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from image_files import inputs_of
 from support import CPU, data_config, write_cifar, write_mnist
 
 from trainables.config import InputError
-from trainables.data.config import DataConfig
+from trainables.data.examples import Side
 from trainables.data.load import load
 from trainables.data.noise.config import NoiseConfig
 from trainables.data.splitting import by_position
@@ -26,12 +27,13 @@ DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 
 
 def decoded(dataset, root):
-    return DataConfig.find_examples(data_config(dataset=dataset, root=str(root)))
+    return data_config(dataset=dataset, root=str(root)).find_examples()
 
 
 def assert_holds(found, train, test):
-    for ours, expected in zip(found.arrays(), [*train, *test], strict=True):
-        np.testing.assert_array_equal(ours, expected)
+    for side, (images, labels) in {Side.TRAIN: train, Side.TEST: test}.items():
+        np.testing.assert_array_equal(inputs_of(found, side), images)
+        np.testing.assert_array_equal(found.on(side).given, labels)
 
 
 @pytest.mark.parametrize(("folder", "packed"), [("", True), ("", False), ("MNIST/raw", True)])
@@ -53,10 +55,10 @@ def test_cifar_is_read_unpacked_and_from_its_archive(tmp_path, classes, binary):
 
 @pytest.mark.skipif(not DEBIAN.exists(), reason="Debian's dataset-fashion-mnist is not installed")
 def test_debian_s_fashion_mnist_is_found_without_a_root():
-    arrays = data_config(dataset="fashion_mnist").find_examples().arrays()
-    assert arrays.train_images.shape == (60_000, 28, 28, 1)
-    assert arrays.train_labels[:5].tolist() == [9, 0, 0, 3, 0]
-    assert np.bincount(arrays.test_labels).tolist() == [1000] * 10
+    data = data_config(dataset="fashion_mnist").find_examples()
+    assert inputs_of(data).shape == (60_000, 28, 28, 1)
+    assert data.given[:5].tolist() == [9, 0, 0, 3, 0]
+    assert np.bincount(data.on(Side.TEST).given).tolist() == [1000] * 10
 
 
 def test_a_truncated_file_is_named(tmp_path):
@@ -152,32 +154,28 @@ def test_missing_files_are_downloaded_once(tmp_path, mirror):
 def test_a_bad_download_is_not_kept_and_the_message_says_what_to_put_where(tmp_path, mirror, pauses):
     (tmp_path / "served" / "t10k-images-idx3-ubyte.gz").write_bytes(b"<html>sign in</html>")
     with pytest.raises(InputError, match=r"(?s)checksum.*Put these files.*train-labels-idx1"):
-        DataConfig.fetch_examples(data_config(dataset="mnist", root=str(tmp_path / "root")))
+        data_config(dataset="mnist", root=str(tmp_path / "root")).fetch_examples()
     assert not list((tmp_path / "root").iterdir())
     assert not pauses
 
 
 def test_a_download_outlasts_a_passing_failure_and_gives_up_after_minutes(tmp_path, mirror, outages, pauses):
     outages += [503, "cut", 429]
-    assert_holds(
-        DataConfig.fetch_examples(data_config(dataset="mnist", root=str(tmp_path / "root"))), *mirror[0]
-    )
+    assert_holds(data_config(dataset="mnist", root=str(tmp_path / "root")).fetch_examples(), *mirror[0])
     assert pauses == [2, 4, 8]
     outages += [503] * 20
     pauses.clear()
     with pytest.raises(InputError, match="503"):
-        DataConfig.fetch_examples(data_config(dataset="mnist", root=str(tmp_path / "other")))
+        data_config(dataset="mnist", root=str(tmp_path / "other")).fetch_examples()
     assert sum(pauses) == 300
 
 
 @given(st.integers(2, 500), st.floats(0, 0.9), st.none() | st.integers(2, 600))
 def test_the_splits_are_disjoint_and_of_the_size_asked(available, share, limit):
-    train, validation = by_position(
-        available, data_config(dataset="digits", validation=share, limit=limit).split_sizes(available)
-    )[:2]
-    kept = min(available, limit or available)
-    assert len({*train, *validation}) == len(train) + len(validation) == kept
-    assert abs(len(validation) - share * kept) <= 0.5
+    config = data_config(dataset="digits", validation=share, limit=limit)
+    sides, kept = by_position(available, config.split_sizes(available)), min(available, limit or available)
+    assert np.isin(sides, [Side.TRAIN, Side.VALIDATION]).sum() == kept
+    assert abs((sides == Side.VALIDATION).sum() - share * kept) <= 0.5
 
 
 def test_validation_is_noisy_and_holds_the_same_images_for_every_seed():

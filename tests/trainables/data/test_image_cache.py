@@ -10,16 +10,17 @@ import numpy as np
 import pytest
 import torch
 from fake_gpu import fake_gpu
-from image_files import save, stripes, write_stripes
+from image_files import inputs_of, save, stripes, write_stripes
 from support import data_config
-from trainables.data.listed import checked, images, pixels
 
 from study import plan_study
 from trainables.config import InputError
-from trainables.data import commands
+from trainables.data import cache as commands
 from trainables.data.noise.config import NoiseConfig
 from trainables.data.split import Split
 from trainables.data.streaming import StreamedSplit
+from trainables.sources.files import images, pixels
+from trainables.sources.folder import Folder
 from trainables.sources.registry import examples_for
 
 RIGHT = np.array([np.dstack([stripes(label, number)] * 3) for label in range(4) for number in range(6)])
@@ -29,14 +30,13 @@ RIGHT = np.array([np.dstack([stripes(label, number)] * 3) for label in range(4) 
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NOISESTUDY_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(pixels, "_CHUNK", 8)
-    monkeypatch.setattr(commands, "_current", None)
     return tmp_path / "cache"
 
 
 @pytest.fixture
 def config(tmp_path, cache):
     write_stripes(tmp_path / "data")
-    return data_config(dataset="folder", root=str(tmp_path / "data"))
+    return data_config(dataset="folder", root=str(tmp_path / "data"), split_by="content")
 
 
 @pytest.fixture
@@ -58,8 +58,7 @@ def reads(monkeypatch):
 
 
 def stored(config):
-    part = config.find_examples().parts()["train"]
-    return part.pixels[part.rows]
+    return inputs_of(config.find_examples())
 
 
 def test_of_two_commands_at_once_one_reads_and_both_get_whole_images(config, reads):
@@ -101,7 +100,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("pattern", ["*.pixels", "*.index", "*.*"])
+@pytest.mark.parametrize("pattern", ["*.pixels", "*.thumbnails", "*.index", "*.npy", "*.*"])
 def test_a_damaged_cache_is_rebuilt(config, cache, damage, pattern):
     before = config.find_examples().fingerprint
     files = list(cache.rglob(pattern))
@@ -112,14 +111,15 @@ def test_a_damaged_cache_is_rebuilt(config, cache, damage, pattern):
     assert config.find_examples().fingerprint == before
 
 
-@pytest.mark.parametrize("pattern", ["summary.json", "train_images.npy", "test_labels.npy", "train_images-*"])
+@pytest.mark.parametrize("pattern", ["*.npz", "*.inputs"])
 def test_a_built_in_set_s_cache_is_rebuilt_too(cache, pattern):
     def arrays():
         data = examples_for(data_config(dataset="digits"), NoiseConfig(corruption=0.01))
-        return [np.array(each) for each in data.arrays()]
+        return [inputs_of(data), data.given]
 
     before = arrays()
-    DAMAGE["cut"](next(cache.rglob(pattern)))
+    for file in [next(files := cache.rglob(pattern)), *files]:
+        DAMAGE["cut"](file)
     np.testing.assert_equal(arrays(), before)
 
 
@@ -143,20 +143,20 @@ def test_a_small_set_does_not_load_the_images_of_a_large_one_below_the_same_root
     (tmp_path / "data/few.csv").write_text("path,label\nd/3_5.png,x\nb/1_0.png,y\n")
     few = data_config(dataset="csv", path=str(tmp_path / "data/few.csv"))
     np.testing.assert_array_equal(stored(few), RIGHT[[23, 6]])
-    assert len(few.find_examples().parts()["train"].pixels) == 2
+    assert len(few.find_examples().inputs) == 2
 
 
 @pytest.fixture
 def listings(monkeypatch):
-    calls, list_folder = [], checked.list_folder
-    monkeypatch.setattr(checked, "list_folder", lambda *given: calls.append(1) or list_folder(*given))
+    calls, list_files = [], Folder.list_files
+    monkeypatch.setattr(Folder, "list_files", lambda self: calls.append(1) or list_files(self))
     return calls
 
 
 def test_a_command_s_processes_share_one_listing(tmp_path, config, cache, listings):
     def in_another_process(token):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(commands, "_current", None)
+            patch.setattr(commands, "_command", None)
             commands.join_command(token)
             return config.find_examples(), stored(config)
 
@@ -167,11 +167,12 @@ def test_a_command_s_processes_share_one_listing(tmp_path, config, cache, listin
         second, images = in_another_process("one")
         assert len(listings) == 1
         np.testing.assert_array_equal(images, RIGHT)
-        for name in ("fingerprint", "info", "mean", "notes", "found", "paths", "has_test"):
+        for name in ("fingerprint", "info", "mean", "notes", "survey", "has_test"):
             assert getattr(second, name) == getattr(first, name)
-        DAMAGE["cut"](next(cache.rglob("*.npz")))
-        assert in_another_process("one")[0].images == 25
-    assert not list(cache.rglob("*.npz"))
+        assert second.name.tolist() == first.name.tolist()
+        for file in cache.rglob("*.npz"):
+            DAMAGE["cut"](file)
+        assert len(in_another_process("one")[0]) == 25
     for token in "abcdefg":
         in_another_process(token)
     assert (len(listings), len(list(cache.rglob("*.npz")))) == (9, 4)
@@ -198,8 +199,8 @@ def test_a_gpu_evaluates_larger_batches():
 
 @pytest.mark.parametrize("takes_advice", [True, False])
 def test_streamed_evaluation_reads_ahead(config, monkeypatch, takes_advice):
-    part, asked = config.find_examples().parts()["train"], []
-    split = StreamedSplit(part.pixels, torch.from_numpy(part.rows), torch.from_numpy(part.labels))
+    part, asked = config.find_examples(), []
+    split = StreamedSplit(part.inputs, torch.from_numpy(part.row), torch.from_numpy(part.labels))
     monkeypatch.setattr("trainables.data.split._CPU_PIXELS", 2 * 8 * 8)
     if takes_advice:
         fetch = split._fetch

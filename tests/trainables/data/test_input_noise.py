@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from image_files import inputs_of
 from support import CPU, run, tiny_config, tiny_study, write_cifar, write_mnist
 
 from study import StudyError
@@ -33,7 +34,7 @@ def test_outliers_join_the_training_split_alone_under_random_labels(tmp_path):
     np.testing.assert_array_equal(pixels(given.train)[:75], pixels(plain.train))
     added = {image.tobytes() for image in pixels(given.train)[75:]}
     assert len(added) == 200
-    assert added <= {image.tobytes() for image in foreign.arrays().train_images}
+    assert added <= {image.tobytes() for image in inputs_of(foreign)}
     assert torch.equal(given.train.labels[:75], plain.train.labels)
     assert set(given.train.labels[75:].tolist()) == set(range(10))
     assert truth.train_labels.tolist() == plain_truth.train_labels.tolist() + [NO_CLASS] * 200

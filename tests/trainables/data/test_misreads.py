@@ -6,33 +6,36 @@ import shutil
 
 import numpy as np
 import pytest
-from image_files import save, stripes, write_deep_colour, write_released_cases, write_stripes, write_table
+from image_files import (
+    inputs_of,
+    save,
+    stripes,
+    write_deep_colour,
+    write_released_cases,
+    write_stripes,
+    write_table,
+)
 from PIL import Image, TiffImagePlugin
 from support import data_config
 
 from study import StudyError, load_study, plan_study
 from study.store import keys
 from trainables.config import InputError
-from trainables.data.config import DataConfig
-from trainables.sources.files.images import read_image
+from trainables.data.examples import SPLIT_NAMES
+from trainables.sources.files.images import Shaping, read_image
 
 
 def folder(root, **settings):
-    return DataConfig.find_examples(data_config(dataset="folder", root=str(root), **settings))
+    return data_config(dataset="folder", root=str(root), **settings).find_examples()
 
 
 def table(root, rows, header=("path", "label"), **settings):
     write_table(root / "labels.csv", rows, header)
-    return DataConfig.find_examples(data_config(dataset="csv", path=str(root / "labels.csv"), **settings))
+    return data_config(dataset="csv", path=str(root / "labels.csv"), **settings).find_examples()
 
 
 def sizes(data):
-    return {name: len(part.rows) for name, part in data.parts().items()}
-
-
-def stored(data):
-    part = data.parts()["train"]
-    return part.pixels[part.rows]
+    return {name: data.count(side) for side, name in SPLIT_NAMES.items() if data.count(side)}
 
 
 def said(data):
@@ -72,7 +75,11 @@ def test_data_keeps_its_released_keys_unless_it_was_misread(tmp_path):
 
     cases = write_released_cases(tmp_path)
     for name, released in (READ_RIGHTLY | MISREAD).items():
-        base = {"data": cases[name] | {"split_by": "position"}, "pretrain": {}, "select": {"within": 0}}
+        base = {
+            "data": cases[name] | {"split_by": "position", "fit": "crop"},
+            "pretrain": {},
+            "select": {"within": 0},
+        }
         config = load_study({"name": "x", "base": base}).cells[0].config
         today = facts(config, config.data.find_examples())
         assert today == released if name in READ_RIGHTLY else today[0] != released[0], name
@@ -93,7 +100,9 @@ def test_deep_images_become_their_8_bit_twins(tmp_path, clean, extension, conver
     rows = write_stripes(tmp_path, extension=extension, convert=convert)
     data = folder(tmp_path)
     assert (data.fingerprint, data.pixel_range, data.notes) == (clean.fingerprint, (0, white), ())
-    np.testing.assert_array_equal(read_image(tmp_path / rows[0][0], 8, data.pixel_range), stored(clean)[0])
+    np.testing.assert_array_equal(
+        read_image(tmp_path / rows[0][0], Shaping(8), data.pixel_range), inputs_of(clean)[0]
+    )
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])
@@ -106,7 +115,7 @@ def test_12_bits_in_a_colour_png_are_read_whole(tmp_path, channels):
             tmp_path / name / "x.png", values[..., :3] if channels == 3 else values[..., -channels:]
         )
         expected.append(colour)
-    np.testing.assert_array_equal(stored(folder(tmp_path)), expected)
+    np.testing.assert_array_equal(inputs_of(folder(tmp_path)), expected)
 
 
 @pytest.mark.parametrize("planar", [False, True])
@@ -122,16 +131,16 @@ def test_a_16_bit_colour_tiff_is_read_whole_or_named(tmp_path, planar):
         file.write(values.tobytes())
     if planar:
         with pytest.raises(ValueError, match="save it interleaved"):
-            read_image(tmp_path / "x.tif", 8, (0, 255))
+            read_image(tmp_path / "x.tif", Shaping(8), (0, 255))
     else:
-        np.testing.assert_array_equal(read_image(tmp_path / "x.tif", 8, (0, 255)), colour)
+        np.testing.assert_array_equal(read_image(tmp_path / "x.tif", Shaping(8), (0, 255)), colour)
 
 
 def test_one_scale_serves_the_whole_set_and_signed_values_are_not_clipped(tmp_path):
     for name, value in {"a/1": -1000, "a/2": -200, "b/1": 3000}.items():
         save(tmp_path / f"{name}.tif", np.full((8, 8), value, np.int32))
     data = folder(tmp_path)
-    assert (data.pixel_range, stored(data)[:, 0, 0, 0].tolist()) == ((-1000, 3000), [0, 51, 255])
+    assert (data.pixel_range, inputs_of(data)[:, 0, 0, 0].tolist()) == ((-1000, 3000), [0, 51, 255])
 
 
 def test_a_scale_that_flattens_the_images_is_named_and_can_be_set(tmp_path, clean):
@@ -161,10 +170,10 @@ def test_a_truncated_jpeg_is_named_and_read_on_request(tmp_path):
     (tmp_path / "a/!cut.jpg").write_bytes(whole.getvalue()[: len(whole.getvalue()) * 2 // 3])
     with pytest.raises(InputError, match=r"a/!cut.jpg \(truncated; data.allow_truncated"):
         folder(tmp_path)
-    assert folder(tmp_path, skip_unreadable=True).images == 24
+    assert len(folder(tmp_path, skip_unreadable=True)) == 24
     data = folder(tmp_path, allow_truncated=True, size=64)
     assert "1 JPEG file(s) are cut short" in said(data)
-    np.testing.assert_array_equal(stored(data)[0, :16, :, 0], np.asarray(Image.open(whole))[:16])
+    np.testing.assert_array_equal(inputs_of(data)[0, :16, :, 0], np.asarray(Image.open(whole))[:16])
 
 
 @pytest.mark.parametrize(
@@ -288,7 +297,7 @@ def test_names_in_latin_1_become_valid_text(tmp_path):
         pytest.skip("this file system takes only Unicode names")
     shutil.copy(tmp_path / "a/0_0.png", tmp_path / os.fsdecode(b"a/\xe9.png"))
     data = folder(tmp_path)
-    assert (data.info.names[2], data.names(np.array([3]))) == (r"th\xe9", [r"th\xe9/caf\xe9.png"])
+    assert (data.info.names[2], [data.name[3]]) == (r"th\xe9", [r"th\xe9/caf\xe9.png"])
     assert rb"a/\xe9.png" in said(data).encode()
 
 
@@ -318,7 +327,7 @@ def test_no_label_is_no_class(tmp_path, labels, classes, warning):
     rows = [(path, labels.split()["abcd".index(name)]) for path, name in write_stripes(tmp_path)]
     data = table(tmp_path, rows)
     assert data.info.names == tuple(classes.split())
-    assert data.images == (18 if "labelled" in (warning or "") else 24)
+    assert len(data) == (18 if "labelled" in (warning or "") else 24)
     assert warning in said(data) if warning else not data.notes
 
 
@@ -354,7 +363,7 @@ def test_a_column_like_a_split_is_honoured_or_named(tmp_path, heading, most, few
     if split:
         confirmed = table(tmp_path, rows, header, split_column=heading)
         assert (confirmed.fingerprint, confirmed.notes) == (data.fingerprint, ())
-        assert confirmed.parts()[split].labels.tolist() == [0, 1, 2, 3]
+        assert confirmed.given[20:].tolist() == [0, 1, 2, 3]
 
 
 def test_splits_that_show_only_in_the_paths_are_named(tmp_path):
@@ -380,14 +389,14 @@ def test_splits_that_show_only_in_the_paths_are_named(tmp_path):
 def test_files_are_found_by_name_if_no_path_fits(tmp_path, clean, pattern):
     rows = [(pattern.format(label=label, name=path[2:-4]), label) for path, label in write_stripes(tmp_path)]
     data = table(tmp_path, rows, ("image_id", "label"))
-    assert (data.fingerprint, data.names(np.array([0]))) == (clean.fingerprint, ["a/0_0.png"])
+    assert (data.fingerprint, [data.name[0]]) == (clean.fingerprint, ["a/0_0.png"])
     assert "24 image(s) were found by name" in said(data)
 
 
 def test_a_name_never_leads_to_another_image(tmp_path):
     for number, path in enumerate(["a/1.png", "b/1.png", "b/2.png"]):
         save(tmp_path / path, stripes(0, number))
-    assert table(tmp_path, [("/x/a/1.png", "a"), ("/x/b/1.png", "b")]).names(np.arange(2)) == [
+    assert table(tmp_path, [("/x/a/1.png", "a"), ("/x/b/1.png", "b")]).name.tolist() == [
         "a/1.png",
         "b/1.png",
     ]

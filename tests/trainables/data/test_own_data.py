@@ -10,16 +10,17 @@ import torch
 from image_files import NAMES, save, write_clothing1m, write_own, write_webvision
 from PIL import Image
 from support import CPU, MemoryJournal, data_config, run, tiny_loop, tiny_study, untimed
-from trainables.data.listed import images
 
 from study import StudyError, load_study, plan_study
 from trainables import Epoch, Phase
 from trainables.config import InputError
-from trainables.data.config import DataConfig
+from trainables.data.examples import Side
 from trainables.data.load import load
 from trainables.data.noise.config import NoiseConfig
 from trainables.data.streaming import StreamedSplit
 from trainables.methods.registry import METHODS
+from trainables.sources.files import images
+from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -36,7 +37,7 @@ def as_csv(rows, separator=",", header=("path", "split", "label", "truth")):
 
 def from_csv(root, text, **settings):
     (root / "labels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return DataConfig.find_examples(data_config(dataset="csv", path=str(root / "labels.csv"), **settings))
+    return data_config(dataset="csv", path=str(root / "labels.csv"), **settings).find_examples()
 
 
 SAVED = {
@@ -59,7 +60,7 @@ def test_a_csv_as_people_save_it_is_the_clean_one(tmp_path, way):
     clean, saved = (
         from_csv(tmp_path, text, true_label_column="truth") for text in (as_csv(rows), SAVED[way](rows))
     )
-    assert (saved.fingerprint, saved.images) == (clean.fingerprint, 20)
+    assert (saved.fingerprint, saved.count(Side.TRAIN)) == (clean.fingerprint, 20)
     assert set(saved.info.names) == set(NAMES)
 
 
@@ -109,12 +110,14 @@ def test_every_kind_of_image_becomes_the_right_rgb(tmp_path):
     }
     for name, (image, expected) in cases.items():
         image.save(tmp_path / name, **({"exif": exif} if image is turned else {}))
-        np.testing.assert_array_equal(images.read_image(tmp_path / name, 8), expected, name)
+        np.testing.assert_array_equal(
+            images.read_image(tmp_path / name, images.Shaping(8, "crop")), expected, name
+        )
 
 
 def test_a_dirty_folder_is_ignored_or_named_before_any_training(tmp_path, monkeypatch):
     rows, root = write_own(tmp_path / "data"), tmp_path / "data"
-    clean = DataConfig.find_examples(data_config(dataset="folder", root=str(root)))
+    clean = data_config(dataset="folder", root=str(root)).find_examples()
     for junk in (".ipynb_checkpoints/a.jpg", "NA/._a.jpg", "NA/Thumbs.db", "NA/notes.txt", "NA/empty.JPG"):
         (root / "train" / junk).parent.mkdir(exist_ok=True)
         (root / "train" / junk).touch()
@@ -135,7 +138,7 @@ def test_a_dirty_folder_is_ignored_or_named_before_any_training(tmp_path, monkey
     study["base"]["data"]["skip_unreadable"] = True
     warnings = " ".join(plan_study(study, tmp_path / "out").warnings)
     assert "2 unreadable image(s) are left out" in warnings
-    assert f"test/NA/copy.png = {rows[0][0]}" in warnings
+    assert f"{rows[0][0]} = test/NA/copy.png" in warnings
 
 
 def test_a_changed_image_or_label_changes_the_key_and_a_move_does_not(tmp_path):
@@ -161,7 +164,9 @@ def test_a_changed_image_or_label_changes_the_key_and_a_move_does_not(tmp_path):
 
 def test_without_truth_or_a_test_set_nothing_is_called_clean(tmp_path):
     write_own(tmp_path)
-    study = own_study({"dataset": "folder", "root": str(tmp_path / "train")}, method="co_teaching")
+    study = own_study(
+        {"dataset": "folder", "root": str(tmp_path / "train"), "split_by": "position"}, method="co_teaching"
+    )
     result = run(study, tmp_path / "out")
     text = " ".join(result.text.split())
     assert "Held-out noisy accuracy (%)" in text
@@ -199,7 +204,7 @@ def test_every_method_gives_the_same_numbers_streamed(tmp_path_factory, method, 
         return loop.method.setup.train, untimed(loop.run(MemoryJournal()).curves)
 
     _, resident = trained()
-    monkeypatch.setattr("trainables.data.load.RESIDENT_BYTES", 0)
+    monkeypatch.setattr("trainables.data.load.STREAMED_BYTES", 0)
     split, streamed = trained()
     assert isinstance(split, StreamedSplit)
     assert streamed == resident
@@ -219,21 +224,18 @@ def test_a_balanced_epoch_draws_each_class_alike_and_afresh():
 def test_webvision_keeps_its_first_50_classes_and_finds_imagenet(tmp_path, layout):
     write_webvision(tmp_path, layout)
     config = data_config(dataset="webvision", root=str(tmp_path), size=8, second_test={"dataset": "imagenet"})
-    parts = config.find_examples().parts()
-    assert {name: part.labels.tolist() for name, part in parts.items()} == {
-        "train": [*range(50)] * 2,
-        "test": [*range(50)],
-        "second": [*range(50)],
-    }
-    assert (parts["train"].truth, parts["test"].pixels.shape[1:]) == (None, (8, 8, 3))
+    data = examples_for(config, NoiseConfig())
+    parts = data.on(Side.TRAIN), data.on(Side.TEST), data.second_test
+    assert [part.given.tolist() for part in parts] == [[*range(50)] * 2, [*range(50)], [*range(50)]]
+    assert (data.knows_truth(Side.TRAIN), data.inputs.shape[1:]) == (False, (8, 8, 3))
 
 
 def test_webvision_takes_its_truncated_jpegs_and_declares_the_central_square(tmp_path):
     write_webvision(tmp_path)
     file = tmp_path / "google/q0000/0.jpg"
     file.write_bytes(file.read_bytes()[:-20])
-    data = DataConfig.find_examples(data_config(dataset="webvision", root=str(tmp_path), size=8))
-    assert data.images == 100
+    data = data_config(dataset="webvision", root=str(tmp_path), size=8, fit="crop").find_examples()
+    assert data.count(Side.TRAIN) == 100
     assert "central square" in data.notes[0]
     assert "1 JPEG file(s) are cut short" in data.notes[-1]
 
@@ -242,7 +244,7 @@ def test_clothing1m_is_read_with_or_without_its_images_level(tmp_path):
     write_clothing1m(tmp_path)
     config = data_config(dataset="clothing1m", root=str(tmp_path), size=8)
     decoded = config.find_examples()
-    assert decoded.parts()["test"].truth.tolist() == [*range(14)]
+    assert decoded.on(Side.TEST).true.tolist() == [*range(14)]
     for folder in list((tmp_path / "images").iterdir()):
         folder.rename(tmp_path / folder.name)
     (tmp_path / "images").rmdir()
@@ -255,7 +257,7 @@ class Runs:
 
 
 def test_label_files_give_their_labels_or_name_the_misfit(tmp_path):
-    true = np.array(data_config(dataset="digits").find_examples().arrays().train_labels)
+    true = data_config(dataset="digits").find_examples().on(Side.TRAIN).true
     noisy = np.where(np.arange(len(true)) % 4, true, (true + 1) % 10)
 
     def study(name, content, key=None):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import CPU, run, tiny_config, tiny_study
+from image_files import sides_of
+from support import CPU, data_config, run, tiny_config, tiny_study
 
 from study import StudyError, plan_study
 from trainables.data.load import load
-from trainables.data.splitting import by_content
 
 
 @pytest.mark.parametrize("split_by", ["position", "content"])
@@ -22,10 +22,16 @@ def test_each_seed_holds_out_other_images_and_seed_0_the_usual_ones(split_by):
     assert sides(0, "run") == sides(2, 0) and sides(2, "run") == sides(5, 2)
 
 
-def test_by_content_an_image_s_side_still_depends_on_itself_alone():
-    digests = np.random.default_rng(0).integers(0, 2**64, 2000, np.uint64)
-    whole, part = (by_content(each, 0.2, True, None, seed=3) for each in (digests, digests[:500]))
-    assert all(np.array_equal(side[side < 500], fewer) for side, fewer in zip(whole, part, strict=True))
+def test_by_content_an_image_s_side_still_depends_on_itself_alone(tmp_path):
+    x, found = np.random.default_rng(0).normal(size=(400, 8)), []
+    for count in (400, 100):
+        np.savez(tmp_path / "x.npz", x=x[:count], y=np.arange(count) % 2)
+        found.append(
+            sides_of(
+                data_config(dataset="arrays", path=str(tmp_path / "x.npz"), split_by="content", split_seed=3)
+            )
+        )
+    assert found[1].items() < found[0].items()
 
 
 @pytest.mark.usefixtures("no_plots")

@@ -15,6 +15,7 @@ from study import StudyError, plan_study
 from study.config.resolve import resolve
 from study.store import keys
 from trainables.balance import Balance
+from trainables.data.examples import Side
 from trainables.data.long_tail import tail_sizes, thinned
 from trainables.data.splitting import by_position
 from trainables.finetune import finetuning
@@ -143,15 +144,19 @@ def test_a_longer_tail_keeps_a_subset_and_every_test_image(by_content):
     labels, sides = random.integers(5, size=3000), by_position(3000, (2400, 300, 300))
     digests = random.integers(2**63, size=3000).astype(np.uint64) if by_content else None
     short, long = (thinned(sides, labels, ratio, digests) for ratio in (5, 50))
-    assert set(long.train) < set(short.train) < set(sides.train) and (long.test == sides.test).all()
-    assert set(long.validation) < set(sides.validation) and len(set(labels[long.validation])) == 5
-    sizes = np.bincount(labels[long.train])
-    assert sizes[0] == np.count_nonzero(labels[sides.train] == 0) and sizes[-1] == sizes[0] // 50
+    train, validation, test = (
+        [set(np.flatnonzero(each == side)) for each in (long, short, sides)]
+        for side in (Side.TRAIN, Side.VALIDATION, Side.TEST)
+    )
+    assert train[0] < train[1] < train[2] and test[0] == test[2]
+    assert validation[0] < validation[2] and len(set(labels[long == Side.VALIDATION])) == 5
+    sizes = np.bincount(labels[long == Side.TRAIN])
+    assert sizes[0] == np.count_nonzero(labels[sides == Side.TRAIN] == 0) and sizes[-1] == sizes[0] // 50
 
 
 def test_unequal_classes_keep_their_order():
     labels = np.repeat(range(3), [20, 400, 100])
-    kept = thinned(by_position(520, (520, 0, 0)), labels, 100).train
+    kept = thinned(by_position(520, (520, 0, 0)), labels, 100) == Side.TRAIN
     assert np.bincount(labels[kept]).tolist() == [4, 400, 40]
 
 
@@ -166,8 +171,8 @@ def test_plan_warns_of_unequal_classes_and_refuses_what_cannot_be(tmp_path):
         return " ".join(plan_study(tiny_study(base, table=table), tmp_path).warnings)
 
     tail = {"data.long_tail": 20, "data.limit": None}
-    assert "The training classes are unequal" in warnings(tail)
-    assert "unequal" not in warnings(tail, measure="balanced") + warnings({"data.limit": 40})
+    assert "The training classes are unequal" in warnings(tail, measure="accuracy")
+    assert "unequal" not in warnings(tail) + warnings({"data.limit": 40})
     with pytest.raises(StudyError, match="a ratio of 100 needs that many training images"):
         warnings({"data.long_tail": 100})
     with pytest.raises(StudyError, match=r"base\.balance: balanced_batches makes the classes equal"):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import stand_in
+from image_files import inputs_of
+from support import data_config, stand_in
 
 from trainables.config import InputError
-from trainables.data.config import DataConfig
-from trainables.plugins import loader
+from trainables.data.cache import one_command
 
 IMAGES, LABELS = stand_in(24, 12, 3, 3, seed=0)
 SOURCE = """
@@ -39,7 +39,7 @@ def config_for(folder, item="x, y", setup="", splits="Mine(split) if split == 't
     np.save(folder / "x.npy", IMAGES)
     np.save(folder / "y.npy", LABELS)
     (folder / "my.py").write_text(SOURCE.format(item=item, setup=setup, splits=splits))
-    return DataConfig.read({"dataset": f"{folder}/my.py:load", **settings})
+    return data_config(dataset=f"{folder}/my.py:load", **settings)
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def config_for(folder, item="x, y", setup="", splits="Mine(split) if split == 't
     ],
 )
 def test_every_form_of_an_item_gives_the_same_pixels_and_labels(tmp_path, item, expected):
-    train = DataConfig.find_examples(config_for(tmp_path, item)).parts()["train"]
-    np.testing.assert_array_equal(train.pixels, expected)
+    train = config_for(tmp_path, item, fit="crop").find_examples()
+    np.testing.assert_array_equal(inputs_of(train), expected)
     np.testing.assert_array_equal(train.labels, LABELS)
 
 
@@ -93,7 +93,7 @@ def test_every_form_of_an_item_gives_the_same_pixels_and_labels(tmp_path, item, 
 )
 def test_what_could_be_misread_is_refused(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
-        DataConfig.find_examples(config_for(tmp_path, **changes))
+        config_for(tmp_path, **changes).find_examples()
 
 
 @pytest.mark.parametrize(
@@ -105,24 +105,20 @@ def test_what_could_be_misread_is_refused(tmp_path, changes, message):
     ],
 )
 def test_classes_get_the_dataset_s_names_only_if_those_surely_fit(tmp_path, setup, names):
-    assert DataConfig.find_examples(config_for(tmp_path, setup=setup)).info.names == names
+    assert config_for(tmp_path, setup=setup).find_examples().info.names == names
 
 
-def test_it_is_read_again_only_when_its_code_or_its_files_change(tmp_path, capsys):
+def test_each_command_reads_it_once(tmp_path, capsys):
     config = config_for(tmp_path)
-    first = config.find_examples()
-    assert len(set(capsys.readouterr().out.split())) == 24 and not first.notes
-    (tmp_path / "unrelated.txt").touch()
-    assert (
-        DataConfig.find_examples(config.model_copy(update={"validation": 0.5})).fingerprint
-        == first.fingerprint
-    )
-    assert capsys.readouterr().out == ""
+    with one_command():
+        first = config.find_examples()
+        assert len(set(capsys.readouterr().out.split())) == 24 and not first.notes
+        assert config.model_copy(update={"validation": 0.5}).find_examples().fingerprint == first.fingerprint
+        assert capsys.readouterr().out == ""
+    assert config.find_examples().fingerprint == first.fingerprint
     np.save(tmp_path / "y.npy", LABELS[::-1])
-    np.testing.assert_array_equal(config.find_examples().parts()["train"].labels, LABELS[::-1])
+    np.testing.assert_array_equal(config.find_examples().given, LABELS[::-1])
     (tmp_path / "x.npy").unlink()
-    with loader.pinned(loader.sources([config.plugin])):  # as on a worker that shares the cache
-        assert config.find_examples().images_fingerprint == first.images_fingerprint
     with pytest.raises(InputError, match="FileNotFoundError"):
         config.find_examples()
 
@@ -140,5 +136,9 @@ def test_a_random_split_gives_disjoint_splits(tmp_path):
     splits = (
         "torch.utils.data.random_split(Mine(split), [16, 4, 4])[['train', 'validation', 'test'].index(split)]"
     )
-    parts = DataConfig.find_examples(config_for(tmp_path, splits=splits)).parts()
-    assert len({image.tobytes() for part in parts.values() for image in part.pixels}) == 24
+    data = config_for(tmp_path, splits=splits).find_examples()
+    assert len(np.unique(data.inputs[data.row], axis=0)) == 24 and np.bincount(data.split).tolist() == [
+        16,
+        4,
+        4,
+    ]
