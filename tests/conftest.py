@@ -10,6 +10,7 @@ from support import S3_SETTINGS
 
 from study import StudyError
 from trainables.config import InputError
+from trainables.networks.hub_files import HubUnreachableError
 from trainables.sources import download
 
 settings.register_profile(
@@ -59,7 +60,10 @@ def pytest_runtest_call():
     try:
         return (yield)
     except (InputError, StudyError) as error:
-        if "It needs a connection once" in str(error):
+        origin = error
+        while origin and not isinstance(origin, HubUnreachableError):
+            origin = origin.__context__  # it gains its place in the study file on the way
+        if origin:
             pytest.skip(f"needs the Hugging Face Hub: {error}")
         raise
 

@@ -80,6 +80,7 @@ BASELINE: dict[str, Any] = {
     "network.size": None,
     "network.mean": None,
     "network.std": None,
+    "network.pooling": "tower",
     "features.views": 0,
     "features.head": "linear",
     "features.hidden": (256,),

@@ -89,7 +89,8 @@ class Loop:
         # A graph cannot hold the drawing of stored views, and a head trains in less time than it compiles.
         compiler = eager if isinstance(self.method.setup.train, VectorSplit) else self.compiler
         optimizer, watched = None, _must_stay_finite(self.method)
-        if saved := journal.restore():
+        # An upgraded library may have renamed and reordered the weights, which the optimizer knows by order.
+        if (saved := journal.restore()) and saved["method"].keys() == self.method.state_dict().keys():
             self.method.load_state_dict(saved["method"])
             outcome.curves, outcome.kept = saved["curves"], saved["kept"]
             optimizer = self.optimizer_for(timeline[len(outcome.curves) - 1][0])

@@ -18,7 +18,7 @@ from trainables.measures.plugins import located_measures
 from trainables.methods.registry import find_method, full_name
 from trainables.networks.config import MLP
 from trainables.networks.naming import check_network, located_network
-from trainables.networks.weights import starting_weights
+from trainables.networks.weights import starting_weights, weights_identity
 from trainables.objectives.registry import DEFAULT_OBJECTIVE, find_objective, full_objective_name
 from trainables.run_config import FILE_PATHS, PLUGGABLE, RunConfig
 from trainables.sources.registry import SOURCES
@@ -231,7 +231,9 @@ def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
         check_network(network, info.shape)
     if network.weights:
         with _at("network", "weights"):
-            starting_weights(network, info.shape)
+            weights_identity(network)  # the file can be read
+            if not isinstance(config.data, Resized) or config.data.size:  # else see `checked_data`
+                starting_weights(network, info.shape)
 
 
 def _naming_field(settings: Tree, section: str, field: str, default: str | None = None) -> Any:

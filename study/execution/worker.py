@@ -5,6 +5,7 @@ import gc
 import platform
 import time
 import traceback
+from importlib.metadata import version
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from trainables.data.examples import Examples
 from trainables.finetune import Assembly, finetuning
 from trainables.loop import REPORTABLE, Outcome, State, selected_row
 from trainables.measures.examiner import restored
+from trainables.networks.stored_names import with_published_names
 from trainables.plugins.faults import described
 from trainables.pretrain import pretraining
 from trainables.runtime.compiling import graph_compiler
@@ -135,7 +137,8 @@ def _keep(job: Job, folder: Folder, assembly: Assembly, outcome: Outcome) -> Non
     if isinstance(job, RunJob) and job.config.measures and outcome.curves[-1] not in rows.values():
         states[LAST] = assembly.loop.method.state_dict()  # an edited measure is then scored there too
     for head, state in states.items():
-        save_tensors(folder, weights_file(head), {name: value.cpu() for name, value in state.items()})
+        stored = with_published_names(assembly.loop.method, state)
+        save_tensors(folder, weights_file(head), {name: value.cpu() for name, value in stored.items()})
     if assembly.examiner:
         # The last state comes first, because restoring another overwrites it.
         by_epoch = {len(outcome.curves): assembly.loop.method.state_dict()}
@@ -265,6 +268,8 @@ def _environment(allocation: Allocation, device: torch.device) -> Environment:
         "noisestudy": release(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
+        "transformers": version("transformers"),
+        "timm": version("timm"),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
         "precision": precision_on(device, allocation.precision),
         "threads": allocation.cpus,

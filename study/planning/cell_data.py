@@ -34,7 +34,7 @@ def checked_data(
         if download and config.noise.kind == "file" and config.noise.path:
             read_labels(config.noise.path, config.noise.key)  # before a download that would be in vain
         data = examples_for(config.data, config.noise, find)
-        if download:
+        if download or (data and config.network.weights):
             starting_weights(config.network, (data or config.data).info.shape)
         check_measures(config, (data or config.data).info.classes)
         for seed in spec.seeds if config.data.split_seed == "run" else [0]:

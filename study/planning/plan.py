@@ -8,6 +8,7 @@ from search_spaces.paths import Values
 from trainables.data.catalog import DatasetInfo
 from trainables.data.config import DataConfig
 from trainables.data.examples import Examples
+from trainables.networks.weights import loaded_by_plugin
 from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
@@ -77,6 +78,7 @@ class Plan:
     ) -> None:
         folder = store.folder("studies", study.name)
         self.plugin_digests = upgrade.recognise_plugins(store, folder, study.plugins)
+        loaded_by_plugin.cache_clear()
         find = cache(DataConfig.fetch_examples if download else DataConfig.find_examples)
         data_of = [checked_data(cell, study.spec, find, download) for cell in study.cells]
         self.study = study = suited_to_classes(study, data_of)

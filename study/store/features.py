@@ -17,6 +17,7 @@ from trainables.data.examples import Examples
 from trainables.features.addresses import UNUSED, AddressTable, address_tables, needed_addresses
 from trainables.features.embedding import embedded, embedding_batch, frozen_encoder
 from trainables.networks.network import Encoder
+from trainables.networks.stored_names import with_published_names
 from trainables.pretrain import encoder_weights
 from trainables.run_config import RunConfig
 from trainables.runtime.compute import settings_for
@@ -71,7 +72,7 @@ class FrozenEncoder:
                 f"{(self._folder / _WEIGHTS).path} is lost or damaged, and its source has changed. Copy "
                 "it again, or run the study into another --out"
             )
-        save_tensors(self._folder, _WEIGHTS, encoder.state_dict())
+        save_tensors(self._folder, _WEIGHTS, with_published_names(encoder, encoder.state_dict()))
         about = {
             "format": FORMAT,
             "checksum": checksum,

@@ -17,7 +17,7 @@ from trainables.data.noise.label_files import labels_identity
 from trainables.data.splitting import keyed
 from trainables.features import embedding
 from trainables.methods.registry import method_version
-from trainables.networks.weights import name_in_keys, weights_identity
+from trainables.networks.weights import loaded_by_plugin, name_in_keys, weights_identity
 from trainables.objectives.registry import objective_version
 from trainables.run_config import DATA_PATHS, RunConfig
 from trainables.theory import measure
@@ -37,10 +37,11 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def identity(config: RunConfig, used_elsewhere: Collection[str] = ()) -> Values:
+def identity(config: RunConfig, used_elsewhere: Collection[str] = (), data: Examples | None = None) -> Values:
     """Returns the settings that decide a run's result, by path.
 
-    The paths in `used_elsewhere` count even if they have no effect on this run.
+    The paths in `used_elsewhere` count even if they have no effect on this run. Only with `data`, which
+    gives the images' shape, can a network be built and asked what else decides the result.
     """
     ignored = {
         *DATA_PATHS,
@@ -53,7 +54,7 @@ def identity(config: RunConfig, used_elsewhere: Collection[str] = ()) -> Values:
     settings = dict(leaves(departures(config)))
     settings["network.name"] = name_in_keys(config.network)
     settings["method.name"] = method_version(config.method.name)
-    settings |= key_marks(config, settings["method.name"])
+    settings |= key_marks(config, settings["method.name"], data and data.info.shape)
     if config.pretrain:
         settings["pretrain.objective"] = objective_version(config.pretrain.objective)
     if config.features:
@@ -64,6 +65,8 @@ def identity(config: RunConfig, used_elsewhere: Collection[str] = ()) -> Values:
         settings |= {f"{section}.{name}": value for name, value in own.plugin_identity().items()}
     if weights := weights_identity(config.network):
         settings["network.weights"] = weights
+    if data and (loaded := loaded_by_plugin(config.network, data.info.shape)):
+        settings["network.name"] += f"+{loaded}"
 
     inside_ignored = tuple(f"{each}." for each in ignored)
 
@@ -121,11 +124,11 @@ def _models_in(annotation: Any) -> list[type[BaseModel]]:
     return list(dict.fromkeys(model for inner in get_args(annotation) for model in _models_in(inner)))
 
 
-def _of_encoder(config: RunConfig) -> Values:
+def _of_encoder(config: RunConfig, data: Examples | None) -> Values:
     """Returns the settings that decide an encoder: not its labels, label noise, method or run's seed."""
     return {
         path: value
-        for path, value in identity(config).items()
+        for path, value in identity(config, data=data).items()
         if any(within(path, section) for section in ENCODER_SECTIONS) and not path.startswith(_OF_LABELS)
     }
 
@@ -137,8 +140,10 @@ def _fingerprint(config: RunConfig, data: Examples | None) -> str | None:
 def encoder_key(config: RunConfig, data: Examples | None) -> str:
     """Returns the key of a pretrained encoder. Without `data` the key is only a placeholder."""
     if data and config.data.long_tail:  # the data's own labels then decide which images it sees
-        return digest("encoder", _of_encoder(config), _fingerprint(config, data.uncorrected()))
-    return digest("encoder", _of_encoder(config), data and keyed(data, config.data, data.images_fingerprint))
+        return digest("encoder", _of_encoder(config, data), _fingerprint(config, data.uncorrected()))
+    return digest(
+        "encoder", _of_encoder(config, data), data and keyed(data, config.data, data.images_fingerprint)
+    )
 
 
 def features_key(config: RunConfig, data: Examples | None) -> str:
@@ -149,7 +154,7 @@ def features_key(config: RunConfig, data: Examples | None) -> str:
     """
     if config.pretrain:
         return digest("features", embedding.VERSION, encoder_key(config, data))
-    network = {path: value for path, value in identity(config).items() if within(path, "network")}
+    network = {path: value for path, value in identity(config, data=data).items() if within(path, "network")}
     return digest("features", embedding.VERSION, network, (data or config.data).info.shape)
 
 
@@ -159,7 +164,7 @@ def theory_key(config: RunConfig, data: Examples | None, theory: TheoryConfig) -
     (asked.get("jacobian") or {}).pop("memory", None)
     if config.features:
         asked["features"] = features_key(config, data)
-    return digest("theory", measure.VERSION, _of_encoder(config), _fingerprint(config, data), asked)
+    return digest("theory", measure.VERSION, _of_encoder(config, data), _fingerprint(config, data), asked)
 
 
 def run_key(config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> str:
@@ -175,7 +180,7 @@ def run_keys(
     config: RunConfig, data: Examples | None, seeds: Iterable[int], search: str | None = None
 ) -> list[str]:
     """Returns `run_key` for each seed, in little more than the time of one."""
-    settings, fingerprint = identity(config), _fingerprint(config, data)
+    settings, fingerprint = identity(config, data=data), _fingerprint(config, data)
     return [digest("run", settings, fingerprint, seed, search) for seed in seeds]
 
 

@@ -112,6 +112,8 @@ class Environment(TypedDict):
     noisestudy: str
     python: str
     torch: str
+    transformers: str
+    timm: str
     device: str
     precision: str
     threads: int

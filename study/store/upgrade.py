@@ -71,8 +71,9 @@ def _result(folder: "Folder", saved: Json) -> Json:
 
 
 def _environment(folder: "Folder", saved: Json) -> Json:
-    """Adds the precision, which the first release chose by the card."""
-    return {"precision": "float32" if saved["device"].lower() in _PROCESSORS else "not recorded"} | saved
+    """Adds the precision, which the first release chose by the card, and the encoders' libraries."""
+    unknown = dict.fromkeys(["precision", "transformers", "timm"], "not recorded")
+    return unknown | ({"precision": "float32"} if saved["device"].lower() in _PROCESSORS else {}) | saved
 
 
 def _suspects(folder: "Folder", saved: Json) -> Json:
@@ -95,12 +96,18 @@ _UPGRADES: dict[str, Callable[["Folder", Json], Json]] = {
 # Keys of runs
 
 
-def key_marks(config: "RunConfig", method_version: str) -> Values:
-    """Returns what a run's key holds to tell it from a run that the first release got wrong.
+def key_marks(config: "RunConfig", method_version: str, shape: tuple[int, int, int] | None) -> Values:
+    """Returns what a run's key holds to tell it from a run that an earlier release got wrong.
 
-    Only RRL and its subclasses have marks. Its faults met only some settings, so its version stayed.
+    These faults of RRL and CUFIT met only some settings or networks, so the methods' versions stayed.
     """
-    if not any(each.startswith("rrl@") and each[4:].isdigit() for each in method_version.split("+")):
+    parts = (each.partition("@") for each in method_version.split("+"))
+    built_in = {name for name, _, number in parts if number.isdigit()}
+    if "cufit" in built_in and shape and not config.freeze_encoder:
+        from trainables.methods.adapting import has_gates  # here, because it loads torch
+
+        return {"method.corrected_faults": ["gates"]} if has_gates(config.network, shape) else {}
+    if "rrl" not in built_in:
         return {}
     rrl: Any = config.method
     faults = {"bank": config.balanced_batches, "falling ramp": rrl.ramp > 0 and rrl.w_pc < 1}

@@ -25,9 +25,14 @@ from .trained_networks import trained_networks
 _ABOUT = "model.json"
 _VECTORS = "Give float32 vectors as they were in the training file. The model standardises by itself."
 
+_MOVING = (
+    "The graph is fixed to the CPU, and .to(device) does not move all of it. For another device, use "
+    "torch.export.passes.move_to_device_pass(torch.export.load(file), device).module()."
+)
+
 
 class ModelNotes(TypedDict):
-    """What an exported file says about its model. `export` adds `format` and `preprocessing`."""
+    """What an exported file says about its model. `export` adds `format`, `preprocessing` and `device`."""
 
     classes: list[str]
     shape: list[int]  # of one image: channels, height, width; or of one vector: its length
@@ -105,7 +110,7 @@ def export(predictor: nn.Module, about: ModelNotes, file: Path) -> None:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds this machine's paths
     preprocessing = _VECTORS if len(about["shape"]) == 1 else preprocessing_in_words(shaping_of(about))
-    notes = json.dumps({"format": 1, **about, "preprocessing": preprocessing})
+    notes = json.dumps({"format": 1, **about, "preprocessing": preprocessing, "device": _MOVING})
     with file.open("wb") as stream:
         torch.export.save(program, stream, extra_files={_ABOUT: notes})
 

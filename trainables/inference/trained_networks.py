@@ -11,6 +11,7 @@ from ..data.split import Split
 from ..data.vector_split import VectorSplit
 from ..finetune import ASSUMED_RATE
 from ..head import head_network
+from ..measures.examiner import restored
 from ..methods.base import Setup
 from ..methods.registry import METHODS
 from ..networks.network import Encoder, Network
@@ -83,7 +84,7 @@ class _StoredRun:
     def fits_plain_networks(self) -> bool:
         try:
             self.plain_networks()
-        except (KeyError, RuntimeError):
+        except (KeyError, RuntimeError, InputError):
             return False
         return True
 
@@ -109,9 +110,7 @@ class _StoredRun:
                 setup = replace(setup, noise_rate=ASSUMED_RATE / (seed + 1))
             method = run.method_class(run.method, setup).eval()
         # A network may read the method's other state. State with a row for each image has another shape here.
-        shapes = {name: value.shape for name, value in method.state_dict().items()}
-        fitting = {name: value for name, value in self._weights.items() if shapes.get(name) == value.shape}
-        method.load_state_dict(fitting, strict=False)
+        restored(method, self._weights)
         networks = []
         for attribute in self._attributes:
             network = method.get_submodule(attribute)

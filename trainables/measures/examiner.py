@@ -106,6 +106,7 @@ class Examiner:
 def restored(method: Method, state: Mapping[str, Tensor]) -> Method:
     """Loads what fits. A later release of a method may keep other buffers beside the same networks."""
     shapes = {name: value.shape for name, value in method.state_dict().items()}
-    fitting = {name: value for name, value in state.items() if shapes.get(name) == value.shape}
+    # An unknown name stays, since a published encoder converts those that its library has changed.
+    fitting = {name: value for name, value in state.items() if shapes.get(name, value.shape) == value.shape}
     method.load_state_dict(fitting, strict=False)
     return method.eval()

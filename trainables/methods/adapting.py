@@ -1,30 +1,63 @@
 """For the methods that adapt a pretrained encoder: low-rank adapters, and BatchNorm's first statistics."""
 
 import math
+import re
+from contextlib import suppress
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from ..config import InputError
 from ..data.split import Split
-from ..networks.network import Network
+from ..networks.config import NetworkConfig
+from ..networks.network import Encoder, Network
 
 NEEDS_THE_ENCODER = "adapts the encoder itself. Give it images without `features`, or take another method"
 _SETTLING_IMAGES = 128
+# Self-attention has heads, queries, or a scale for their products.
+_SELF_ATTENTION = re.compile(r"head|quer|qk|^(to_|w_?)?q(_proj)?$|^scale$")
 
 
 def adapted_weights(network: Network) -> dict[str, Tensor]:
     """Returns the weights that get an adapter, by name. A frozen encoder has none.
 
-    They are the attention projections. Without attention, they are all convolutions and linear layers.
+    They are the self-attention projections. Without any, they are all convolutions and linear layers.
     """
     layers = {
         name: layer.weight
         for name, layer in network.encoder.named_modules(prefix="encoder")
         if isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.requires_grad
     }
-    attention = [name for name in layers if "attn" in name or "attention" in name]
+    others = tuple(f"encoder.{name}." for name in _gates(network.encoder))
+    attention = [name for name in layers if _says_attention(name) and not name.startswith(others)]
     return {f"{name}.weight": layers[name] for name in attention or layers}
+
+
+@cache
+def has_gates(config: NetworkConfig, shape: tuple[int, int, int]) -> bool:
+    if not (config.timm_name or config.hub_name or config.plugin):
+        return False
+    channels, size, _ = shape
+    with suppress(InputError), torch.random.fork_rng(devices=[]):  # a plug-in's trial reports its fault
+        return bool(_gates(Encoder(config, size, [0.0] * channels, [1.0] * channels)))
+    return False
+
+
+def _gates(encoder: nn.Module) -> list[str]:
+    """Returns the blocks that are called attention but compare no positions, as squeeze-and-excite gates."""
+    return [
+        name
+        for name, block in encoder.named_modules()
+        if _says_attention(name) and not _says_attention(name.rpartition(".")[0])
+        if any(isinstance(layer, nn.Linear | nn.Conv2d) and layer is not block for layer in block.modules())
+        if not any(_SELF_ATTENTION.search(part) for each in block.modules() for part in dir(each))
+    ]
+
+
+def _says_attention(name: str) -> bool:
+    return "attn" in name or "attention" in name
 
 
 class LowRank(nn.Module):

@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ..config import InputError, is_stored, match_name
 from ..plugins.settings import Interface, Pluggable
-from . import hub_files, timm_models
+from . import hub_files, hub_models, timm_models
 
 MLP = "mlp"
 _NAMES = [
@@ -42,7 +42,7 @@ def built_in_name(name: Any) -> str:
 
 class NetworkConfig(Pluggable):
     interface: ClassVar[Interface] = Interface(
-        "name", "build", ("channels", "size"), built_in_only=("width", "hidden", "pretrained")
+        "name", "build", ("channels", "size"), built_in_only=("width", "hidden", "pretrained", "pooling")
     )
 
     name: str
@@ -67,6 +67,8 @@ class NetworkConfig(Pluggable):
     """Each channel's mean, for pixels from 0 to 1. By default the starting weights', or else the data's."""
     std: tuple[Annotated[float, Field(gt=0)], ...] | None = None
     """Each channel's standard deviation, on the same scale and with the same default."""
+    pooling: Literal["classifier", "tower"] = "classifier"
+    """For a Hub model that was saved with a classifier: the vector that this reads, or the tower's own."""
 
     @classmethod
     def names_a_plugin(cls, name: object) -> bool:
@@ -127,7 +129,11 @@ class NetworkConfig(Pluggable):
         return self
 
     def unused_fields(self) -> set[str]:
-        return set() if self.plugin or self.name == MLP else {"hidden"}
+        if self.plugin:
+            return set()
+        unused = set() if self.name == MLP else {"hidden"}
+        has_two_vectors = self.hub_name and hub_models.pools_in_classifier(self.hub_name)
+        return unused if has_two_vectors else unused | {"pooling"}
 
     @property
     def hub_name(self) -> str:

@@ -6,6 +6,7 @@ The Hub is asked only for a file that the cache lacks, so a model stays at the v
 import json
 import logging
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..config import InputError
 CONFIG = "config.json"
 PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 CARD = "README.md"
+_ADAPTER = "adapter_config.json"
 # In the order in which the libraries prefer them. An index lists the shards of a large model.
 _WEIGHTS = (
     "model.safetensors",
@@ -23,10 +25,25 @@ _WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_LIMITED = "The Hugging Face Hub limits the rate of requests; `hf auth login` or HF_TOKEN raises the limit."
 _ID = re.compile(
     r"(?:hf[-_]hub:|(?:https?://)?(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*/\w[\w.-]*(?:@\w[\w./-]*)?)/?",
     re.ASCII,
 )
+
+
+class HubUnreachableError(InputError):
+    """A download failed for want of a connection. `cause` says so, without the remedy."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cause} It needs a connection once; without one, copy the model's folder here and give "
+            "its path as network.name"
+        )
 
 
 def hub_id(typed: str) -> str | None:
@@ -61,6 +78,21 @@ def is_timm(folder: Path) -> bool:
     return "architecture" in read_json(folder / CONFIG)
 
 
+def classifier_class(folder: Path) -> str:
+    """Returns the name of transformers' class if the model was saved with a classifier, or else ""."""
+    listed = read_json(folder / CONFIG).get("architectures")
+    names = map(str, listed if isinstance(listed, list) else [])
+    return next((name for name in names if "ForImageClassification" in name), "")
+
+
+def adapter_refusal(name: str) -> InputError:
+    return InputError(
+        f"{name} has an adapter of peft, which is not applied here. Merge it into its base model with "
+        "peft.PeftModel.from_pretrained(base, adapter).merge_and_unload().save_pretrained(FOLDER), save the "
+        "image processor there too, and name that new folder"
+    )
+
+
 def model_folder(name: str) -> Path:
     """Returns the folder with the model's settings. It downloads those if need be, but no weights."""
     if is_folder(name):
@@ -68,6 +100,8 @@ def model_folder(name: str) -> Path:
             hint = "; give a file of weights as network.weights" if Path(name).exists() else ""
             raise InputError(f"there is no folder {name}{hint}")
         if not Path(name, CONFIG).is_file():
+            if Path(name, _ADAPTER).is_file():
+                raise adapter_refusal(name)
             raise InputError(f"{name} has no {CONFIG}; name a folder that transformers or timm saved")
         return Path(name)
 
@@ -84,6 +118,8 @@ def model_folder(name: str) -> Path:
             return folder  # the cache remembers that the Hub has neither
     elif config := _download(name, CONFIG, revision or None):
         folder = config.parent
+    elif _download(name, _ADAPTER, revision or None):
+        raise adapter_refusal(name)
     else:
         raise InputError(f"{name} has no {CONFIG}, so it is in neither transformers' nor timm's format")
     _download(name, CARD, folder.name)
@@ -100,9 +136,15 @@ def present_weights(folder: Path) -> list[Path]:
 
 
 def fetch_weights(name: str) -> list[Path]:
-    """Returns the files that hold the weights, and first downloads them if they are missing."""
+    """Returns the files that hold the weights, and first downloads them if they are missing.
+
+    It refuses a model with an adapter, since those weights alone would give other features.
+    """
     folder = model_folder(name)
-    if not present_weights(folder) and not is_folder(name):
+    needs_download = not present_weights(folder) and not is_folder(name)
+    if (folder / _ADAPTER).is_file() or (needs_download and _download(name, _ADAPTER, folder.name)):
+        raise adapter_refusal(name)
+    if needs_download:
         first = _download_first(name, _WEIGHTS, folder)
         for file in _shards(first) if first else []:
             _download(name, file, folder.name)
@@ -141,14 +183,23 @@ def _download(name: str, file: str, revision: str | None) -> Path | None:
     return None
 
 
+class _WaitNotice(logging.Handler):
+    """Passes on the one message of the client's log that explains a long silence."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if wait := re.match(r"Rate limited\D*(\d+)", record.getMessage()):
+            print(f"{_LIMITED} Waiting {wait[1]} seconds, as it asks", file=sys.stderr, flush=True)
+
+
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
-    """Turns the Hub client's errors into messages with a remedy, and keeps its log of retries quiet."""
+    """Turns the Hub client's errors into messages with a remedy, and replaces its log of retries."""
     from huggingface_hub import errors
 
     log = logging.getLogger("huggingface_hub")
-    level = log.level
-    log.setLevel(logging.ERROR)
+    before = log.level, log.handlers, log.propagate
+    log.handlers, log.propagate = [_WaitNotice()], False
+    log.setLevel(logging.WARNING)
     try:
         yield
     except errors.GatedRepoError:
@@ -165,15 +216,17 @@ def _explained(name: str) -> Iterator[None]:
         ) from None
     except Exception as error:  # the client passes on its HTTP library's errors, and the disk's
         cause = error.__cause__ or error
-        if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403, 404):
+        status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
+        if status == 429:
+            raise InputError(f"cannot download {name}. {_LIMITED} Try again later") from None
+        if status in (401, 403, 404):
             raise InputError(
-                f"the Hugging Face Hub refused {name} (HTTP {cause.response.status_code}). Check the "
+                f"the Hugging Face Hub refused {name} (HTTP {status}). Check the "
                 "spelling; for a gated or private model, run `hf auth login` or set HF_TOKEN"
             ) from None
-        raise InputError(
-            f"cannot download {name} from the Hugging Face Hub ({' '.join(str(cause).split()):.150}). "
-            "It needs a connection once; without one, copy the model's folder here and give its path "
-            "as network.name"
+        raise HubUnreachableError(
+            f"cannot download {name} from the Hugging Face Hub ({' '.join(str(cause).split()):.150})."
         ) from None
     finally:
+        level, log.handlers, log.propagate = before
         log.setLevel(level)

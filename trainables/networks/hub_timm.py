@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import timm
+from PIL import Image
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from ..config import InputError
-from . import hub_files
+from . import hub_files, timm_models
 from .hub_format import ModelFormat, Preprocessing
-from .weight_files import State, read_tensors
+from .weight_files import State
 
 
 class _ZerosForRandom(TorchFunctionMode):
@@ -37,13 +38,14 @@ class TimmFormat(ModelFormat):
                 f"{name} is a {config['architecture']}, which timm {timm.__version__} lacks; upgrade timm"
             )
         published = config.get("pretrained_cfg", config)  # early files have no section for it
-        channels, size, _ = published.get("input_size", (3, 224, 224))
+        channels, size, width = published.get("input_size", (3, 224, 224))
         self._has_fixed_size = published.get("fixed_input_size", False)
-        self.preprocessing = Preprocessing(size, is_assumed=True)
+        self.preprocessing = Preprocessing(size, is_assumed=True, is_square=size == width)
         if "mean" in published and "std" in published:
             mean, std = (tuple(published[each])[:channels] for each in ("mean", "std"))
-            resample = "bilinear" if published.get("interpolation") == "bilinear" else "bicubic"
-            self.preprocessing = Preprocessing(size, mean, std, resample)
+            named = str(published.get("interpolation"))
+            resample = named if named.upper() in Image.Resampling.__members__ else "bicubic"
+            self.preprocessing = Preprocessing(size, mean, std, resample, is_square=size == width)
 
     def _create(self, size: int, **options: Any) -> nn.Module:
         if self._has_fixed_size and size != self.preprocessing.size:
@@ -52,19 +54,15 @@ class TimmFormat(ModelFormat):
             return timm.create_model(self._source, **options)
 
     def build(self, size: int) -> nn.Module:
-        return self._create(size, num_classes=0)
+        return timm_models.with_conversion(self._create(size, num_classes=0))
 
-    def load(self, files: list[Path], size: int) -> State:
-        saved = {entry: value for file in files for entry, value in read_tensors(str(file)).items()}
+    def load(self, saved: State, size: int) -> State:
         # timm insists on every entry only if the model keeps its published classifier.
-        source = {"state_dict": saved, "source": "", "file": None}
+        source = {"state_dict": dict(saved), "source": "", "file": None}
         try:
             return self._create(size, pretrained=True, pretrained_cfg_overlay=source).state_dict()
         except (RuntimeError, AssertionError, ValueError, KeyError) as error:
-            raise InputError(
-                f"the weights of {self.name} do not fit its {hub_files.CONFIG} at {size}x{size} "
-                f"({' '.join(str(error).split()):.300})"
-            ) from None
+            raise InputError(f"timm says: {' '.join(str(error).split()):.300}") from None
 
     def patch_size(self, layers: nn.Module) -> int | None:
         patch = getattr(getattr(layers, "patch_embed", None), "patch_size", None)

@@ -2,8 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,40 +12,59 @@ import torch
 import transformers
 from PIL import Image
 from torch import Tensor, nn
+from transformers.core_model_loading import revert_weight_conversion
 from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
 from ..config import InputError
 from . import hub_files
 from .hub_format import ModelFormat, Preprocessing
-from .weight_files import State, read_tensors
+from .stored_names import converting
+from .weight_files import State, below
 
 # BEiT's checkpoints from before fine-tuning lack this norm's scale and shift, which start as the identity.
 _NEED_NO_TRAINING = ("pooler.layernorm.weight", "pooler.layernorm.bias")
+_FILTERS: dict[object, str] = {each: each.name.lower() for each in Image.Resampling}
+_MARKED_CLASSES = 1013  # no hidden layer is this wide, so a layer with as many outputs is a classifier
 
 
-class Pooled(nn.Module):
-    """Gives one vector for each image: the model's own pooling, or else its class token, or else the mean."""
+class _Layers(nn.Module):
+    """Holds a model of the library, and gives one vector for each image."""
+
+    def __init__(self, model: Any, size: int, option_takers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.model = model
+        self._options: dict[str, Any] = {"return_dict": True}
+        if any(
+            "interpolate_pos_encoding" in inspect.signature(each.forward).parameters for each in option_takers
+        ):
+            own_size = getattr(_tower_config(model.config), "image_size", None)
+            self._options["interpolate_pos_encoding"] = size != own_size
+        converting(self, "transformers", _converted)
+
+    def published_entries(self, state: State) -> State:
+        published = revert_weight_conversion(self.model, below(state, "model."))
+        return {f"model.{entry}": value for entry, value in published.items()}
+
+
+class Tower(_Layers):
+    """Gives the model's own pooling, or else its class token, or else the mean."""
 
     def __init__(self, model: Any, size: int) -> None:
-        super().__init__()
         # ViT's pooler is a dense layer that its training never used. A mask token serves pretraining alone.
         if hasattr(getattr(model, "pooler", None), "dense"):
             model.pooler = None
         if hasattr(getattr(model, "embeddings", None), "mask_token"):
             model.embeddings.mask_token = None
-        self.model = model
+        super().__init__(model, size, [model])
         self._has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
-        self._options = {}
-        if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
-            self._options["interpolate_pos_encoding"] = size != getattr(model.config, "image_size", None)
         self._shuffled = (size // model.config.patch_size) ** 2 if model.config.model_type == "vit_mae" else 0
 
     def forward(self, images: Tensor) -> Tensor:
-        options: dict[str, Any] = dict(self._options)
+        options = dict(self._options)
         if self._shuffled:  # MAE sorts its patches by random numbers, even if it masks none
             options["noise"] = torch.arange(self._shuffled, device=images.device).expand(images.shape[0], -1)
-        output = self.model(pixel_values=images, return_dict=True, **options)
+        output = self.model(pixel_values=images, **options)
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
         states = output.last_hidden_state
@@ -53,8 +73,72 @@ class Pooled(nn.Module):
         return states[:, 0] if self._has_class_token else states.mean(1)
 
 
+class BeforeClassifier(_Layers):
+    """Gives what the model's classifier reads: the classifier is replaced by a layer that passes it on."""
+
+    def __init__(self, model: Any, size: int) -> None:
+        for name, part in model.named_children():
+            if any(getattr(layer, "out_features", None) == _MARKED_CLASSES for layer in part.modules()):
+                setattr(model, name, nn.Flatten())
+        super().__init__(model, size, [model, *model.children()])
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images, **self._options)
+        return output.get("cls_logits", output[0])  # a distilled model has a second head, for its teacher
+
+
+def _tower_config(config: Any) -> Any:
+    return getattr(config, "vision_config", None) or config  # as in CLIP, beside a text tower
+
+
+def _converted(layers: _Layers, state: State) -> State:
+    return _loaded(type(layers.model), layers.model.config, below(state, "model."))
+
+
+def _loaded(model_class: Any, config: Any, saved: State) -> State:
+    """Has the library read the entries. Those that it has no place for keep only their names."""
+    with _reading("the weights"), torch.random.fork_rng(devices=[]):
+        model, report = model_class.from_pretrained(
+            None,
+            config=copy.deepcopy(config),
+            state_dict={entry: value.cpu() for entry, value in saved.items()},
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+    made_up = {*report["missing_keys"], *(entry for entry, *_ in report["mismatched_keys"])}
+    spare = [entry.removeprefix(f"{model.base_model_prefix}.") for entry in report["unexpected_keys"]]
+    return {
+        f"model.{entry}": value
+        for entry, value in (dict.fromkeys(spare, torch.empty(0)) | model.state_dict()).items()
+        if entry not in made_up or entry in _NEED_NO_TRAINING or entry.endswith("num_batches_tracked")
+    }
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    """Silences the library's reports, and turns its errors into messages."""
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"transformers cannot read {what} ({' '.join(str(error).split()):.300})") from None
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def _on_images(model_class: Any) -> Any:
+    return model_class if getattr(model_class, "main_input_name", None) == "pixel_values" else None
+
+
 class TransformersFormat(ModelFormat):
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, follows_classifier: bool) -> None:
         self.name, self._folder = name, folder
         kind = hub_files.read_json(folder / hub_files.CONFIG).get("model_type")
         if not isinstance(kind, str):
@@ -66,14 +150,20 @@ class TransformersFormat(ModelFormat):
                 f"{name} is a {kind} model, which transformers {transformers.__version__} lacks. "
                 "Code that comes with a model is never run; upgrade transformers, or take another model"
             )
-        with self._reading("settings"):
+        with _reading(f"the settings of {name}"):
             # This comes first, because the library may ask the Hub about a backbone as it reads the config.
             if {"backbone_config", "decoder"} & set(transformers.CONFIG_MAPPING[kind].sub_configs):
                 raise self._no_encoder(kind, "is built around another network, for another task")
             whole = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            self._config = getattr(whole, "vision_config", None) or whole  # as in CLIP, beside a text tower
-            self._class: Any = transformers.MODEL_MAPPING.get(type(self._config), None)
-            if getattr(self._class, "main_input_name", None) != "pixel_values":
+            if getattr(whole, "quantization_config", None):
+                raise InputError(f"{name} is quantised; name the model that it was made from")
+            self._config, self._marked_config = _tower_config(whole), copy.deepcopy(whole)
+            self._marked_config.num_labels = _MARKED_CLASSES
+            self._tower = _on_images(transformers.MODEL_MAPPING.get(type(self._config), None))
+            saved_as = hub_files.classifier_class(folder) if follows_classifier else ""
+            classifier = _on_images(getattr(transformers, saved_as, None))
+            self._classifier = classifier if classifier and classifier.config_class is type(whole) else None
+            if not (self._tower or self._classifier):
                 raise self._no_encoder(kind, "reads text or other input")
             self.preprocessing = self._measured_preprocessing()
         if self._config.model_type == "vit_mae":
@@ -112,50 +202,49 @@ class TransformersFormat(ModelFormat):
             min(pixels.shape[2:]),
             tuple((-black * std).round(decimals=6).tolist()),
             tuple(std.round(decimals=6).tolist()),
-            "bilinear" if getattr(processor, "resample", None) == Image.Resampling.BILINEAR else "bicubic",
+            _FILTERS.get(getattr(processor, "resample", None), "bicubic"),
             is_bgr,
+            is_square=pixels.shape[2] == pixels.shape[3],
         )
 
-    @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
-        """Silences the library's reports, and turns its errors into messages."""
-        verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"transformers cannot read the {what} of {self.name} ({' '.join(str(error).split()):.300})"
-            ) from None
-        finally:
-            logging.set_verbosity(verbosity)
-            if had_bars:
-                logging.enable_progress_bar()
+    @cached_property
+    def pools_in_classifier(self) -> bool:
+        """Tries both on the same random weights.
+
+        DINOv2's classifier reads the class token and more after it. That counts as the tower's vector.
+        """
+        if not (self._tower and self._classifier):
+            return bool(self._classifier)
+        size = self.preprocessing.size
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(0)
+            images = torch.randn(1, len(self.preprocessing.mean), size, size)
+            try:
+                whole = self._built(True, size).eval()
+                for weight in whole.parameters():
+                    bound = weight.shape[1:].numel() ** -0.5
+                    weight.uniform_(-bound, bound)
+                read, tower = whole(images)[0], self._built(False, size).eval()
+                shared = _loaded(self._tower, self._config, whole.model.state_dict())
+                tower.load_state_dict({entry: shared[entry] for entry in tower.state_dict()}, assign=True)
+                pooled = tower(images)[0]
+            except Exception:  # some towers give no vector. If the classifier is at fault, `build` says so
+                return True
+        return len(read) < len(pooled) or not (read[: len(pooled)] - pooled).norm() <= 1e-5 * pooled.norm()
 
     def build(self, size: int) -> nn.Module:
-        with no_init_weights():
-            return Pooled(self._class(copy.deepcopy(self._config)), size)
+        return self._built(self.pools_in_classifier, size)
 
-    def load(self, files: list[Path], size: int) -> State:
-        saved = {entry: value for file in files for entry, value in read_tensors(str(file)).items()}
-        with self._reading("weights"):
-            model, report = self._class.from_pretrained(
-                None,
-                config=copy.deepcopy(self._config),
-                state_dict=saved,
-                dtype=torch.float32,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-            )
-        made_up = {*report["missing_keys"], *(entry for entry, *_ in report["mismatched_keys"])}
-        return {
-            f"model.{entry}": value
-            for entry, value in model.state_dict().items()
-            if entry not in made_up or entry in _NEED_NO_TRAINING or entry.endswith("num_batches_tracked")
-        }
+    def _built(self, with_classifier: bool, size: int) -> _Layers:
+        with no_init_weights():
+            if with_classifier:
+                return BeforeClassifier(self._classifier(copy.deepcopy(self._marked_config)), size)
+            return Tower(self._tower(copy.deepcopy(self._config)), size)
+
+    def load(self, saved: State, size: int) -> State:
+        if self.pools_in_classifier:
+            return _loaded(self._classifier, self._marked_config, saved)
+        return _loaded(self._tower, self._config, saved)
 
     def patch_size(self, layers: nn.Module) -> int | None:
         patch = getattr(self._config, "patch_size", None)

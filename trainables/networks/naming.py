@@ -61,7 +61,12 @@ def check_network(network: NetworkConfig, shape: tuple[int, int, int]) -> None:
     """Raises InputError unless the network can take images of this shape. It downloads no weights."""
     channels, size, _ = shape
     if network.hub_name:
-        hub_models.check_size(network.hub_name, encoder_size(network))
+        if not (network.size or hub_models.preprocessing(network.hub_name).is_square):
+            raise InputError(
+                f"{network.name} takes images that are not square, and all are square here. To use it on "
+                "squares, which gives other features than its own, set network.size"
+            )
+        hub_models.check_size(network.hub_name, network.pooling, encoder_size(network))
         if hub_files.is_folder(network.hub_name) and not network.weights:
             hub_files.fetch_weights(network.hub_name)
     elif network.timm_name:

@@ -27,7 +27,7 @@ class Encoder(nn.Module):
         if name := config.hub_name:
             self._published = hub_models.preprocessing(name)
             size, mean, std = config.size or self._published.size, self._published.mean, self._published.std
-            self.layers, self.features = hub_models.build(name, size)
+            self.layers, self.features = hub_models.build(name, config.pooling, size)
         elif name := config.timm_name:
             size, self.features = timm_models.sizes(name, len(mean), size, may_resize=not config.size)
             self.layers = timm_models.build(name, len(mean), size)
@@ -50,7 +50,8 @@ class Encoder(nn.Module):
             return (images - self.mean) / self.std
         if images.shape[-2:] != (self._resize, self._resize):
             # With antialiasing, torch's filters are Pillow's, which the model was trained with.
-            images = F.interpolate(images, self._resize, mode=published.resample, antialias=True).clamp(0, 1)
+            mode = "bilinear" if published.resample == "bilinear" else "bicubic"
+            images = F.interpolate(images, self._resize, mode=mode, antialias=True).clamp(0, 1)
         images = ((images - self.mean) / self.std).expand(-1, 3, -1, -1)
         if len(published.mean) == 1:
             red, green, blue = images.split(1, dim=1)

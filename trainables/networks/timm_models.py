@@ -1,13 +1,16 @@
 """Encoders from timm, which is imported only for a study that names one."""
 
 import difflib
+import sys
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..config import InputError
+from .stored_names import converting
+from .weight_files import State
 
 
 def checked_name(name: str) -> str:
@@ -49,7 +52,18 @@ def weights_name(name: str) -> str:
 
 def build(name: str, channels: int, size: int | None = None) -> nn.Module:
     """Returns the model without its classifier and with random weights, for images of `size` pixels."""
-    return _create(name, channels, False, **size_options(name, channels, size))
+    return with_conversion(_create(name, channels, False, **size_options(name, channels, size)))
+
+
+def with_conversion(layers: nn.Module) -> nn.Module:
+    """Lets the layers load weights that an earlier timm named otherwise."""
+    return converting(layers, "timm", _converted)
+
+
+def _converted(layers: nn.Module, state: State) -> State:
+    """Uses the function with which timm reads the older files of the layers' family."""
+    convert = getattr(sys.modules[type(layers).__module__], "checkpoint_filter_fn", None)
+    return convert(state, layers) if convert else state
 
 
 def _create(name: str, channels: int, pretrained: bool, **options: Any) -> nn.Module:
@@ -98,7 +112,7 @@ def sizes(name: str, channels: int, image_size: int, may_resize: bool) -> tuple[
     return size, features
 
 
-def pretrained_layers(name: str, channels: int, size: int | None) -> dict[str, Tensor]:
+def pretrained_layers(name: str, channels: int, size: int | None) -> State:
     """Returns the published weights. timm adapts them to the channels and the size."""
     try:
         with torch.random.fork_rng(devices=[]):
@@ -110,9 +124,7 @@ def pretrained_layers(name: str, channels: int, size: int | None) -> dict[str, T
         ) from error
 
 
-def resized_layers(
-    name: str, channels: int, size: int | None, layers: dict[str, Tensor]
-) -> dict[str, Tensor]:
+def resized_layers(name: str, channels: int, size: int | None, layers: State) -> State:
     """Returns weights for the published size adapted to `size`, as timm adapts those that it fetches."""
     source = {"state_dict": dict(layers), "input_size": (channels, *_published(name).input_size[1:])}
     try:
@@ -129,7 +141,7 @@ def published_statistics(name: str) -> dict[str, list[float]]:
     return {statistic: list(getattr(_published(name), statistic)) for statistic in ("mean", "std")}
 
 
-def normalisation(name: str, channels: int) -> dict[str, Tensor]:
+def normalisation(name: str, channels: int) -> State:
     """Returns the published statistics as an `Encoder` holds them. Grey images get the channels' average."""
     state = {}
     for statistic, published in published_statistics(name).items():

@@ -77,6 +77,10 @@ def read_tensors(path: str) -> State:
     raise InputError(f"{path} holds no tensors. {_HOW_TO_SAVE}")
 
 
+def below(saved: State, prefix: str) -> State:
+    return {name.removeprefix(prefix): value for name, value in saved.items() if name.startswith(prefix)}
+
+
 def _unpickled(path: str) -> object:
     placeholders: list[Any] = [(_SkippedValue, name) for name in _SKIPPED_VALUES]
     placeholders += [(_PlainMapping, name) for name in _MAPPINGS]

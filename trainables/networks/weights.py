@@ -6,14 +6,19 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from ..config import InputError
-from . import hub_files, hub_models, timm_models
+from ..plugins import loader
+from ..plugins.watching import watching
+from ..runtime.seeding import seeded
+from . import builders, hub_files, hub_models, timm_models
 from .config import NetworkConfig
 from .naming import encoder_size
 from .network import Encoder
-from .weight_files import State, read_tensors
+from .weight_files import State, below, read_tensors
 
+_CPU = torch.device("cpu")
 _STATISTICS = ("mean", "std")
 
 
@@ -32,6 +37,35 @@ def weights_identity(config: NetworkConfig) -> str | None:
     if config.timm_name and _lacks_normalisation(config):
         return f"{digest}+{timm_models.published_statistics(config.timm_name)}"
     return digest
+
+
+@cache
+def loaded_by_plugin(config: NetworkConfig, shape: tuple[int, int, int]) -> str | None:
+    """Returns a digest of what a plug-in loads as it builds its network, or None if it loads nothing.
+
+    Python does not see every file that is opened, so it also looks for weights that no seed changes.
+    Each plan forgets the answers, since a file may have changed.
+    """
+    if not config.plugin:
+        return None
+    channels, size = shape[0], config.size or shape[1]
+    try:
+        with watching() as code:
+            loader.find_function(config.plugin)
+        with seeded(_CPU, "first build"):
+            first = builders.build(config, channels, size)[0].state_dict()
+        with seeded(_CPU, "second build"), watching() as files:
+            layers, _ = builders.build(config, channels, size)
+    except InputError:  # the plug-in's trial reports it
+        return None
+    parts = sorted(_digest(file).encode() for file in files - code)
+    tensors = {name: value for name, value in layers.state_dict().items() if isinstance(value, Tensor)}
+    fixed = {name: value for name, value in tensors.items() if value.equal(first.get(name, torch.empty(0)))}
+    fixed_weights = [fixed[name] for name, _ in layers.named_parameters() if name in fixed]
+    # Constants and identity matrices, with which layers start, hold at most two values.
+    if any(len(weight.unique()) > 2 for weight in fixed_weights):
+        parts += [hashlib.sha256(value.double().numpy().tobytes()).digest() for value in fixed.values()]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32] if parts else None
 
 
 def name_in_keys(config: NetworkConfig) -> str:
@@ -55,7 +89,7 @@ def download_notice(config: NetworkConfig) -> str | None:
         return None
     if hub_files.present_weights(hub_files.model_folder(config.hub_name)):
         return None
-    layers, _ = hub_models.build(config.hub_name, encoder_size(config))
+    layers, _ = hub_models.build(config.hub_name, config.pooling, encoder_size(config))
     megabytes = sum(value.nbytes for value in layers.state_dict().values()) / 1e6
     return (
         f"`run` would download the weights of {config.name} from the Hugging Face Hub "
@@ -123,16 +157,44 @@ def _holds_normalisation(path: str, digest: str) -> bool:
 def _load(config: NetworkConfig, shape: tuple[int, int, int], identity: str) -> State:
     channels, size, _ = shape
     statistics: State = {}
-    if config.weights is not None:
+    if config.hub_name:
+        layers, statistics = _of_published(config)
+    elif config.weights is not None:
         layers, statistics = _from_file(read_tensors(config.weights), config, channels, size)
-    elif config.hub_name:
-        layers = hub_models.published_layers(config.hub_name, encoder_size(config))
     else:
         layers = timm_models.pretrained_layers(config.timm_name, channels, config.size)
     if config.timm_name:
         statistics = timm_models.normalisation(config.timm_name, channels) | statistics
     state = {f"layers.{name}": value for name, value in layers.items()}
     return state | {name: value for name, value in statistics.items() if not getattr(config, name)}
+
+
+def _of_published(config: NetworkConfig) -> tuple[State, State]:
+    """Does for a published model what `_from_file` does, with its own files or with `weights`."""
+    name, source = config.hub_name, config.weights or config.name
+    files = [config.weights] if config.weights else hub_files.fetch_weights(name)
+    saved = {entry: value for file in files for entry, value in read_tensors(str(file)).items()}
+    if any(".lora_" in entry for entry in saved):
+        raise hub_files.adapter_refusal(source)
+    chosen = f"{(config.weights_prefix or '').rstrip('.')}.".lstrip(".")
+    try:
+        networks = hub_models.networks_in(
+            below(saved, chosen), name, config.pooling, encoder_size(config), is_own_file=not config.weights
+        )
+    except InputError as error:
+        remedy = ". Name the model that they were saved from" if config.weights else ""
+        raise InputError(
+            f"the weights of {source} do not fit the {hub_files.CONFIG} of {name}: {error}{remedy}"
+        ) from None
+    prefixes = [chosen + prefix for prefix in networks]
+    if len(networks) > 1:
+        raise InputError(
+            f"{source} holds several networks; give its file as network.weights, and set "
+            f"network.weights_prefix to one of {prefixes[:5]}"
+        )
+    [layers] = networks.values()
+    _refuse_nan(layers, source)
+    return layers, _statistics_beside(saved, prefixes[0].removesuffix("model."))
 
 
 def _from_file(saved: State, config: NetworkConfig, channels: int, size: int) -> tuple[State, State]:
@@ -156,13 +218,13 @@ def _from_file(saved: State, config: NetworkConfig, channels: int, size: int) ->
 def _fit(saved: State, wanted: State, config: NetworkConfig) -> tuple[State, State]:
     if not wanted:
         raise InputError(f"{config.shown_name} has no weights that {config.weights} could set")
-    if not (config.timm_name or config.hub_name or config.plugin):
+    if not (config.timm_name or config.plugin):
         saved = {name.replace(".shortcut.", ".downsample."): value for name, value in saved.items()}
     needed = {name: value for name, value in wanted.items() if not name.endswith("num_batches_tracked")}
     if not _whole_prefixes(saved, needed):
         saved = _with_layer_names(saved, needed)
     prefix = _prefix(saved, needed, config)
-    found = _below(saved, prefix)
+    found = below(saved, prefix)
     # Anything else in the file is a head or an optimizer's state, unless it lies in a stage of the network.
     stages = {_stage(name) for name in wanted if name.count(".") > 1}
     faults = [f"it lacks {name}" for name in needed if name not in found]
@@ -179,17 +241,20 @@ def _fit(saved: State, wanted: State, config: NetworkConfig) -> tuple[State, Sta
             f"saved from, or rename its entries: it has names like {next(iter(saved))}, and {config.name} "
             f"like {next(iter(needed))}"
         )
-    if broken := [name for name in needed if found[name].isnan().any()]:
-        raise InputError(f"{config.weights} has NaN in {broken[0]}; take weights from before it diverged")
-    statistics = {}
-    if prefix.endswith("layers."):  # files from a store carry their normalisation
-        beside_layers = _below(saved, prefix.removesuffix("layers."))
-        statistics = {name: beside_layers[name] for name in _STATISTICS if name in beside_layers}
-    return {name: found.get(name, value) for name, value in wanted.items()}, statistics
+    layers = {name: found.get(name, value) for name, value in wanted.items()}
+    _refuse_nan(layers, str(config.weights))
+    return layers, _statistics_beside(saved, prefix)
 
 
-def _below(saved: State, prefix: str) -> State:
-    return {name.removeprefix(prefix): value for name, value in saved.items() if name.startswith(prefix)}
+def _refuse_nan(layers: State, source: str) -> None:
+    if broken := [name for name, value in layers.items() if value.isnan().any()]:
+        raise InputError(f"{source} has NaN in {broken[0]}; take weights from before it diverged")
+
+
+def _statistics_beside(saved: State, prefix: str) -> State:
+    """Returns the normalisation that a file from a store carries beside the layers under this prefix."""
+    beside = below(saved, prefix.removesuffix("layers.")) if prefix.endswith("layers.") else {}
+    return {name: beside[name] for name in _STATISTICS if name in beside}
 
 
 def _stage(name: str) -> str:
@@ -232,7 +297,7 @@ def _with_layer_names(saved: State, needed: State) -> State:
     first_entry = re.escape(next(iter(needed)).partition(".")[2])
     starts = (re.fullmatch(rf"(.*\.|)\d+\.{first_entry}", name) for name in saved)
     for prefix in dict.fromkeys(start[1] for start in starts if start):
-        entries = {name: value for name, value in _below(saved, prefix).items() if re.match(r"\d+\.", name)}
+        entries = {name: value for name, value in below(saved, prefix).items() if re.match(r"\d+\.", name)}
         numbers = sorted({name.partition(".")[0] for name in entries}, key=int)
         child_at = dict(zip(numbers, children, strict=False))
         renamed, head = {}, []

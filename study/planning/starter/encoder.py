@@ -60,14 +60,11 @@ def _fetched(typed: str) -> str:
         raise StudyError(f"--encoder {typed}: expected a Hub id such as {ENCODER}, or a model's folder")
     try:
         hub_files.fetch_weights(name)
-    except InputError as error:
-        cause, is_offline, _ = str(error).partition(" It needs a connection once")
-        if not is_offline:
-            raise
+    except hub_files.HubUnreachableError as error:
         repository = name.partition("@")[0]
         folder = shlex.quote(repository.rpartition("/")[2])
         raise StudyError(
-            f"{cause} Nothing was written. There are two ways on:\n"
+            f"{error.cause} Nothing was written. There are two ways on:\n"
             f"  With a connection, run `hf download {repository} --local-dir {folder}`, copy that folder "
             f"here, and add --encoder {folder}\n"
             "  Or add --from-scratch to train a small network. It needs no download, but is far less "

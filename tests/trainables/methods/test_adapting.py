@@ -9,10 +9,13 @@ from support import MemoryJournal, tiny_config, tiny_loop, tiny_study, worked
 from torch import nn
 
 from study import StudyError, load_study
+from study.store.upgrade import key_marks
 from trainables.inference.predictor import Predictor
 from trainables.methods.adapting import LowRank, adapted_weights
 from trainables.methods.cufit import cascade
 from trainables.methods.turn import clean_by_class, even_draw, generalised_cross_entropy
+from trainables.networks.config import NetworkConfig
+from trainables.networks.network import Encoder, Network
 
 SMALL = {"epochs": 2, "data.limit": 96, "batch_size": 16}
 
@@ -47,6 +50,18 @@ def test_an_encoder_with_attention_is_adapted_there_alone():
     assert list(adapted_weights(network)) == ["encoder.patches.weight", "encoder.mlp.weight"]
     network.encoder["attn"] = nn.ModuleDict({"qkv": nn.Linear(2, 6)})
     assert list(adapted_weights(network)) == ["encoder.attn.qkv.weight"]
+
+
+def test_a_gate_that_is_called_attention_is_none_and_only_such_networks_get_a_new_key():
+    encoder = Encoder(NetworkConfig(name="timm:test_nfnet"), 32, [0.0] * 3, [1.0] * 3)
+    layers = [name for name, each in encoder.named_modules() if isinstance(each, nn.Conv2d | nn.Linear)]
+    assert any("attn_last" in name for name in layers)
+    assert list(adapted_weights(Network(encoder, 2))) == [f"encoder.{name}.weight" for name in layers]
+    marks = {
+        name: key_marks(tiny_config(method="cufit", network={"name": name, "width": 1}), "cufit@1", (1, 8, 8))
+        for name in ("timm:test_nfnet", "timm:test_vit", "timm:test_resnet")
+    }
+    assert [name for name in marks if marks[name]] == ["timm:test_nfnet"]
 
 
 def test_turn_s_head_loss():

@@ -30,8 +30,11 @@ class Hub(BaseHTTPRequestHandler):
         status, code = REFUSALS.get(model) or ((200, "") if file.is_file() else (404, "EntryNotFound"))
         if status == 200 and revision not in ("main", COMMIT):
             status, code = 404, "RevisionNotFound"
+        if self.server.limited:
+            status, self.server.limited = 429, self.server.limited - 1
         content = file.read_bytes() if status == 200 else b""
         self.send_response(status)
+        self.send_header("ratelimit", f'"resolvers";r={int(status != 429)};t=200')
         self.send_header("X-Error-Code", code)
         self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
@@ -56,7 +59,7 @@ def published(tmp_path_factory):
 @pytest.fixture
 def hub(published, tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.folder, server.asked = published, []
+    server.folder, server.asked, server.limited = published, [], 0
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
     settings = {
@@ -116,6 +119,18 @@ def test_a_local_ray_reads_the_user_s_cache_from_its_own_home_and_stays_offline(
         str(tmp_path / "relative/hub"),
         "1",
     )
+
+
+def test_a_wait_for_the_rate_limit_is_announced_before_it_begins(hub, monkeypatch, capsys):
+    said = []
+    monkeypatch.setattr("time.sleep", lambda seconds: said.append((seconds, capsys.readouterr().err)))
+    hub.limited = 3
+    study_of("us/vit")
+    [(seconds, notice)] = said
+    assert "limits the rate of requests" in notice and f"Waiting {seconds:.0f} seconds" in notice
+    hub.limited = 100
+    with pytest.raises(StudyError, match=r"limits the rate .* Try again later"):
+        study_of("us/other")
 
 
 def test_no_connection_is_explained(hub):

@@ -1,12 +1,14 @@
 """Encoders from a folder in transformers' or timm's format. The library's own model is the reference."""
 
 import json
+import re
 import shutil
 
 import pytest
 import timm
 import torch
 import torch.nn.functional as F
+import transformers
 from hub_support import MEAN, STD, TOWER, VIT, encoder_of, normalised, save_timm, save_transformers
 from safetensors.torch import load_file, save_file
 from support import run, tiny_config, tiny_study
@@ -16,7 +18,9 @@ from study import load_study
 from study.store.keys import run_key
 from trainables.config import InputError
 from trainables.networks.config import NetworkConfig
+from trainables.networks.naming import image_file_defaults
 from trainables.networks.provenance import outside_data_note
+from trainables.networks.stored_names import with_published_names
 from trainables.networks.weights import normalisation_warning
 
 STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
@@ -60,6 +64,7 @@ FAMILIES = {
     "ViTMAEForPreTraining": (MAE, unmasked),
     "CLIPModel": (TOWERS, of_tower),
     "SiglipModel": (TOWERS, of_tower),
+    "CLIPVisionModel": (VIT, lambda model, pixels: model(pixels, **ANY_SIZE).pooler_output),
 }
 
 
@@ -100,6 +105,16 @@ def test_a_timm_folder_gives_timm_s_features(architecture, size, tmp_path):
     torch.testing.assert_close(encoder_of(tmp_path, size=size)(images(size)), expected, atol=1e-3, rtol=1e-3)
 
 
+def test_a_timm_model_that_transformers_saved_gives_what_its_classifier_reads(tmp_path):
+    save_timm(tmp_path / "timm", "test_resnet")
+    edit(tmp_path / "timm/config.json", model_args={})
+    model = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "timm").eval()
+    model.save_pretrained(tmp_path)
+    inner = model.timm_model
+    expected = inner.forward_head(inner.forward_features(normalised(images(160))), pre_logits=True)
+    torch.testing.assert_close(encoder_of(tmp_path)(images(160)), expected, atol=1e-3, rtol=1e-3)
+
+
 def test_small_grey_images_are_enlarged_to_the_model_s_size_and_export_keeps_that(vit):
     encoder, grey = encoder_of(vit, "digits"), images(8)[:, :1]
     enlarged = F.interpolate(grey, 32, mode="bilinear").repeat(1, 3, 1, 1)
@@ -129,9 +144,90 @@ def test_no_layer_is_left_untrained(library, fault, tmp_path):
         encoder_of(tmp_path)
 
 
-def test_shards_and_pickled_tensors_are_read_but_no_pickled_object(copy, vit):
-    import transformers
+def resave(folder, rename):
+    saved = load_file(folder / "model.safetensors")
+    save_file({rename(name): each.clone() for name, each in saved.items()}, folder / "model.safetensors")
 
+
+@pytest.mark.parametrize(
+    "library, old, new",
+    [
+        ("transformers", "^", "_orig_mod."),
+        ("transformers", "^", "module.backbone."),
+        ("transformers", r"layer\.0\.", "layer.0._checkpoint_wrapped_module."),
+        ("timm", "^", "module._orig_mod."),
+    ],
+)
+def test_weights_are_found_whatever_wrapper_saved_them(library, old, new, tmp_path):
+    save_timm(tmp_path, "test_resnet") if library == "timm" else save_transformers(tmp_path)
+    expected = encoder_of(tmp_path)(images(32))
+    resave(tmp_path, lambda name: re.sub(old, new, name))
+    assert new in " ".join(load_file(tmp_path / "model.safetensors"))
+    assert torch.equal(encoder_of(tmp_path)(images(32)), expected)
+
+
+def test_a_dual_encoder_gives_its_image_tower(tmp_path):
+    towers = {"vision_config": VIT | {"model_type": "vit"}, "text_config": TOWER | {"model_type": "bert"}}
+    model = save_transformers(tmp_path, "VisionTextDualEncoderModel", towers)
+    expected = model.vision_model(normalised(images(32))).last_hidden_state[:, 0]
+    torch.testing.assert_close(encoder_of(tmp_path)(images(32)), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_model_s_own_file_serves_as_weights_but_not_a_deeper_model_s(vit, copy, tmp_path):
+    other = save_transformers(tmp_path / "other", settings=VIT | {"initializer_range": 0.1})
+    found = encoder_of(vit, weights=str(tmp_path / "other/model.safetensors"))(images(32))
+    torch.testing.assert_close(
+        found, before_classifier()(other, normalised(images(32))), atol=1e-4, rtol=1e-4
+    )
+    save_transformers(copy, settings=VIT | {"num_hidden_layers": 2})
+    with pytest.raises(InputError, match=r"they also have .*\.1\."):
+        encoder_of(vit, weights=str(copy / "model.safetensors"))
+
+
+def test_one_of_several_networks_in_a_file_is_chosen_by_its_prefix(vit, tmp_path):
+    saved, file = load_file(vit / "model.safetensors"), str(tmp_path / "both.pt")
+    torch.save({"student": {name: -each for name, each in saved.items()}, "teacher": saved}, file)
+    with pytest.raises(InputError, match=r"weights_prefix to one of \['student.', 'teacher.'\]"):
+        encoder_of(vit, weights=file)
+    chosen = encoder_of(vit, weights=file, weights_prefix="teacher")
+    assert torch.equal(chosen(images(32)), encoder_of(vit)(images(32)))
+
+
+@pytest.mark.parametrize("form", ["beside the model", "alone", "among the weights"])
+def test_an_adapter_is_refused_with_the_way_to_merge_it(form, copy):
+    if form == "among the weights":
+        resave(copy, lambda name: name.replace("classifier.", "classifier.lora_A."))
+    else:
+        (copy / "adapter_config.json").write_text("{}")
+    if form == "alone":
+        (copy / "config.json").unlink()
+    with pytest.raises(InputError, match="merge_and_unload"):
+        encoder_of(copy)
+
+
+@pytest.mark.parametrize(
+    "kind, settings, size, resample",
+    [
+        ("ViT", {"size": 48, "resample": 1}, 48, "lanczos"),
+        ("CLIP", {"size": {"shortest_edge": 64}, "crop_size": 48}, 48, "bicubic"),
+        ("Bit", {"size": {"shortest_edge": 40}, "do_center_crop": False, "resample": 2}, 40, "bilinear"),
+        ("ConvNext", {"size": {"shortest_edge": 48}, "crop_pct": 0.75, "resample": 3}, 48, "bicubic"),
+        ("EfficientNet", {"size": 56, "resample": 0}, 56, "nearest"),
+    ],
+)
+def test_the_size_and_the_filter_are_the_processor_s(kind, settings, size, resample, copy):
+    edit(copy / "preprocessor_config.json", image_processor_type=f"{kind}ImageProcessor", **settings)
+    assert image_file_defaults(NetworkConfig(name=str(copy))) == {"size": size, "resample": resample}
+
+
+def test_a_model_for_oblong_images_is_refused_unless_the_study_sets_a_size(copy):
+    edit(copy / "preprocessor_config.json", size={"height": 64, "width": 32})
+    with pytest.raises(SpaceError, match="not square"):
+        tiny_config(network={"name": str(copy), "width": 1})
+    tiny_config(network={"name": str(copy), "width": 1, "size": 32})
+
+
+def test_shards_and_pickled_tensors_are_read_but_no_pickled_object(copy, vit):
     expected, saved = encoder_of(vit)(images(32)), load_file(vit / "model.safetensors")
     (copy / "model.safetensors").unlink()
     torch.save(saved | {"extra": shutil.Error()}, copy / "pytorch_model.bin")
@@ -156,6 +252,7 @@ def test_shards_and_pickled_tensors_are_read_but_no_pickled_object(copy, vit):
         ({"model_type": None}, {}, "neither transformers' nor timm's"),
         ({"architecture": "resnet_of_tomorrow"}, {}, "upgrade timm"),
         ({"architecture": "resnet18", "pretrained_cfg": {"input_size": 224}}, {}, "not as timm writes it"),
+        ({"quantization_config": {"quant_method": "fp8"}}, {}, "is quantised"),
         ({}, {"size": 36}, "patches have 8 pixels, so take a multiple such as 32"),
         ({}, {"width": 2}, "no width"),
         ({}, {"pretrained": False}, "always brings its weights"),
@@ -211,7 +308,8 @@ def test_a_study_trains_it_whole_frozen_and_after_simclr(copy, tmp_path, no_plot
     }
     base = {"network": {"name": str(copy), "width": 1}, "epochs": 1, "data.limit": 60}
     run(tiny_study(base, seeds=[0], axes={"start": arms}), tmp_path / "out")
-    published = encoder_of(copy).state_dict()
+    encoder = encoder_of(copy)
+    published = with_published_names(encoder, encoder.state_dict())
     moved = []
     for file in (tmp_path / "out").glob("runs/*/weights.pt"):
         weights = torch.load(file)
