@@ -1,5 +1,6 @@
 """A head at its defaults against scikit-learn's logistic regression, on small data of many shapes."""
 
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 
@@ -14,6 +15,7 @@ from support import CPU, MemoryJournal
 from study import StudyError, load_study
 from study.config.resolve import resolve
 from trainables.finetune import finetuning
+from trainables.methods.registry import METHODS
 from trainables.selection import selected_row
 
 
@@ -82,3 +84,20 @@ def test_the_rate_follows_the_data_unless_it_is_set(tmp_path):
 def test_a_network_needs_a_rate(path):
     with pytest.raises(StudyError, match="needs a number"):
         load_study({"name": "a", "base": {"data": "digits", path: None}})
+
+
+@pytest.fixture(scope="module")
+def last_accuracy(tmp_path_factory):
+    """Trains a method at its defaults on 200 digit vectors, at 40% noise."""
+    data, _ = arrays("200 digits", tmp_path_factory.mktemp("heads"))
+    settings = {"data": data, "noise": {"kind": "symmetric", "rate": 0.4}}
+    return cache(
+        lambda name: (
+            loop_of(settings | {"method": {"name": name}}).run(MemoryJournal()).curves[-1]["test_acc"]
+        )
+    )
+
+
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"ce", "turn", "cufit", "rrl", "promix", "disc"}))
+def test_no_method_that_takes_plain_vectors_ends_far_below_cross_entropy(name, last_accuracy):
+    assert last_accuracy(name) >= last_accuracy("ce") - 5
