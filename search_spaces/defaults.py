@@ -3,6 +3,14 @@
 from .ranges import Range, Space
 
 _RATES = {"sgd": (0.003, 0.3), "adam": (1e-4, 1e-2), "adamw": (1e-4, 1e-2), "lars": (0.1, 10.0)}
+FINE_TUNING_RATES = {"sgd": (3e-4, 0.02), "adam": (3e-5, 1e-3), "adamw": (3e-5, 1e-3), "lars": (0.01, 1.0)}
+"""For an encoder that was trained elsewhere, and for the new layers on it."""
+
+
+def fine_tuning_range(optimizer: str) -> tuple[float, float]:
+    """Returns the learning rates to search for an encoder that was trained elsewhere."""
+    usual = FINE_TUNING_RATES[optimizer][0]
+    return usual / 10, usual * 30
 
 
 def optimizer_space(optimizer: str, rates: tuple[float, float] | None = None) -> Space:

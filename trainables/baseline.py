@@ -86,6 +86,7 @@ BASELINE: dict[str, Any] = {
     "features.hidden": (256,),
     "optim.name": "sgd",
     "optim.lr": 0.02,
+    "optim.head_lr": None,
     "optim.momentum": 0.9,
     "optim.weight_decay": 0.001,
     "optim.decay_norms": True,

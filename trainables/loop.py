@@ -14,6 +14,7 @@ from torch.optim.optimizer import StateDict
 from . import distributed
 from .data.vector_split import VectorSplit
 from .methods.base import Epoch, Method, Phase
+from .networks.network import Encoder
 from .optim import OptimConfig
 from .runtime.compiling import Compiler, eager
 from .runtime.seeding import derive_seed, seeded
@@ -144,8 +145,13 @@ class Loop:
             outcome.kept |= dict.fromkeys(names, state)
 
     def optimizer_for(self, phase: Phase) -> torch.optim.Optimizer | None:
-        groups = self.method.parameter_groups(phase)
-        return (phase.optim or self.optim).build(groups) if groups else None
+        optim, groups = phase.optim or self.optim, self.method.parameter_groups(phase)
+        if optim.head_lr:
+            encoders = (each for each in self.method.modules() if isinstance(each, Encoder))
+            groups = optim.with_head_rate(
+                groups, [each for encoder in encoders for each in encoder.parameters()]
+            )
+        return optim.build(groups) if groups else None
 
     def _train_epoch(
         self, epoch: Epoch, optimizer: torch.optim.Optimizer | None, watched: set[str]

@@ -28,6 +28,9 @@ class OptimConfig(WithEpochShares):
     """The optimizer."""
     lr: float | None = Field(0.02, gt=0)
     """The highest learning rate. A head's is `null` by default, which suits it to the size of the data."""
+    head_lr: float | None = Field(None, gt=0)
+    """The rate of all but the encoder, if it is above `lr`. Pretrained weights take a low `lr` by default,
+    and this lets their new classifier learn."""
     momentum: float = Field(0.9, ge=0, lt=1)
     """The momentum of `sgd` and `lars`."""
     weight_decay: float = Field(1e-3, ge=0)
@@ -104,6 +107,18 @@ class OptimConfig(WithEpochShares):
         optimizer.step()
         optimizer.zero_grad()
 
+    def with_head_rate(self, groups: list[ParameterGroup], encoder: Iterable[Tensor]) -> list[ParameterGroup]:
+        """Splits off what is not the encoder's, at `head_lr`. A group with a rate of its own keeps that."""
+        pretrained, rate = set(encoder), max(self.head_lr or 0, self.lr or 0)
+        split = []
+        for group in groups:
+            parameters = _parameters_of(group)
+            split.append(group | {"params": [each for each in parameters if each in pretrained]})
+            split.append(
+                {"lr": rate} | group | {"params": [each for each in parameters if each not in pretrained]}
+            )
+        return [group for group in split if group["params"]]
+
     def build(self, groups: Iterable[ParameterGroup]) -> torch.optim.Optimizer:
         assert self.lr, "a head's rate is filled in when its run is assembled"
         if not self.decay_norms:
@@ -128,9 +143,13 @@ def _clip(gradients: list[Tensor], length: float) -> None:
         torch._foreach_mul_(gradients, (length / (norm + 1e-6)).clamp(max=1))
 
 
+def _parameters_of(group: ParameterGroup) -> list[Tensor]:
+    return [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+
+
 def _sparing_norms(group: ParameterGroup) -> list[ParameterGroup]:
     """Splits off the parameters of at most one dimension, as a group without weight decay."""
-    parameters = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+    parameters = _parameters_of(group)
     weights = group | {"params": [each for each in parameters if each.dim() > 1]}
     spared = group | {"params": [each for each in parameters if each.dim() <= 1], "weight_decay": 0.0}
     return [part for part in (weights, spared) if part["params"]] or [weights]

@@ -6,7 +6,7 @@ from typing import Any
 
 from search_spaces.ablations import AblationArm
 from search_spaces.axes import Arm
-from search_spaces.defaults import optimizer_space
+from search_spaces.defaults import fine_tuning_range, optimizer_space
 from search_spaces.head_defaults import head_optimizer_space
 from search_spaces.paths import STAGES, SpaceError, sections_around, within
 from search_spaces.ranges import Range, Space, read_space
@@ -15,6 +15,7 @@ from trainables.run_config import RunConfig
 
 from ..store.records import Stage
 from .cells import Cell
+from .defaults import fine_tunes
 from .resolve import paths_of
 from .search_spec import SearchSpec
 from .searching.start_points import with_starts
@@ -154,7 +155,9 @@ def _default_space(cell: Cell, with_objective: bool) -> Space:
     """
     config = cell.config
     method, optimizer = config.method_class, config.optim.name
-    space = optimizer_space(optimizer, method.rate_ranges.get(optimizer))
+    is_fine_tuning = fine_tunes(config) and config.optim.head_lr
+    rates = fine_tuning_range(optimizer) if is_fine_tuning else method.rate_ranges.get(optimizer)
+    space = optimizer_space(optimizer, rates)
     if config.on_vectors:
         space = head_optimizer_space(optimizer)
     for kind in [method, config.objective_class] if with_objective and config.pretrain else [method]:

@@ -9,6 +9,7 @@ import inspect
 from functools import lru_cache
 from itertools import takewhile
 
+from search_spaces.defaults import FINE_TUNING_RATES
 from search_spaces.paths import Tree, expand, merged
 from trainables.data.catalog import DATASETS, OWN_DATA
 from trainables.data.config import DataConfig
@@ -16,8 +17,10 @@ from trainables.head import HEAD_DEFAULTS, VECTORS
 from trainables.methods.base import Method
 from trainables.methods.registry import METHODS
 from trainables.networks.naming import image_file_defaults
+from trainables.networks.weights import is_trained_elsewhere
 from trainables.objectives.base import Objective
 from trainables.objectives.config import PretrainConfig
+from trainables.optim import OptimConfig
 from trainables.run_config import RunConfig
 from trainables.sources.files.source import ImageFiles
 
@@ -38,7 +41,27 @@ def dependent_defaults(run: RunConfig) -> Tree:
     heirs = takewhile(_only_inherits_rules, run.method_class.__mro__)
     sources = _sources(run.data.dataset, run.on_vectors)
     named = merged(*(layer for heir in heirs for layer in _own_layers(heir, sources)))
-    return _merged([*layers, _without(expand("", run.method_class.defaults_for(run)), named)])
+    layers.append(_without(expand("", run.method_class.defaults_for(run)), named))
+    if is_trained_elsewhere(run.network):
+        layers.append(_fine_tuning(run))
+    return _merged(layers)
+
+
+def fine_tunes(run: RunConfig) -> bool:
+    """Returns whether the run's optimizer moves every weight of an encoder that was trained elsewhere."""
+    holds_still = run.on_vectors or run.freeze_encoder or "freeze_encoder" in run.method_class.ignores
+    return not holds_still and is_trained_elsewhere(run.network)
+
+
+def _fine_tuning(run: RunConfig) -> Tree:
+    """Returns rates that spare pretrained weights, which one for training from scratch would erase."""
+
+    def sparing(optim: OptimConfig) -> Tree:
+        encoder, head = FINE_TUNING_RATES[optim.name]
+        return {"lr": min(optim.lr or encoder, encoder), "head_lr": head}
+
+    layer = {"optim": sparing(run.optim)} if fine_tunes(run) else {}
+    return layer | ({"pretrain": {"optim": sparing(run.pretrain.optim)}} if run.pretrain else {})
 
 
 @lru_cache(maxsize=256)  # a large search resolves every trial

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -66,6 +67,15 @@ def loaded_by_plugin(config: NetworkConfig, shape: tuple[int, int, int]) -> str 
     if any(len(weight.unique()) > 2 for weight in fixed_weights):
         parts += [hashlib.sha256(value.double().numpy().tobytes()).digest() for value in fixed.values()]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:32] if parts else None
+
+
+def is_trained_elsewhere(config: NetworkConfig) -> bool:
+    """Whether the network starts from published weights, or from a file that is not one of a store's."""
+    if config.hub_name or (config.timm_name and config.pretrained):
+        return True
+    with suppress(InputError):  # a bad file is reported where it is fitted
+        return bool(config.weights and not _holds_normalisation(config.weights, _digest(config.weights)))
+    return False
 
 
 def name_in_keys(config: NetworkConfig) -> str:

@@ -51,20 +51,14 @@ def write_weights(seed, side=SIDE):
     torch.save(state, "w.pt")
     save_file(state, "w.safetensors")
     state["bias"].numpy().tofile("mean.bin")
-    torch.save(
-        {f"1.{name}": value for name, value in state.items()}
-        | dict(nn.BatchNorm1d(16).state_dict(prefix="2.")),
-        "whole.pt",
-    )
+    whole = {f"1.{name}": value for name, value in state.items()}
+    torch.save(whole | nn.BatchNorm1d(16).state_dict(prefix="2."), "whole.pt")
 
 
 def keys_of(network, **base):
     base |= {"data": {"dataset": "folder", "root": "photos"}, "network": network, "batch_size": 4}
-    [job] = (
-        Plan(load_study({"name": "s", "seeds": [0], "base": base}), Store(Path("out")), download=True)
-        .cells[0]
-        .finals
-    )
+    study = load_study({"name": "s", "seeds": [0], "base": base})
+    [job] = Plan(study, Store(Path("out")), download=True).cells[0].finals
     return job.key, job.features
 
 
