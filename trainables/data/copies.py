@@ -1,98 +1,172 @@
-"""Finds near copies: pairs that are far more alike than either is to its other neighbours."""
+"""Finds near copies: pairs that are far more alike than either is to its other neighbours.
+
+It needs no model and no labels, and computes with whole numbers, so every machine finds the same pairs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .nearby import nearby, random_signs
-from .overlay import blurred, halved, mismatches
+from .overlay import averaged, differences, mismatches
 
-VERSION = 1
+VERSION = 2
 """Raise it when other pairs are found, so that cached ones are not used."""
 
 _VALUES_AT_ONCE = 2**18
 _NEIGHBOURS = 24
 _LEAST_SIDE = 16  # smaller pictures have too little detail to be overlaid, and are compared as vectors
-_CANDIDATES = 5
-_STANDS_OUT = 0.7
-_LARGEST_MISMATCH = 0.15
-_MISMATCH_RATIO = 0.2  # of a copy's mismatch to that of ordinary neighbours
+_CANDIDATES = 4  # for each picture
+_ORDINARY = (15, 23)  # the ranks of the neighbours that are taken for other things, counted from 0
+_STANDS_OUT = 0.8  # a candidate's squared distance is at most this share of an ordinary neighbour's
 _COLUMNS = 64  # wider vectors are projected at random, which keeps their distances
-_GAP = 0.4  # a lone copy is at most this share as far away as the next neighbour
-_CHANCE = 1e-6  # that unrelated vectors come close enough
+_GAP = 0.4  # a vector's only copy is at most this share as far away as its next neighbour
+_SURPRISE = 14  # in nats: unrelated vectors come close enough about once in a million
 
 
-def near_pictures(thumbnails: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """Returns the pairs of rows that show one thing, perhaps shifted, cropped, brightened or saved again.
+class _Test(NamedTuple):
+    """A way to tell copies by an unlikeness u, which is 0 for equal pictures and 1 for unrelated ones."""
 
-    `thumbnails` are uint8 (n, 32, 32, 3), and `sides` has each picture's own shorter side.
+    of_candidates: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    of_ordinary: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    limit: float
+    odds_limit: float  # of u / (1 - u), as a share of that of ordinary neighbours
+
+
+_TESTS = [
+    _Test(differences, differences, 0.01, 0.05),
+    _Test(partial(mismatches, blurred_limit=0.02), partial(mismatches, blurred_limit=0.3), 0.45, 0.1),
+]
+
+
+def near_pictures(
+    thumbnails: np.ndarray, sides: np.ndarray, proposed: np.ndarray | None = None
+) -> np.ndarray:
+    """Returns pairs of rows that show one thing, perhaps shifted, cropped, brightened or saved again.
+
+    `thumbnails` are uint8 (n, 32, 32, 3), and `sides` has each picture's own shorter side. The pairs link up
+    each group of copies, but may leave out some within it. `proposed` are further pairs to test.
     """
-    grey = np.empty(thumbnails.shape[:3], np.uint8)
-    for rows in _batches(thumbnails):
-        grey[rows] = thumbnails[rows] @ np.float32([77, 150, 29]) / 256 + 0.5  # JPEG keeps little else
     small, large = np.flatnonzero(sides < _LEAST_SIDE), np.flatnonzero(sides >= _LEAST_SIDE)
-    vectors = halved(grey[small]).reshape(-1, 256)
-    vectors -= np.rint(vectors.mean(1, keepdims=True))
-    return np.vstack([small[near_vectors(vectors)], large[_overlaid(grey[large] if len(small) else grey)]])
+    coarse = _grey(thumbnails, small)[:, ::2, ::2].reshape(-1, 256)
+    vectors = coarse - coarse.mean(1, keepdims=True).astype(np.int16)
+    proposed = np.empty((0, 2), int) if proposed is None else proposed[np.isin(proposed, large).all(1)]
+    in_detail = _near_in_detail(_grey(thumbnails, large), large.searchsorted(proposed))
+    return np.vstack([small[near_vectors(vectors)], large[in_detail]])
 
 
 def near_vectors(vectors: np.ndarray) -> np.ndarray:
-    """Returns the pairs of rows that are set apart from all others by a wide gap."""
+    """Returns the pairs of rows that a wide gap sets apart from all others.
+
+    The more rows lie within a gap, the wider it must be, or a small, tight class would pass for copies.
+    """
     if len(vectors) < 4:
         return np.empty((0, 2), np.int64)
-    neighbours, squares = nearby(_points(vectors), _NEIGHBOURS, trees=6)
-    distances, k = np.sqrt(squares + 1), neighbours.shape[1]
-    ranks = np.arange(1, k)
-    gaps = np.log(distances[:, 1:] / distances[:, :-1])
-    # Among unrelated points, rank * gap is exponentially distributed with the mean 1 / dimension.
-    dimension = np.round(1 / max(np.median((ranks * gaps)[:, k // 4 :].mean(1)), 1e-3) + 0.5)
-    is_gap = (gaps > np.log(ranks / _GAP)) & (ranks * gaps * dimension > -np.log(_CHANCE))
-    rows, last = is_gap.nonzero()
-    differing = np.zeros(len(rows))
-    for each in _batches(vectors, len(rows)):
-        differing[each] = (vectors[rows[each]] != vectors[neighbours[rows[each], last[each]]]).sum(1)
-    is_gap[rows, last] = (last + 1) * gaps[rows, last] * differing > -np.log(_CHANCE)
-    rows, rank = np.logical_or.accumulate(is_gap[:, ::-1], 1)[:, ::-1].nonzero()
+    units, centre = _units_and_centre(vectors)
+    neighbours, squares = nearby(_points(vectors, units, centre), _NEIGHBOURS, trees=6)
+    ranks = np.arange(1, neighbours.shape[1])
+    gaps = np.diff(np.log(squares + 1)) / 2
+    # Among unrelated points, rank * gap * dimension is exponentially distributed, with a mean of 1.
+    dimension = np.ceil(1 / max(np.median((ranks * gaps)[:, len(ranks) // 4 :].mean(1)), 1e-3))
+    rows, last = (gaps > np.log(ranks / _GAP)).nonzero()
+    # Rows of a table that differ mainly in a few columns come close by chance, as in few dimensions.
+    dimensions = np.zeros(len(rows))
+    for each in _batches(len(rows), vectors.shape[1]):
+        steps = abs(vectors[rows[each]] / units - vectors[neighbours[rows[each], last[each]]] / units) + 1e-30
+        dimensions[each] = steps.sum(1) ** 2 / np.square(steps).sum(1)
+    is_gap = ranks[last] * gaps[rows, last] * dimensions.clip(max=dimension) > _SURPRISE
+    copies = np.zeros(len(vectors), int)
+    np.maximum.at(copies, rows[is_gap], ranks[last[is_gap]])
+    rows, rank = (ranks <= copies[:, None]).nonzero()
     return _distinct(rows, neighbours[rows, rank])
 
 
-def _overlaid(grey: np.ndarray) -> np.ndarray:
-    if len(grey) < 2:
-        return np.empty((0, 2), np.int64)
-    outlines = np.vstack([_outlines(grey[rows]) for rows in _batches(grey)])
-    neighbours, squares = nearby(outlines, _NEIGHBOURS, trees=12)
-    rows, rank = (squares[:, :_CANDIDATES] <= _STANDS_OUT * squares[:, :12].max(1, keepdims=True)).nonzero()
-    pairs = _distinct(rows, neighbours[rows, rank])
-    found = mismatches(grey, pairs)
-    pairs, found = pairs[found < _LARGEST_MISMATCH], found[found < _LARGEST_MISMATCH]
-    # Digits, or parts on a conveyor belt, all look alike. So a copy must also beat ordinary neighbours.
-    rows, places = np.unique(pairs, return_inverse=True)
-    ordinary = neighbours[rows][:, np.minimum([7, 12, 23], neighbours.shape[1] - 1)]
-    usual = mismatches(grey, np.column_stack([rows.repeat(3), ordinary.ravel()])).reshape(-1, 3).min(1)
-    return pairs[found < _MISMATCH_RATIO * usual[places.reshape(-1, 2)].min(1)]
+def linked(pairs: np.ndarray, count: int) -> np.ndarray:
+    """Returns a number for each of so many rows, which is the same for rows that `pairs` link up."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _near_in_detail(grey: np.ndarray, proposed: np.ndarray) -> np.ndarray:
+    """Returns the pairs, among those `proposed` and those with near outlines, that pass one of the _TESTS."""
+    found = np.empty((0, 2), np.int64)
+    if len(grey) < 3:
+        return found
+    neighbours, squares = nearby(_outlines(grey), _NEIGHBOURS, trees=10)
+    ranks = np.minimum(_ORDINARY, neighbours.shape[1] - 1)
+    reach, others = squares[:, ranks[0]], neighbours[:, :_CANDIDATES]
+    stands_out = squares[:, :_CANDIDATES] <= _STANDS_OUT * np.minimum(reach[:, None], reach[others])
+    rank, rows = stands_out.T.nonzero()
+    candidates = np.sort(np.vstack([np.column_stack([rows, others[rows, rank]]), proposed]))
+    candidates = candidates[np.sort(np.unique(candidates @ [len(grey), 1], return_index=True)[1])]
+    for test in _TESTS:
+        usual = np.full((len(ranks), len(grey)), np.nan)
+        # The nearest come first. Most later ones are linked by then, and need no test.
+        for pairs in np.array_split(candidates, _CANDIDATES):
+            pairs = pairs[np.not_equal(*linked(found, len(grey))[pairs.T])]
+            own = test.of_candidates(grey, pairs)
+            pairs, own = pairs[own < test.limit], own[own < test.limit]
+            # Digits, or parts on a conveyor belt, all look alike. So a copy must beat ordinary neighbours.
+            for ordinary, known in zip(neighbours[:, ranks].T, usual, strict=True):
+                rows = np.unique(pairs[np.isnan(known[pairs])])
+                known[rows] = test.of_ordinary(grey, np.column_stack([rows, ordinary[rows]]))
+                least = known[pairs].min(1).clip(max=1)
+                beats = own * (1 - least) < test.odds_limit * least * (1 - own)
+                pairs, own = pairs[beats], own[beats]
+            found = np.vstack([found, pairs])
+    return found
+
+
+def _grey(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns these rows' luma, since JPEG keeps little else."""
+    grey = np.empty((len(rows), 32, 32), np.uint8)
+    for each in _batches(len(rows), 3 * 32**2):
+        grey[each] = (
+            thumbnails[rows[each]].reshape(-1, 3).dot(np.float32([77, 150, 29]) / 256).reshape(-1, 32, 32)
+        )
+    return grey
 
 
 def _outlines(grey: np.ndarray) -> np.ndarray:
-    coarse = halved(blurred(halved(grey), 3))
-    coarse = (coarse - np.rint(0.8 * blurred(coarse, 5))).reshape(len(grey), -1).astype(float)
-    coarse -= np.rint(coarse.mean(1, keepdims=True))
-    return np.rint(coarse * 1024 / np.sqrt(np.square(coarse).sum(1, keepdims=True) + 1)).astype(np.int16)
+    """Returns 8x8 blurred values for each picture, without its brightness, contrast and broad shading."""
+    centres = np.linspace(3.25, 27.75, 8)
+    outlines = np.empty((len(grey), 64), np.int16)
+    for rows in _batches(len(grey), 32**2):
+        near, far = (averaged(grey[rows], centres, reach) for reach in (6, 12))
+        values = np.rint(64 * (near - 0.9 * far)).reshape(-1, 64).astype(float)
+        values -= np.rint(values.mean(1, keepdims=True))
+        outlines[rows] = np.rint(1024 * values / np.sqrt(np.square(values).sum(1, keepdims=True) + 1))
+    return outlines
 
 
-def _points(vectors: np.ndarray) -> np.ndarray:
-    """Returns at most _COLUMNS whole numbers for each row, in which all columns count about equally."""
-    (count, columns), origin = vectors.shape, vectors[0].astype(float)
-    shift, square = np.zeros((2, columns))
-    for rows in _batches(vectors):
+def _units_and_centre(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each column a power of two near its deviation, and its mean in whole such units.
+
+    Unlike the moments themselves, these seldom change with a new row, and scale without rounding.
+    """
+    origin, (shift, square) = vectors[0].astype(float), np.zeros((2, vectors.shape[1]))
+    for rows in _batches(*vectors.shape):
         distances = vectors[rows] - origin
-        shift += distances.sum(0) / count
-        square += np.square(distances).sum(0) / count
-    # A power of two seldom changes with a new row, and scales without rounding.
-    unit = 2.0 ** np.frexp(np.sqrt(2 * (square - shift**2).clip(0)))[1]
-    centre = np.rint((origin + shift) / unit)
+        shift += distances.sum(0) / len(vectors)
+        square += np.square(distances).sum(0) / len(vectors)
+    # The factor keeps standardised columns, whose deviation is 1, away from a step.
+    units = np.ldexp(1.0, np.frexp(np.sqrt(2 * (square - shift**2).clip(0)))[1])
+    return units, np.rint((origin + shift) / units)
+
+
+def _points(vectors: np.ndarray, units: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Returns at most _COLUMNS whole numbers for each row, in which all columns count about equally."""
+    count, columns = vectors.shape
     signs = random_signs(columns, _COLUMNS, 0) if columns > _COLUMNS else np.eye(columns)
-    points = np.empty((count, signs.shape[1]), np.float32)
-    for rows in _batches(vectors):
-        whole = np.rint((vectors[rows] / unit - centre) * 2**12) @ signs
-        points[rows] = np.rint(whole / np.sqrt(abs(signs[:, 0]).sum())).clip(-(2**15), 2**15)
+    points, summed = np.empty((count, signs.shape[1]), np.int16), abs(signs[:, 0]).sum()
+    for rows in _batches(count, columns):
+        whole = np.rint((vectors[rows] / units - centre) * 2**12) @ signs
+        points[rows] = np.rint(whole / np.sqrt(summed)).clip(-(2**15), 2**15 - 1)
     return points
 
 
@@ -100,6 +174,6 @@ def _distinct(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.unique(np.sort(np.column_stack([rows, others])), axis=0)
 
 
-def _batches(array: np.ndarray, count: int | None = None) -> list[slice]:
-    step = 1 + _VALUES_AT_ONCE // int(np.prod(array.shape[1:]))
-    return [slice(start, start + step) for start in range(0, len(array) if count is None else count, step)]
+def _batches(count: int, width: int) -> list[slice]:
+    step = 8 + _VALUES_AT_ONCE // width
+    return [slice(start, start + step) for start in range(0, count, step)]
