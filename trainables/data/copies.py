@@ -37,7 +37,7 @@ class _Test(NamedTuple):
 
 _TESTS = [
     _Test(differences, differences, 0.01, 0.05),
-    _Test(partial(mismatches, blurred_limit=0.02), partial(mismatches, blurred_limit=0.3), 0.45, 0.1),
+    _Test(partial(mismatches, blurred_limit=0.01), partial(mismatches, blurred_limit=0.3), 0.45, 0.07),
 ]
 
 
