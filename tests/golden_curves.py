@@ -31,6 +31,8 @@ CASES = {name: {"method": name} for name in METHODS} | {
     "d2l": {"method": {"name": "d2l", "window": 2}, "epochs": 8},
     "elr": {"method": "elr", "optim.cycles": 15},
     "nce_rce": {"method": "nce_rce", "optim.lr": 0.01},
+    "anl": {"method": {"name": "anl", "alpha": 5, "beta": 5}},
+    "dividemix": {"method": {"name": "dividemix", "warmup": 0.2}, "optim.schedule": "step"},
     "gce": {"method": "gce", "optim.lr": 0.01},
     "f_correction": {
         "method": {"name": "f_correction", "percentile": 97},

@@ -29,6 +29,9 @@ class ANL(Method):
     defaults: ClassVar[dict[str, Any]] = published_schedule(0)
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar100": published_schedule(0, 200, 0.1) | {"method": {"alpha": 10, "beta": 1, "delta": 5e-7}},
+        # CIFAR-10's weights lose whole classes in a short run, so these take CIFAR-100's.
+        "small": {"method": {"alpha": 10, "beta": 1}},
+        "vectors": {"method": {"alpha": 10, "beta": 1}},
         "mnist": published_schedule(0, 50) | {"method": {"alpha": 1, "beta": 1, "delta": 1e-6}},
     }
     data_parallel = True

@@ -40,8 +40,11 @@ class MethodConfig(WithEpochShares):
 class Run(Protocol):
     """What the built-in methods read of a run's settings, to suit their defaults to it."""
 
-    data: DataConfig
-    epochs: int
+    @property
+    def data(self) -> DataConfig: ...
+
+    @property
+    def epochs(self) -> int: ...
 
     @property
     def on_vectors(self) -> bool: ...

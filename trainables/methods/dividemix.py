@@ -86,7 +86,8 @@ class DivideMix(TwoNetworks):
     }
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "cifar100": {"method": {"warmup": 0.1, "lambda_u": 150}},
-        "small": {"method": {"warmup": 0.2}},  # on digits a thirtieth of the epochs is 9 steps, not 3,900
+        # On digits a thirtieth of the epochs is 9 steps, not 3,900. The paper's drop would follow too soon.
+        "small": {"method": {"warmup": 0.4}, "optim": {"schedule": "cosine"}},
         "vectors": {"method": {"warmup": 0.2}},
     }
     extremes: ClassVar[list[dict[str, Any]]] = [
