@@ -18,8 +18,10 @@ from pydantic import TypeAdapter
 from rich.console import Console
 
 from ..config import InputError
+from . import copies
 from .examples import READ_COLUMNS, Examples, Facts, InputFile, digest_of
 
+_FORMAT = 2  # raise it when the same input gives another table
 _KEPT_TABLES = 4  # in each folder, since several commands may be running on a node
 _COPIED_BYTES = 2**30
 _NUMBERS_AT_ONCE = 2**22  # bounds the memory, whatever the size of the inputs
@@ -116,7 +118,7 @@ def command_stamp() -> str:
 
 def cached(name: object, stamp: str, build: Callable[[Path], Examples]) -> Examples:
     """Returns the table that `build` made for this name and stamp. It is given a folder for its files."""
-    folder, known = entry("examples", name), _command.tables if _command else {}
+    folder, known = entry("examples", (_FORMAT, copies.VERSION, name)), _command.tables if _command else {}
     table = known.get((folder, stamp))
     if table is None or not table.file.is_whole():
         table = _load(folder, stamp)

@@ -37,7 +37,7 @@ def _drawn(examples: Examples, config: DataConfig) -> tuple[np.ndarray, str]:
             Side.VALIDATION: 0 if examples.count(Side.VALIDATION) else config.validation,
             Side.TEST: 0 if examples.count(Side.TEST) else TEST_SHARE,
         }
-        turns = _redrawn(pool.content, seed) if config.split_by == "content" else None
+        turns = redrawn(pool.content, seed) if config.split_by == "content" else None
         if turns is None:
             sizes = config.split_sizes(len(pool), shares[Side.VALIDATION] > 0, shares[Side.TEST] > 0)
             alone = by_position(len(pool), sizes, seed)
@@ -79,7 +79,7 @@ def _with_groups(
     pool: Examples, alone: np.ndarray, shares: dict[Side, float], config: DataConfig
 ) -> np.ndarray:
     """Returns sides on which each group is whole, each class is trained on, and nothing due is empty."""
-    points = _redrawn(pool.group, as_number(config.split_seed))
+    points = redrawn(pool.group, as_number(config.split_seed))
     sides = alone.copy()
     if config.split_by == "content":
         sides = by_content(points, shares, config.limit)
@@ -122,7 +122,7 @@ def _too_few_groups(pool: Examples, config: DataConfig, outcome: str) -> InputEr
     )
 
 
-def _redrawn(digests: np.ndarray, seed: int) -> np.ndarray:
+def redrawn(digests: np.ndarray, seed: int) -> np.ndarray:
     """Returns each digest mixed with the seed, by SplitMix64's finaliser. Equal digests stay equal."""
     if not seed:
         return digests

@@ -13,6 +13,7 @@ from ..data import copies
 from ..data.cache import entry, replacing, writing
 from ..data.config import DataConfig
 from ..data.examples import SPLIT_NAMES, VOTE, Examples, Side, digest_of, some
+from ..data.splitting import redrawn
 from .classes import whole_number
 
 SAMPLE_PIXELS = 2**21  # for the mean and the deviation
@@ -92,21 +93,22 @@ def _compared(batches: Iterable[np.ndarray], sides: np.ndarray | None, scratch: 
 def _joined(table: Examples, near: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
     """Returns for each row the digest that stands for all that it is tied to.
 
-    That is the least digest of a group's name, so that a new member moves nothing, or else the least content.
+    That is the digest of a group's name, so that a new member moves nothing, or else that of one member.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     named = np.array([row for row, name in enumerate(groups or ()) if name], np.int64)
     names = np.array([_group_digest(name) for name in groups or () if name], np.uint64)
-    links = np.concatenate([near, np.column_stack([table.content[named], names])])
-    nodes = np.unique(np.append(table.content, names))
+    links = np.concatenate([near, np.column_stack([table.group[named], names])])
+    nodes = np.unique(np.append(table.group, names))
     first, second = nodes.searchsorted(links).T
     graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(nodes), len(nodes)))
     components = connected_components(graph, directed=False)[1]
-    by_precedence = np.argsort(~np.isin(nodes, names), kind="stable")
+    # The member is drawn by lot. The least digest would send large groups to the test side.
+    by_precedence = np.lexsort([redrawn(nodes, -1), ~np.isin(nodes, names)])
     leaders = nodes[by_precedence[np.unique(components[by_precedence], return_index=True)[1]]]
-    return leaders[components[nodes.searchsorted(table.content)]]
+    return leaders[components[nodes.searchsorted(table.group)]]
 
 
 def _group_digest(name: str) -> int:

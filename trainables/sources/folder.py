@@ -42,7 +42,7 @@ def _list_folder(config: Folder, root: Path) -> Listing:
     files = list(itertools.islice(images_below(root, remarks), MAX_EXAMPLES + 1))
     if len(files) > MAX_EXAMPLES:
         raise InputError(f"{root} has more than the limit of {MAX_EXAMPLES:,} images")
-    masks = masks_among(root, files)
+    masks = masks_among(root, [path for path in files if "/" in path])
     for path in sorted(masks):
         remarks.skip(path, "mask(s) of a photograph with the same name")
     paths = [path.split("/") for path in files if path not in masks]
