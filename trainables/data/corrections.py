@@ -6,26 +6,39 @@ A row with a `content` belongs to the picture that the person saw, under whateve
 import difflib
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
 from ..config import InputError
 from .config import DataConfig
-from .examples import DROPPED, SPLIT_NAMES, UNCHECKED, Examples, Side, hash_of, some
+from .examples import DROPPED, SPLIT_NAMES, UNCHECKED, Examples, Side, digest_of, hash_of, some
 from .labelling import with_label_file
 from .noise.config import NoiseConfig
-from .table import Table, plain, read_table
+from .table import Table, plain, read_table, unescaped
 
 HEADER = ("path", "label", "source", "content")
 DROP, RANKED, RANDOM = "-", "ranked", "random"
 _DASHES = {DROP, "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}"}  # a spreadsheet may lengthen it
 _NEEDS = f"A row needs a path and a class, or {DROP} to drop the image"
-_CONTENT = re.compile(r"(?i)c([0-9a-f]{16})(?:\.([0-9]{1,7})of([0-9]{1,7}))?")
+_CONTENT = re.compile(r"c([0-9a-f]{16})(?:-([0-9]{1,7})-([0-9a-f]{8}))?")
+
+
+class _Row(NamedTuple):
+    """A row of the file."""
+
+    number: int
+    where: str
+    path: str
+    label: int
+    content: int | None
+    copies: int  # how many the picture had when it was checked
+    standing: str  # see `_standing`; empty unless it had several
 
 
 def with_corrections(examples: Examples, config: DataConfig, noise: NoiseConfig) -> Examples:
@@ -51,16 +64,17 @@ def with_corrections(examples: Examples, config: DataConfig, noise: NoiseConfig)
     return replace(mended, fingerprint=fingerprint, uncorrected_fingerprint=examples.fingerprint)
 
 
-def content_cells(examples: Examples) -> np.ndarray:
-    """Returns what the column `content` holds for each example. One of several copies also says which.
+def content_cells(examples: Examples, rows: np.ndarray) -> list[str]:
+    """Returns what the column `content` holds for these rows. Each starts with a letter, to stay text.
 
-    It starts with a letter, so that no spreadsheet takes it for a number.
+    For one of several copies it also says how many there are, and in which split and class this one stands.
     """
-    cells = np.empty(len(examples), object)
-    for content, rows in _copies(examples).items():
-        for number, row in enumerate(rows, 1):
-            cells[row] = f"c{content:016x}" + (f".{number}of{len(rows)}" if len(rows) > 1 else "")
-    return cells
+    copies, names = Counter(examples.content[examples.split != Side.ADDED].tolist()), examples.class_names
+    return [
+        f"c{content:016x}"
+        + (f"-{copies[content]}-{_standing(examples, row, names)}" if copies[content] > 1 else "")
+        for row, content in zip(rows.tolist(), examples.content[rows].tolist(), strict=True)
+    ]
 
 
 def read_corrections(file: Path) -> Table | None:
@@ -68,7 +82,7 @@ def read_corrections(file: Path) -> Table | None:
     try:
         if file.stat().st_size < 1000 and not file.read_bytes().strip(b"\xef\xbb\xbf \t\r\n,;"):
             return None
-        table = read_table(file, [["path"]], remedy=f"start it with the line {','.join(HEADER)}")
+        table = read_table(file, [["path"]], f"start it with the line {','.join(HEADER)}", tidies=False)
     except OSError as error:
         raise InputError(
             f"data.corrections: cannot read {file}: {error.strerror}. An empty file means no corrections"
@@ -78,119 +92,159 @@ def read_corrections(file: Path) -> Table | None:
     return table
 
 
-def _copies(examples: Examples) -> dict[int, list[int]]:
-    """Returns the rows of each picture, in an order that their names sway least."""
-    rows, contents = defaultdict(list), examples.content.tolist()
-    for row in np.lexsort([examples.given, examples.split]).tolist():
-        rows[contents[row]].append(row)
-    return dict(rows)
+def _standing(examples: Examples, row: int, class_names: list[str]) -> str:
+    """Returns a digest of an example's split and class. Copies that share it are interchangeable."""
+    standing = ascii((int(examples.split[row]), class_names[examples.given[row]]))
+    return f"{digest_of(standing.encode()) % 2**32:08x}"
 
 
 def _decided(table: Table, examples: Examples, config: DataConfig) -> Examples:
-    """Returns the examples with each row's decision on those that it names."""
-    paths, typed_labels, contents = (_cells(table, name) for name in ("path", "label", "content"))
-    labels, is_random = _labels(table, typed_labels, examples.class_names), _are_random(table)
-    finder, decided = _Finder(examples, config), np.full(len(examples), UNCHECKED)
-    sampled, decided_in = np.zeros(len(examples), bool), np.zeros(len(examples), np.int64)
-    respelt = {}
-    for row, (path, label, content) in enumerate(zip(paths, labels, contents, strict=True)):
-        where = table.place(row)
-        found = finder.by_content(content, path, label, where) if content else finder.by_path(path, where)
-        if not content and _has_other_capitals(path, examples.name[found[0]]):
-            respelt[row] = _tidy(examples.name[found[0]])
-        for each in found:
+    """Returns the examples with each row's decision on those that it means."""
+    rows, is_random, typed = _rows(table, examples.class_names), _are_random(table), _cells(table, "label")
+    meant = _by_path([row for row in rows if row.content is None], examples, config)
+    meant |= _by_content([row for row in rows if row.content is not None], examples)
+    decided, sampled = np.full(len(examples), UNCHECKED), np.zeros(len(examples), bool)
+    decided_in = np.zeros(len(examples), np.int64)
+    for row in rows:
+        for each in meant[row]:
             if decided[each] == UNCHECKED:
-                decided[each], decided_in[each] = label, row
-            elif decided[each] != label:
+                decided[each], decided_in[each] = row.label, row.number
+            elif decided[each] != row.label:
                 first = decided_in[each]
                 raise InputError(
-                    f"{where}: {examples.name[each]} gets {typed_labels[row]!r} here, but "
-                    f"{typed_labels[first]!r} in line {table.lines[first]}; keep one of the two rows"
+                    f"{row.where}: {examples.name[each]} gets {typed[row.number]!r} here, but "
+                    f"{typed[first]!r} in line {table.lines[first]}; keep one of the two rows"
                 )
-            sampled[each] |= is_random[row]
-    # A dropped file is often deleted. Another picture of nearly its name must not be dropped in its place.
-    only_drops = all(labels[row] == DROPPED for row in respelt)
-    for row, name in respelt.items():
-        if only_drops or not _tidy(paths[row]).endswith(
-            (name.upper(), name.lower(), name.title(), name.capitalize())
-        ):
-            raise InputError(
-                f"{table.place(row)}: the data has no image {paths[row]!r}, and {name!r} may be another "
-                "picture. Spell it exactly if it is meant, or else remove this row"
-            )
-    return replace(examples, decided=decided, sampled=sampled, decided_in=decided_in)
-
-
-def _has_other_capitals(typed: str, name: str) -> bool:
-    return _tidy(typed).lower().endswith(_tidy(name).lower()) and not _tidy(typed).endswith(_tidy(name))
+            sampled[each] |= is_random[row.number]
+    skipped = examples.skipped
+    if gone := [row.path for row in rows if not meant[row]]:
+        skipped += (f"{len(gone):,} correction(s) of images that are no longer there: {some(gone, 3)}",)
+    return replace(examples, decided=decided, sampled=sampled, decided_in=decided_in, skipped=skipped)
 
 
 def _cells(table: Table, name: str) -> list[str]:
     return table.cells(table.find([name], "corrections")) if table.has(name) else [""] * len(table.rows)
 
 
-def _labels(table: Table, typed: list[str], class_names: list[str]) -> list[int]:
-    classes, numbers, labels = _Spellings(class_names), {name: n for n, name in enumerate(class_names)}, []
-    for row, label in enumerate(typed):
-        where = table.place(row)
-        if not label:
-            raise InputError(f"{where}: the label is empty. {_NEEDS}")
-        if label in _DASHES or (label == f"'{DROP}" and DROP not in numbers):
-            labels.append(DROPPED)
-        elif (class_name := classes.find(label, where)) is not None:
-            labels.append(numbers[class_name])
+def _rows(table: Table, class_names: list[str]) -> list[_Row]:
+    classes, numbers, rows = _Spellings(class_names), {name: n for n, name in enumerate(class_names)}, []
+    columns = (_cells(table, name) for name in ("path", "label", "content"))
+    for number, (path, typed, cell) in enumerate(zip(*columns, strict=True)):
+        where = table.place(number)
+        if not typed or not (path or cell):
+            raise InputError(f"{where}: the {'path' if typed else 'label'} is empty. {_NEEDS}")
+        if typed.strip() in _DASHES or (typed.strip() == f"'{DROP}" and DROP not in numbers):
+            label = DROPPED
+        elif (class_name := classes.find(typed, where)) is not None:
+            label = numbers[class_name]
         else:
             raise InputError(
-                f"{where}: {label!r} is no class ({classes.hint(label)}). To drop the image, write {DROP}"
+                f"{where}: {typed!r} is no class ({classes.hint(typed)}). To drop the image, write {DROP}"
             )
-    return labels
-
-
-class _Finder:
-    """Finds the examples that a row of the file means."""
-
-    def __init__(self, examples: Examples, config: DataConfig) -> None:
-        self._names, self._copies = examples.name, _copies(examples)
-        self._rows: dict[str, list[int]] = defaultdict(list)  # a file may be listed in two splits
-        for row in np.flatnonzero(examples.split != Side.ADDED).tolist():
-            self._rows[examples.name[row]].append(row)
-        file = getattr(config, "path", None)
-        root = config.root or (file and Path(file).parent)
-        self._paths = _Spellings(list(self._rows), f"{root}/" if root else "")
-
-    def by_path(self, typed: str, where: str) -> list[int]:
-        if not typed:
-            raise InputError(f"{where}: the path is empty. {_NEEDS}")
-        if (path := self._paths.find(typed, where)) is None:
+        if not cell:
+            rows.append(_Row(number, where, path, label, None, 1, ""))
+        elif match := _CONTENT.fullmatch(cell.strip().lower().removeprefix("'")):
+            content, copies, standing = int(match[1], 16), int(match[2] or 1), match[3] or ""
+            rows.append(_Row(number, where, _tidy(unescaped(path)), label, content, copies, standing))
+        else:
             raise InputError(
-                f"{where}: the data has no image {typed!r} ({self._paths.hint(typed)}). "
+                f"{where}: review.html wrote no content {cell!r}. Empty the cell to go by the path, or "
+                "rename the column if it is your own"
+            )
+    return rows
+
+
+def _positions(examples: Examples, column: np.ndarray) -> dict[object, list[int]]:
+    """Returns the examples that have each value of a column. Added outliers cannot be corrected."""
+    found, values = defaultdict(list), column.tolist()
+    for position in np.flatnonzero(examples.split != Side.ADDED).tolist():
+        found[values[position]].append(position)
+    return dict(found)
+
+
+def _by_content(rows: list[_Row], examples: Examples) -> dict[_Row, list[int]]:
+    """Returns the examples that have each row's picture. That is none, if it was dropped and then deleted."""
+    if not rows:
+        return {}
+    copies_of, names = _positions(examples, examples.content), set(map(_tidy, examples.name))
+    meant, of_copies, first_paths = {}, defaultdict(list), dict[int | None, str]()
+    for row in rows:
+        meant[row] = copies = copies_of.get(row.content, [])  # with any that were made since
+        # Under its old name, it may only have been saved anew.
+        if not copies and (row.label != DROPPED or row.path in names):
+            raise _refusal(row, "is no longer in the data")
+        if row.copies > 1:
+            of_copies[row.content].append(row)
+            continue
+        first = first_paths.setdefault(row.content, row.path)
+        if first != row.path and row.path in names and row.path not in map(_tidy, examples.name[copies]):
+            raise _refusal(row, f"has the content of the row for {first!r}")  # it was copied, and edited
+    for own in of_copies.values():
+        meant |= _among_copies(own, meant[own[0]], examples)
+    return meant
+
+
+def _among_copies(rows: list[_Row], copies: list[int], examples: Examples) -> dict[_Row, list[int]]:
+    """Gives each row of one picture a copy of its own: the one most like that which was checked."""
+    names = examples.class_names
+    free = {copy: (_tidy(examples.name[copy]), _standing(examples, copy, names)) for copy in copies}
+    waiting = {(row.path, row.standing): row for row in rows}
+    # Copies that are missing were the dropped ones, so deleting one never costs its twin.
+    present, standings = set(free.values()), {standing for _, standing in free.values()}
+    drops = [key for key, row in waiting.items() if row.label == DROPPED]
+    drops.sort(key=lambda key: (key in present, key[1] in standings))
+    for key in drops[: max(0, max(row.copies for row in rows) - len(copies))]:
+        del waiting[key]
+    placed = {}
+    for compared in (slice(0, 2), slice(1, 2), slice(0, 1)):  # name and standing, then either alone
+        alike = defaultdict(list)
+        for copy, key in free.items():
+            alike[key[compared]].append(copy)
+        for key in [key for key in waiting if key not in placed]:
+            if alike[key[compared]]:
+                placed[key] = [copy := alike[key[compared]].pop()]
+                del free[copy]
+    for key, row in waiting.items():
+        if key not in placed:
+            raise _refusal(row, f"was one of {row.copies} copies, and has been moved or removed")
+    return {row: placed.get((row.path, row.standing), []) for row in rows}
+
+
+def _refusal(row: _Row, cause: str) -> InputError:
+    return InputError(
+        f"{row.where}: the picture that was checked as {row.path!r} {cause}. Remove this row, or empty its "
+        "content to go by its path"
+    )
+
+
+def _by_path(rows: list[_Row], examples: Examples, config: DataConfig) -> dict[_Row, list[int]]:
+    """Returns the examples that each row names. A file may be listed in two splits."""
+    if not rows:
+        return {}
+    file, named = getattr(config, "path", None), _positions(examples, examples.name)
+    root = config.root or (file and Path(file).parent)
+    paths, meant, doubtful = _Spellings(list(map(str, named)), f"{root}/" if root else ""), {}, []
+    for row in rows:
+        if (name := paths.find(row.path, row.where)) is None:
+            raise InputError(
+                f"{row.where}: the data has no image {row.path!r} ({paths.hint(row.path)}). "
                 "If it was moved or removed, mend or remove this row"
             )
-        return self._rows[path]
-
-    def by_content(self, cell: str, path: str, label: int, where: str) -> list[int]:
-        if not (match := _CONTENT.fullmatch(cell)):
+        meant[row] = named[name]
+        if len(named[name]) > 1 and len(set(examples.content[named[name]])) > 1:
             raise InputError(
-                f"{where}: review.html wrote no content {cell!r}. Empty the cell to go by the path"
+                f"{row.where}: several pictures are called {name!r}; give each a name of its own"
             )
-        rows, number, count = self._copies.get(int(match[1], 16), []), int(match[2] or 1), int(match[3] or 1)
-        if rows and count == 1:  # with any copies that were made since
-            return rows
-        if named := [row for row in rows if _tidy(self._names[row]) == _tidy(path.removeprefix("'"))]:
-            return named
-        if len(rows) == count >= number > 0:
-            return [rows[number - 1]]
-        if label == DROPPED and len(rows) < count and path not in self._rows:  # it has been deleted too
-            return []
-        cause = (
-            f"was one of {count} copies, and now there are {len(rows)}"
-            if rows
-            else "is no longer in the data"
-        )
+        if paths.may_be_another(row.path, name, row.label == DROPPED):
+            doubtful.append((row, name))
+    typed = "".join(row.path for row in rows)
+    if doubtful and not (len(doubtful) > 1 and (typed.islower() or typed.isupper())):  # as a formula makes it
+        row, name = doubtful[0]
         raise InputError(
-            f"{where}: the picture that was checked as {path!r} {cause}. Remove this row, or empty its "
-            "content if the image that has that path now is meant"
+            f"{row.where}: the data has no image {row.path!r}, and {name!r} may be another picture. "
+            "Spell it exactly if it is meant, or else remove this row"
         )
+    return meant
 
 
 def _are_random(table: Table) -> list[bool]:
@@ -206,12 +260,11 @@ class _Spellings:
 
     def __init__(self, names: Sequence[str], root: str = "") -> None:
         self._names, self._root = names, _tidy(root)
-        # Cells are read without outer spaces, so one cannot say which of "a" and "a " it means.
-        self._known = set(names) - {name.strip() for name in names if name != name.strip()}
+        # A cell without quotes loses its leading spaces, so it cannot say which of "a" and " a" it means.
+        self._known = set(names) - {name.lstrip() for name in names if name != name.lstrip()}
 
     def find(self, typed: str, where: str) -> str | None:
-        # An apostrophe keeps a spreadsheet from reading a name such as =1.png as a formula.
-        spellings = [typed, typed[1:]] if typed.startswith("'") else [typed]
+        spellings = list(dict.fromkeys([unescaped(typed), typed, typed.removeprefix("'")]))
         for spelling in spellings:
             if spelling in self._known:
                 return spelling
@@ -226,6 +279,23 @@ class _Spellings:
                 if found:
                     return found[0]
         return None
+
+    def may_be_another(self, typed: str, name: str, is_dropped: bool) -> bool:
+        """Returns whether a path that `find` took for `name` may be that of a file which is gone.
+
+        Dropped files are often deleted. A respelt folder shows that the name was respelt too.
+        """
+        typed, name = _tidy(typed.lstrip("'")).removeprefix(self._root), _tidy(name.lstrip("'"))
+        if typed == name:
+            return False
+        if name.isdigit():  # it has lost its zeros, unless other names have none either
+            return len(typed) in self._digits
+        ours, theirs = PurePosixPath(typed), PurePosixPath(name)
+        return ours.parent == theirs.parent and (is_dropped or ours.stem != theirs.stem)
+
+    @cached_property
+    def _digits(self) -> set[int]:
+        return {len(name) for name in self._names if name.isdigit()}
 
     def hint(self, typed: str) -> str:
         ending = "/" + _loose(typed).rpartition("/")[2]

@@ -21,6 +21,11 @@ def plain(heading: str) -> str:
     return re.sub(r"[\s_-]", "", heading).casefold()
 
 
+def unescaped(cell: str) -> str:
+    """Takes off the apostrophe that keeps a spreadsheet from running a name such as `+ve` as a formula."""
+    return cell[1:] if cell.startswith("'") and re.match(r"'+\s*[=+\-@]", cell) else cell
+
+
 @dataclass(frozen=True)
 class Table:
     file: Path
@@ -51,17 +56,21 @@ class Table:
 
 
 def read_table(
-    file: Path, path_names: list[list[str]], remedy: str = "set data.path_column, or add a header"
+    file: Path,
+    path_names: list[list[str]],
+    remedy: str = "set data.path_column, or add a header",
+    tidies: bool = True,
 ) -> Table:
     """The header is the first row that names a column of paths. The lists of such names are tried in turn.
 
-    `remedy` is the advice for a file without such a row.
+    `remedy` is the advice for a file without such a row. Unless it `tidies` the cells, they keep their
+    trailing spaces and apostrophes.
     """
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise InputError(f"{file} is larger than the limit of 1 GiB")
         text = file.read_text(encoding="utf-8-sig")
-        return _table(text, file, *_find_header(text, file, path_names, remedy))
+        return _table(text, file, *_find_header(text, file, path_names, remedy), tidies)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text; save it as CSV UTF-8") from None
     except csv.Error as error:
@@ -88,10 +97,11 @@ def _find_header(
     )
 
 
-def _table(text: str, file: Path, separator: str, titles: int, header: list[str]) -> Table:
+def _table(text: str, file: Path, separator: str, titles: int, header: list[str], tidies: bool) -> Table:
     reader, table = _reader(text, separator, strict=True), Table(file, header, [], [])
     for typed in itertools.islice(reader, titles + 1, None):
-        row = [cell.strip() for cell in typed] + [""] * (len(header) - len(typed))
+        row = [cell.strip() and (unescaped(cell.strip()) if tidies else cell) for cell in typed]
+        row += [""] * (len(header) - len(typed))
         if not any(row) or typed == header:
             continue
         if any(row[len(header) :]):

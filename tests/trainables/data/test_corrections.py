@@ -11,7 +11,8 @@ from support import CPU, tiny_config
 from study.planning.cell_facts import cell_facts
 from study.store import keys
 from trainables.config import InputError
-from trainables.data.labelling import labelled_sides
+from trainables.data.examples import SPLIT_NAMES, Side
+from trainables.data.labelling import for_run
 from trainables.data.load import load
 from trainables.finetune import finetuning
 from trainables.measures.truth import Auditor
@@ -39,10 +40,10 @@ def on(data, file=None, lines=(), **settings):
 
 
 def labels_by_name(config, data, seed=0):
+    run = for_run(data, config.data, config.noise, seed).on(*SPLIT_NAMES)
     return {
-        path: (name, data.class_names[label])
-        for name, side in labelled_sides(data, config.data, config.noise, seed).items()
-        for path, label in zip(data.names(side.kept().positions, side.part), side.kept().labels, strict=True)
+        path: (side, data.class_names[label])
+        for path, side, label in zip(run.name, run.side, run.labels, strict=True)
     }
 
 
@@ -109,7 +110,7 @@ def test_an_encoder_still_learns_from_dropped_images(tmp_path):
 def test_a_file_from_a_spreadsheet_reads_as_the_clean_one(photos, tmp_path, lines):
     lines = [line.format(root=photos) for line in lines]
     _, data = on({"dataset": "folder", "root": str(photos)}, tmp_path / "c.csv", lines)
-    found = {data.names(np.array([each.position]))[0]: each.label for each in data.corrections}
+    found = dict(zip(data.name[data.checked], data.decided[data.checked], strict=True))
     assert found == {"007/0_1.png": 2, "=cat/1_2.png": 0, "Dög/2_3.png": -1}
 
 
@@ -157,7 +158,7 @@ def test_arrays_are_corrected_in_every_split_and_the_caption_counts_ranked_rows(
 def test_a_method_is_told_the_rate_that_is_left_after_corrections(tmp_path):
     settings = {"noise.kind": "symmetric", "noise.rate": 0.5, "method": "co_teaching"}
     config, data = on({"limit": 160}, **settings)
-    true = data.parts()["train"].labels
+    true = data.on(Side.TRAIN).given
     lines = ["path,label", *(f"train/{number},{label}" for number, label in enumerate(true))]
     mended = finetuning(*on({"limit": 160}, tmp_path / "c.csv", lines, **settings), 0, CPU)
     assert (mended.facts["noise_realised"], mended.loop.method.setup.noise_rate) == (0, 0)
