@@ -1,15 +1,18 @@
 """Writes a first study for a user's data, with an empty corrections file, and says how long it will take."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from trainables.config import InputError
 from trainables.data.cache import one_command
-from trainables.data.corrections import HEADER
+from trainables.data.corrections import HEADER, read_corrections
 from trainables.data.examples import SPLIT_NAMES
 from trainables.sources.files.images import shown
 
@@ -70,7 +73,7 @@ def init_study(
             raise StudyError(f"{data} holds vectors, which need no --encoder")
         encoding = choose_encoding(encoder or ENCODER, source) if source.side and not from_scratch else None
     settings = dict(source.settings)
-    named = settings.setdefault("corrections", str(file.absolute().with_name(f"{name}-corrections.csv")))
+    named = settings.setdefault("corrections", str(_unused_corrections(file.absolute(), name)))
     corrections = Path(named) if named else None
     text = study_text(file, name, settings, source.side, encoding, ratio=0)
 
@@ -106,6 +109,16 @@ def _target(to: str | Path | None, data: Path) -> Path:
     if file.exists() and file.stat().st_size:
         raise StudyError(f"{file} exists, so it is left as it is. Give another name with --to, or delete it")
     return file
+
+
+def _unused_corrections(file: Path, name: str) -> Path:
+    """Returns a corrections file without rows. An earlier study's rows may be about other data."""
+    for number in itertools.count(1):
+        path = file.with_name(f"{name}-corrections-{number}.csv" if number > 1 else f"{name}-corrections.csv")
+        with suppress(InputError):
+            if not path.exists() or (table := read_corrections(path)) is None or not table.rows:
+                break
+    return path
 
 
 def _name_for(stem: str) -> str:
