@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from trainables.config import InputError
+from trainables.data.examples import hash_of
 from trainables.networks import hub_models
 from trainables.plugins import loader
 from trainables.plugins.packages import is_module
@@ -21,6 +22,7 @@ from ..planning.plan import Plan
 from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import (
+    BEFORE_OVERRIDES_FILE,
     MODELS_FILE,
     SOURCE_FILE,
     STUDY_FILE,
@@ -33,7 +35,7 @@ from ..store.history import (
 from ..store.judging.plans import remember_plan
 from ..store.manifest import Manifest, open_study
 from ..store.plugin_names import plugins_named
-from ..store.records import PLUGINS_FILE, RESOLVED_FILE, VERSIONS_FILE, ResolvedCell
+from ..store.records import PLUGINS_FILE, RESOLVED_FILE, SUSPECTS_FILE, VERSIONS_FILE, ResolvedCell
 
 ORIGIN_SUFFIX = ".origin"  # of the file beside a submitted study that says where the study came from
 _WORDS = ("name", "table", "published", "tuned")  # sections whose text names no code
@@ -65,6 +67,11 @@ def record_study(plan: Plan) -> str | None:
     upgrade.keep_digests(folder, folder, plan.plugin_digests)
     folder.write(STUDY_FILE, text)
     folder.write_json(SOURCE_FILE, source.model_dump())
+    if study.has_overrides and Path(study.source).is_file():
+        folder.write(BEFORE_OVERRIDES_FILE, Path(study.source).read_bytes())
+    else:
+        folder.remove(BEFORE_OVERRIDES_FILE)
+    _forget_renamed_suspects(plan, folder)
     _save_plugins(study, folder)
     _save_models(study, folder)
     manifest.save(store)
@@ -77,6 +84,15 @@ def record_winners(study: Study, store: Store) -> None:
     if study.spec.search:
         folder = store.folder("studies", study.name)
         folder.write_json(RESOLVED_FILE, _resolved(study, open_study(folder.path)[1]))
+
+
+def _forget_renamed_suspects(plan: Plan, folder: Folder) -> None:
+    """Removes a ranking whose images have other names now. Its runs' keys hold no names, and cannot tell."""
+    if saved := folder.read_json(SUSPECTS_FILE):
+        ranked = set(saved["columns"]["path"])
+        names = (planned.data.name.tolist() for planned in plan.cells if planned.data)
+        if not any(saved.get("names") in (None, hash_of(each)) and ranked <= set(each) for each in names):
+            folder.remove(SUSPECTS_FILE)
 
 
 def _stored_version(folder: Folder, store: Store) -> Version | None:

@@ -5,17 +5,19 @@ from pathlib import Path
 
 from torch import nn
 
+from trainables.data.cache import one_command
 from trainables.inference.predictor import ModelNotes, export, is_exported
 
 from ..errors import for_users
 from .best_cell import choose
 from .own_code import scored_model
-from .own_files import check_replaceable, replacing, target_of
+from .own_files import check_no_input, check_replaceable, replacing, target_of
 
 _FILE = "model.pt2"
 _OURS = "a model from `noisestudy export`"
 
 
+@one_command()
 def export_model(
     study_dir: str | Path, to: str | Path | None = None, cell: str | None = None
 ) -> tuple[str, str]:
@@ -33,6 +35,7 @@ def export_model(
             place = (folder / _FILE).path
             staged.write_bytes(folder.read(_FILE) or b"")
             check_replaceable(staged, place, is_exported, _OURS)
+        check_no_input(Path(place), chosen.store)
         takes_vectors = chosen.config.on_vectors and not run.features
         about = ModelNotes(
             classes=chosen.cell.class_names,

@@ -2,11 +2,16 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import yaml
+
 from ..errors import StudyError
+from ..store.folders import Store
+from ..store.history import STUDY_FILE, Source, embedded_for, texts_in
+from ..store.records import RESOLVED_FILE
 
 
 def target_of(to: str | Path, usual_name: str) -> Path:
@@ -24,6 +29,39 @@ def check_replaceable(file: Path, place: str, is_ours: Callable[[Path], bool], w
             f"{place} exists and is not {what}, so it is left as it is. "
             "Give another name with --to, or delete it"
         )
+
+
+def check_no_input(file: Path, store: Store, further: Iterable[Path] = ()) -> None:
+    """Refuses a file that a study reads, even if this command wrote it. `further` are inputs too."""
+    if file.is_file() and file.resolve() in inputs_of(store) | _files_among(further):
+        raise StudyError(
+            f"{file} is an input of a study in {store.root.path}, so it is left as it is. "
+            "Give another name with --to"
+        )
+
+
+def inputs_of(store: Store) -> set[Path]:
+    """Returns the files that the store's studies read in their last run, or that their files name now.
+
+    Every text is tried as a path, so that a plug-in's settings count too.
+    """
+    paths, named = list[Path](), [(source, b"") for source in embedded_for(store)]
+    for name in {file.partition("/")[0] for file in (store.root / "studies").files()}:
+        with suppress(StudyError, ValueError):  # a damaged study must not stop the others
+            study = store.folder("studies", name)
+            paths += [Path(each) for each in set(texts_in(study.read_json(RESOLVED_FILE))) if each[:1] == "/"]
+            named.append((Source.of(study), study.read(STUDY_FILE) or b""))
+    for source, as_run in named:
+        for file in source.files(store):
+            with suppress(OSError, yaml.YAMLError):
+                for text in (as_run, file.read_bytes()):
+                    typed = (each.value for each in yaml.scan(text) if isinstance(each, yaml.ScalarToken))
+                    paths += [file.parent / os.path.expanduser(os.path.expandvars(each)) for each in typed]  # noqa: PTH111
+    return _files_among(paths)
+
+
+def _files_among(paths: Iterable[Path]) -> set[Path]:
+    return {each.resolve() for each in paths if os.path.isfile(each)}  # noqa: PTH113 (it takes any text)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from .manifest import Manifest
 from .records import RESOLVED_FILE, ResolvedCell
 
 STUDY_FILE, SOURCE_FILE, HISTORY_FILE = "study.yaml", "source.json", "history.json"
+BEFORE_OVERRIDES_FILE = "study-without-set.yaml"  # the user's file as it was, if --set changed the study
 MODELS_FILE = "models.json"  # the text of each published model's settings: by its name, then by their file
 _EMBEDDED_FILE = "embedded.json"  # at the root of a store
 KEY = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
