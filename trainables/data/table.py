@@ -69,7 +69,7 @@ def read_table(
     try:
         if file.stat().st_size > _MAX_BYTES:
             raise InputError(f"{file} is larger than the limit of 1 GiB")
-        text = file.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig").replace("\0", "")  # fixed-width exports pad with it
         return _table(text, file, *_find_header(text, file, path_names, remedy), tidies)
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text; save it as CSV UTF-8") from None

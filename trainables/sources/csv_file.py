@@ -1,6 +1,7 @@
 """`dataset: csv`: a CSV file that has a row for each image, or for each vote on one."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import ClassVar, Self
@@ -22,6 +23,7 @@ _FLAGS = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True),
     **dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False),
 }
+_NO_VALUE = re.compile(r"(?i)#(n/a|nv|n/d|name\?|[a-z/0]+!)|<na>|n/a|nan|null|\\N")
 _SPLIT_HEADING = re.compile(r"k?folds?|cv|splits?|(sub)?set|partition|usage")
 
 
@@ -86,7 +88,7 @@ def _list_table(config: CsvFile) -> Listing:
     for setting, name in {"group": config.group_column, "annotator": config.annotator_column}.items():
         if name:
             used.append(table.find([name], f"{setting}_column"))
-            further[setting] = _filled(table, used[-1])
+            further[setting] = _identities(table, used[-1])
     split_column = _named_split_column(table, config)
     used += [] if split_column is None else [split_column]
     label_columns = _label_columns(table, config, used)
@@ -118,8 +120,18 @@ def _filled(table: Table, column: int) -> list[str]:
     return cells
 
 
+def _identities(table: Table, column: int) -> list[str]:
+    """Returns a column of groups or annotators, each in one spelling."""
+    cells = _filled(table, column)
+    for row, cell in enumerate(cells):
+        if _NO_VALUE.fullmatch(cell):  # taken for a name, it would part the image from its real group
+            raise InputError(_empty(table, row, column))
+    return [" ".join(unicodedata.normalize("NFKC", cell).casefold().split()) for cell in cells]
+
+
 def _empty(table: Table, row: int, column: int) -> str:
-    return f"{table.place(row)}: the column {table.header[column]!r} is empty; fill it in, or remove the row"
+    state = f"has only {cell!r}" if (cell := table.rows[row][column]) else "is empty"
+    return f"{table.place(row)}: the column {table.header[column]!r} {state}; fill it in, or remove the row"
 
 
 def _flags(table: Table, column: int) -> list[bool] | None:
