@@ -26,10 +26,10 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from study import embed_study
+from trainables.data.copies import linked, near_vectors
 from trainables.faults.labelling import Labelling
 from trainables.faults.outliers import strangeness
 from trainables.faults.survey import survey
-from trainables.faults.twins import twin_vectors
 from trainables.faults.wrong_labels import Verdicts
 
 from .figures import Figure, in_turn, ratio, use_one_core
@@ -164,8 +164,7 @@ def _cost(count: int) -> tuple[float, int]:
             Labelling.unchecked(guesses.where(guesses < 10, kinds % 10), 10),
             time.perf_counter(),
         )
-        found = survey(vectors, labelling)
-        twin_vectors(found.neighbours)
+        found = survey(vectors, labelling, groups=linked(near_vectors(vectors.numpy()), rows))
         strangeness(found, labelling.given, torch.ones(rows, dtype=torch.bool))
         return time.perf_counter() - started
 

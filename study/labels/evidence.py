@@ -23,6 +23,7 @@ from ..results.best_cell import Chosen
 from ..store.features import StoredFeatures, pretrained_weights
 from ..store.manifest import RunEntry
 from .examined import Examined
+from .twins import twin_groups
 
 _MOST_NETWORKS = 3
 _PATCH_EXAMPLES = 256
@@ -65,9 +66,10 @@ def _best_evidence(chosen: Chosen, runs: list[RunEntry], images: Examined) -> Ev
     config, device, every_row = chosen.config, best_device(), np.arange(len(images))
     labelling, teaches = images.labelling(), ~images.on_side("test")
     is_shared = not images.data.has_test and config.noise.kind in ("none", "file")
+    groups = twin_groups(images.run)
 
     def surveyed(vectors: torch.Tensor) -> Survey:
-        return survey(vectors, labelling, teaches, is_shared)
+        return survey(vectors, labelling, teaches, is_shared, groups)
 
     cell = f"the cell {chosen.cell.title}, seed(s) {', '.join(str(run.seed) for run in runs)}"
     if runs[0].features:

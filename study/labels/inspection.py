@@ -83,7 +83,7 @@ def inspect_labels(study_dir: str | Path, cell: str | None = None, test: bool = 
         score=np.where(is_ranked, verdicts.wrong.numpy(), np.nan),
         flagged=verdicts.flagged.numpy() & is_ranked,
     )
-    nearest = survey.neighbours.rows[:, :_SHOWN_NEIGHBOURS].numpy()
+    nearest = survey.nearest_images(_SHOWN_NEIGHBOURS)
     nearest = np.pad(nearest, [(0, 0), (0, _SHOWN_NEIGHBOURS - nearest.shape[1])], constant_values=-1)
     issues = find_issues(examined, survey, is_ranked)
     open_issues = issues[~table["checked"].to_numpy()[issues["row"].to_numpy()]].reset_index(drop=True)
@@ -127,8 +127,8 @@ def _confusions(
     counts = verdicts.confusions(
         torch.tensor(labels), torch.tensor(counted & ~verdicts.unjudged.numpy()[labels])
     )
-    given, true = np.nonzero(counts.numpy() >= _LEAST_CONFUSED)
-    images = counts.numpy()[given, true].astype(float)
+    given, true = (counts >= _LEAST_CONFUSED).nonzero()
+    images = counts.data[counts.data >= _LEAST_CONFUSED].astype(float)
     order = np.argsort(-images, kind="stable")
     return {
         "label": names[given[order]].tolist(),

@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from trainables.data.examples import digest_of
+from trainables.data.cache import batches_of
+from trainables.data.examples import Examples
 from trainables.faults import outliers
-from trainables.faults.alignment import thumbnails
 from trainables.faults.survey import Survey
-from trainables.faults.twins import Twins, identical, twin_pictures, twin_vectors
 
 from .examined import Examined
+from .twins import likeness, twin_groups
 
 COLUMNS = ["path", "kind", "other", "score"]
 _KINDS = ["leak", "near_duplicate", "outlier"]
-_ROWS_AT_ONCE = 256
+_PROPOSED = 2  # of each picture's neighbours by features, as its twins
 _NO_ROW = -1
 
 
@@ -24,13 +24,16 @@ def find_issues(images: Examined, survey: Survey, is_ranked: np.ndarray) -> pd.D
     Dropping every `path` leaves one image of each group of twins, and that is a test image if there is one.
     """
     table, is_test = images.table, images.on_side("test")
-    digests, pictures = _digests_and_thumbnails(images)
-    near = twin_vectors(survey.neighbours) if pictures is None else twin_pictures(pictures, survey.neighbours)
-    twins = Twins(*map(torch.cat, zip(identical(digests), near, strict=True)))
-    scores = outliers.strangeness(survey, images.labelling().current, ~is_test, pictures).numpy()
+    groups, textures = survey.twins.groups.numpy(), None
+    if images.are_pictures:
+        groups = twin_groups(images.run, survey.nearest_images(_PROPOSED))
+        textures = _textures(images.run)
+    twins = twin_issues(groups, is_test.numpy(), survey.verdicts.wrong.numpy())
+    twins["score"] = likeness(images.run, twins["row"].to_numpy(), twins["other_row"].to_numpy())
+    scores = outliers.strangeness(survey, images.labelling().current, ~is_test, textures).numpy()
     rows = np.flatnonzero((scores > outliers.LIMIT) & ~table["checked"].to_numpy())
     strange = pd.DataFrame({"row": rows, "other_row": _NO_ROW, "kind": "outlier", "score": scores[rows]})
-    issues = pd.concat([twin_issues(twins, is_test.numpy()), strange])
+    issues = pd.concat([twins, strange])
     issues = issues[is_ranked[issues["row"].to_numpy()]]
     paths = np.append(table["path"].to_numpy(object), "")  # the last is for _NO_ROW
     issues = issues.assign(
@@ -42,39 +45,18 @@ def find_issues(images: Examined, survey: Survey, is_ranked: np.ndarray) -> pd.D
     return issues.iloc[order][[*COLUMNS, "row", "other_row"]].reset_index(drop=True)
 
 
-def twin_issues(twins: Twins, is_test: np.ndarray) -> pd.DataFrame:
-    """Returns a row for each image that has a twin to give way to: a test image, or else an earlier one."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+def twin_issues(groups: np.ndarray, is_test: np.ndarray, wrong: np.ndarray) -> pd.DataFrame:
+    """Returns a row for each image that gives way to a twin.
 
-    count, (first, second) = len(is_test), twins.pairs.numpy().T
-    graph = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
-    groups = connected_components(graph, directed=False)[1]
-    by_precedence = np.argsort(~is_test, kind="stable")
-    keepers = by_precedence[np.unique(groups[by_precedence], return_index=True)[1]][groups]
-    precedence = by_precedence.argsort()
-
-    rows, others = np.append(first, second), np.append(second, first)
-    leaks = is_test[keepers[rows]] & ~is_test[rows]
-    # An image names its own twin where it can. One that is tied only through others names its group's keeper.
-    is_direct = np.where(leaks, is_test[others], precedence[others] < precedence[rows])
-    links = pd.DataFrame(
-        {
-            "row": rows,
-            "other_row": np.where(is_direct, others, keepers[rows]),
-            "kind": np.where(leaks, "leak", "near_duplicate"),
-            "score": np.tile(twins.likeness.numpy(), 2),
-        }
-    )
-    links = links.iloc[np.lexsort([links["other_row"], -links["score"], ~is_direct])].drop_duplicates("row")
-    return links[links["row"] != links["other_row"]]
+    A group keeps a test image, or else the one whose label is least likely to be `wrong`, or else its first.
+    """
+    order = np.lexsort([wrong.astype(np.float16), ~is_test])  # rounded, so that equal labels tie
+    keepers = order[np.unique(groups[order], return_index=True)[1]][groups]
+    rows = np.flatnonzero(keepers != np.arange(len(groups)))
+    kinds = np.where(is_test[keepers[rows]] & ~is_test[rows], "leak", "near_duplicate")
+    return pd.DataFrame({"row": rows, "other_row": keepers[rows], "kind": kinds})
 
 
-def _digests_and_thumbnails(images: Examined) -> tuple[np.ndarray, torch.Tensor | None]:
-    digests, pictures = [], []
-    for start in range(0, len(images), _ROWS_AT_ONCE):
-        inputs = images.inputs(np.arange(start, min(start + _ROWS_AT_ONCE, len(images))))
-        digests += [digest_of(each.tobytes()) for each in inputs]
-        if images.are_pictures:
-            pictures.append(thumbnails(torch.from_numpy(inputs)))
-    return np.array(digests, np.uint64), torch.cat(pictures) if pictures else None
+def _textures(images: Examples) -> torch.Tensor:
+    batches = batches_of(images.inputs, images.row)
+    return torch.cat([outliers.textures(torch.from_numpy(batch)) for batch in batches])

@@ -30,7 +30,6 @@ _OFFSET_DEVIATION = 3.0
 _PULL_COST = 0.5  # for each unit of γ
 _LARGEST_PULL = 1.5  # beyond it, a classifier's own errors on clean labels start to pass for noise
 
-_MOST_CLASSES_WITH_PAIRS = 500
 _MOST_SCORES, _LEAST_ROWS = 200_000, 40  # the fit reads about so many scores, but so many rows of each class
 _STEPS, _ROUGH_STEPS = 80, 20
 
@@ -88,20 +87,22 @@ class _Fit:
         self._looks = None if looks is None else looks[:, rows]
         members = labelling.given.bincount(minlength=classes) + 0.5
         self._log_shares = (members / members.mean()).log()
+        self._log_targets = self._log_shares  # where wrong labels fall
+        if labelling.unlisted:  # the first places hold most labels, but each is just one class
+            self._log_targets = torch.tensor([0.0] * (classes - 1) + [math.log(1 + labelling.unlisted)])
         self._means = self._scores.mean(2)
         centred = self._scores - self._means[:, :, None]
         self._spreads = (centred - centred.mean(1, keepdim=True)).square().mean((1, 2)).sqrt().clamp(min=1e-6)
-        pairs = classes**2 if classes <= _MOST_CLASSES_WITH_PAIRS else 0
-        self._sizes = [kinds, 1, 1, 1, classes, pairs]
+        self._sizes = [kinds, 1, 1, 1, classes, classes**2]
         # The optimizer moves in units in which the cost curves about equally in all directions.
         curvatures = [
             torch.full([kinds + 3], count / 100),
             members / 10,
-            (members[:, None] * members / count / 20).flatten()[:pairs] + 1,
+            (members[:, None] * members / count / 20).flatten() + 1,
         ]
         self._units = (torch.cat(curvatures) + 1).rsqrt()
-        first = torch.tensor([*[2 / kinds] * kinds, math.log(4 * classes), 1.0, 0.0])
-        self.start = torch.cat([first, torch.zeros(classes + pairs)]) / self._units
+        first = torch.tensor([*[2 / kinds] * kinds, math.log(4 * (classes + labelling.unlisted)), 1.0, 0.0])
+        self.start = torch.cat([first, torch.zeros(classes + classes**2)]) / self._units
 
     def bounds(self, largest_pull: float) -> Bounds:
         limits = [*[50.0] * self._sizes[0], 25.0, 1.0, largest_pull]
@@ -110,9 +111,9 @@ class _Fit:
     def model(self, values: Tensor) -> NoiseModel:
         weights, cleanness, proportion, pull, offsets, pairs = (values * self._units).split(self._sizes)
         classes = len(offsets)
-        logits = (proportion * self._log_shares).repeat(classes, 1)
+        logits = (proportion * self._log_targets).repeat(classes, 1)
         logits.diagonal().copy_(cleanness.expand(classes))
-        matrix = (logits + pairs.view(classes, -1) if len(pairs) else logits).softmax(1).clamp(min=1e-12)
+        matrix = (logits + pairs.view(classes, -1)).softmax(1).clamp(min=1e-12)
         if self._fixed:
             return NoiseModel(self._fixed.weights, self._fixed.offsets, matrix, float(pull))
         weights = weights / self._spreads
@@ -161,10 +162,10 @@ class _Fit:
         gradient = [
             of_weights + _WEIGHT_COST + 2 * _UNEVEN_WEIGHT_COST * (weights - weights.mean()),
             of_logits.trace()[None] + _CLEANNESS_COST,
-            ((of_logits.sum(0) - of_logits.diagonal()) @ self._log_shares)[None] - _EVENNESS_COST,
+            ((of_logits.sum(0) - of_logits.diagonal()) @ self._log_targets)[None] - _EVENNESS_COST,
             of_pull + _PULL_COST,
             of_offsets + offsets / _OFFSET_DEVIATION**2,
-            of_logits.flatten()[: len(pairs)] + _PAIR_COST * pairs / sizes,
+            of_logits.flatten() + _PAIR_COST * pairs / sizes,
         ]
         return float(cost), torch.cat(gradient) * self._units
 

@@ -1,10 +1,11 @@
 """Three classifiers, each of which scores an image's classes without having seen its label.
 
 Only the rows in `teaches` lend their labels. All scores have the shape (classes, n), since sums over short
-rows are slow.
+rows are slow. Two of them score any rows on demand, as such a table may not fit the memory.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,18 +14,18 @@ from torch import Tensor
 
 from .labelling import Labelling
 from .minimise import minimise
-from .nearest import Neighbours
 from .space import ROWS_AT_ONCE, Space
 
 _BETAS = [10 ** (power / 2) for power in range(-4, 5)]  # ridge penalties, in units of a column's mean energy
 _BETA_ROWS = 4096  # that choose among them
 # A small set can afford more folds and steps, and needs them.
 _FOLDS_AND_STEPS = {4_000: (10, 20), 20_000: (5, 15), math.inf: (3, 10)}  # by the most rows
+_SCORES_AT_ONCE = 2**20
 _CURVATURE = 0.02  # a typical p(1 − p), which only conditions the optimizer
 
 
 class RidgeOpinion(NamedTuple):
-    scores: Tensor
+    scores: Callable[[Tensor], Tensor]  # of the given rows
     weight_variance: float  # of the prior that the chosen penalty stands for
 
 
@@ -38,35 +39,33 @@ def ridge_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -
     shares = labels[teaches].bincount(minlength=classes) / teaches.sum()
 
     def targets(rows: Tensor) -> Tensor:
-        return (F.one_hot(labels[rows], classes) - shares).T * teaches[rows]
+        return ((labels[rows] == torch.arange(classes)[:, None]).float() - shares[:, None]) * teaches[rows]
 
-    def left_out(chosen: Tensor, wanted: Tensor, betas: Tensor) -> Tensor:
-        inverses = 1 / (energies + betas[:, None])
-        fitted = (moments * inverses[:, None]).flatten(0, 1) @ chosen.T
+    def left_out(rows: Tensor, betas: Tensor) -> Tensor:
+        chosen, inverses = points[rows], 1 / (energies + betas[:, None])
+        fitted = moments @ (inverses[:, None] * chosen).mT
         leverages = (inverses @ chosen.square().T)[:, None]
-        return (fitted.view(len(betas), classes, -1) - leverages * wanted) / (1 - leverages)
+        return (fitted - leverages * targets(rows)) / (1 - leverages)
 
-    batches = torch.arange(len(points)).split(ROWS_AT_ONCE)
-    moments = torch.zeros(classes, points.shape[1])
-    for rows, chosen in zip(batches, points.split(ROWS_AT_ONCE), strict=True):
-        moments.addmm_(targets(rows), chosen)
+    sums = torch.zeros(classes + 1, points.shape[1]).index_add_(0, labels.where(teaches, classes), points)[
+        :-1
+    ]
+    moments = sums - shares[:, None] * sums.sum(0)
     betas, errors = (float(energies.mean()) or 1.0) * torch.tensor(_BETAS), torch.zeros(len(_BETAS))
     sample = _shuffled(teaches.nonzero()[:, 0])[:_BETA_ROWS]
-    for rows in sample.split(ROWS_AT_ONCE):
-        errors += (left_out(points[rows], targets(rows), betas) - targets(rows)).square().mean(1).sum(1)
+    for rows in in_batches(sample, classes):
+        errors += (left_out(rows, betas) - targets(rows)).square().mean(1).sum(1)
     beta = betas[errors.argmin()][None]
-    scores = [
-        left_out(chosen, targets(rows), beta)[0]
-        for rows, chosen in zip(batches, points.split(ROWS_AT_ONCE), strict=True)
-    ]
-    return RidgeOpinion(torch.cat(scores, 1), float(errors.min() / len(sample) / beta))
+    return RidgeOpinion(lambda rows: left_out(rows, beta)[0], float(errors.min() / len(sample) / beta))
 
 
-def neighbour_opinion(
-    neighbours: Neighbours, k: int, labels: Tensor, classes: int, teaches: Tensor
-) -> Tensor:
-    """Returns each class's share of the labels of the k nearest neighbours, of which nearer count more."""
-    rows = neighbours.rows[:, :k]
+def in_batches(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
+    return rows.split(min(ROWS_AT_ONCE, _SCORES_AT_ONCE // classes + 1))
+
+
+def neighbour_opinion(neighbours: Tensor, k: int, labels: Tensor, classes: int, teaches: Tensor) -> Tensor:
+    """Returns each class's share of the labels of each row's first k neighbours. Nearer ones count more."""
+    rows = neighbours[:, :k]
     weights = teaches[rows] / (torch.arange(rows.shape[1]) + k / 4)
     votes = torch.zeros(len(rows), classes).scatter_add_(1, labels[rows], weights)
     return F.normalize(votes, p=1).T.contiguous()

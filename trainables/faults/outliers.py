@@ -19,20 +19,23 @@ _ROWS_AT_ONCE = 256
 _VOTERS, _POOLED = 16, 8  # the neighbours whose labels are counted, and those whose counts are averaged
 _MIXED_WEIGHT = 2.0  # for neighbours none of whose labels fit
 _HUDDLE_WEIGHT, _LARGEST_HUDDLE = 0.75, 5.0
+_TEXTURE_SIDE = 32
 _TEXTURE_WEIGHT = 0.45  # textures have long tails, so they must be five deviations out
 
 
-def strangeness(survey: Survey, labels: Tensor, teaches: Tensor, pictures: Tensor | None = None) -> Tensor:
+def strangeness(survey: Survey, labels: Tensor, teaches: Tensor, texture: Tensor | None = None) -> Tensor:
     """Returns how foreign each image is, roughly in standard deviations above an ordinary one.
 
     Three signs add up: the rest of the data does not vary in the image's direction, its neighbours' labels
-    are mixed, and it huddles with a few others. `pictures` are the images' `thumbnails`, if there are any.
+    are mixed, and it huddles with a few others. `texture` has the pictures' `textures`.
     """
-    if len(labels) < _LEAST_IMAGES:
+    leaders, groups = survey.twins
+    if len(leaders) < _LEAST_IMAGES:
         return torch.zeros(len(labels))
+    labels, teaches, predicted = labels[leaders], teaches[leaders], survey.verdicts.predicted[leaders]
     rows, distances = survey.neighbours
     voters = rows[:, :_VOTERS]
-    fitting = (labels[voters] == survey.verdicts.predicted[:, None]) & teaches[voters]
+    fitting = (labels[voters] == predicted[:, None]) & teaches[voters]
     agreement = (fitting.sum(1) / teaches[voters].sum(1).clamp(min=1))[rows[:, :_POOLED]].mean(1)
     agreement /= agreement.median().clamp(min=1e-6)
     remoteness = _remoteness(survey.space.points, rows, is_ordinary=agreement >= 0.5)
@@ -47,13 +50,13 @@ def strangeness(survey: Survey, labels: Tensor, teaches: Tensor, pictures: Tenso
     outer = rows[:, rows.shape[1] // 2 :]
     alike = ((labels[outer] == labels[:, None]) & teaches[outer]).sum(1) / teaches[outer].sum(1).clamp(min=1)
     scores -= (alike / alike.median().clamp(min=1e-6)).clamp(max=1)
-    if pictures is not None:
-        scores = torch.maximum(scores, _TEXTURE_WEIGHT * _odd_texture(pictures))
+    if texture is not None:
+        scores = torch.maximum(scores, _TEXTURE_WEIGHT * _odd_texture(*texture[leaders].T))
     # A whole class may be rare and unlike the others. Its images are then measured against each other.
     for members in labels.argsort().split(labels.bincount().tolist()):
         if teaches[members].any():
             scores[members] -= scores[members[teaches[members]]].quantile(0.25).clamp(min=0)
-    return scores
+    return scores[groups]
 
 
 def _remoteness(points: Tensor, neighbours: Tensor, is_ordinary: Tensor) -> Tensor:
@@ -79,16 +82,19 @@ def _remoteness(points: Tensor, neighbours: Tensor, is_ordinary: Tensor) -> Tens
     return found
 
 
-def _odd_texture(pictures: Tensor) -> Tensor:
+def textures(pixels: Tensor) -> Tensor:
+    """Returns the contrast and the graininess of each of the uint8 images (N, H, W, C), as (N, 2)."""
+    grey = pixels.permute(0, 3, 1, 2).float().mean(1, keepdim=True)
+    if grey.shape[2] > _TEXTURE_SIDE:
+        grey = F.interpolate(grey, (_TEXTURE_SIDE, _TEXTURE_SIDE), mode="bilinear", antialias=True)
+    contrasts = grey.std((1, 2, 3), correction=0) + 1
+    steps = grey.diff(dim=2).square().sum((1, 2, 3)) + grey.diff(dim=3).square().sum((1, 2, 3))
+    return torch.stack([contrasts, (steps / grey[0].numel()).sqrt() / contrasts], 1)
+
+
+def _odd_texture(contrasts: Tensor, grains: Tensor) -> Tensor:
     """Returns how unusually blank or grainy each picture is, which features often fail to show."""
-    contrasts, grains = [], []
-    for batch in pictures.split(_ROWS_AT_ONCE):
-        grey = batch.float()
-        contrasts.append(grey.std((1, 2), correction=0) + 1)
-        steps = grey.diff(dim=1).square().sum((1, 2)) + grey.diff(dim=2).square().sum((1, 2))
-        grains.append((steps / grey[0].numel()).sqrt() / contrasts[-1])
-    blankness = -_deviations(torch.cat(contrasts).log(), least=0.25)
-    return torch.maximum(blankness, _deviations(torch.cat(grains), least=0.1))
+    return torch.maximum(-_deviations(contrasts.log(), least=0.25), _deviations(grains, least=0.1))
 
 
 def _deviations(values: Tensor, least: float) -> Tensor:

@@ -1,11 +1,14 @@
-"""Brings any vectors to one scale and to their principal axes. Labels play no part."""
+"""Brings any vectors to one scale and to their principal axes."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from ..columns import column_weights
 
 ROWS_AT_ONCE = 1024
 _MOST_COLUMNS = 1536  # wider vectors are projected at random, which keeps their distances
@@ -21,9 +24,12 @@ class Space(NamedTuple):
     energies: Tensor  # each column's sum of squares
 
     @classmethod
-    def of(cls, vectors: Tensor) -> "Space":
-        """Standardises the columns, scales embeddings to unit length, and rotates."""
-        points = _standardised(vectors)
+    def of(cls, vectors: Tensor, labels: Tensor | None = None) -> "Space":
+        """Standardises the columns, scales embeddings to unit length, and rotates.
+
+        `labels` serve only to damp small columns that hold noise, as `column_weights` says.
+        """
+        points = _standardised(vectors, labels)
         points -= points.mean(0)
         is_wide = len(points) < points.shape[1]  # the rows' products then give the same, and are fewer
         tall = points.T if is_wide else points
@@ -39,7 +45,7 @@ class Space(NamedTuple):
         return cls(points[:, : len(energies)].contiguous(), energies)
 
 
-def _standardised(vectors: Tensor) -> Tensor:
+def _standardised(vectors: Tensor, labels: Tensor | None) -> Tensor:
     count, columns = vectors.shape
     # Distances from the first row keep a column's small spread from drowning in its large mean.
     origin, batches = vectors[0].float(), vectors.split(ROWS_AT_ONCE)
@@ -49,13 +55,18 @@ def _standardised(vectors: Tensor) -> Tensor:
         shift += distances.sum(0) / count
         variance += distances.div_(math.sqrt(count)).square_().sum(0)
     mean = origin + shift.float()
-    scale = (variance - shift.square()).clamp(min=0).rsqrt().float().nan_to_num(posinf=0)
-    projection = None
+    deviation = (variance - shift.square()).clamp(min=0).sqrt().float()
+    scale = deviation.reciprocal().nan_to_num(posinf=0)
+
+    def scaled() -> Iterator[Tensor]:
+        return ((rows - mean).mul_(scale).clamp_(-_LARGEST_VALUE, _LARGEST_VALUE) for rows in batches)
+
+    weights = torch.ones(columns) if labels is None else column_weights(scaled(), deviation, labels)
+    is_embedding, projection = weights.square().sum() >= _EMBEDDING_COLUMNS, None
     if columns > _MOST_COLUMNS:
         projection = torch.randn(columns, _MOST_COLUMNS, generator=torch.Generator().manual_seed(0))
     points = torch.empty(count, min(columns, _MOST_COLUMNS))
-    for rows, target in zip(batches, points.split(ROWS_AT_ONCE), strict=True):
-        rows = (rows - mean).mul_(scale).clamp_(-_LARGEST_VALUE, _LARGEST_VALUE)
-        rows = rows if projection is None else rows @ projection
-        target.copy_(F.normalize(rows) if columns >= _EMBEDDING_COLUMNS else rows / math.sqrt(columns))
+    for rows, target in zip(scaled(), points.split(ROWS_AT_ONCE), strict=True):
+        rows = rows.mul_(weights) if projection is None else rows.mul_(weights) @ projection
+        target.copy_(F.normalize(rows) if is_embedding else rows / weights.norm())
     return points

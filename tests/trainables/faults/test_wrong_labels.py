@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits, make_moons
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
@@ -63,6 +64,39 @@ def test_rare_classes_are_not_flagged_wholesale():
     assert f1_score((given != true)[given < 8], verdicts.flagged[given < 8]) > 0.9
 
 
+def blobs(classes, members, columns, deviation):
+    random, true = np.random.default_rng(0), np.arange(classes).repeat(members)
+    return random.normal(random.normal(size=(classes, columns))[true], deviation), true
+
+
+def test_twins_do_not_vouch_for_each_other():
+    points, true = blobs(4, 100, 64, 1.5)
+    given = flipped(true, 0.16)
+    verdicts = judged(points.repeat(5, 0), given.repeat(5), groups=np.arange(400).repeat(5))
+    assert float(verdicts.wrong.mean()) == pytest.approx((given != true).mean(), abs=0.01)
+    assert f1_score((given != true).repeat(5), verdicts.flagged) > 0.97
+
+
+@pytest.mark.parametrize("noise", [0.05, 1e6], ids=["weak", "strong"])
+def test_columns_of_noise_do_not_drown_the_others(noise):
+    points, true = blobs(10, 100, 16, 0.9)
+    noise = np.random.default_rng(1).normal(0, noise, (1000, 384 if noise < 1 else 16))
+    points = PCA().fit_transform(np.c_[points, noise]) if noise.max() < 1 else np.c_[points, noise]
+    given = flipped(true, 0.2)
+    assert f1_score(given != true, judged(points, given).flagged) > 0.88
+
+
+def test_many_classes_are_judged_without_a_table_of_them_all():
+    points, true = blobs(600, 8, 32, 0.6)
+    given = flipped(true, 0.1)
+    verdicts, wrong = judged(points, given), given != true
+    assert len(verdicts.alternatives) < 20 and f1_score(wrong, verdicts.flagged) > 0.9
+    assert float(verdicts.wrong.mean()) == pytest.approx(wrong.mean(), abs=0.015)
+    assert (verdicts.suggested.numpy() == true)[wrong].mean() > 0.95
+    confusions = verdicts.confusions(torch.tensor(given), torch.ones(len(given)))
+    assert confusions[given[wrong], true[wrong]].mean() > 0.85
+
+
 @pytest.mark.parametrize("scale", [0, 1], ids=["constant", "random"])
 def test_features_that_tell_nothing_flag_nothing(scale):
     random = np.random.default_rng(0)
@@ -104,7 +138,9 @@ def test_the_ridge_s_scores_are_those_of_a_fit_without_the_image(monkeypatch):
     for row in (0, 31):
         model = Ridge(0.5 * float(space.energies.mean()), fit_intercept=False)
         model.fit(np.delete(space.points.numpy(), row, 0), np.delete(targets, row, 0))
-        np.testing.assert_allclose(scores[:, row], model.predict(space.points[[row]])[0], atol=1e-3)
+        np.testing.assert_allclose(
+            scores(torch.tensor([row]))[:, 0], model.predict(space.points[[row]])[0], atol=1e-3
+        )
 
 
 def test_without_noise_the_logistic_scores_are_scikit_learn_s_cross_validated_ones():
