@@ -176,9 +176,13 @@ def _download(name: str, file: str, revision: str | None) -> Path | None:
     repository = name.partition("@")[0]
     with _explained(name), suppress(errors.RemoteEntryNotFoundError):
         # Without a connection this fails at once, whereas the download would try for half a minute.
-        with suppress(errors.HfHubHTTPError):
+        try:
             url = hf_hub_url(repository, file, revision=revision)
             get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        except errors.HfHubHTTPError as error:
+            # A mirror does not say what it lacks. Once it has given the config, that can only be this file.
+            if type(error) is errors.HfHubHTTPError and error.response.status_code == 404 and file != CONFIG:
+                return None
         return Path(hf_hub_download(repository, file, revision=revision))
     return None
 

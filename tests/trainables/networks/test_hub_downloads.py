@@ -35,7 +35,7 @@ class Hub(BaseHTTPRequestHandler):
         content = file.read_bytes() if status == 200 else b""
         self.send_response(status)
         self.send_header("ratelimit", f'"resolvers";r={int(status != 429)};t=200')
-        self.send_header("X-Error-Code", code)
+        self.send_header("X-Error-Code", "" if model == "mirrored" else code)
         self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", str(len(content)))
@@ -119,6 +119,11 @@ def test_a_local_ray_reads_the_user_s_cache_from_its_own_home_and_stays_offline(
         str(tmp_path / "relative/hub"),
         "1",
     )
+
+
+def test_a_mirror_that_gives_no_reason_for_a_missing_file_serves_too(hub, published):
+    images = torch.rand(2, 3, 32, 32)
+    assert encoder_of("us/mirrored")(images).equal(encoder_of(published)(images))
 
 
 def test_a_wait_for_the_rate_limit_is_announced_before_it_begins(hub, monkeypatch, capsys):
