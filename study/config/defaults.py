@@ -48,9 +48,10 @@ def dependent_defaults(run: RunConfig) -> Tree:
 
 
 def fine_tunes(run: RunConfig) -> bool:
-    """Returns whether the run's optimizer moves every weight of an encoder that was trained elsewhere."""
-    holds_still = run.on_vectors or run.freeze_encoder or "freeze_encoder" in run.method_class.ignores
-    return not holds_still and is_trained_elsewhere(run.network)
+    """Returns whether the run would train an encoder from elsewhere by a method made for new networks."""
+    method = run.method_class
+    holds_still = run.on_vectors or run.freeze_encoder or "optim" in method.ignores
+    return not (holds_still or method.expects_pretrained) and is_trained_elsewhere(run.network)
 
 
 def _fine_tuning(run: RunConfig) -> Tree:

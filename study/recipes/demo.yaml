@@ -10,7 +10,6 @@ base:
   pretrain: {epochs: 60, optim: {lr: 0.003, schedule: cosine}}
   method: elr
   epochs: 12
-  select: {within: 0.25}
 ablate:                      # the first row has neither part: cross-entropy from scratch
   adding:
     SimCLR: {pretrain: none}

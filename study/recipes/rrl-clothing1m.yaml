@@ -17,6 +17,7 @@ base:
   balanced_batches: 1000                    # [paper]; [code] each epoch embeds and cleans its own draw alone
   optim:
     lr: 0.01                                # [paper]
+    head_lr: null                           # [code] one rate for all layers
     weight_decay: 1e-4                      # [code]
     floor: 0.02                             # [code] cosine decay to 2e-4
   method:

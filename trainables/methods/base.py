@@ -173,6 +173,7 @@ class Method(nn.Module):
     extremes: ClassVar[list[dict[str, Any]]] = []  # settings that select nothing or all, for `check_method`
     ignores: ClassVar[tuple[str, ...]] = ()  # fields of the run that have no effect on this method
     data_parallel: ClassVar[bool] = False  # whether its state stays in step on several workers
+    expects_pretrained: ClassVar[bool] = False  # whether its own rates are meant for a published encoder
     takes_soft_labels: ClassVar[bool] = False  # whether it reads `setup.train.soft_labels`
     ensembles_probabilities: ClassVar[bool] = False  # whether its ensemble sums those, and not logits
     passes: ClassVar[float] = 1  # training passes an image takes through each network, to estimate cost

@@ -56,6 +56,7 @@ class CUFIT(Method):
     dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         name: {"method": {"head_lr": 0.01}} for name in ("digits", "mnist", "fashion_mnist")
     }
+    expects_pretrained = True
     passes = 7 / 3  # two adapters, and the head's forward pass
     agreed: Tensor
 

@@ -83,6 +83,7 @@ class TURN(Method):
     }
     extremes: ClassVar[list[dict[str, Any]]] = [{"threshold": 1}, {"threshold": 0, "least_draw": 0}]
     ignores = ("balance",)  # it draws equal classes itself
+    expects_pretrained = True
     passes = 4 / 3  # the selection takes a forward pass
     clean: Tensor
 

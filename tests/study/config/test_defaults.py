@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+import torch
+from hub_support import save_transformers
 from image_files import write_stripes
-from support import run, tiny_config, tiny_study
+from support import MemoryJournal, run, tiny_config, tiny_loop, tiny_study
 
 from study import load_study, plan_study
 from study.planning.plan import Plan
 from study.store.folders import Store
+from trainables.data.examples import Side
+from trainables.data.splitting import split
+from trainables.methods.registry import METHODS
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -55,8 +60,8 @@ def test_one_more_file_moves_no_image_of_a_folder_to_another_side(tmp_path):
     def held_out():
         study = load_study({"name": "own", "base": {"data": {"dataset": "folder", "root": tmp_path / "x"}}})
         [planned] = Plan(study, Store(tmp_path / "out"), download=True).cells
-        sides = planned.data.sides(planned.cell.config.data)
-        return [set(planned.data.names(side)) - {"a/0_0.png"} for side in sides[1:]]
+        sides = split(planned.data, planned.cell.config.data)
+        return [set(sides.on(side).name) - {"a/0_0.png"} for side in (Side.VALIDATION, Side.TEST)]
 
     write_stripes(tmp_path / "x", numbers=range(1, 30))
     before = held_out()
@@ -105,3 +110,42 @@ def test_a_finished_search_s_winners_are_used_inline(tmp_path):
     grown = run(tiny_study({"epochs": 1}, search=search, seeds=[0, 1]), tmp_path).runs
     assert set(first["key"]) < set(grown["key"]) and len(grown) == len(first) + 1
     assert grown[grown["role"] == "final"]["optim.lr"].nunique() == 1
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    save_transformers(folder := tmp_path_factory.mktemp("published") / "tiny")
+    return {"name": str(folder), "width": 1}
+
+
+def test_a_published_encoder_moves_little_by_default_while_its_classifier_learns(published):
+    def weights(part):
+        return torch.cat([each.detach().flatten() for each in part.parameters()])
+
+    def moved(**optim):
+        loop = tiny_loop(network=published, epochs=1, optim=optim)
+        before = {
+            part: weights(part) for part in (loop.method.network.encoder, loop.method.network.classifier)
+        }
+        loop.run(MemoryJournal())
+        return [(weights(part) - old).norm() for part, old in before.items()]
+
+    (encoder, classifier), (from_scratch, usual) = moved(), moved(lr=0.02, head_lr=None)
+    assert encoder < from_scratch / 20
+    assert classifier > usual / 2
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_spares_a_published_encoder_unless_it_is_made_for_one(published, method):
+    optim, usual = tiny_config(network=published, method=method).optim, tiny_config(method=method).optim
+    if method in ("turn", "cufit", "probe"):
+        assert optim == usual
+    else:
+        assert optim.lr <= usual.lr / 30 and optim.head_lr >= 30 * optim.lr
+
+
+def test_only_an_encoder_that_is_trained_gets_a_fine_tuning_rate(published):
+    assert tiny_config(network=published, freeze_encoder=True).optim == tiny_config().optim
+    assert tiny_config(network=published, pretrain={}).pretrain.optim.lr < 1e-4
+    study = load_study(tiny_study({"network": published}, search={}))
+    assert max(study.cells[0].space["optim.lr"].values) < 0.01
