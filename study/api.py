@@ -29,9 +29,11 @@ from .planning.plugin_trials import check_plugins
 from .planning.resources import Allocation, Capacity
 from .results.best_cell import cells_named
 from .results.feature_file import checked_target, save_features
+from .results.own_files import check_no_input
 from .results.report import StudyResult, report_study
 from .store.driver_lock import exclusive
 from .store.folders import Store
+from .store.history import texts_in
 from .store.records import JobKind
 
 
@@ -118,6 +120,7 @@ def embed_study(
     """
     refuse_windows()
     study, store, target = as_study(study), Store(out), checked_target(to)
+    check_no_input(target, store, (study.folder / each for each in texts_in(study.document)))
     cells_named(study.cells, cell)  # refuses an unknown name before a download
     plan = Plan(study, store, download=True)
     named = cells_named(plan.study.cells, cell)

@@ -81,9 +81,9 @@ def report_study(
     findings = _findings(store, manifest, changes)
 
     # The stamp changes whenever anything that the report shows has changed.
-    outcomes = findings.runs.to_csv() + findings.theory.to_csv()
+    outcomes = findings.runs.to_csv() + findings.theory.to_csv() + ("ranked" if findings.suspects else "")
     stamp = hashlib.sha256((release() + manifest.model_dump_json() + outcomes).encode()).hexdigest()
-    place, warnings = ReportFolder(target, is_own=not to), analysis.cautions(findings)
+    place, warnings = ReportFolder(target, is_own=not to, stores=[store]), analysis.cautions(findings)
     if redraw or not place.is_current(stamp):
         with tempfile.TemporaryDirectory() as staging:
             analysis.write_report(findings, Path(staging))
@@ -127,7 +127,7 @@ def report_studies(
             raise StudyError(f"{name}: {error}") from None
         studies[name] = _findings(store, manifest, changes)
     findings, notes = joined(studies)
-    place = ReportFolder(target.root, is_own=False)
+    place = ReportFolder(target.root, is_own=False, stores=[store for store, _ in opened])
     with tempfile.TemporaryDirectory() as staging:
         analysis.write_report(findings, Path(staging))
         warnings += [*notes, *analysis.cautions(findings), *place.publish(Path(staging), "several studies")]

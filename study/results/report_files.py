@@ -6,13 +6,14 @@ is the user's: it stays as it is, and our version is written beside it under ano
 
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from ..errors import StudyError
-from ..store.folders import Folder
+from ..store.folders import Folder, Store
+from .own_files import inputs_of
 
 _CONTENTS = ".contents.json"
 _BACKUP = "earlier-report"
@@ -31,8 +32,9 @@ class Contents(BaseModel):
 class ReportFolder:
     """The place of a report. `is_own` means the study's own report/, as against a folder of the user's."""
 
-    def __init__(self, folder: Folder, is_own: bool) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, is_own: bool, stores: Sequence[Store] = ()) -> None:
+        """A file that a study in one of `stores` reads is the user's too, whoever wrote it."""
+        self._folder, self._stores = folder, stores
         self._names = set(folder.modified())
         self._contents = self._read_contents(is_own)
 
@@ -75,7 +77,10 @@ class ReportFolder:
         if earlier is None:
             earlier, warnings = self._copy_aside(new)
         found = {name: self._hash_of(name) for name in earlier.keys() & self._names}
-        ours = {name: each for name, each in found.items() if each in earlier[name]}
+        here = Path(self._folder.path)  # no folder, if it is on S3
+        inputs = set[Path]().union(*map(inputs_of, self._stores if found and here.is_dir() else ()))
+        unedited = {name: each for name, each in found.items() if each in earlier[name]}
+        ours = {name: each for name, each in unedited.items() if (here / name).resolve() not in inputs}
 
         def is_free(place: str, name: str) -> bool:
             return place in ours or self._hash_of(place) in ("", new[name])
