@@ -22,9 +22,14 @@ const REASONS = {
   outlier: "It is unlike the other images, and may belong to no class.",
 };
 
-const earlier = new Map(review.earlier.map((row) => [row.path, row]));
+// A decision belongs to a picture's content. Copies share theirs, which then has a dash, and go by name too.
+const idOf = ({ content, path }) => (/^c\w+$/.test(content) ? content : `${content} ${path}`);
+const byPicture = (rows) => new Map(rows.map((row) => [idOf(row), row]));
+const earlier = byPicture(review.earlier);
+const offered = byPicture(review.offers.map((offer) => images[offer.image]));
 const faultOf = new Map(review.offers.filter((offer) => FAULTS.has(offer.kind)).map((each) => [each.image, each]));
-let decisions = []; // {path, label, kind}, oldest first; the last one for a path counts
+let decisions = []; // {path, content, label, kind}, oldest first; the last one for a picture counts
+let setAside = []; // unsaved decisions on other data, whose pictures this page does not offer
 let latest = new Map();
 let offers = review.offers; // those that pass the filters
 let at = 0;
@@ -33,7 +38,7 @@ let isSaved = true;
 const count = (number) => number.toLocaleString("en");
 const percent = (share) => `${Math.round(100 * share)}%`;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
-const decisionOn = (offer) => latest.get(images[offer.image].path);
+const decisionOn = (offer) => latest.get(idOf(images[offer.image]));
 const isError = (offer) => decisionOn(offer).label !== images[offer.image].label;
 
 function element(tag, properties, ...children) {
@@ -53,9 +58,18 @@ function restore() {
     const stored = JSON.parse(localStorage.getItem(review.storage));
     if (!stored) return;
     // The corrections file wins, since it may have been edited after it was saved.
-    decisions = stored.decisions.filter((each) => !earlier.has(each.path));
-    isSaved = stored.isSaved || !decisions.length;
-    latest = new Map(decisions.map((each) => [each.path, each]));
+    [decisions, setAside] = [[], []];
+    for (const each of stored.decisions.filter((each) => !earlier.has(idOf(each)))) {
+      const image = each.data === review.data ? each : offered.get(each.content);
+      const label = each.class === null ? DROPPED : classes.indexOf(each.class);
+      const fits = image && (each.class === null || label >= 0);
+      if (fits) decisions.push({ path: image.path, content: image.content, label, kind: each.kind });
+      else if (!stored.isSaved) setAside.push(each);
+    }
+    isSaved = stored.isSaved || !(decisions.length || setAside.length);
+    latest = byPicture(decisions);
+    const missing = byPicture(setAside).size;
+    if (missing) say(`The data has changed. ${count(missing)} decision(s) fit no image here, and are not saved.`);
     return stored;
   } catch {
     // `remember` says so if the browser keeps nothing.
@@ -64,15 +78,17 @@ function restore() {
 
 function remember() {
   const filters = { kind: byId("kind").value, class: byId("class").value };
+  // A class is kept by its name, since a new class changes the numbers.
+  const own = decisions.map(({ label, ...each }) => ({ ...each, class: classes[label] ?? null, data: review.data }));
   try {
-    localStorage.setItem(review.storage, JSON.stringify({ decisions, isSaved, filters }));
+    localStorage.setItem(review.storage, JSON.stringify({ decisions: [...setAside, ...own], isSaved, filters }));
   } catch {
     say("This browser does not keep your progress. Save the file before you close or reload the page.");
   }
 }
 
 function changed() {
-  latest = new Map(decisions.map((each) => [each.path, each]));
+  latest = byPicture(decisions);
   isSaved = false;
   say("");
   remember();
@@ -81,7 +97,8 @@ function changed() {
 function decide(label) {
   const offer = offers[at];
   if (!offer) return;
-  decisions.push({ path: images[offer.image].path, label, kind: offer.kind });
+  const { path, content } = images[offer.image];
+  decisions.push({ path, content, label, kind: offer.kind });
   changed();
   const next = offers.findIndex((each, place) => place > at && !decisionOn(each));
   const skipped = offers.findIndex((each) => !decisionOn(each));
@@ -94,7 +111,7 @@ function undo() {
   const last = decisions.pop();
   if (!last) return;
   changed();
-  const isIt = (offer) => images[offer.image].path === last.path;
+  const isIt = (offer) => idOf(images[offer.image]) === idOf(last);
   if (!offers.some(isIt)) filter("", "");
   const exact = offers.findIndex((offer) => isIt(offer) && offer.kind === last.kind);
   at = Math.max(0, exact < 0 ? offers.findIndex(isIt) : exact);
@@ -148,39 +165,38 @@ function filter(kind, label) {
 
 // The saved file
 
-function randomPaths() {
+function sampleSoFar() {
   // An image of the sample that was checked before is not offered again. It joins the sample once the
   // review gets as far as its place, or else the sample would lack just the hard images.
-  const isChecked = (path) => latest.has(path) || earlier.has(path);
-  const firstOpen = review.sample.findIndex((path) => !isChecked(path));
-  const lastDecided = review.sample.findLastIndex((path) => latest.get(path)?.kind === "random");
-  const reached = firstOpen < 0 ? review.sample.length : Math.max(firstOpen, lastDecided);
-  const drawn = decisions.filter((each) => each.kind === "random").map((each) => each.path);
-  return new Set([...review.sample.slice(0, reached), ...drawn]);
+  const checked = new Set([...earlier.values(), ...decisions].map((row) => row.path));
+  const drawn = new Set(decisions.filter((each) => each.kind === "random").map((each) => each.path));
+  const firstOpen = review.sample.findIndex((path) => !checked.has(path));
+  const lastDecided = review.sample.findLastIndex((path) => drawn.has(path));
+  const reached = review.sample.slice(0, firstOpen < 0 ? undefined : Math.max(firstOpen, lastDecided));
+  return { random: new Set([...reached, ...drawn]), gaps: reached.filter((path) => !checked.has(path)) };
 }
 
 function cell(text) {
   // An apostrophe keeps a spreadsheet from running the text as a formula.
-  const safe = /^\s*[=+\-@]/.test(text) && !/^[-+][\d.]+$/.test(text) ? `'${text}` : text;
-  return /[",;\t|\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+  const safe = /^'*\s*[=+\-@]/.test(text) && !/^[-+][\d.]+$/.test(text) ? `'${text}` : text;
+  return /[",;\t|\r\n]|^\s|\s$/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
 }
 
 function save() {
-  const random = randomPaths();
+  const { random, gaps } = sampleSoFar();
   const rows = [...earlier.values(), ...latest.values()].map((row) => [
     cell(row.path),
     row.label === DROPPED ? "-" : cell(classes[row.label]),
     row.random || random.has(row.path) ? "random" : "ranked",
+    row.content,
     ...review.further_columns.map((_, column) => cell(row.further?.[column] ?? "")),
   ]);
-  const header = ["path", "label", "source", ...review.further_columns.map(cell)];
+  const header = ["path", "label", "source", "content", ...review.further_columns.map(cell)];
   const text = [header, ...rows].map((row) => `${row.join(",")}\n`).join("");
   const mark = /[^\0-\x7f]/.test(text) ? "\ufeff" : ""; // without it, Excel garbles letters beyond ASCII
   const href = URL.createObjectURL(new Blob([mark, text], { type: "text/csv" }));
   element("a", { href, download: review.file }).click();
   isSaved = true;
-  const last = review.sample.findLastIndex((path) => latest.get(path)?.kind === "random");
-  const gaps = review.sample.slice(0, last + 1).filter((path) => !latest.has(path) && !earlier.has(path));
   const warning = ` You skipped ${count(gaps.length)} of the random sample, which may flatter the estimate.`;
   say(`${count(rows.length)} row(s) were downloaded. ${review.advice}${gaps.length ? warning : ""}`);
   remember();
@@ -194,7 +210,7 @@ function pictureOf(image) {
 }
 
 function labelNow(image) {
-  const label = latest.get(image.path)?.label ?? image.label;
+  const label = latest.get(idOf(image))?.label ?? image.label;
   return label === DROPPED ? "(dropped)" : classes[label];
 }
 

@@ -13,6 +13,7 @@ class Shown(TypedDict):
     """An image that the page shows, for a decision or beside another."""
 
     path: str
+    content: str  # its cell in the corrections file
     label: int
     side: str
     picture: str  # a data URI; empty for a vector
@@ -34,6 +35,7 @@ class EarlierRow(TypedDict):
     """A row of the corrections file, which the saved file repeats."""
 
     path: str
+    content: str
     label: int  # negative if the image is dropped
     random: bool
     further: list[str]  # its cells in the user's own columns
@@ -44,6 +46,7 @@ class Review(TypedDict):
 
     name: str
     storage: str  # the key under which the browser keeps the progress
+    data: str  # changes with any picture, name or given label
     file: str  # the name of the file that it saves
     advice: str  # what to do with that file
     notes: list[str]

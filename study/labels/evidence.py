@@ -4,13 +4,16 @@ A network that was trained on the labels may have learnt the wrong ones by heart
 from any classifier, however it is cross-validated. Such a network gives way to features that saw no label.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from trainables.config import InputError
+from trainables.data.examples import Examples, Side
 from trainables.data.split import as_floats
+from trainables.faults.labelling import UNCHECKED, Labelling
 from trainables.faults.patches import PatchFeatures
 from trainables.faults.survey import Survey, survey
 from trainables.features.embedding import frozen_encoder
@@ -22,7 +25,6 @@ from ..errors import StudyError
 from ..results.best_cell import Chosen
 from ..store.features import StoredFeatures, pretrained_weights
 from ..store.manifest import RunEntry
-from .examined import Examined
 from .twins import twin_groups
 
 _MOST_NETWORKS = 3
@@ -52,45 +54,61 @@ def runs_to_use(chosen: Chosen) -> list[RunEntry]:
     return runs[: 1 if is_single else _MOST_NETWORKS]
 
 
-def gather_evidence(chosen: Chosen, runs: list[RunEntry], images: Examined) -> Evidence:
-    """Surveys the images in the best features that can be trusted. No test label sways the others."""
-    evidence = _best_evidence(chosen, runs, images)
+def labelling_of(images: Examples) -> Labelling:
+    checked = np.where(images.checked, images.decided, UNCHECKED)
+    return Labelling(torch.from_numpy(images.given), torch.from_numpy(checked), images.info.classes)
+
+
+def is_on(images: Examples, side: Side) -> torch.Tensor:
+    return torch.from_numpy(images.side == side)
+
+
+def inputs_at(images: Examples, positions: np.ndarray) -> np.ndarray:
+    """Returns these examples' pixels, or their vectors if the data came as vectors."""
+    return np.asarray(images.inputs)[images.row[positions]]
+
+
+def gather_evidence(chosen: Chosen, runs: list[RunEntry], data: Examples, images: Examples) -> Evidence:
+    """Surveys a run's `images` in the best features that can be trusted. No test label sways the others."""
+    evidence = _best_evidence(chosen, runs, data, images)
     if evidence.survey.verdicts.is_rough:
         evidence.warnings.append(_ROUGH)
-    if evidence.warnings and images.are_pictures and not chosen.config.on_vectors:
+    if evidence.warnings and not chosen.config.on_vectors:
         evidence.warnings[-1] += f" {_ADVICE}"
     return evidence
 
 
-def _best_evidence(chosen: Chosen, runs: list[RunEntry], images: Examined) -> Evidence:
+def _best_evidence(chosen: Chosen, runs: list[RunEntry], data: Examples, images: Examples) -> Evidence:
     config, device, every_row = chosen.config, best_device(), np.arange(len(images))
-    labelling, teaches = images.labelling(), ~images.on_side("test")
-    is_shared = not images.data.has_test and config.noise.kind in ("none", "file")
-    groups = twin_groups(images.run)
+    labelling, teaches = labelling_of(images), ~is_on(images, Side.TEST)
+    is_shared = not data.has_test and config.noise.kind in ("none", "file")
+    groups = twin_groups(images)
 
     def surveyed(vectors: torch.Tensor) -> Survey:
         return survey(vectors, labelling, teaches, is_shared, groups)
 
     cell = f"the cell {chosen.cell.title}, seed(s) {', '.join(str(run.seed) for run in runs)}"
     if runs[0].features:
-        stored = StoredFeatures(chosen.frozen_encoder(runs[0]), images.data, device).arrays()
-        vectors = np.asarray(stored[0])[images.run.row, 0]
+        stored = StoredFeatures(chosen.frozen_encoder(runs[0]), data, device).arrays()
+        vectors = np.asarray(stored[0])[images.row, 0]
         return Evidence(surveyed(torch.from_numpy(vectors)), f"the frozen features of {cell}", [])
-    if not images.are_pictures:
-        return Evidence(surveyed(torch.from_numpy(images.inputs(every_row))), f"the vectors of {cell}", [])
+    if images.info.vectors:
+        return Evidence(
+            surveyed(torch.from_numpy(inputs_at(images, every_row))), f"the vectors of {cell}", []
+        )
 
     trained = surveyed(_network_features(chosen, runs, images, device))
     by_network = Evidence(trained, f"the features of {cell}", [])
     if config.freeze_encoder or "freeze_encoder" in config.method_class.ignores:
         return by_network
     featuriser, name = _untaught_features(chosen, runs[0], images, device)
-    untaught = surveyed(features_of(featuriser, images.inputs, len(images), device))
+    untaught = surveyed(features_of(featuriser, partial(inputs_at, images), len(images), device))
     return _sounder(by_network, Evidence(untaught, f"{name}, for {cell}", []), name, images)
 
 
-def _sounder(trained: Evidence, untaught: Evidence, name: str, images: Examined) -> Evidence:
+def _sounder(trained: Evidence, untaught: Evidence, name: str, images: Examples) -> Evidence:
     """Returns the network's evidence only if it leads on held-out labels, and still finds enough."""
-    held_out, labels = images.on_side("validation"), images.labelling().current
+    held_out, labels = is_on(images, Side.VALIDATION), labelling_of(images).current
     verdicts = trained.survey.verdicts, untaught.survey.verdicts
     own_hits, other_hits = ((each.predicted == labels)[held_out].float() for each in verdicts)
     leads = own_hits - other_hits
@@ -98,7 +116,7 @@ def _sounder(trained: Evidence, untaught: Evidence, name: str, images: Examined)
         return untaught
     if not (doubt := _sign_of_memorising(trained.survey, images)):
         return trained
-    found, expected = (int(each.flagged[images.on_side("train")].sum()) for each in verdicts)
+    found, expected = (int(each.flagged[is_on(images, Side.TRAIN)].sum()) for each in verdicts)
     if found and found >= _STILL_FOUND * expected:
         warning = f"{doubt} Wrong labels that it has learnt by heart are missed, and not counted."
         return trained._replace(warnings=[warning])
@@ -108,20 +126,23 @@ def _sounder(trained: Evidence, untaught: Evidence, name: str, images: Examined)
 
 
 def _network_features(
-    chosen: Chosen, runs: list[RunEntry], images: Examined, device: torch.device
+    chosen: Chosen, runs: list[RunEntry], images: Examples, device: torch.device
 ) -> torch.Tensor:
     predictors = [chosen.predictor(run).to(device) for run in runs]
     return features_of(
-        trained_features(predictors, chosen.config.augment.flip), images.inputs, len(images), device
+        trained_features(predictors, chosen.config.augment.flip),
+        partial(inputs_at, images),
+        len(images),
+        device,
     )
 
 
-def _sign_of_memorising(trained: Survey, images: Examined) -> str:
+def _sign_of_memorising(trained: Survey, images: Examples) -> str:
     """Returns a sentence if the features may agree more with trained labels than with held-out ones."""
     from scipy.stats import hypergeom
 
-    disputed = trained.verdicts.predicted != images.labelling().given
-    seen, unseen = disputed[images.on_side("train")], disputed[images.on_side("validation")]
+    disputed = trained.verdicts.predicted != labelling_of(images).given
+    seen, unseen = disputed[is_on(images, Side.TRAIN)], disputed[is_on(images, Side.VALIDATION)]
     if len(unseen) < _LEAST_HELD_OUT:
         return (
             "Too few images are held out for validation to tell whether the network has memorised its labels."
@@ -138,15 +159,15 @@ def _sign_of_memorising(trained: Survey, images: Examined) -> str:
 
 
 def _untaught_features(
-    chosen: Chosen, run: RunEntry, images: Examined, device: torch.device
+    chosen: Chosen, run: RunEntry, images: Examples, device: torch.device
 ) -> tuple[Featuriser, str]:
     """Returns the encoder that the run started from, or else features of patches, with a name for them."""
-    network, shape = chosen.config.network, images.data.info.shape
+    network, shape = chosen.config.network, images.info.shape
     try:
         state = pretrained_weights(chosen.store, run.encoder) if run.encoder else None
         if state or starting_weights(network, shape):
             return frozen_encoder(network, shape, state).to(device), "the encoder before fine-tuning"
     except (InputError, StudyError):
         pass  # its weights are gone, and the warning names what stands in for them
-    examples = images.inputs(np.arange(0, len(images), max(1, len(images) // _PATCH_EXAMPLES)))
+    examples = inputs_at(images, np.arange(0, len(images), max(1, len(images) // _PATCH_EXAMPLES)))
     return PatchFeatures(as_floats(torch.from_numpy(examples))).to(device), "features of small patches"

@@ -10,16 +10,16 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from trainables.data.examples import Examples
+from trainables.data.examples import SPLIT_NAMES, Examples, Side, hash_of
+from trainables.data.labelling import for_run
 from trainables.faults.wrong_labels import Verdicts
 
 from ..errors import for_users
-from ..results.best_cell import Chosen, choose
+from ..results.best_cell import Chosen
 from ..store.records import SUSPECTS_FILE, SavedSuspects
-from .evidence import gather_evidence, runs_to_use
-from .examined import Examined
+from .evidence import gather_evidence, inputs_at, runs_to_use
 from .issues import COLUMNS, find_issues
-from .study_data import data_as_trained
+from .study_data import cell_and_data
 
 _GALLERY = 48  # how many of the most suspect images the report shows
 _THUMBNAIL = 96  # their largest side, in pixels
@@ -37,18 +37,15 @@ class Inspection:
     """What was found among a study's training, validation and test images."""
 
     chosen: Chosen
-    examined: Examined
-    # A row for each image: path, part, side, label, suggested, score, flagged and checked.
+    data: Examples
+    examined: Examples  # those that one seed's run used, under its sides and labels
+    # A row for each: its position in `data`, path, side, label, suggested, score, flagged and checked.
     # The score is the probability that the label is wrong, or NaN for a test image that is not ranked.
     images: pd.DataFrame
     neighbours: np.ndarray  # for each image the rows of the nearest ones, and -1 where there are too few
     issues: pd.DataFrame  # path, kind, other, score, row and other_row, for images that are not checked
     warnings: list[str]
     test: bool  # whether test images were asked for
-
-    @property
-    def data(self) -> Examples:
-        return self.examined.data
 
     @property
     def class_names(self) -> list[str]:
@@ -65,44 +62,49 @@ class Inspection:
 
     def pixels(self, rows: np.ndarray) -> np.ndarray | None:
         """Returns these rows' images as uint8 (n, H, W, C), or None if the data came as vectors."""
-        return self.examined.inputs(np.asarray(rows, np.int64)) if self.examined.are_pictures else None
+        return None if self.data.info.vectors else inputs_at(self.examined, np.asarray(rows, np.int64))
 
 
 def inspect_labels(study_dir: str | Path, cell: str | None = None, test: bool = False) -> Inspection:
     """Scores every training and validation label, and with `test` every test label. It builds no report."""
     with for_users():
-        chosen = choose(study_dir, cell)
+        chosen, data = cell_and_data(study_dir, cell)
         runs = runs_to_use(chosen)
-        examined = Examined(data_as_trained(chosen), chosen.config, runs[0].seed)
-        survey, source, warnings = gather_evidence(chosen, runs, examined)
-    table, verdicts, names = examined.table, survey.verdicts, np.array(chosen.cell.class_names, object)
-    is_ranked = (table["part"] != "test").to_numpy() | test
-    images = table[["path", "part", "side", "checked"]].assign(
-        label=names[table["label"].to_numpy()],
-        suggested=names[np.where(is_ranked, verdicts.suggested.numpy(), table["label"])],
+        run = for_run(data, chosen.config.data, chosen.config.noise, runs[0].seed)
+        positions = np.flatnonzero(np.isin(run.side, list(SPLIT_NAMES)) & ~run.dropped)
+        examined = run.where(positions)
+        survey, source, warnings = gather_evidence(chosen, runs, data, examined)
+    verdicts, names = survey.verdicts, np.array(chosen.cell.class_names, object)
+    is_ranked = (examined.split != Side.TEST) | test
+    images = pd.DataFrame({"position": positions, "path": examined.name}).assign(
+        side=np.array([each.name.lower() for each in Side])[examined.side],
+        checked=examined.checked,
+        label=names[examined.labels],
+        suggested=names[np.where(is_ranked, verdicts.suggested.numpy(), examined.labels)],
         score=np.where(is_ranked, verdicts.wrong.numpy(), np.nan),
         flagged=verdicts.flagged.numpy() & is_ranked,
     )
     nearest = survey.nearest_images(_SHOWN_NEIGHBOURS)
     nearest = np.pad(nearest, [(0, 0), (0, _SHOWN_NEIGHBOURS - nearest.shape[1])], constant_values=-1)
     issues = find_issues(examined, survey, is_ranked)
-    open_issues = issues[~table["checked"].to_numpy()[issues["row"].to_numpy()]].reset_index(drop=True)
+    open_issues = issues[~examined.checked[issues["row"].to_numpy()]].reset_index(drop=True)
     warnings = [*warnings, _TEST_WARNING] if test else warnings
-    inspection = Inspection(chosen, examined, images, nearest, open_issues, warnings, test)
+    inspection = Inspection(chosen, data, examined, images, nearest, open_issues, warnings, test)
 
     worst = inspection.pixels(inspection.ranked().index[:_GALLERY].to_numpy())
     saved: SavedSuspects = {
         "source": source,
         "keys": [run.key for run in runs if run.key],
+        "names": hash_of(data.name.tolist()),
         "columns": _columns(inspection, names),
         "gallery": [] if worst is None else [_thumbnail(image) for image in worst],
         "issues": {name: issues[name].tolist() for name in COLUMNS},
-        "confusions": _confusions(verdicts, table["label"].to_numpy(), is_ranked, names),
+        "confusions": _confusions(verdicts, examined.labels, is_ranked, names),
         "unjudged": names[verdicts.unjudged.numpy()].tolist(),
         "warnings": warnings,
         "notes": [],
     }
-    chosen.store.folder("studies", chosen.manifest.name).write_json(SUSPECTS_FILE, saved, indent=None)
+    chosen.folder.write_json(SUSPECTS_FILE, saved, indent=None)
     return inspection
 
 
@@ -111,7 +113,7 @@ def _columns(inspection: Inspection, names: np.ndarray) -> dict[str, list]:
     ranked = inspection.ranked()
     columns = {name: ranked[name].tolist() for name in ("path", "label", "suggested")}
     columns["score"] = [float(f"{score:.8g}") for score in ranked["score"]]
-    truth = inspection.examined.table["truth"].to_numpy()[ranked.index]
+    truth = inspection.examined.true[ranked.index]
     if (truth >= 0).any():
         columns["true_label"] = np.where(truth >= 0, names[truth.clip(min=0)], "").tolist()
     columns["flagged"] = ranked["flagged"].tolist()

@@ -5,11 +5,11 @@ import pandas as pd
 import torch
 
 from trainables.data.cache import batches_of
-from trainables.data.examples import Examples
+from trainables.data.examples import Examples, Side
 from trainables.faults import outliers
 from trainables.faults.survey import Survey
 
-from .examined import Examined
+from .evidence import is_on, labelling_of
 from .twins import likeness, twin_groups
 
 COLUMNS = ["path", "kind", "other", "score"]
@@ -18,24 +18,24 @@ _PROPOSED = 2  # of each picture's neighbours by features, as its twins
 _NO_ROW = -1
 
 
-def find_issues(images: Examined, survey: Survey, is_ranked: np.ndarray) -> pd.DataFrame:
+def find_issues(images: Examples, survey: Survey, is_ranked: np.ndarray) -> pd.DataFrame:
     """Returns the COLUMNS, with the `row` and the `other_row` in `images`.
 
     Dropping every `path` leaves one image of each group of twins, and that is a test image if there is one.
     """
-    table, is_test = images.table, images.on_side("test")
+    is_test = is_on(images, Side.TEST)
     groups, textures = survey.twins.groups.numpy(), None
-    if images.are_pictures:
-        groups = twin_groups(images.run, survey.nearest_images(_PROPOSED))
-        textures = _textures(images.run)
+    if not images.info.vectors:
+        groups = twin_groups(images, survey.nearest_images(_PROPOSED))
+        textures = _textures(images)
     twins = twin_issues(groups, is_test.numpy(), survey.verdicts.wrong.numpy())
-    twins["score"] = likeness(images.run, twins["row"].to_numpy(), twins["other_row"].to_numpy())
-    scores = outliers.strangeness(survey, images.labelling().current, ~is_test, textures).numpy()
-    rows = np.flatnonzero((scores > outliers.LIMIT) & ~table["checked"].to_numpy())
+    twins["score"] = likeness(images, twins["row"].to_numpy(), twins["other_row"].to_numpy())
+    scores = outliers.strangeness(survey, labelling_of(images).current, ~is_test, textures).numpy()
+    rows = np.flatnonzero((scores > outliers.LIMIT) & ~images.checked)
     strange = pd.DataFrame({"row": rows, "other_row": _NO_ROW, "kind": "outlier", "score": scores[rows]})
     issues = pd.concat([twins, strange])
     issues = issues[is_ranked[issues["row"].to_numpy()]]
-    paths = np.append(table["path"].to_numpy(object), "")  # the last is for _NO_ROW
+    paths = np.append(images.name, "")  # the last is for _NO_ROW
     issues = issues.assign(
         path=paths[issues["row"].to_numpy()],
         other=paths[issues["other_row"].to_numpy()],

@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 import numpy as np
 
-from trainables.data.corrections import HEADER, read_corrections
-from trainables.data.table import plain
+from trainables.data.corrections import HEADER, content_cells, read_corrections
+from trainables.data.examples import hash_of
+from trainables.data.table import plain, unescaped
 
 from ..own_imports import own_analysis
 from ..store import keys
@@ -31,7 +32,7 @@ _MARK = b'<meta name="generator" content="noisestudy review">'
 def write_review(inspection: Inspection, sample: list[str], notes: list[str]) -> str:
     """Writes the page into the study's report, and returns its path. It replaces only an earlier page."""
     chosen = inspection.chosen
-    folder = chosen.store.folder("studies", chosen.manifest.name) / "report"
+    folder = chosen.folder / "report"
     page: str = own_analysis().review_page(_review(inspection, sample, notes, folder))
     name = "review.html"
     while (earlier := folder.read(name)) and _MARK not in earlier[:1000]:
@@ -55,11 +56,10 @@ def _review(inspection: Inspection, sample: list[str], notes: list[str], folder:
         )
     if left_out:
         notes = [*notes, f"{left_out:,} more are flagged than this page holds. The next round offers them."]
-    # Progress belongs to these images and labels, so it outlives a new ranking, but not other data.
-    labels = chosen.cell.uncorrected_task if chosen.config.noise.changes_labels else ""
     return {
         "name": chosen.manifest.name,
-        "storage": f"noisestudy {keys.digest(folder.path, data.uncorrected().fingerprint, labels)}",
+        "storage": f"noisestudy {keys.digest(folder.path)}",
+        "data": hash_of(data.uncorrected().fingerprint, data.name.tolist()),
         "file": Path(file).name if file else "corrections.csv",
         "advice": advice,
         "notes": [*notes, *inspection.warnings],
@@ -83,7 +83,7 @@ def _offers(inspection: Inspection, sample: list[str]) -> tuple[list["Offer"], i
     drawn: list[Offer] = [
         {"image": row_of[path], "kind": "random", "score": 0} for path in sample if path in row_of
     ]
-    ranked = inspection.to_review().drop_duplicates("path")
+    ranked = inspection.to_review()
     ranked = ranked[~ranked["path"].isin(sample)]
     flagged = int(ranked["flagged"].sum())
     ranked = ranked.head(min(_MOST, max(_FEWEST, 2 * flagged, len(images) // 4)))
@@ -114,6 +114,8 @@ def _images(inspection: Inspection, offers: list["Offer"], report: str | None) -
     place = {row: number for number, row in enumerate(rows)}
     number_of = {name: number for number, name in enumerate(inspection.class_names)}
     table, config, side = inspection.images.loc[rows], inspection.chosen.config.data, side_for(len(large))
+    contents = content_cells(inspection.data, table["position"].to_numpy())
+    content_of = dict(zip(rows, contents, strict=True))
     files = {row: config.file_of(path) for row, path in zip(rows, table["path"], strict=True) if row in large}
 
     def drawn(row: int, stored: np.ndarray) -> str:
@@ -131,7 +133,13 @@ def _images(inspection: Inspection, offers: list["Offer"], report: str | None) -
     images: list[Shown] = []
     columns = (table[name].tolist() for name in ("path", "label", "suggested", "side"))
     for row, uri, path, label, suggested, its_side in zip(rows, pictures, *columns, strict=True):
-        image: Shown = {"path": path, "label": number_of[label], "side": its_side, "picture": uri}
+        image: Shown = {
+            "path": path,
+            "content": content_of[row],
+            "label": number_of[label],
+            "side": its_side,
+            "picture": uri,
+        }
         if row in advised:  # a suggestion would sway the labels that are to measure the model
             image["suggested"] = number_of[suggested]
             image["neighbours"] = [place[each] for each in neighbours[row]]
@@ -151,11 +159,16 @@ def _earlier_rows(inspection: Inspection) -> tuple[list[str], list["EarlierRow"]
     if not file or (table := read_corrections(Path(file))) is None:
         return [], []
     further = [column for column, name in enumerate(table.header) if plain(name) not in HEADER]
-    checked = data.where(data.checked)
-    checked = checked.where(np.argsort(checked.decided_in, kind="stable"))
-    columns = checked.name, checked.decided, checked.sampled, checked.decided_in
+    checked = np.flatnonzero(data.checked)
+    checked = checked[np.argsort(data.decided_in[checked], kind="stable")]
     rows: list[EarlierRow] = [
-        {"path": path, "label": label, "random": is_random, "further": [table.rows[row][n] for n in further]}
-        for path, label, is_random, row in zip(*(each.tolist() for each in columns), strict=True)
+        {
+            "path": data.name[each],
+            "content": content,
+            "label": int(data.decided[each]),
+            "random": bool(data.sampled[each]),
+            "further": [unescaped(table.rows[data.decided_in[each]][column]) for column in further],
+        }
+        for each, content in zip(checked, content_cells(data, checked), strict=True)
     ]
-    return [table.header[column] for column in further], rows
+    return [unescaped(table.header[column]) for column in further], rows

@@ -1,24 +1,92 @@
-"""Finds again the data of a stored study."""
+"""Finds again the data of a stored study, and the corrections that its file names now."""
 
-from trainables.config import InputError
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from search_spaces.paths import SpaceError, Tree, leaves
+from trainables.config import InputError, user_path
 from trainables.data.corrections import with_corrections
 from trainables.data.examples import Examples
 from trainables.sources.registry import examples_for
 
+from ..config.loading import read_source, typed_settings
+from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
-from ..results.best_cell import Chosen
+from ..results.best_cell import Chosen, choose
 from ..store import keys
+from ..store.history import BEFORE_OVERRIDES_FILE, STUDY_FILE, Source, folder_when_run
+
+_CORRECTIONS = "data.corrections"
+_WHICH_DATA = ("data.dataset", "data.root", "data.path")
 
 
-def data_as_trained(chosen: Chosen) -> Examples:
-    """Returns the data that the cell was trained on, with its corrections file as it is now."""
+def cell_and_data(study_dir: str | Path, named: str | None) -> tuple[Chosen, Examples]:
+    """Returns the best cell that `named` fits, and its data with the corrections as they are now."""
+    chosen = choose(study_dir, named)
+    if files := Source.of(chosen.folder).files(chosen.store):
+        chosen = _as_in_file(chosen, files[-1])  # in a copied project, that is the copy's
     config = chosen.config
     try:
         data, cause = examples_for(config.data.model_copy(update={"corrections": None}), config.noise), ""
     except InputError as error:
         data, cause = None, f" ({error})"
     if data and keys.task_key(config, data) == (chosen.cell.uncorrected_task or chosen.cell.task):
-        return with_corrections(data, config.data, config.noise)
+        return chosen, with_corrections(data, config.data, config.noise)
     raise StudyError(
         f"the study's data is not on this machine as it was trained on{cause}; run the study again"
     )
+
+
+def _as_in_file(chosen: Chosen, file: Path) -> Chosen:
+    """Returns the cell with its paths leading from where the file is now, and with its corrections."""
+    source = Source.of(chosen.folder)
+    ran = parse_yaml(chosen.folder.read(STUDY_FILE) or b"{}", STUDY_FILE)[0]
+    unset = chosen.folder.read(BEFORE_OVERRIDES_FILE)
+    then = parse_yaml(unset, BEFORE_OVERRIDES_FILE)[0] if unset else ran
+    now = parse_yaml(read_source(file)[0], str(file))[0]
+    old_folder = folder_when_run(chosen.folder, ran)
+    if not old_folder or not isinstance(now, dict) or now.get("name") != then.get("name"):
+        return chosen  # it is a bundle, or the file has become another study
+    is_in_place = str(file) == source.spellings[0] and old_folder.is_dir()
+    folder, config = old_folder if is_in_place else file.parent, chosen.config
+    used, before, after = (_typed(each, chosen) for each in (ran, then, now))
+
+    def moved(path: str, stored: str | None) -> str | None:
+        for typed in used.get(path, ()):
+            new = folder / (typed or "")
+            if typed and stored == str(old_folder / typed) and (path == _CORRECTIONS or new.exists()):
+                return str(new)
+        return stored
+
+    own = config.data.model_dump(include={"root", "path", "corrections"})
+    paths = {name: moved(f"data.{name}", stored) for name, stored in own.items()}
+    if after.get(_CORRECTIONS) != before.get(_CORRECTIONS):
+        is_overridden = before != used or (source.has_overrides and not unset)
+        has_other_data = any(after.get(path) != before.get(path) for path in _WHICH_DATA)
+        if is_overridden or has_other_data or len(after.get(_CORRECTIONS, ())) != 1:
+            raise StudyError(
+                f"{file} has changed since the last run, so it is unclear which corrections are meant; "
+                "run the study first"
+            )
+        [typed] = after[_CORRECTIONS]
+        paths["corrections"] = typed and str(user_path(typed, folder))
+    noise = config.noise.model_copy(update={"path": moved("noise.path", config.noise.path)})
+    data = config.data.model_copy(update=paths)
+    return replace(chosen, config=config.model_copy(update={"data": data, "noise": noise}))
+
+
+def _typed(document: Tree, chosen: Chosen) -> dict[str, set[str | None]]:
+    """Returns, by setting, the paths that a study file gives the cell. Their axes may differ."""
+    labels = chosen.cell.labels
+    with suppress(SpaceError):  # `run` will say what is wrong with it
+        cells = typed_settings(document)
+        own = [
+            each for arms, each in cells.items() if all(labels.get(axis, its) == its for axis, its in arms)
+        ]
+        settings = [dict(leaves(each)) for each in own or cells.values()]
+        return {
+            path: {str(each[path]) if each.get(path) else None for each in settings}
+            for path in (_CORRECTIONS, *_WHICH_DATA, "noise.path")
+        }
+    return {}

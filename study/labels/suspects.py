@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainables.data.cache import one_command
+
 from ..errors import StudyError, for_users
 from ..results.report import StudyResult, report_study
 from ..store.records import SUSPECTS_FILE, SavedSuspects
@@ -21,6 +23,7 @@ class SuspectsResult(StudyResult):
     true_accuracy: TrueAccuracy | None  # if enough validation labels have been checked at random
 
 
+@one_command()
 def find_suspects(
     study_dir: str | Path, cell: str | None = None, test: bool = False, sample: int = 0
 ) -> SuspectsResult:
@@ -36,9 +39,8 @@ def find_suspects(
         drawn, warnings = _sample(inspection, sample)
         accuracy = true_accuracy(chosen, inspection.data)
         if notes := accuracy_in_words(chosen, inspection.data, accuracy):
-            folder = chosen.store.folder("studies", chosen.manifest.name)
-            saved: SavedSuspects = folder.read_json(SUSPECTS_FILE)
-            folder.write_json(SUSPECTS_FILE, saved | {"notes": notes}, indent=None)
+            saved: SavedSuspects = chosen.folder.read_json(SUSPECTS_FILE)
+            chosen.folder.write_json(SUSPECTS_FILE, saved | {"notes": notes}, indent=None)
         report = report_study(study_dir)
         review = write_review(inspection, drawn, notes)
     report.warnings.extend(warnings)

@@ -13,6 +13,7 @@ from study import report_study
 from study.labels.inspection import inspect_labels
 from study.labels.issues import twin_issues
 from study.store.upgrade import _suspects
+from trainables.data.examples import Side
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -56,7 +57,7 @@ def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vector
     summary = result.findings.suspects.summary()
     assert f"Estimated to be wrong: {ranked['score'].sum():.0f} ({ranked['score'].mean():.1%})" in summary
     assert "Most often confused: cat labelled as dog" in summary
-    assert f"precision 1.000, recall {ranked['flagged'][:40].mean():.3f}" in summary
+    assert f"precision 1.000, recall {ranked[:40].dropna()['flagged'].mean():.3f}" in summary
     assert "a twin of 1 training or validation image" in " ".join(result.warnings)
 
 
@@ -76,15 +77,15 @@ def test_test_images_are_ranked_on_request_with_a_warning_and_change_no_other_sc
 def test_a_network_that_knows_its_labels_by_heart_does_not_judge_them(tmp_path, monkeypatch):
     """The stand-in features are the trained labels themselves, and perfect on held-out images."""
     result = run(tiny_study({"data.limit": 400, "epochs": 1}), tmp_path)
-    table = (first := inspect_labels(result.directory)).examined.table
-    known = np.eye(10)[np.where(table["side"] == "train", table["label"], table["truth"])]
+    table = (first := inspect_labels(result.directory)).examined
+    known = np.eye(10)[np.where(table.side == Side.TRAIN, table.labels, table.true)]
     monkeypatch.setattr("study.labels.evidence._network_features", lambda *given: torch.tensor(known).float())
     monkeypatch.setattr("study.labels.evidence._CLEAR_LEAD", -10)  # patches are nearly perfect here too
     second = inspect_labels(result.directory)
     assert not first.warnings
     assert "has memorised labels" in second.warnings[0] and "features of small patches" in second.warnings[0]
     ranked = second.ranked()
-    assert roc_auc_score((table["label"] != table["truth"])[ranked.index], ranked["score"]) > 0.97
+    assert roc_auc_score((table.labels != table.true)[ranked.index], ranked["score"]) > 0.97
 
 
 def inspected(tmp_path, **arrays):

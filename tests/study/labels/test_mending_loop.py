@@ -5,7 +5,6 @@ import re
 import shutil
 from types import SimpleNamespace
 
-import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -15,7 +14,8 @@ from support import CPU, cli, run, stand_in, tiny_study
 
 from study import StudyError, find_suspects, load_study, plan_study, write_labels
 from study.labels.before_after import before_and_after
-from trainables.data.labelling import labelled_sides
+from trainables.data.examples import Side
+from trainables.data.labelling import for_run
 from trainables.data.load import load
 from trainables.sources.registry import examples_for
 
@@ -39,6 +39,7 @@ def first_round(tmp_path_factory):
         "dataset": "folder",
         "root": "photos",
         "validation": 0.25,
+        "split_by": "position",  # exactly 40 for validation
         "corrections": "c.csv",
     }
     (home / "s.yaml").write_text(yaml.safe_dump(study))
@@ -110,12 +111,14 @@ def test_a_review_in_the_browser_ends_in_a_file_that_the_next_run_reads(loop, tm
     rows = pd.read_csv(saved, keep_default_na=False)
     assert "=cmd" not in rows["label"].tolist()  # a spreadsheet would run it
     assert rows["My note"].tolist() == ["a, b", *[""] * 7]
+    assert rows["content"].str.fullmatch("c[0-9a-f]{16}").all()  # the earlier row's too
     shutil.copy(saved, loop.home / "c.csv")
     config = load_study(loop.home / "s.yaml").cells[0].config
     data = examples_for(config.data, config.noise)
+    checked = data.where(data.checked)
     read = {
-        data.names(np.array([each.position]))[0]: ([*data.class_names, "-"][each.label], each.is_random)
-        for each in data.corrections
+        path: ([*data.class_names, "-"][label], is_random)
+        for path, label, is_random in zip(checked.name, checked.decided, checked.sampled, strict=True)
     }
     drawn = {sample[0]: given_label(sample[0]), sample[1]: loop.truth[sample[1]], sample[2]: "-"}
     assert read == {
@@ -135,7 +138,7 @@ def test_the_next_round_embeds_nothing_compares_with_before_and_offers_no_image_
 
     config = study.cells[0].config
     data = examples_for(config.data, config.noise)
-    held_out = data.names(labelled_sides(data, config.data, config.noise, 0)["validation"].positions)
+    held_out = for_run(data, config.data, config.noise, 0).on(Side.VALIDATION).name
     mended = {path for path in top if loop.truth[path] != given_label(path)}
     caption = " ".join(after.text.split())
     assert len(mended) > 30

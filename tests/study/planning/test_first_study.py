@@ -31,7 +31,7 @@ def test_a_folder_gets_frozen_features_and_a_study_that_moves_with_it(tmp_path):
     assert (study.name, config.data.split_by, config.network.size) == ("2024", "content", 32)
     assert (config.features is not None, config.balance, len(study.cells)) == (True, None, 4)
     assert config.data.corrections == str(tmp_path / "moved/2024-corrections.csv")
-    assert (tmp_path / "moved/2024-corrections.csv").read_text() == "path,label,source\n"
+    assert (tmp_path / "moved/2024-corrections.csv").read_text() == "path,label,source,content\n"
 
 
 def test_unequal_classes_get_balanced_measures_and_no_file_is_replaced(tmp_path):
@@ -44,7 +44,7 @@ def test_unequal_classes_get_balanced_measures_and_no_file_is_replaced(tmp_path)
     assert "9 times the images" in first.text
     with pytest.raises(StudyError, match=r"x\.yaml exists"):
         init_study("x.npz")
-    assert first.corrections.read_text() == mine
+    assert (tmp_path / "x-corrections.csv").read_text() == mine
 
 
 def test_a_table_s_labels_are_found_or_asked_for(tmp_path):
