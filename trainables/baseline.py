@@ -57,6 +57,7 @@ BASELINE: dict[str, Any] = {
     "csv_file.group_column": None,
     "csv_file.annotator_column": None,
     "arrays.path": None,
+    "arrays.in_memory": (),
     "pictures.fit": "crop",
     "second_test.root": None,
     "noise.kind": "none",

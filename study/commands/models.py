@@ -36,6 +36,8 @@ def predict(
 
     with plain_errors():
         rows = study.predict_images(model, images)
+    for note in rows.attrs["notes"]:
+        typer.echo(note, err=True)
     failed = rows["error"].notna()
     typer.echo(
         own_analysis().as_text_cells(rows[~failed].drop(columns="error")).to_csv(index=False), nl=False

@@ -17,11 +17,14 @@ from trainables.run_config import RunConfig
 from trainables.theory.config import MAX_JACOBIAN_ROWS
 
 from .. import recipes
-from ..errors import StudyError
+from ..errors import StudyError, for_users
+from ..store.folders import Store
+from ..store.kept_arrays import arrays_in, restore_arrays
 from ..store.manifest import TableLayout
 from ..store.records import Stage
 from .cell_spaces import with_spaces
 from .cells import Cell, build_cells, check_every_arm_matters, typed_cells
+from .given_arrays import without_arrays
 from .label_check import check_labels, check_requests, empty_view_warnings
 from .measure_check import with_measure
 from .overrides import Overrides
@@ -72,6 +75,9 @@ def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
         raise StudyError(
             f"{origin}: expected a mapping with `name` and `base`; `noisestudy recipes demo` prints one"
         )
+    if arrays := arrays_in(document):  # they lie in the store of a stored study, and beside a submitted one
+        with for_users():
+            restore_arrays(Store(folder.parents[1] if folder.parent.name == "studies" else folder), arrays)
     edits = Overrides(document)
     for override in [overrides] if isinstance(overrides, str) else overrides:
         edits.apply(override)
@@ -98,7 +104,11 @@ def read_source(source: StudySource) -> tuple[bytes, str, Path]:
     """Returns a study's text, its name for messages, and the folder that its paths are relative to."""
     if isinstance(source, Mapping):
         try:
-            return json.dumps(source, default=_plain, ensure_ascii=False).encode(), "study", Path.cwd()
+            return (
+                json.dumps(without_arrays(source), default=_plain, ensure_ascii=False).encode(),
+                "study",
+                Path.cwd(),
+            )
         except (TypeError, ValueError, RecursionError) as error:
             raise StudyError(f"study: {error}") from None
     path = Path(source).expanduser()

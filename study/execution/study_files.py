@@ -33,6 +33,7 @@ from ..store.history import (
     write_history,
 )
 from ..store.judging.plans import remember_plan
+from ..store.kept_arrays import arrays_in, keep_arrays
 from ..store.manifest import Manifest, open_study
 from ..store.plugin_names import plugins_named
 from ..store.records import PLUGINS_FILE, RESOLVED_FILE, SUSPECTS_FILE, VERSIONS_FILE, ResolvedCell
@@ -65,6 +66,7 @@ def record_study(plan: Plan) -> str | None:
     if stored:
         remember_plan(store, manifest)
     upgrade.keep_digests(folder, folder, plan.plugin_digests)
+    keep_arrays(store, arrays_in(study.document))
     folder.write(STUDY_FILE, text)
     folder.write_json(SOURCE_FILE, source.model_dump())
     if study.has_overrides and Path(study.source).is_file():

@@ -24,6 +24,7 @@ from ..planning.plan import Plan
 from ..planning.resources import Allocation
 from ..store.driver_lock import is_held_by, work_for
 from ..store.folders import Store
+from ..store.kept_arrays import arrays_in, restore_arrays
 from ..version import release
 from .node_checks import require_fit
 
@@ -33,6 +34,7 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     token: str  # the driver's claim on the store
     plugins: dict[str, bytes]
     digests: dict[str, str] = {}  # see `loader.use_digests`
+    arrays: list[str] = []  # the keys of those that were given in memory
     address: str | None  # None is a private Ray on this machine
     release: str
 
@@ -43,15 +45,16 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
             token=token,
             plugins=loader.sources(plan.study.plugins),
             digests=plan.plugin_digests,
+            arrays=arrays_in(plan.study.document),
             address=address,
             release=release(),
         )
 
     def enter(self) -> Store:
-        """Makes the driver's plug-ins available in this process, and returns the driver's store."""
+        """Makes the driver's plug-ins and arrays available in this process, and returns its store."""
         loader.pin(self.plugins)
         loader.use_digests(self.digests)
-        store = Store(self.out)
+        restore_arrays(store := Store(self.out), self.arrays)
         if self.token:
             join_command(self.token)
             work_for(store, self.token)

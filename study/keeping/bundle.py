@@ -33,6 +33,7 @@ from ..store.history import (
     folder_when_run,
     texts_in,
 )
+from ..store.kept_arrays import ARRAYS
 from ..store.manifest import Manifest, open_study
 from ..store.plugin_names import plugins_named
 from ..store.records import (
@@ -81,7 +82,7 @@ def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = F
     store, manifest = open_study(study_dir)
     source, target, inventory = store.folder("studies", manifest.name), Store(to), Inventory(store)
     used = inventory.used_by(manifest)
-    stored = [each for each in inventory.folders if each.key in used]
+    stored = [each for each in inventory.folders if each.key in used and each.kind != ARRAYS]
     saved = store.read_each(lambda each: each.folder.read_json(_ENVIRONMENT), stored)
     environments = list(filter(None, saved))
     document = yaml.safe_load(source.read(STUDY_FILE) or b"{}")

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ..errors import StoreError, StudyError
 from ..store.driver_lock import without_drivers
 from ..store.folders import Store
-from ..store.history import STUDY_FILE, Version, read_history
+from ..store.history import KEY, STUDY_FILE, Version, read_history
 from ..store.manifest import Manifest
 from ..store.records import RESOLVED_FILE, RESULT_FILE
 from .needs import Needs, StudyFiles
@@ -72,6 +72,9 @@ def _survey(store: Store, files: StudyFiles) -> Pruning:
         raise StudyError(f"{store.root.path} is not a store: give the folder that was `run`'s --out{hint}")
     manifests = {name: _manifest(store, name) for name in names}
     used = set().union(*map(inventory.used_by, manifests.values()))
+    for name in names:  # arrays that were given in memory are named by the study itself
+        text = (store.folder("studies", name).read(STUDY_FILE) or b"").decode(errors="replace")
+        used |= inventory.with_inputs(KEY.findall(text))
     further, notes = [], []
     if unused := {each.key for each in inventory.folders} - used:
         for name, manifest in manifests.items():

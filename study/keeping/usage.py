@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import KEY, keys_of
+from ..store.kept_arrays import ARRAYS
 from ..store.manifest import Manifest
 from ..store.records import RESULT_FILE, JobKind
 
@@ -22,13 +23,14 @@ KINDS = (
     JobKind.FEATURES.value,
     JobKind.ENCODER.value,
     SEARCHES,
+    ARRAYS,
 )
 """The store's folders of keys. Each comes before those that its jobs need. Scores have their run's key."""
 
 OUR_FILE = re.compile(
     r"((shards/)?[0-9a-f]{16}/)?\.?"
     r"((config|environment|facts|noise|curves|result|measures|trials|encoder|scores|confusion|parts)\.json"
-    r"|(checkpoint|encoder|weights(\.ensemble|\.last)?)\.pt|error\.txt|\.deadline"
+    r"|(checkpoint|encoder|weights(\.ensemble|\.last)?)\.pt|array\.npy|error\.txt|\.deadline"
     r"|vectors/\.?[0-9a-f-]{33}\.(vectors|addresses)\.npy)"
     r"(\.[0-9a-f]{32})?"  # a write that was cut short
 )

@@ -18,6 +18,8 @@ from trainables.run_config import FILE_PATHS
 from ..config.loading import Study, StudySource, load_study, read_source
 from ..errors import StudyError
 from ..execution.study_files import ORIGIN_SUFFIX
+from ..store.folders import Store
+from ..store.kept_arrays import arrays_in, keep_arrays
 from .addresses import DASHBOARD
 
 _FOLDER = "submitted"  # below the job's working folder, which is on every worker's import path
@@ -41,10 +43,11 @@ def submit_study(
 
 
 def stage(study: Study, source: StudySource, overrides: list[str], folder: Path) -> None:
-    """Copies the study, its plug-ins and their modules to `folder`, and checks that the copy loads."""
+    """Copies the study with its plug-ins and arrays to `folder`, and checks that the copy loads."""
     folder.mkdir()
     (folder / _FILE).write_bytes(read_source(source)[0])
     (folder / (_FILE + ORIGIN_SUFFIX)).write_text(study.source, "utf-8")
+    keep_arrays(Store(folder), arrays_in(study.document))
     for cell in study.cells:
         typed = dict(leaves(cell.settings))
         for path in FILE_PATHS:

@@ -30,6 +30,7 @@ from ..store import keys, upgrade
 from ..store.features import StoredFeatures, pretrained_weights
 from ..store.folders import Folder, Store
 from ..store.history import MODELS_FILE
+from ..store.kept_arrays import arrays_in, restore_arrays
 from ..store.manifest import RunEntry, result_of
 from ..store.records import PLUGINS_FILE, VERSIONS_FILE
 
@@ -46,6 +47,7 @@ def as_trained(settings: Tree, store: Store, study: Folder) -> Tree:
     def located(name: str) -> str:  # a bundle names its files from its own folder
         return f"{store.root.path}/{name[2:]}" if name.startswith("./") else name
 
+    restore_arrays(store, arrays_in(settings))
     named = {path: name for path in (*FILE_PATHS, *_PATHS) if isinstance(name := read(settings, path), str)}
     found = {path: located(name) for path, name in named.items()}
     versions: dict[str, str] = study.read_json(VERSIONS_FILE) or {}

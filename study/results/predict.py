@@ -1,7 +1,7 @@
 """`predict` labels image files, or the rows of NumPy files, with an exported model."""
 
 import math
-import zipfile
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -12,15 +12,20 @@ import pandas as pd
 import torch
 
 from trainables.augment.colour import luminance
+from trainables.config import InputError
+from trainables.data.examples import some
 from trainables.data.split import as_floats
 from trainables.inference.predictor import Exported, shaping_of
+from trainables.sources.array_labels import as_text
 from trainables.sources.arrays import squares
 from trainables.sources.files.images import read_image, reason, shown
 from trainables.sources.files.walk import images_below
+from trainables.sources.npz import PARTS, known_name, open_arrays
 
 from ..errors import StudyError, for_users
 
 _BATCH_NUMBERS = 3 * 2**19
+_ARRAYS = re.compile(r"(?is).*\.(npy|npz|npz:[^:.]+)")
 
 
 class _Row(TypedDict):
@@ -34,20 +39,24 @@ def predict_images(model: str | Path, images: Iterable[str | Path]) -> pd.DataFr
     """Returns a row for each image file, each image below a folder, and each row of an .npy or .npz file.
 
     A row has the input's `path`, and either its `label` and `confidence` or the `error` in reading it.
+    `data.npz:x_test` names one array of a file. `attrs["notes"]` says which arrays were labelled.
     """
     with for_users():
         exported, files = Exported.load(Path(model)), []
         for each in map(Path, [images] if isinstance(images, str | Path) else images):
             files += [each / path for path in images_below(each)] if each.is_dir() else [each]
     rows: list[_Row] = []
-    for are_arrays, group in groupby(files, lambda file: file.suffix.lower() in (".npy", ".npz")):
+    notes: list[str] = []
+    for are_arrays, group in groupby(files, lambda file: bool(_ARRAYS.fullmatch(file.name))):
         if are_arrays:
-            rows += [row for file in group for row in _of_array(exported, file)]
+            rows += [row for file in group for row in _of_array(exported, file, notes)]
         else:
             rows += _of_image_files(exported, list(group))
     if not rows:
         raise StudyError("there is no image to predict on")
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    table.attrs["notes"] = notes
+    return table
 
 
 def _batch_size(exported: Exported) -> int:
@@ -89,8 +98,11 @@ def _of_image_files(exported: Exported, files: list[Path]) -> list[_Row]:
     return rows
 
 
-def _of_array(exported: Exported, file: Path) -> Iterator[_Row]:
-    inputs, names = _read_array(file)
+def _of_array(exported: Exported, file: Path, notes: list[str]) -> Iterator[_Row]:
+    with for_users():
+        inputs, paths = _read_array(file, notes)
+    inputs = np.atleast_2d(inputs)
+    names = paths if len(paths) == len(inputs) else [f"{file}[{number}]" for number in range(len(inputs))]
     shape, step = exported.about["shape"], _batch_size(exported)
     takes_vectors = len(shape) == 1
     if takes_vectors:
@@ -113,19 +125,25 @@ def _of_array(exported: Exported, file: Path) -> Iterator[_Row]:
         yield from rows
 
 
-def _read_array(file: Path) -> tuple[np.ndarray, list[str]]:
-    """Returns an .npy file's array, or an .npz file's `x` or only array, with a name for each row."""
-    try:
-        loaded, paths = np.load(file, mmap_mode="r", allow_pickle=False), np.zeros(0)
-        if not isinstance(loaded, np.ndarray):
-            with loaded as archive:
-                if "x" not in archive and len(archive) != 1:
-                    raise StudyError(f"{file} has no array called x; it has {', '.join(archive) or 'none'}")
-                loaded = archive["x" if "x" in archive else archive.files[0]]
-                paths = archive.get("paths", paths)
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
-        raise StudyError(f"cannot read {file} as plain NumPy arrays: {reason(error)}") from None
-    inputs = np.atleast_2d(loaded)
-    if paths.shape == (len(inputs),):
-        return inputs, paths.astype(str).tolist()
-    return inputs, [f"{file}[{number}]" for number in range(len(inputs))]
+def _read_array(file: Path, notes: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Returns an .npy file's array, or an .npz file's named array, `x` or only inputs, with any `paths`."""
+    if file.suffix.lower() == ".npy":
+        try:
+            return np.lib.format.open_memmap(file, "r"), []
+        except (OSError, EOFError, ValueError) as error:
+            raise InputError(f"cannot read {file} as a plain NumPy array: {reason(error)}") from None
+    name, asked = (file.name, "") if file.suffix.lower() == ".npz" else file.name.rsplit(":", 1)
+    with open_arrays(file.with_name(name)) as arrays:
+        inputs = [arrays.names[x] for x, _ in PARTS.values() if x in arrays.names] or list(arrays.members)
+        default = arrays.names.get("x", inputs[0] if len(inputs) == 1 else "")
+        chosen = arrays.names.get(known_name(asked) or "", asked) or default
+        if chosen not in arrays.members:
+            found = some(arrays.members, 10) or "none"
+            raise InputError(f"it has no array called {asked or 'x'}, but {found}. Name one, as {name}:NAME")
+        others = [f"{name}:{each}" for each in inputs if each != chosen and known_name(each) and not asked]
+        notes.append(
+            f"Labelled {chosen} of {name}" + (f". For another, give {some(others)}" if others else "")
+        )
+        has_paths = "paths" in arrays.names and chosen == default
+        paths = as_text("paths", arrays.mapped(arrays.names["paths"]).reshape(-1)) if has_paths else []
+        return arrays.mapped(chosen), paths

@@ -29,7 +29,13 @@ from .upgrade import key_marks
 ENCODER_SECTIONS = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
 _OF_LABELS = ("data.second_test", "data.label", "data.true_label_column", "data.trusted_validation")
 # These count only where they change an example, which the data's fingerprints show.
-_IN_FINGERPRINTS = ("data.skip_unreadable", "data.fit", "data.group_column", "data.annotator_column")
+_IN_FINGERPRINTS = (
+    "data.skip_unreadable",
+    "data.fit",
+    "data.group_column",
+    "data.annotator_column",
+    "data.in_memory",
+)
 _PLAIN_VALUES = (int, float, str, type(None))
 
 
@@ -133,8 +139,10 @@ def _of_encoder(config: RunConfig, data: Examples | None) -> Values:
     }
 
 
-def _fingerprint(config: RunConfig, data: Examples | None) -> str | None:
-    return None if data is None else keyed(data, config.data, data.fingerprint)
+def _fingerprint(config: RunConfig, data: Examples | None, seed: int = 0) -> str | None:
+    """`seed` counts where each run draws a split of its own."""
+    source = config.data.for_seed(seed) if config.data.split_seed == "run" else config.data
+    return None if data is None else keyed(data, source, data.fingerprint)
 
 
 def encoder_key(config: RunConfig, data: Examples | None) -> str:
@@ -180,8 +188,8 @@ def run_keys(
     config: RunConfig, data: Examples | None, seeds: Iterable[int], search: str | None = None
 ) -> list[str]:
     """Returns `run_key` for each seed, in little more than the time of one."""
-    settings, fingerprint = identity(config, data=data), _fingerprint(config, data)
-    return [digest("run", settings, fingerprint, seed, search) for seed in seeds]
+    settings = identity(config, data=data)
+    return [digest("run", settings, _fingerprint(config, data, seed), seed, search) for seed in seeds]
 
 
 def task_key(config: RunConfig, data: Examples | None) -> str:

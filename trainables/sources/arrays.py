@@ -1,4 +1,4 @@
-"""`dataset: arrays`: vectors or images, with their labels, in one .npz file."""
+"""`dataset: arrays`: vectors or images, with their labels, in one .npz file or in memory."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -18,7 +18,8 @@ from . import fingerprints
 from .array_labels import NO_LABEL, as_text, read_labels
 from .files.images import THUMBNAIL, Fit, Picture, Shaping, stored_side
 from .finishing import SAMPLE_PIXELS, finished, moments, stamp_of
-from .npz import PARTS, ArraysFile, open_arrays
+from .in_memory import REFERENCE, referred_to
+from .npz import PARTS, by_known_name, check_arrays, open_arrays
 
 _LARGEST = 1e18  # the square of a greater number is past float32
 
@@ -26,40 +27,64 @@ _LARGEST = 1e18  # the square of a greater number is past float32
 class Arrays(Vouched, Pictures):
     path: str | None = None
     """The .npz file."""
+    in_memory: tuple[tuple[str, str], ...] = ()
+    """Filled in for you: the digests of the arrays that a program gave as `x`, `y` and so on."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_arrays(cls, section: Any) -> Any:
+        if not isinstance(section, dict) or not (names := by_known_name(section)):
+            return section
+        others = {key: value for key, value in section.items() if key not in names.values()}
+        return others | {"in_memory": sorted(_references(section).items())}
 
     @model_validator(mode="after")
-    def _has_a_path_alone(self) -> Self:
-        if not self.path:
-            raise InputError("arrays needs a path")
+    def _has_one_input(self) -> Self:
+        if bool(self.path) == bool(self.in_memory):
+            raise InputError("arrays needs a path, or else x and y in memory, and not both")
         if self.root:
             raise InputError("arrays takes a path alone, and no root")
         return self
 
     @classmethod
     def info_of(cls, section: dict[str, Any], folder: Path) -> DatasetInfo:
-        """Looks into the file's headers. A missing path is refused later."""
-        if not isinstance(path := section.get("path"), str | Path) or not path:
-            return OWN_DATA
-        with open_arrays(user_path(path, folder)) as file:
-            fit: Fit = "crop" if str(section.get("fit")).lower() == "crop" else "whole"
-            return _info_for(_stored_shape(file.headers["x"].shape, fit))
+        """Looks into the arrays' headers. A missing path is refused later."""
+        fit: Fit = "crop" if str(section.get("fit")).lower() == "crop" else "whole"
+        if isinstance(path := section.get("path"), str | Path) and path:
+            with open_arrays(user_path(path, folder)) as file:
+                return _info_for(_stored_shape(file.headers["x"].shape, fit))
+        if references := _references(section):
+            return _info_for(_stored_shape(_checked(references)["x"].shape, fit))
+        return OWN_DATA
 
     def input_stamp(self) -> str:
-        with open_arrays(path := Path(str(self.path))):
+        if not self.path:
+            return ""  # their digests are in the table's name
+        with open_arrays(path := Path(self.path)):
             return stamp_of(path)
 
     def read_examples(self, folder: Path) -> Examples:
-        with open_arrays(Path(str(self.path))) as file:
-            if self.labels_are_true and "y_true" in file.headers:
-                raise InputError("it has y_true, so data.labels_are_true cannot hold; drop one of them")
-            scratch = {x: folder / f"{x}.part" for x, _ in PARTS.values() if x in file.headers}
-            try:
-                arrays = {name: file.read(name) for name in file.headers if name not in scratch}
-                arrays |= {x: file.mapped(x, unpacked) for x, unpacked in scratch.items()}
-                return examples_of(arrays, self, self.fit, folder, _notes_on(file))
-            finally:
-                for unpacked in scratch.values():
-                    unpacked.unlink(missing_ok=True)
+        if not self.path:
+            return examples_of(_checked(dict(self.in_memory)), self, self.fit, folder, [])
+        with open_arrays(Path(self.path)) as file:
+            arrays = {name: file.mapped(file.names[name], folder) for name in file.headers}
+            note = f"the array {some(map(repr, file.ignored))} has no known name, and is not read"
+            return examples_of(arrays, self, self.fit, folder, [note] if file.ignored else [])
+
+
+def _references(section: dict[str, Any]) -> dict[str, str]:
+    """Returns what stands for each array in memory, by its usual name."""
+    found = {name: section[typed] for name, typed in by_known_name(section).items() if section[typed]}
+    if odd := [name for name, each in found.items() if not REFERENCE.fullmatch(str(each))]:
+        raise InputError(
+            f"{odd[0]} takes an array from a program. A study file names an .npz file in data.path"
+        )
+    return found or dict(section.get("in_memory") or ())
+
+
+def _checked(references: dict[str, str]) -> dict[str, np.ndarray]:
+    check_arrays(arrays := {name: referred_to(each) for name, each in references.items()})
+    return arrays
 
 
 def examples_of(
@@ -71,6 +96,9 @@ def examples_of(
     titles: Mapping[str, str] | None = None,
 ) -> Examples:
     """Returns the table of arrays that have an .npz file's names. `titles` are other names, for messages."""
+    if config.labels_are_true and "y_true" in arrays:
+        raise InputError("it has y_true, so data.labels_are_true cannot hold; drop one of them")
+    arrays = {name: each if name.startswith("x") else each.reshape(-1) for name, each in arrays.items()}
     parts = {side: PARTS[name] for side, name in SPLIT_NAMES.items() if PARTS[name][0] in arrays}
     labels, x = read_labels(arrays, config.no_label, titles or {}), arrays["x"]
     shape, extremes = _stored_shape(x.shape, fit), list[float]()
@@ -171,8 +199,3 @@ def _previews(chosen: Examples) -> tuple[Iterator[np.ndarray], np.ndarray | None
     thumbnails = (squares(batch, THUMBNAIL, "whole") for batch in batches)
     sides = np.full(len(chosen), min(chosen.survey.smallest))
     return (batch.repeat(3 // batch.shape[3], axis=3) for batch in thumbnails), sides
-
-
-def _notes_on(file: ArraysFile) -> list[str]:
-    note = f"the array {some(map(repr, file.ignored))} has no known name, and is not read"
-    return [note] if file.ignored else []
