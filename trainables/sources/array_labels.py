@@ -15,8 +15,7 @@ from .listing import Entry, Remarks
 from .npz import PARTS
 
 NO_LABEL = -1
-_LABEL_ARRAYS = [*(labels for _, labels in PARTS.values()), "y_true"]
-_BLANK = ("y_true", "-1")
+_SPLITS = {labels: split for split, (_, labels) in PARTS.items()} | {"y_true": "truth"}
 
 
 class Labels(NamedTuple):
@@ -29,19 +28,16 @@ def read_labels(
     arrays: Mapping[str, np.ndarray], no_label: Collection[str] | None, titles: Mapping[str, str]
 ) -> Labels:
     """Returns the classes and every row's class. `titles` has any other names of the arrays, for messages."""
-    titles = {name: titles.get(name, name) for name in _LABEL_ARRAYS if name in arrays}
+    titles = {name: titles.get(name, name) for name in _SPLITS if name in arrays}
     distinct = {name: _distinct(title, arrays[name]) for name, title in titles.items()}
-    if len(distinct["y"][0]) < 2:
-        raise InputError(
-            f"training needs at least 2 classes, and {titles['y']} has only {distinct['y'][0][0]!r}"
-        )
     # The rules are those for a CSV file's labels. They depend only on which labels occur.
-    # In y_true alone, -1 is a blank even where it could be a class.
-    typed = sorted(
-        {label for name, (labels, _) in distinct.items() for label in labels if (name, label) != _BLANK}
-    )
-    entries = [Entry(label, "train", label) for label in typed]
-    listing = listing_of(Path(), entries, Path("its labels"), Remarks(), no_label)
+    entries = [
+        Entry(label, _SPLITS[name], label)
+        for name, (labels, _) in distinct.items()
+        for label in labels
+        if (name, label) != ("y_true", "-1")  # there it is a blank even where it could be a class
+    ]
+    listing = listing_of(Path(), entries, Path(", ".join(titles.values())), Remarks(), no_label)
     class_of, classes = {entry.path: entry.label for entry in listing.entries}, listing.classes
     if "classes" in arrays:
         classes, meanings = _named_classes(arrays["classes"], arrays["y"], classes)
@@ -51,17 +47,18 @@ def read_labels(
     for name, (labels, places) in distinct.items():
         own = [number_of[class_of[label]] if label in class_of else NO_LABEL for label in labels]
         numbers[name] = np.array(own, np.int64)[places]
-        if name != "y_true" and (count := int((numbers[name] == NO_LABEL).sum())):
-            markers = some(repr(label) for label in labels if label not in class_of)
-            if count == len(places):
-                raise InputError(
-                    f"every label in {titles[name]} is {markers}, which means no label; leave it out"
-                )
+        count = int((numbers[name] == NO_LABEL).sum())
+        markers = some(repr(label) for label in labels if label not in class_of)
+        if count == len(places):
+            raise InputError(f"{titles[name]} has no label in any row, but only {markers}; leave it out")
+        if count and name != "y_true":
             notes.append(
                 f"{count:,} row(s) of {titles[name]} labelled {markers} are left out "
                 "(data.no_label says which labels mean none)"
             )
-    return Labels(classes, numbers, notes + _check_coverage(classes, numbers, titles))
+    if idle := sorted(set(classes) - set(class_of.values())):
+        notes.append(f"no row has the class {some(map(repr, idle))}, which `classes` names")
+    return Labels(classes, numbers, notes)
 
 
 def as_text(name: str, values: np.ndarray) -> list[str]:
@@ -111,22 +108,3 @@ def _named_classes(values: np.ndarray, y: np.ndarray, used: list[str]) -> tuple[
         f"the label {some(repr(label) for label in used if label not in readings[0])} is not in classes. "
         f"A label is one of its {count:,} names, or a place in it from 0 to {count - 1}"
     )
-
-
-def _check_coverage(
-    classes: list[str], numbers: dict[str, np.ndarray], titles: Mapping[str, str]
-) -> list[str]:
-    """Refuses labels that training lacks. Returns a warning for classes that no row has."""
-    trained = set(np.unique(numbers["y"]).tolist()) - {NO_LABEL}
-    if len(trained) < 2:
-        raise InputError(f"training needs at least 2 classes, and {titles['y']} has {len(trained)}")
-    if "y_true" in numbers and (numbers["y_true"][numbers["y"] != NO_LABEL] == NO_LABEL).all():
-        raise InputError("y_true has no label in any row; leave it out")
-    for name, each in numbers.items():
-        if unseen := sorted(set(np.unique(each).tolist()) - trained - {NO_LABEL}):
-            raise InputError(
-                f"{titles[name]} has the label {some(repr(classes[number]) for number in unseen)}, which no "
-                f"training row in {titles['y']} has; are both numbered or spelt the same way?"
-            )
-    idle = [repr(name) for number, name in enumerate(classes) if number not in trained]
-    return [f"no row has the class {some(idle)}, which `classes` names"] if idle else []

@@ -138,12 +138,10 @@ def _check(classes: list[str], entries: list[Entry], source: Path) -> None:
         hint = f", {next(iter(trained))!r}" if trained else ""
         if trained and (source / next(iter(trained))).is_dir():
             hint += "; if the class folders are inside that one, point data.root at it"
-        raise InputError(
-            f"{source}: training needs images of at least 2 classes, and has {len(trained)}{hint}"
-        )
+        raise InputError(f"{source}: training needs at least 2 classes, and has {len(trained)}{hint}")
     if unseen := [repr(name) for name in classes if name not in trained]:
         raise InputError(
-            f"{source}: no training image has the label {some(unseen)}; is it spelt the same way?"
+            f"{source}: no training example has the label {some(unseen)}; is it spelt or numbered alike?"
         )
 
 
@@ -166,7 +164,9 @@ def _note_merged_numbers(typed: set[str], remarks: Remarks) -> None:
 
 def _note_odd_names(classes: list[str], remarks: Remarks) -> None:
     def plain(name: str) -> object:
-        letters = re.sub(r"[\s_\u200b-\u200d\ufeff]|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKC", name))
+        letters = re.sub(
+            r"[\s_\u200b-\u200d\ufeff]|(?<=\w)-(?=\w)|\.$", "", unicodedata.normalize("NFKC", name)
+        )
         number = whole_number(letters)
         return letters.casefold() if number is None else number
 

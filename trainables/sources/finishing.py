@@ -120,10 +120,11 @@ def _group_digest(name: str) -> int:
 
 def _without_repeats(table: Examples, annotators: Sequence[str] | None) -> Examples:
     """Makes one example of the rows that repeat a name and a picture. Their labels are its votes."""
-    if len(set(table.name)) == len(table):
+    names = [unicodedata.normalize("NFC", name).removeprefix("./") for name in table.name]
+    if len(set(names)) == len(table):
         return table
     numbers: dict[object, int] = {}
-    identities = zip(table.split.tolist(), table.name, table.content.tolist(), strict=True)
+    identities = zip(table.split.tolist(), names, table.content.tolist(), strict=True)
     examples = np.array([numbers.setdefault(each, len(numbers)) for each in identities])
     voters = np.arange(len(table)) if annotators is None else np.unique(annotators, return_inverse=True)[1]
     cast = np.unique(np.column_stack([examples, table.given, voters]), axis=0)  # no one votes twice

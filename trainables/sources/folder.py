@@ -12,7 +12,7 @@ from ..config import InputError
 from ..data.config import Vouched
 from ..data.examples import MAX_EXAMPLES, some
 from .classes import listing_of
-from .files.label_lists import check_no_other_labels
+from .files.label_lists import with_listed_labels
 from .files.masks import masks_among
 from .files.source import ImageFiles
 from .files.walk import images_below
@@ -48,27 +48,34 @@ def _list_folder(config: Folder, root: Path) -> Listing:
     paths = [path.split("/") for path in files if path not in masks]
     splits = _split_folders(_tree(paths))
     splits_are_inside = not splits and _splits_are_inside_classes(paths)
-    entries, below_classes = [], []
+    found, below_classes = [], {}
     for parts in paths:
         path, from_class = "/".join(parts), parts[1:] if splits else parts
         if splits and len(parts) > 1 and parts[0] not in splits:
             remarks.skip(path, "image(s) outside the splits (name a folder train, val or test to use it)")
-        elif len(from_class) < 2:
-            remarks.skip(path, "image(s) outside the class folders")
         else:
-            split = SPLITS[parts[1].lower()] if splits_are_inside else splits.get(parts[0], "train")
-            label = from_class[0]
-            entries.append(Entry(path, split, label, label if config.labels_are_true else None))
-            below_classes.append(from_class)
-    check_no_other_labels(root, remarks.lists, entries)
+            is_inside = splits_are_inside and len(parts) > 1
+            split = SPLITS[parts[1].lower()] if is_inside else splits.get(parts[0], "train")
+            found.append(Entry(path, split, from_class[0] if len(from_class) > 1 else ""))
+            below_classes[path] = from_class
+    listed, entries = with_listed_labels(root, found, remarks), []
+    are_folders = listed == found
+    trained = {each.label for each in listed if each.split == "train"}
+    for each in listed:
+        if not each.label or (each.label == "images" and each.label not in trained):  # as in test/images/
+            remarks.skip(
+                each.path, "image(s) outside the class folders" if are_folders else "unlabelled image(s)"
+            )
+        else:
+            entries.append(each._replace(truth=each.label) if config.labels_are_true else each)
     if not entries:
         raise InputError(
             f"{root} has no images in class folders, such as cat/1.jpg or train/cat/1.jpg"
             + "".join(f"\n  skipped {each}" for each in remarks.skipped())
         )
-    if not splits_are_inside:
-        _check_classes(_tree(below_classes), root, remarks)
-    return listing_of(root, entries, root, remarks, config.no_label, are_folders=True)
+    if are_folders and not splits_are_inside:
+        _check_classes(_tree([below_classes[each.path] for each in entries]), root, remarks)
+    return listing_of(root, entries, root, remarks, config.no_label, are_folders)
 
 
 def _tree(paths: list[list[str]]) -> Tree:

@@ -15,8 +15,8 @@ _CHANNELS = (1, 3, 4)
 _OVERSHOOT = 0.05  # bicubic resizing leaves values a little outside 0 to 1
 
 
-def image_and_label(item: Any) -> tuple[Image.Image, int | str]:
-    """Returns a grey or RGB image with its label. An InputError's message follows the words "item 3"."""
+def image_and_label(item: Any) -> tuple[np.ndarray, int | str]:
+    """Returns uint8 (h, w) or (h, w, 3), and the label. An error's message follows the words "item 3"."""
     if isinstance(item, Mapping):
         images, labels = ([key for key in keys if key in item] for keys in (_IMAGE_KEYS, LABEL_KEYS))
         if len(images) != 1 or len(labels) != 1:
@@ -42,24 +42,22 @@ def _label(label: Any) -> int | str:
     return label
 
 
-def _image(image: Any) -> Image.Image:
+def _image(image: Any) -> np.ndarray:
     if isinstance(image, Tensor):
-        values = image.detach().cpu()
-        image = _from_array((values.double() if values.is_floating_point() else values).numpy())
-    elif isinstance(image, np.ndarray):
-        image = _from_array(image)
-    elif not isinstance(image, Image.Image):
+        return _from_array((image.double() if image.is_floating_point() else image).numpy(force=True))
+    if isinstance(image, np.ndarray):
+        return _from_array(image)
+    if not isinstance(image, Image.Image):
         raise InputError(
             f"has an image of type {type(image).__name__}, not a PIL image, an array or a tensor"
         )
-    elif image.mode == "F" or image.mode.startswith("I"):
-        image = _from_array(np.asarray(image))
-    if image.mode in ("1", "L") and not image.has_transparency_data:
-        return image.convert("L")
-    return Picture(image).rgb()
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _from_array(np.asarray(image))
+    is_grey = image.mode in ("1", "L") and not image.has_transparency_data
+    return np.asarray(image.convert("L") if is_grey else Picture(image).rgb())
 
 
-def _from_array(values: np.ndarray) -> Image.Image:
+def _from_array(values: np.ndarray) -> np.ndarray:
     shape = values.shape
     if values.ndim == 3 and shape[0] in _CHANNELS and shape[2] not in _CHANNELS:
         values = values.transpose(1, 2, 0)
@@ -72,7 +70,9 @@ def _from_array(values: np.ndarray) -> Image.Image:
         raise InputError(f"has an image of shape {shape}, not h x w, c x h x w or h x w x c{hint}")
     if values.dtype != np.uint8:
         values = _as_bytes(values)
-    return Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
+    if values.shape[2:] == (4,):
+        return _image(Image.fromarray(values))
+    return values[..., 0] if values.shape[2:] == (1,) else values
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
@@ -82,7 +82,9 @@ def _as_bytes(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "iu" and 0 <= least <= greatest <= 255:
         return values.astype(np.uint8)
     if values.dtype.kind in "bf" and -_OVERSHOOT <= least <= greatest <= 1 + _OVERSHOOT:
-        return (values.clip(0, 1) * 255.0).round().astype(np.uint8)
+        return np.rint((values if 0 <= least <= greatest <= 1 else values.clip(0, 1)) * 255.0).astype(
+            np.uint8
+        )
     raise InputError(
         f"has {values.dtype} pixels from {least:.4g} to {greatest:.4g}. Give whole numbers from 0 to 255 or "
         "floats from 0 to 1, and leave Normalize out: the network normalises by itself"

@@ -54,7 +54,7 @@ class _Source(NamedTuple):
     dataset: Any
     length: int
 
-    def __call__(self, index: int) -> tuple[Image.Image, int | str]:
+    def __call__(self, index: int) -> tuple[np.ndarray, int | str]:
         with blaming(f"item {index} of {self.title} failed"):
             item = self.dataset[index]
         try:
@@ -70,7 +70,7 @@ class _Split(NamedTuple):
     pixels: np.ndarray  # (n, side, side, 3), mapped from a scratch file
     labels: list[int | str]
     has_colour: bool
-    sizes: set[tuple[int, int]]  # that the images came in
+    sizes: set[Any]  # the widths and heights that the images came in
     digest: bytes  # of the pixels
     is_random: bool
 
@@ -130,7 +130,7 @@ def _source(config: DataPlugin, load: Callable[..., Any], split: str) -> _Source
 
 def _usual_side(train: _Source, fit: Fit) -> int:
     """Returns the side for image files, but no less than the images' own if they are small and all alike."""
-    sizes = [train(index)[0].size for index in train.sample()]
+    sizes = [train(index)[0].shape[:2] for index in train.sample()]
     shorter, longer = statistics.median_low(map(min, sizes)), statistics.median_low(map(max, sizes))
     is_kept = len(set(sizes)) == 1 and shorter <= _LARGEST_KEPT_SIDE
     return max(shorter if is_kept else 0, stored_side((shorter, longer), fit))
@@ -139,24 +139,26 @@ def _usual_side(train: _Source, fit: Fit) -> int:
 def _read(source: _Source, shaping: Shaping, scratch: Path) -> _Split:
     labels, sizes, has_colour, digest = [], set(), False, hashlib.sha256()
 
-    def square(image: Image.Image) -> bytes:
-        return Picture(image).square(shaping).tobytes()
+    def square(image: np.ndarray) -> bytes:
+        if image.shape[:2] != (shaping.size, shaping.size):
+            image = Picture(Image.fromarray(image)).square(shaping)
+        return (image if image.ndim == 3 else image.repeat(3)).tobytes()
 
     with fixed_draws(), scratch.open("wb") as stream:
         for index in range(source.length):
             image, label = source(index)
             labels.append(label)
-            sizes.add(image.size)
-            has_colour |= image.mode != "L"
+            sizes.add(image.shape[1::-1])
+            has_colour |= image.ndim == 3
             stream.write(content := square(image))
             digest.update(content)
         stream.flush()
         pixels = np.memmap(scratch, np.uint8, "r", shape=(source.length, shaping.size, shaping.size, 3))
-        again = {index: source(index) for index in source.sample()}
-    is_random = any(
-        (square(image), label) != (pixels[index].tobytes(), labels[index])
-        for index, (image, label) in again.items()
-    )
+        is_random = any(
+            (square(image), label) != (pixels[index].tobytes(), labels[index])
+            for index in source.sample()
+            for image, label in [source(index)]
+        )
     return _Split(pixels, labels, has_colour, sizes, digest.digest(), is_random)
 
 
@@ -192,10 +194,9 @@ def _names_in(dataset: Any) -> list[str] | None:
         dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
     if isinstance(features := getattr(dataset, "features", None), dict):
-        columns = [key for key in LABEL_KEYS if key in features]
-        columns = columns or [
-            key for key in features if hasattr(features[key], "names")
-        ]  # renamed on the way
+        # A column may have been renamed on the way to the items.
+        named = [key for key in features if hasattr(features[key], "names")]
+        columns = [key for key in LABEL_KEYS if key in features] or named
         names = getattr(features[columns[0]], "names", names) if len(columns) == 1 else names
     if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple):
         return None

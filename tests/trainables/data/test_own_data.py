@@ -74,7 +74,7 @@ def test_a_csv_as_people_save_it_is_the_clean_one(tmp_path, way):
         (lambda text: text + "a.png,train,,\n", "csv:26: the column 'label' is empty"),
         (lambda text: text + "a.png,holdout,NA,NA\n", "the split is 'holdout'"),
         (lambda text: text + "a.png,train,na,NA\n", "'NA', 'na' differ only in case"),
-        (lambda text: text + "a.png,test,cow,cow\n", "no training image has the label 'cow'"),
+        (lambda text: text + "a.png,test,cow,cow\n", "no training example has the label 'cow'"),
         (lambda text: text + '"a.png,train,NA,NA\n', "not a valid CSV"),
         (lambda text: text + "C:\\photos\\a.png,train,NA,NA\n", r"C:/photos/a.png \(missing\)"),
         (lambda text: text.encode("utf-16"), "save it as CSV UTF-8"),

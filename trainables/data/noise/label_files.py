@@ -1,8 +1,9 @@
-"""Labels from a file: CIFAR-N's, or the JSON list that DivideMix's and RRL's scripts save."""
+"""Labels from a file: CIFAR-N's, the JSON list of DivideMix's and RRL's scripts, an array or a column."""
 
 import hashlib
 import json
 import math
+import zipfile
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -40,23 +41,56 @@ def labels_identity(path: str, key: str | None) -> str:
 def _read(path: str, key: str | None, *stamp: int) -> tuple[np.ndarray, np.ndarray | None]:
     """Reads the file. `stamp` only keys the cache, so that an edited file is read again."""
     try:
-        saved = json.loads(Path(path).read_bytes()) if path.lower().endswith(".json") else _unpickled(path)
+        saved = _loaded(path)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
-            f"{path} is damaged, or holds more than arrays of labels ({type(error).__name__}); "
-            "expected CIFAR-N's .pt file or a .json list"
+            f"cannot read {path} ({type(error).__name__}): it is cut short, in another format, or holds more "
+            "than arrays of labels. The formats that are read are .npy, .npz, .pt, .json, .csv, .tsv and .txt"
         ) from None
     if not isinstance(saved, dict):
         if key:
             raise InputError(f"{path} is one list of labels, so it takes no key")
         return _as_labels(saved, path), None
     names = {str(name): name for name in saved}
+    if key is None and len(names) == 1:
+        [key] = names
     if key is None:
         raise InputError(f"{path} holds several sets of labels; set noise.key to one of {', '.join(names)}")
     short = {name.replace("_label", ""): name for name in names} | _SHORT_KEYS
     spelt = next((name for each, name in short.items() if each == key.lower() and name in names), key)
     clean = _as_labels(saved["clean_label"], path) if "clean_label" in saved else None
     return _as_labels(saved[names[match_name(spelt, names)]], path), clean
+
+
+def _loaded(path: str) -> Any:
+    """Returns one list of labels, or several by their names."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".json":
+        return json.loads(Path(path).read_bytes())
+    if suffix in (".csv", ".tsv", ".txt"):
+        return _columns(path)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(each.file_size for each in archive.infolist()) > _MAX_BYTES:
+                raise InputError(f"{path} unpacks to more than the limit of 128 MiB")
+    if suffix == ".npz":
+        with Path(path).open("rb") as stream, np.load(stream) as arrays:
+            return dict(arrays)
+    return np.lib.format.open_memmap(path, "r") if suffix == ".npy" else _unpickled(path)
+
+
+def _columns(path: str) -> Any:
+    """Reads bare numbers, or a table with a header."""
+    import pandas as pd
+
+    text = Path(path).read_text("utf-8-sig")
+    try:
+        return np.loadtxt(text.replace(",", " ").splitlines(), ndmin=1)
+    except ValueError:
+        separator = next((each for each in "\t;" if each in text.partition("\n")[0]), ",")
+        return {name: each.to_numpy() for name, each in pd.read_csv(path, sep=separator).items()}
 
 
 def _unpickled(path: str) -> Any:
@@ -68,9 +102,11 @@ def _unpickled(path: str) -> Any:
 
 
 def _as_labels(saved: Any, path: str) -> np.ndarray:
-    is_flat = not isinstance(saved, list) or all(type(each) is int for each in saved)
+    is_flat = not isinstance(saved, list) or all(type(each) in (int, float) for each in saved)
     labels = np.asarray(saved) if is_flat else np.empty(0)
-    if labels.ndim != 1 or labels.dtype.kind not in "iu" or not len(labels):
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    is_whole = labels.dtype.kind in "iuf" and (abs(labels) < 2**31).all() and (labels == labels.round()).all()
+    if labels.ndim != 1 or not is_whole or not len(labels):
         raise InputError(f"{path}: expected a flat list of class numbers")
     return labels.astype(np.int64)
 
