@@ -1,6 +1,7 @@
 """Encoders that are named by a Hub id or a folder, in either transformers' format or timm's."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -54,9 +55,10 @@ def preprocessing(name: str) -> Preprocessing:
 
 def pools_in_classifier(name: str) -> bool:
     """Whether `network.pooling` makes a difference. A model without a classifier is not even opened."""
-    return (
-        bool(hub_files.classifier_class(hub_files.model_folder(name))) and _format(name).pools_in_classifier
-    )
+    with suppress(InputError):  # the settings of an earlier run may name a folder that is gone
+        if hub_files.classifier_class(hub_files.model_folder(name)):
+            return _format(name).pools_in_classifier
+    return False
 
 
 def build(name: str, pooling: str, size: int) -> tuple[nn.Module, int]:

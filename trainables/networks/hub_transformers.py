@@ -162,7 +162,9 @@ class TransformersFormat(ModelFormat):
             self._tower = _on_images(transformers.MODEL_MAPPING.get(type(self._config), None))
             saved_as = hub_files.classifier_class(folder) if follows_classifier else ""
             classifier = _on_images(getattr(transformers, saved_as, None))
-            self._classifier = classifier if classifier and classifier.config_class is type(whole) else None
+            self._classifier: Any = (
+                classifier if classifier and classifier.config_class is type(whole) else None
+            )
             if not (self._tower or self._classifier):
                 raise self._no_encoder(kind, "reads text or other input")
             self.preprocessing = self._measured_preprocessing()

@@ -40,14 +40,14 @@ def _convert_in_place(
 ) -> None:
     stored, own = below(state, prefix), layers.built_entries
     is_altered = layers.state_dict().keys() != own  # by a plug-in, whose names no library knows
-    if is_altered or not stored or own <= stored.keys():
+    if is_altered or not stored or stored.keys() == own:
         return
     # Whole numbers, such as an index of positions, are computed. Not every version stores them.
     computed = {name: value for name, value in layers.state_dict().items() if not value.is_floating_point()}
-    if stored.keys() <= own:  # nothing was renamed, and the caller decides whether a part is enough
+    if stored.keys() < own:  # nothing was renamed, and the caller decides whether a part is enough
         _replace(state, prefix, computed | stored)
         return
-    converted = computed | convert(layers, stored)
+    converted = stored if own < stored.keys() else computed | convert(layers, stored)
     if missing := sorted(own - converted.keys()):
         raise InputError(
             f"{library} {version(library)} finds no {missing[0]} in the stored weights, which another "

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hub_support import VIT, encoder_of, save_transformers
 from safetensors.torch import load_file
-from support import run, tiny_study
+from support import MemoryJournal, run, tiny_loop, tiny_study, untimed
 from torch.export.passes import move_to_device_pass
 
 from study import StudyError, export_model, load_study, plan_study
@@ -69,6 +69,14 @@ def test_timm_s_own_conversion_reads_names_that_it_has_since_changed(monkeypatch
     monkeypatch.setattr(sys.modules[type(new.layers).__module__], "checkpoint_filter_fn", renamed)
     new.load_state_dict(stored)
     assert new(IMAGES).equal(old(IMAGES))
+
+
+def test_a_checkpoint_with_other_names_is_not_resumed_since_its_optimizer_would_not_fit():
+    settings, journal = {"epochs": 2, "data.limit": 40}, MemoryJournal()
+    tiny_loop(**settings).run(journal, until=1)
+    journal.saved["method"] = {f"old.{name}": value for name, value in journal.saved["method"].items()}
+    again, unbroken = (tiny_loop(**settings).run(each) for each in (journal, MemoryJournal()))
+    assert untimed(again.curves) == untimed(unbroken.curves)
 
 
 def test_a_run_from_before_the_classifier_was_followed_keeps_its_vector_but_is_not_reused(tmp_path):
