@@ -125,9 +125,9 @@ def _formula(typed: str) -> str:
 def spreadsheet(value: Any) -> Any:
     """Puts an apostrophe before text that a spreadsheet would run as a formula. Numbers are left alone.
 
-    Such text with apostrophes of its own gets one more, so that a reader can always take one off.
+    It keeps a leading space too. Such text with apostrophes gets one more, so a reader can take one off.
     """
-    is_formula = isinstance(value, str) and re.match(r"'*\s*[=+\-@]", value)
+    is_formula = isinstance(value, str) and re.match(r"'*[\s=+\-@]", value)
     return f"'{value}" if is_formula and not re.fullmatch(r"[-+][\d.]+(e[-+]?\d+)?", value) else value
 
 

@@ -178,8 +178,8 @@ function sampleSoFar() {
 
 function cell(text) {
   // An apostrophe keeps a spreadsheet from running the text as a formula.
-  const safe = /^'*\s*[=+\-@]/.test(text) && !/^[-+][\d.]+$/.test(text) ? `'${text}` : text;
-  return /[",;\t|\r\n]|^\s|\s$/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+  const safe = /^'*[\s=+\-@]/.test(text) && !/^[-+][\d.]+$/.test(text) ? `'${text}` : text;
+  return /[",;\t|\r\n]|\s$/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
 }
 
 function save() {

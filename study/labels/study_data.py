@@ -79,7 +79,7 @@ def _as_in_file(chosen: Chosen, file: Path) -> Chosen:
 def _typed(document: Tree, chosen: Chosen) -> dict[str, set[str | None]]:
     """Returns, by setting, the paths that a study file gives the cell. Their axes may differ."""
     labels = chosen.cell.labels
-    with suppress(SpaceError):  # `run` will say what is wrong with it
+    with suppress(SpaceError, TypeError):  # `run` will say what is wrong with it
         cells = typed_settings(document)
         own = [
             each for arms, each in cells.items() if all(labels.get(axis, its) == its for axis, its in arms)

@@ -9,9 +9,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -154,30 +154,32 @@ def _rows(table: Table, class_names: list[str]) -> list[_Row]:
     return rows
 
 
-def _positions(examples: Examples, column: np.ndarray) -> dict[object, list[int]]:
-    """Returns the examples that have each value of a column. Added outliers cannot be corrected."""
-    found, values = defaultdict(list), column.tolist()
-    for position in np.flatnonzero(examples.split != Side.ADDED).tolist():
-        found[values[position]].append(position)
+def _positions(
+    examples: Examples, column: np.ndarray, wanted: np.ndarray | bool = True
+) -> dict[Any, list[int]]:
+    """Returns the `wanted` examples that have each value of a column. Added outliers cannot be corrected."""
+    found, positions = defaultdict(list), np.flatnonzero(wanted & (examples.split != Side.ADDED))
+    for position, value in zip(positions.tolist(), column[positions].tolist(), strict=True):
+        found[value].append(position)
     return dict(found)
 
 
 def _by_content(rows: list[_Row], examples: Examples) -> dict[_Row, list[int]]:
     """Returns the examples that have each row's picture. That is none, if it was dropped and then deleted."""
-    if not rows:
-        return {}
-    copies_of, names = _positions(examples, examples.content), set(map(_tidy, examples.name))
+    wanted = np.isin(examples.content, np.array([row.content for row in rows], np.uint64))
+    copies_of = _positions(examples, examples.content, wanted)
+    names = cache(lambda: set(map(_tidy, examples.name)))  # seldom needed, and slow on millions
     meant, of_copies, first_paths = {}, defaultdict(list), dict[int | None, str]()
     for row in rows:
         meant[row] = copies = copies_of.get(row.content, [])  # with any that were made since
         # Under its old name, it may only have been saved anew.
-        if not copies and (row.label != DROPPED or row.path in names):
+        if not copies and (row.label != DROPPED or row.path in names()):
             raise _refusal(row, "is no longer in the data")
         if row.copies > 1:
             of_copies[row.content].append(row)
             continue
         first = first_paths.setdefault(row.content, row.path)
-        if first != row.path and row.path in names and row.path not in map(_tidy, examples.name[copies]):
+        if first != row.path and row.path in names() and row.path not in map(_tidy, examples.name[copies]):
             raise _refusal(row, f"has the content of the row for {first!r}")  # it was copied, and edited
     for own in of_copies.values():
         meant |= _among_copies(own, meant[own[0]], examples)
@@ -223,7 +225,7 @@ def _by_path(rows: list[_Row], examples: Examples, config: DataConfig) -> dict[_
         return {}
     file, named = getattr(config, "path", None), _positions(examples, examples.name)
     root = config.root or (file and Path(file).parent)
-    paths, meant, doubtful = _Spellings(list(map(str, named)), f"{root}/" if root else ""), {}, []
+    paths, meant, doubtful = _Spellings(list(named), f"{root}/" if root else ""), {}, []
     for row in rows:
         if (name := paths.find(row.path, row.where)) is None:
             raise InputError(

@@ -23,7 +23,7 @@ def plain(heading: str) -> str:
 
 def unescaped(cell: str) -> str:
     """Takes off the apostrophe that keeps a spreadsheet from running a name such as `+ve` as a formula."""
-    return cell[1:] if cell.startswith("'") and re.match(r"'+\s*[=+\-@]", cell) else cell
+    return cell[1:] if cell.startswith("'") and re.match(r"'+[\s=+\-@]", cell) else cell
 
 
 @dataclass(frozen=True)

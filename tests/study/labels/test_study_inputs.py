@@ -82,6 +82,9 @@ def test_the_corrections_are_those_that_the_study_file_names_now():
     write_study(corrections="round2.csv", root="others")
     with pytest.raises(StudyError, match="run the study first"):
         labels()
+    Path("s.yaml").write_text("name: s\naxes: 5")
+    with pytest.raises(StudyError, match="run the study first"):
+        labels()
     Path("s.yaml").unlink()
     assert relabelled() == [FIRST]
 
@@ -161,7 +164,7 @@ def test_a_report_replaces_no_file_of_its_own_that_has_become_a_study_s_data():
 
 
 def test_the_file_from_labels_gives_the_same_classes_images_and_groups():
-    rows = write_stripes(Path("signs"), ["+ve", "-ve", "'+ve", "=x"], range(20))
+    rows = write_stripes(Path("signs"), ["+ve", "-ve", "'+ve", " x"], range(20))
     train({"dataset": "folder", "root": "signs"})
     assert not labels()["label"].str.match("[-+=]").any()
     back = {"dataset": "csv", "path": "out.csv", "root": "signs"}
@@ -169,7 +172,7 @@ def test_the_file_from_labels_gives_the_same_classes_images_and_groups():
     assert (again.name.tolist(), again.fingerprint) == (first.name.tolist(), first.fingerprint)
     assert again.class_names == first.class_names
 
-    grouped = [(path.replace("'", "''"), label[-1], n // 2) for n, (path, label) in enumerate(rows)]
+    grouped = [("'" + path, label[-1], n // 2) for n, (path, label) in enumerate(rows)]
     write_table(Path("t.csv"), grouped, ("path", "label", "patient"))
     train(back, path="t.csv", group_column="patient")
     labels()
