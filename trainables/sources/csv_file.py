@@ -109,7 +109,9 @@ def _list_table(config: CsvFile) -> Listing:
             named = {setting: cells[row] for setting, cells in further.items()}
             entries.append(Entry(path.replace("\\", "/"), split, label, truth, **named))
     root = config.files_root
-    listing = listing_of(root, entries, file, remarks, config.no_label)
+    folders = {name for each in entries for name in each.path.split("/")[:-1]}
+    are_folders = {each.label for each in entries} <= folders  # as in the file that `labels` writes
+    listing = listing_of(root, entries, file, remarks, config.no_label, are_folders)
     return Listing(root, found_by_name(root, listing.entries, remarks), listing.classes, remarks)
 
 

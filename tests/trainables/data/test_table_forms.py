@@ -34,3 +34,9 @@ def test_an_annotator_votes_once_under_any_spelling(tmp_path):
     rows += [(first, "a", "Ann"), (first, "a", "Bob"), *((*row, "Ann") for row in others)]
     data = read(tmp_path, rows, "annotator_column")
     assert (data.given.tolist(), len(data.votes)) == ([0, 0, 1, 1], 3)
+
+
+def test_numbers_that_are_folders_side_by_side_stay_two_classes(tmp_path):
+    write_table(tmp_path / "t.csv", write_stripes(tmp_path, ["2", "02", "3"], [0]))
+    data = data_config(dataset="csv", path=str(tmp_path / "t.csv")).find_examples()
+    assert data.class_names == ["02", "2", "3"]
