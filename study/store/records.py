@@ -136,6 +136,7 @@ class SavedSuspects(TypedDict):
 
     source: str  # the runs that ranked them, in words
     keys: list[str]  # of those runs
+    names: str | None  # a hash of the names of the data's examples, which no key holds
     columns: dict[str, list]  # of suspects.csv
     gallery: list[str]  # the first images, as PNG files in base64
     issues: dict[str, list] | None  # the columns of issues.csv; None if they were not looked for

@@ -83,7 +83,7 @@ def _suspects(folder: "Folder", saved: Json) -> Json:
         pairs = zip(columns["label"], columns["suggested"], strict=True)
         columns = columns | {"flagged": [label != suggested for label, suggested in pairs]}
     empty: Json = {"issues": None, "confusions": None, "unjudged": [], "warnings": [], "notes": []}
-    return empty | saved | {"columns": columns}
+    return empty | {"names": None} | saved | {"columns": columns}
 
 
 _UPGRADES: dict[str, Callable[["Folder", Json], Json]] = {
