@@ -11,7 +11,7 @@ from .commands import cold
 from .figures import Figure
 
 # The smaller set would otherwise be held whole.
-_STREAMING = "import trainables.data.load as l; l.RESIDENT_BYTES = 0; from study.cli import app; app()"
+_STREAMING = "import trainables.data.load as l; l.STREAMED_BYTES = 0; from study.cli import app; app()"
 
 
 def _private_bytes(root: Path, images: int) -> int:

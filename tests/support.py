@@ -22,6 +22,7 @@ from study.results.report import report_study
 from study.store.folders import Store
 from trainables import Setup, Split
 from trainables.augment.views import ViewConfig
+from trainables.data.examples import Side
 from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
 from trainables.sources.registry import AnySource, examples_for
@@ -65,6 +66,12 @@ def tiny_config(**settings):
 
 def data_config(**section):
     return AnySource.read(section)
+
+
+def digits_test():
+    """Returns the images of the digits' test split, as uint8 (N, H, W, C), and their labels."""
+    test = data_config(dataset="digits").find_examples().on(Side.TEST)
+    return test.inputs[test.row], test.given
 
 
 def tiny_loop(seed=0, **settings):

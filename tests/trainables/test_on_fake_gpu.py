@@ -174,7 +174,7 @@ def photos(tmp_path_factory):
 def test_streaming_to_the_card_gives_the_same_numbers(card, photos, method, monkeypatch):
     settings = {"data": photos, "data.limit": None, "method": method, "batch_size": 12, "balanced_batches": 4}
     resident = loop_on_card(**settings).run(MemoryJournal())
-    monkeypatch.setattr("trainables.data.load.RESIDENT_BYTES", 0)
+    monkeypatch.setattr("trainables.data.load.STREAMED_BYTES", 0)
     streaming = loop_on_card(**settings)
     assert isinstance(streaming.method.setup.train, StreamedSplit)
     assert untimed(streaming.run(MemoryJournal()).curves) == untimed(resident.curves)

@@ -8,7 +8,17 @@ import pytest
 import torch
 from fake_gpu import NAME, fake_gpu
 from PIL import Image
-from support import CPU, cli, run, run_with_search, stand_in, tiny_config, tiny_study, write_mnist
+from support import (
+    CPU,
+    cli,
+    digits_test,
+    run,
+    run_with_search,
+    stand_in,
+    tiny_config,
+    tiny_study,
+    write_mnist,
+)
 
 from study import (
     StudyError,
@@ -26,6 +36,8 @@ from study.store import keys
 from study.store.folders import Store
 from study.store.manifest import open_study
 from study.store.vector_files import VectorFiles
+from trainables.data.examples import Side
+from trainables.data.splitting import split
 from trainables.features.embedding import frozen_encoder
 from trainables.networks.network import Encoder
 from trainables.sources.registry import examples_for
@@ -129,16 +141,16 @@ def test_cells_that_overlap_share_their_shards(tmp_path):
 def test_vectors_and_views_do_not_depend_on_the_shards(tmp_path, new_node):
     config = tiny_config(features={"views": 2}, augment={"crop_area": 0.5})
     whole, data = features_of(tmp_path / "whole", config)
-    expected = np.array(whole.arrays()["train"])
+    expected = np.array(whole.arrays()[0])
     new_node()
     pieces, _ = features_of(tmp_path / "pieces", config)
     needed = stored.needed_addresses(stored.address_tables(config, data))
     for first in range(3):
         pieces.embed(needed[first::3], 30, lambda done: None)
-    np.testing.assert_allclose(pieces.arrays()["train"], expected, atol=1e-6)
-    kept = np.concatenate(data.sides(config.data))
+    np.testing.assert_allclose(pieces.arrays()[0], expected, atol=1e-6)
+    kept = split(data, config.data).on(Side.TRAIN, Side.VALIDATION).row
     plain, first, second = expected[kept].transpose(1, 0, 2)
-    np.testing.assert_allclose(plain, plain_vectors(config, data.parts()["train"].pixels[kept]), atol=1e-6)
+    np.testing.assert_allclose(plain, plain_vectors(config, data.inputs[kept]), atol=1e-6)
     assert (plain != first).any(1).mean() > 0.9 and (first != second).any(1).mean() > 0.9
 
 
@@ -150,10 +162,10 @@ def test_outliers_corruption_and_a_second_test_set_are_embedded_as_runs_see_them
     assert run(study, tmp_path).complete
     config = load_study(study).cells[0].config
     features, data = features_of(tmp_path, config)
-    arrays, pixels = features.arrays(), data.parts()["train"].pixels
-    rows = [*data.sides(config.data).train, *range(1347, 1354)]
-    np.testing.assert_allclose(arrays["train"][rows, 0], plain_vectors(config, pixels[rows]), atol=1e-6)
-    assert len(arrays["second"]) == 40 and arrays["second"].any(2).all()
+    (own, second), rows = features.arrays(), split(data, config.data).on(Side.TRAIN, Side.ADDED).row
+    assert len(rows) == 120 + 7
+    np.testing.assert_allclose(own[rows, 0], plain_vectors(config, data.inputs[rows]), atol=1e-6)
+    assert len(second) == 40 and second.any(2).all()
 
 
 def test_an_interrupted_shard_keeps_what_it_saved(tmp_path, embedded, monkeypatch):
@@ -176,7 +188,7 @@ def test_an_interrupted_shard_keeps_what_it_saved(tmp_path, embedded, monkeypatc
 @pytest.mark.parametrize("pattern", ["vectors/*.vectors.npy", "vectors/*.addresses.npy", "encoder.pt"])
 def test_a_damaged_file_is_redone(tmp_path, embedded, new_node, pattern):
     config = tiny_config(features={})
-    expected = {name: np.array(each) for name, each in features_of(tmp_path, config)[0].arrays().items()}
+    expected = np.array(features_of(tmp_path, config)[0].arrays()[0])
     for file in tmp_path.glob(f"features/*/{pattern}"):
         content = bytearray(file.read_bytes())
         content[len(content) // 2 :] = bytes(len(content) - len(content) // 2)
@@ -184,8 +196,7 @@ def test_a_damaged_file_is_redone(tmp_path, embedded, new_node, pattern):
     if pattern == "encoder.pt":
         shutil.rmtree(next(tmp_path.glob("features/*/vectors")))
     new_node()
-    for name, array in features_of(tmp_path, config)[0].arrays().items():
-        np.testing.assert_allclose(array, expected[name], atol=1e-6)
+    np.testing.assert_allclose(features_of(tmp_path, config)[0].arrays()[0], expected, atol=1e-6)
     assert sum(embedded) == 2 * DIGITS_USED
 
 
@@ -206,11 +217,10 @@ def test_export_suspects_and_theory_work_on_a_pretrained_encoder_s_features(tmp_
     assert len(list((tmp_path / "encoders").iterdir())) == 1
 
     shutil.rmtree(tmp_path / "encoders")  # the features keep their own copy of the weights
-    config = tiny_config()
-    test = examples_for(config.data, config.noise).parts()["test"]
-    np.save(tmp_path / "test.npy", test.pixels)
+    images, true = digits_test()
+    np.save(tmp_path / "test.npy", images)
     labels = predict_images(export_model(result.directory)[0], tmp_path / "test.npy")["label"].astype(int)
-    assert 100 * (labels == test.labels).mean() == pytest.approx(result.runs["test_acc"][0], abs=0.01)
+    assert 100 * (labels == true).mean() == pytest.approx(result.runs["test_acc"][0], abs=0.01)
     find_suspects(result.directory)
     saved = json.loads((tmp_path / "studies/tiny/suspects.json").read_text())
     assert len(saved["columns"]["path"]) == 160 and saved["gallery"]
@@ -253,9 +263,8 @@ def test_predict_reads_files_as_the_features_were_made(tmp_path):
     model = export_model(run(study, tmp_path / "out").directory)[0]
     config = load_study(study).cells[0].config
     data = examples_for(config.data, config.noise)
-    train = data.parts()["train"]
-    np.save(tmp_path / "stored.npy", train.pixels[train.rows])
-    from_files = predict_images(model, [root / name for name in data.names(np.arange(20))])
+    np.save(tmp_path / "stored.npy", data.inputs[data.row])
+    from_files = predict_images(model, [root / name for name in data.name])
     assert from_files["confidence"].equals(predict_images(model, tmp_path / "stored.npy")["confidence"])
 
 

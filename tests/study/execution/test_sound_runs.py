@@ -6,7 +6,16 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
-from support import FIXTURES, MemoryJournal, cli, data_config, run, stored_weights, tiny_loop, tiny_study
+from support import (
+    FIXTURES,
+    MemoryJournal,
+    cli,
+    digits_test,
+    run,
+    stored_weights,
+    tiny_loop,
+    tiny_study,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from study import StudyError, export_model, find_suspects, plan_study, predict_images
@@ -97,12 +106,7 @@ def released(tmp_path):
 
 
 def digits():
-    return (
-        torch.from_numpy(data_config(dataset="digits").find_examples().arrays().test_images).permute(
-            0, 3, 1, 2
-        )
-        / 255
-    )
+    return torch.from_numpy(digits_test()[0]).permute(0, 3, 1, 2) / 255
 
 
 def test_buffers_and_notes_that_are_not_finite_end_no_run(tmp_path, plug_ins):
@@ -156,12 +160,12 @@ def test_a_released_store_gives_suspects_a_model_and_predictions(released, tmp_p
     chosen = choose(released, None)
     result = chosen.store.folder("runs", chosen.runs[0].key).result()
     assert len(find_suspects(released).findings.suspects.ranked) == 160
-    test = data_config(dataset="digits").find_examples().arrays()
+    images, labels = digits_test()
     (tmp_path / "images").mkdir()
-    for number, image in enumerate(test.test_images):
+    for number, image in enumerate(images):
         Image.fromarray(image[..., 0]).save(tmp_path / f"images/{number:04}.png")
     predicted = predict_images(export_model(released)[0], tmp_path / "images").sort_values("path")
-    hits = predicted["label"].astype(int).to_numpy() == test.test_labels
+    hits = predicted["label"].astype(int).to_numpy() == labels
     assert 100 * hits.mean() == pytest.approx(result.test_acc)
 
 

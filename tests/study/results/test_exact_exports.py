@@ -17,7 +17,7 @@ from support import cli, run, tiny_study
 from study import StudyError, bundle_study, export_model
 from study.results.best_cell import choose
 from trainables.inference.predictor import Exported
-from trainables.sources.files.images import preprocessing_in_words, read_image
+from trainables.sources.files.images import Shaping, preprocessing_in_words, read_image
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -81,8 +81,10 @@ def by_the_notes(notes, file, size):
     is_turned = image.getexif().get(0x0112) == 3  # by half a turn, so the last column and row come first
     image = ImageOps.exif_transpose(image).convert("RGB")
     names = {"w": whole[0], "h": whole[1], "size": size}
-    definitions, box = re.search(r"With (.*), the box is (\(.*?\))\. Do not", notes).groups()
-    for definition in re.split(r"(?:,| and) (?=\w = )", definitions):
+    definitions, box = re.search(
+        r"(?:With (.*), the box is|the whole picture,) (\(.*?\))\. (?:Do|Cut|Dec)", notes
+    ).groups()
+    for definition in re.split(r"(?:,| and) (?=\w = )", definitions or ""):
         exec(definition, names)
     excess = [is_turned * (now - side / scale) for now, side in zip(image.size, whole, strict=True)] * 2
     box = [edge / scale + shift for edge, shift in zip(eval(box, names), excess, strict=True)]
@@ -90,15 +92,16 @@ def by_the_notes(notes, file, size):
     return np.asarray(eval(call, {"image": image, "Image": Image, "size": size, "box": tuple(box)}))
 
 
+@pytest.mark.parametrize("fit", ["whole", "crop"])
 @pytest.mark.parametrize("resample", [None, "bilinear", "bicubic"])
 @pytest.mark.parametrize("shape", [(65, 48), (48, 65), (31, 20), (333, 100), (901, 419)])
 @pytest.mark.parametrize(("suffix", "orientation"), [("png", 1), ("jpg", 1), ("jpg", 3)])
-def test_following_the_notes_gives_training_s_pixels(tmp_path, resample, shape, suffix, orientation):
+def test_following_the_notes_gives_training_s_pixels(tmp_path, fit, resample, shape, suffix, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     photograph(*shape, 1).save(file := tmp_path / f"photo.{suffix}", exif=exif)
-    followed = by_the_notes(preprocessing_in_words(resample), file, 48)
-    assert np.array_equal(followed, read_image(file, 48, resample=resample))
+    followed = by_the_notes(preprocessing_in_words(Shaping(48, fit, resample)), file, 48)
+    assert np.array_equal(followed, read_image(file, Shaping(48, fit, resample)))
 
 
 @pytest.mark.parametrize("axis", ["data.path", "noise.rate"])

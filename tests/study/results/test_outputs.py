@@ -10,7 +10,7 @@ import pytest
 import torch
 from image_files import NAMES, write_own
 from sklearn import metrics
-from support import cli, data_config, run, tiny_loop, tiny_study
+from support import cli, digits_test, run, tiny_loop, tiny_study
 
 from study import export_model, find_suspects, predict_images, report_study
 from trainables.inference.predictor import Exported
@@ -107,11 +107,6 @@ def test_an_exported_ensemble_predicts_as_the_method_does(tmp_path, method):
     result = run(tiny_study({"method": method, "ensemble": True, "epochs": 2}), tmp_path)
     own = tiny_loop(method=method, epochs=2).method.eval()
     own.load_state_dict(torch.load(tmp_path / "runs" / result.runs["key"][0] / "weights.ensemble.pt"))
-    images = (
-        torch.from_numpy(data_config(dataset="digits").find_examples().arrays().test_images).permute(
-            0, 3, 1, 2
-        )
-        / 255
-    )
+    images = torch.from_numpy(digits_test()[0]).permute(0, 3, 1, 2) / 255
     exported = Exported.load(Path(export_model(result.directory)[0])).module(images)
     assert torch.equal(exported.argmax(1), own.predict(images)["ensemble"].argmax(1))

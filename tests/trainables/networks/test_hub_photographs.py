@@ -11,7 +11,7 @@ from torchvision import transforms
 
 from trainables.config import InputError
 from trainables.networks import hub_files, hub_models
-from trainables.sources.files.images import read_image
+from trainables.sources.files.images import Shaping, read_image
 
 
 def library_square(file, size):
@@ -24,7 +24,7 @@ def library_square(file, size):
 @pytest.mark.parametrize("size", [(333, 201), (90, 131), (20, 31)])
 def test_a_lossless_file_gets_the_library_s_pixels(size, tmp_path):
     photograph(*size).save(tmp_path / "a.png")
-    ours = read_image(tmp_path / "a.png", 48, resample="bicubic")
+    ours = read_image(tmp_path / "a.png", Shaping(48, "crop", "bicubic"))
     assert np.abs(ours - library_square(tmp_path / "a.png", 48)).max() <= 1
 
 
@@ -33,7 +33,7 @@ def test_a_jpeg_decoded_at_a_reduced_size_stays_in_place_however_it_is_turned(or
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     photograph(641, 425).save(tmp_path / "a.jpg", exif=exif, quality=90)  # one pixel past a multiple of 8
-    ours = read_image(tmp_path / "a.jpg", 26, resample="bicubic")
+    ours = read_image(tmp_path / "a.jpg", Shaping(26, "crop", "bicubic"))
     assert np.abs(ours - library_square(tmp_path / "a.jpg", 26)).mean() < 1
 
 
@@ -45,11 +45,10 @@ def test_a_folder_is_stored_at_the_model_s_size_and_splits_as_for_any_network(tm
     source = {"dataset": "folder", "root": str(tmp_path / "images"), "split_by": "content"}
     config = tiny_config(data=source, network={"name": str(tmp_path / "model"), "width": 1})
     data, plain = config.data.find_examples(), data_config(**source).find_examples()
-    train = data.parts()["train"]
-    expected = read_image(tmp_path / "images/a/0.jpg", 72, resample="bicubic")
-    np.testing.assert_array_equal(train.pixels[train.rows[0]], expected)
-    np.testing.assert_array_equal(data.content_digests(), plain.content_digests())
-    assert data.survey().largest == (403, 300)
+    expected = read_image(tmp_path / "images/a/0.jpg", Shaping(72, "whole", "bicubic"))
+    np.testing.assert_array_equal(data.inputs[data.row[0]], expected)
+    np.testing.assert_array_equal(data.content, plain.content)
+    assert data.survey.largest == (403, 300)
 
 
 @pytest.mark.parametrize("name, size", [("facebook/dinov2-small", 98), ("timm/resnet18.a1_in1k", 128)])
@@ -76,6 +75,6 @@ def test_a_published_model_s_features_agree_with_its_library_s(name, size, tmp_p
             )
             expected = transformers.AutoModel.from_pretrained(folder)(**pixels).pooler_output
         resample = hub_models.preprocessing(name).resample
-        stored = torch.tensor(np.stack([read_image(file, size, resample=resample) for file in files]))
+        stored = torch.tensor(np.stack([read_image(file, Shaping(size, "crop", resample)) for file in files]))
         ours = encoder_of(name, size=size)(stored.permute(0, 3, 1, 2) / 255)
     assert torch.cosine_similarity(ours, expected).min() > 0.99
