@@ -32,7 +32,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 FIRST, SECOND = ("30e8072", "pictures"), ("e877f61", "pictures")
 VECTORS = ("e877f61", "vectors")
-_ALL = ["base.select.within=0", "base.data.split_by=position"]
+_ALL = ["base.select.within=0", "base.data.split_by=position", "base.weigh_columns=false"]
 _RUNGS = "search.asha.grace=0.1"
 _CYCLES = "axes.variant.encoder.optim.cycles=15"
 OLD_DEFAULTS = {

@@ -28,6 +28,7 @@ BASELINE: dict[str, Any] = {
     "run.batch_size": 128,
     "run.min_steps": None,
     "run.head_scale": 1.0,
+    "run.weigh_columns": False,
     "run.balanced_batches": None,
     "run.max_steps": None,
     "run.select": {},

@@ -66,6 +66,8 @@ def finetuning(
     networks: NetworkFactory | HeadFactory
     if isinstance(given.train, VectorSplit):
         networks = HeadFactory(info, given.train.moments(), seed, device, run.head_layers, run.head_scale)
+        if run.weigh_columns:
+            networks = networks.weighing_columns(given.train)
     else:
         networks = NetworkFactory(run.network, info, normalisation, seed, device, encoder, run.freeze_encoder)
     assembly = assemble(run.method_class, run, given, truth, networks)

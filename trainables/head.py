@@ -1,14 +1,16 @@
 """The head: a linear classifier or a small MLP on standardised vectors, with the settings that suit one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Protocol, Self, cast
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from .columns import column_weights
 from .config import Config, InputError
 from .data.catalog import DatasetInfo
+from .data.vector_split import VectorSplit
 from .networks.encoders import mlp
 from .networks.network import Encoder, Network
 from .optim import OptimConfig
@@ -102,12 +104,22 @@ class HeadFactory:
     device: torch.device
     hidden: tuple[int, ...] = ()  # the widths of an MLP's hidden layers
     scale: float = 1  # of a linear head's first weights
+    damping: Tensor | None = None  # multiplies each standardised column
+
+    def weighing_columns(self, train: VectorSplit) -> Self:
+        """Returns a factory whose heads damp the small columns that the given labels show to be noise."""
+        standardiser = Standardiser(train.dimension).to(self.device)
+        standardiser.fit(*self.moments)
+        damping = column_weights(map(standardiser, train.in_order()), self.moments[1], train.labels)
+        return replace(self, damping=damping)
 
     def __call__(self, index: int = 0) -> Network:
         """Builds the run's head number `index`. Its weights depend only on that and on the seed."""
         with seeded(torch.device("cpu"), self.seed, "network", index):
             head = _head(len(self.moments[0]), self.hidden, self.info.classes)
         cast(Standardiser, head.encoder).fit(*self.moments)
+        if self.damping is not None:
+            cast(Standardiser, head.encoder).scale.mul_(self.damping)
         if not self.hidden:
             for parameter in head.classifier.parameters():
                 parameter.detach().mul_(self.scale)
@@ -119,6 +131,7 @@ class HeadFactory:
         Adam moves each weight by about the rate in a step. So a logit moves further the more columns feed it,
         and the more steps there are. The exponents were fitted to data of 2 to 2,000 columns.
         """
-        columns = max([len(self.moments[0]), *self.hidden])
+        inputs = len(self.moments[0]) if self.damping is None else float(self.damping.sum())
+        columns = max([inputs, *self.hidden])
         rate = max(_RATE / (steps**0.5 * columns**0.75), _LEAST_RATE)
         return optim if optim.lr else optim.model_copy(update={"lr": rate})

@@ -63,6 +63,9 @@ class RunConfig(Config):
     `batch_size` is set."""
     head_scale: float = Field(0.01, gt=0)
     """Multiplies a linear head's random first weights, which few rows of many columns never unlearn."""
+    weigh_columns: bool = True
+    """Lets a head damp small columns where the training labels show them to be noise, as after a PCA. Without
+    it, every column is scaled to a deviation of 1."""
     balanced_batches: int | None = Field(None, ge=1)
     """Makes each epoch a fresh class-balanced draw of this many batches."""
     max_steps: int | None = Field(None, ge=1)
@@ -207,4 +210,6 @@ class RunConfig(Config):
                 paths.add("features.views")
             if self.features and not self.head_layers:
                 paths |= {"features.head", "features.hidden"}
+        else:
+            paths.add("weigh_columns")
         return paths | set(self.method_class.ignores)

@@ -10,6 +10,7 @@ base:
   epochs: 20
   optim: {lr: 0.001}   # as in the runs under docs/results
   head_scale: 1   # as in the runs under docs/results
+  weigh_columns: false   # as in the runs under docs/results
   select: {within: 0.25, slack: 0}   # as in the runs under docs/results
 axes:
   method: [probe, ce, gce, elr, co_teaching, dividemix]

@@ -8,6 +8,7 @@ base:
   noise: {kind: symmetric}
   features: {}
   method: probe
+  weigh_columns: false   # as in the runs under docs/results
   select: {within: 0}   # as in the runs under docs/results
 axes:
   start:

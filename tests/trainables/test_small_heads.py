@@ -6,7 +6,9 @@ from statistics import fmean
 
 import numpy as np
 import pytest
+import torch
 from sklearn import datasets
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -14,6 +16,7 @@ from support import CPU, MemoryJournal
 
 from study import StudyError, load_study
 from study.config.resolve import resolve
+from trainables.columns import column_weights
 from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
 from trainables.selection import selected_row
@@ -70,6 +73,42 @@ def test_a_head_resists_wrong_labels_better_than_logistic_regression(tmp_path):
     settings = {"data": data, "noise": {"kind": "symmetric", "rate": 0.4}}
     scores = [ours_and_theirs(loop_of(settings, seed), parts) for seed in range(3)]
     assert fmean(ours - theirs for ours, theirs in scores) > 3
+
+
+def among_noise(folder, columns, deviation, rotated):
+    """Ten classes in 16 columns, beside columns of noise. Returns the settings, and the arrays."""
+    random, y = np.random.default_rng(0), np.arange(2000) % 10
+    x = random.normal(random.normal(size=(10, 16))[y], 0.9)
+    x = np.c_[x, random.normal(0, deviation, (2000, columns))]
+    x = (PCA().fit(x[:1000]).transform(x) if rotated else x).astype("f4")
+    parts = {"x": x[:1000], "y": y[:1000], "x_test": x[1000:], "y_test": y[1000:]}
+    np.savez(folder / "x.npz", **parts)
+    return {"data": {"dataset": "arrays", "path": str(folder / "x.npz")}}, parts
+
+
+@pytest.mark.parametrize("more", [{}, {"method": {"name": "probe"}}, {"network": {"name": "mlp"}}], ids=str)
+def test_weak_columns_of_noise_do_not_drown_the_others(more, tmp_path):
+    settings, parts = among_noise(tmp_path, 384, 0.05, rotated=True)
+    peer = LogisticRegression().fit(parts["x"], parts["y"]).score(parts["x_test"], parts["y_test"])
+    weighed, plain = (loop_of(settings | more | extra) for extra in ({}, {"weigh_columns": False}))
+    assert ours_and_theirs(weighed, parts)[0] > 100 * peer - 3 > ours_and_theirs(plain, parts)[0]
+
+
+def test_useful_columns_are_learnt_beside_useless_ones_a_million_times_larger(tmp_path):
+    settings, parts = among_noise(tmp_path, 20, 1e6, rotated=False)
+    ours, theirs = ours_and_theirs(loop_of(settings), parts)
+    assert ours >= theirs - 2 and theirs > 90
+
+
+def test_a_small_column_that_tells_the_classes_apart_is_not_damped():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(600) % 3
+    rows = torch.randn(600, 200, generator=generator)
+    rows[:, [0, 1, 2, 3, 199]] += labels[:, None]
+    deviation = torch.tensor([1.0] * 4 + [0.3] * 195 + [1e-6])
+    weights = column_weights((rows / rows.std(0)).split(256), deviation, labels)
+    assert weights.tolist() == pytest.approx([1] * 4 + [0.09] * 195 + [1])
+    shuffled = labels[torch.randperm(600, generator=generator)]
+    assert (column_weights([rows / rows.std(0)], deviation, shuffled) == 1).all()
 
 
 def test_the_rate_follows_the_data_unless_it_is_set(tmp_path):

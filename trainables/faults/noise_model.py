@@ -87,10 +87,10 @@ class _Fit:
         self._looks = None if looks is None else looks[:, rows]
         members = labelling.given.bincount(minlength=classes) + 0.5
         self._log_shares = (members / members.mean()).log()
-        self._log_targets = self._log_shares  # where wrong labels fall
-        if labelling.unlisted:  # the first places hold most labels, but each is just one class
-            self._log_targets = torch.tensor([0.0] * (classes - 1) + [math.log(1 + labelling.unlisted)])
         self._means = self._scores.mean(2)
+        if labelling.unlisted:  # the first places hold most labels, but each is just one class
+            self._log_shares = torch.tensor([0.0] * (classes - 1) + [math.log(1 + labelling.unlisted)])
+            self._means = torch.zeros_like(self._means)
         centred = self._scores - self._means[:, :, None]
         self._spreads = (centred - centred.mean(1, keepdim=True)).square().mean((1, 2)).sqrt().clamp(min=1e-6)
         self._sizes = [kinds, 1, 1, 1, classes, classes**2]
@@ -101,6 +101,8 @@ class _Fit:
             (members[:, None] * members / count / 20).flatten() + 1,
         ]
         self._units = (torch.cat(curvatures) + 1).rsqrt()
+        if labelling.unlisted:  # b and u stay 0, or the last place could explain every wrong label away
+            self._units[kinds + 3 :] = 1e-6
         first = torch.tensor([*[2 / kinds] * kinds, math.log(4 * (classes + labelling.unlisted)), 1.0, 0.0])
         self.start = torch.cat([first, torch.zeros(classes + classes**2)]) / self._units
 
@@ -111,7 +113,7 @@ class _Fit:
     def model(self, values: Tensor) -> NoiseModel:
         weights, cleanness, proportion, pull, offsets, pairs = (values * self._units).split(self._sizes)
         classes = len(offsets)
-        logits = (proportion * self._log_targets).repeat(classes, 1)
+        logits = (proportion * self._log_shares).repeat(classes, 1)
         logits.diagonal().copy_(cleanness.expand(classes))
         matrix = (logits + pairs.view(classes, -1)).softmax(1).clamp(min=1e-12)
         if self._fixed:
@@ -162,7 +164,7 @@ class _Fit:
         gradient = [
             of_weights + _WEIGHT_COST + 2 * _UNEVEN_WEIGHT_COST * (weights - weights.mean()),
             of_logits.trace()[None] + _CLEANNESS_COST,
-            ((of_logits.sum(0) - of_logits.diagonal()) @ self._log_targets)[None] - _EVENNESS_COST,
+            ((of_logits.sum(0) - of_logits.diagonal()) @ self._log_shares)[None] - _EVENNESS_COST,
             of_pull + _PULL_COST,
             of_offsets + offsets / _OFFSET_DEVIATION**2,
             of_logits.flatten() + _PAIR_COST * pairs / sizes,

@@ -1,7 +1,7 @@
-"""Three classifiers, each of which scores an image's classes without having seen its label.
+"""Classifiers, each of which scores an image's classes without having seen its label.
 
 Only the rows in `teaches` lend their labels. All scores have the shape (classes, n), since sums over short
-rows are slow. Two of them score any rows on demand, as such a table may not fit the memory.
+rows are slow. Most score any rows on demand, as such a table may not fit the memory.
 """
 
 import math
@@ -47,9 +47,7 @@ def ridge_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -
         leverages = (inverses @ chosen.square().T)[:, None]
         return (fitted - leverages * targets(rows)) / (1 - leverages)
 
-    sums = torch.zeros(classes + 1, points.shape[1]).index_add_(0, labels.where(teaches, classes), points)[
-        :-1
-    ]
+    sums = _class_sums(points, labels, classes, teaches)
     moments = sums - shares[:, None] * sums.sum(0)
     betas, errors = (float(energies.mean()) or 1.0) * torch.tensor(_BETAS), torch.zeros(len(_BETAS))
     sample = _shuffled(teaches.nonzero()[:, 0])[:_BETA_ROWS]
@@ -69,6 +67,24 @@ def neighbour_opinion(neighbours: Tensor, k: int, labels: Tensor, classes: int, 
     weights = teaches[rows] / (torch.arange(rows.shape[1]) + k / 4)
     votes = torch.zeros(len(rows), classes).scatter_add_(1, labels[rows], weights)
     return F.normalize(votes, p=1).T.contiguous()
+
+
+def centre_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -> Callable[[Tensor], Tensor]:
+    """Returns a function that gives rows' closeness to each class's centre, as it is without that row.
+
+    It stands in for the logistic regression where that would have too many weights.
+    """
+    sums = _class_sums(space.points, labels, classes, teaches)
+    sizes = labels[teaches].bincount(minlength=classes)[:, None] + 1.0  # one imagined member lies at 0
+    centres = sums / sizes
+
+    def scores(rows: Tensor) -> Tensor:
+        chosen, own, counts = space.points[rows], labels[rows], teaches[rows, None].float()
+        closeness = torch.addmm(centres.square().sum(1, keepdim=True) / -2, centres, chosen.T)
+        without = (sums[own] - counts * chosen) / (sizes[own] - counts)
+        return closeness.scatter_(0, own[None], (without * (chosen - without / 2)).sum(1)[None])
+
+    return scores
 
 
 def logistic_opinion(
@@ -119,6 +135,12 @@ def logistic_opinion(
         for rows, own in zip(points.split(ROWS_AT_ONCE), folds.split(ROWS_AT_ONCE), strict=True)
     ]
     return torch.cat(logits, 1)
+
+
+def _class_sums(points: Tensor, labels: Tensor, classes: int, teaches: Tensor) -> Tensor:
+    return torch.zeros(classes + 1, points.shape[1]).index_add_(0, labels.where(teaches, classes), points)[
+        :-1
+    ]
 
 
 def _folds(labels: Tensor, teaches: Tensor, count: int) -> Tensor:

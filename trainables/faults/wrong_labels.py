@@ -12,14 +12,14 @@ from torch import Tensor
 from .labelling import UNCHECKED, Labelling, Twins
 from .nearest import Neighbours
 from .noise_model import fit_noise_model
-from .opinions import in_batches, logistic_opinion, neighbour_opinion, ridge_opinion
+from .opinions import centre_opinion, in_batches, logistic_opinion, neighbour_opinion, ridge_opinion
 from .space import Space
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 NEIGHBOURS = 32
-_MOST_CLASSES, _SHORTLIST = 500, 12
+_MOST_CLASSES, _SHORTLIST = 500, 64
 _NEGLIGIBLE = 1e-5
 _CLOSE_NEIGHBOURS = 6
 _LEAST_RECOGNISED = 3  # images of a class, for its labels to be judged
@@ -148,16 +148,18 @@ def _scores(
         return torch.stack([ridge(rows), *votes]).mul_(evening)
 
     batches = in_batches(torch.arange(len(labels)), classes)
+    scores = torch.empty(4, _SHORTLIST if classes > _MOST_CLASSES else classes, len(labels))
     if classes > _MOST_CLASSES:
-        scores, listed = torch.empty(3, _SHORTLIST, len(labels)), labels.new_empty(_SHORTLIST, len(labels))
+        listed = labels.new_empty(scores.shape[1:])
+        closeness = centre_opinion(space, labels, classes, teaches)
         for rows in batches:
-            found = opinions(rows)
-            listed[:, rows] = (
-                (found / found.amax(1, keepdim=True).clamp(min=1e-9)).sum(0).topk(_SHORTLIST, 0)[1]
-            )
+            found = torch.cat([opinions(rows), closeness(rows)[None]])
+            found -= found.mean(1, keepdim=True)
+            shares = found / found.amax(1, keepdim=True).clamp(min=1e-9)
+            listed[:, rows] = shares.sum(0).topk(_SHORTLIST, 0)[1]
             scores[:, :, rows] = found.take_along_dim(listed[None, :, rows], 1)
+        scores[:, -1] = 0  # an average class
         return scores, listed
-    scores = torch.empty(4, classes, len(labels))
     for rows in batches:
         scores[:3, :, rows] = opinions(rows)
     first = fit_noise_model(scores[:3, :, teaches], labelling.of(teaches))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_digits, make_moons
-from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
@@ -77,20 +76,20 @@ def test_twins_do_not_vouch_for_each_other():
     assert f1_score((given != true).repeat(5), verdicts.flagged) > 0.97
 
 
-@pytest.mark.parametrize("noise", [0.05, 1e6], ids=["weak", "strong"])
-def test_columns_of_noise_do_not_drown_the_others(noise):
+@pytest.mark.parametrize(("columns", "deviation"), [(384, 0.05), (16, 1e6)])
+def test_columns_of_noise_do_not_drown_the_others(columns, deviation):
     points, true = blobs(10, 100, 16, 0.9)
-    noise = np.random.default_rng(1).normal(0, noise, (1000, 384 if noise < 1 else 16))
-    points = PCA().fit_transform(np.c_[points, noise]) if noise.max() < 1 else np.c_[points, noise]
+    points = np.c_[points, np.random.default_rng(1).normal(0, deviation, (1000, columns))]
     given = flipped(true, 0.2)
     assert f1_score(given != true, judged(points, given).flagged) > 0.88
 
 
-def test_many_classes_are_judged_without_a_table_of_them_all():
-    points, true = blobs(600, 8, 32, 0.6)
+@pytest.mark.parametrize("deviation", [0.3, 0.8])
+def test_many_classes_are_judged_without_a_table_of_them_all(deviation):
+    points, true = blobs(600, 8, 32, deviation)
     given = flipped(true, 0.1)
     verdicts, wrong = judged(points, given), given != true
-    assert len(verdicts.alternatives) < 20 and f1_score(wrong, verdicts.flagged) > 0.9
+    assert len(verdicts.alternatives) < 100 and f1_score(wrong, verdicts.flagged) > 0.9
     assert float(verdicts.wrong.mean()) == pytest.approx(wrong.mean(), abs=0.015)
     assert (verdicts.suggested.numpy() == true)[wrong].mean() > 0.95
     confusions = verdicts.confusions(torch.tensor(given), torch.ones(len(given)))
