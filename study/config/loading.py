@@ -109,7 +109,7 @@ def read_source(source: StudySource) -> tuple[bytes, str, Path]:
                 "study",
                 Path.cwd(),
             )
-        except (TypeError, ValueError, RecursionError) as error:
+        except (TypeError, ValueError, RecursionError, OSError) as error:
             raise StudyError(f"study: {error}") from None
     path = Path(source).expanduser()
     if not path.is_file() and str(source).lower() in recipes.names():

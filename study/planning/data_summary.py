@@ -50,9 +50,8 @@ def _class_counts(config: DataConfig, data: Examples) -> dict[str, np.ndarray]:
     run, labels = split(data, config), {}
     for side in (Side.TRAIN, Side.VALIDATION, Side.TEST):
         if side in run.side:
-            labels[side.name.lower() + ("" if data.count(side) else " (held out)")] = run.given[
-                run.side == side
-            ]
+            heading = side.name.lower() + ("" if data.count(side) else " (held out)")
+            labels[heading] = run.given[run.side == side]
     if data.second_test:
         labels["second test"] = data.second_test.given
     return {name: np.bincount(each, minlength=data.info.classes) for name, each in labels.items()}
@@ -86,19 +85,11 @@ def _printable(name: str) -> str:
 def _groups(config: DataConfig, data: Examples) -> list[str]:
     pool, lines = data.where(data.split == Side.TRAIN), []
     if config.may_be_mislabelled and (config.split_by == "content" or data.has_named_groups):
-        sizes, pictures = (
-            np.unique(pool.group, return_counts=True)[1],
-            np.unique(pool.content, return_index=True)[1],
-        )
-        copies, near = len(pool) - len(pictures), len(pictures) - len(sizes)
-        found = (
-            f"{len(sizes):,} groups"
-            if data.has_named_groups
-            else f"{copies:,} copies and {near:,} near copies"
-        )
-        lines.append(
-            f"Kept on one side: {found}" + (f", up to {sizes.max():,} together" if sizes.max() > 1 else "")
-        )
+        sizes, pictures = np.unique(pool.group, return_counts=True)[1], len(np.unique(pool.content))
+        found = f"{len(pool) - pictures:,} copies and {pictures - len(sizes):,} near copies"
+        found = f"{len(sizes):,} groups" if data.has_named_groups else found
+        largest = f", up to {sizes.max():,} together" if sizes.max() > 1 else ""
+        lines.append(f"Kept on one side: {found}{largest}")
     if len(votes := data.votes):
         voted, choices = (len(np.unique(each)) for each in (votes["content"], votes[["content", "label"]]))
         lines.append(
@@ -121,7 +112,6 @@ def _images(config: DataConfig, data: Examples) -> list[str]:
         stored += " (the central square)" if config.fit == "crop" else " (the whole picture)"
     pixels = f"Pixel range: {survey.least:g} to {survey.greatest:g} of 255"
     if data.pixel_range:
-        pixels += "; images of more than 8 bits are scaled from {:g} (black) to {:g} (white)".format(
-            *data.pixel_range
-        )
+        black, white = data.pixel_range
+        pixels += f"; images of more than 8 bits are scaled from {black:g} (black) to {white:g} (white)"
     return [f"Image sizes: found {found}, stored as {stored}", pixels]

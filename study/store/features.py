@@ -4,15 +4,14 @@ import contextlib
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
-from trainables.data.cache import cache_folder
+from trainables.data.cache import cache_folder, cached_array
 from trainables.data.examples import Examples
 from trainables.features.addresses import UNUSED, AddressTable, address_tables, needed_addresses
 from trainables.features.embedding import embedded, embedding_batch, frozen_encoder
@@ -114,30 +113,23 @@ class StoredFeatures:
         for table in self._tables:
             name = hashlib.sha256(f"{checksum} {table.addresses.shape}".encode() + table.addresses.tobytes())
             file = folder / f"{name.hexdigest()[:32]}.npy"
-            if (array := _mapped(file)) is None:
-                folder.mkdir(parents=True, exist_ok=True)
-                with FileLock(folder / "lock"):  # a node's workers all start at once
-                    if (array := _mapped(file)) is None:
-                        _make_room(folder)
-                        self._assemble(table, dimension, file)
-                        array = np.load(file, mmap_mode="c")
-            arrays.append(array)
+            arrays.append(cached_array(file, partial(self._assemble, table, dimension), _KEPT_COPIES))
         return arrays
 
     def _assemble(self, table: AddressTable, dimension: int, file: Path) -> None:
         """Writes the table's vectors to `file`. Any that the store has lost are embedded again."""
-        addresses, partial = table.addresses.ravel(), file.with_suffix(".part")
+        addresses = table.addresses.ravel()
         places = np.flatnonzero(addresses != UNUSED)
         places = places[np.argsort(addresses[places], kind="stable")]
         ascending, is_filled = addresses[places], np.zeros(len(places), bool)
         shape = (*table.addresses.shape, dimension)
-        header = np.lib.format.open_memmap(partial, "w+", np.float32, shape).offset
+        header = np.lib.format.open_memmap(file, "w+", np.float32, shape).offset
         # Writing the zeros claims the room now. A full disk would kill a process that writes through a map.
-        with partial.open("r+b") as stream:
+        with file.open("r+b") as stream:
             stream.seek(header)
             for first in range(0, size := 4 * len(addresses) * dimension, _CHUNK_BYTES):
                 stream.write(bytes(min(_CHUNK_BYTES, size - first)))
-        copy = np.load(partial, mmap_mode="r+").reshape(-1, dimension)
+        copy = np.load(file, mmap_mode="r+").reshape(-1, dimension)
 
         def fill(chunk: np.ndarray, vectors: np.ndarray) -> None:
             starts = ascending.searchsorted(chunk)
@@ -151,7 +143,6 @@ class StoredFeatures:
         for chunk, vectors in self._embedded(np.unique(ascending[~is_filled]), save_seconds=30):
             fill(chunk, vectors)
         copy.flush()  # or a power cut could leave zeros under the final name
-        partial.replace(file)
 
     def _embedded(self, missing: np.ndarray, save_seconds: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yields batches of new vectors with their addresses, and saves them in chunks."""
@@ -198,20 +189,3 @@ def _checksum(state: dict[str, Tensor]) -> str:
     for tensor in state.values():
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()[:32]
-
-
-def _mapped(file: Path) -> np.ndarray | None:
-    """Returns None if the file is missing or cut short. Otherwise it marks the file as in use."""
-    try:
-        array = np.load(file, mmap_mode="c")  # copy-on-write, because torch refuses a read-only array
-    except (OSError, EOFError, ValueError):
-        return None
-    file.touch()
-    return array
-
-
-def _make_room(folder: Path) -> None:
-    """Removes unfinished copies and those longest unused. A run that has one mapped keeps it."""
-    copies = sorted(folder.glob("*.npy"), key=lambda each: -each.stat().st_mtime)
-    for file in [*copies[_KEPT_COPIES - 1 :], *folder.glob("*.part")]:
-        file.unlink()

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..config import InputError
 from . import copies
 from .examples import READ_COLUMNS, Examples, Facts, InputFile, digest_of
 
-_FORMAT = 2  # raise it when the same input gives another table
+_FORMAT = 3  # raise it when the same input gives another table
 _KEPT_TABLES = 4  # in each folder, since several commands may be running on a node
 _COPIED_BYTES = 2**30
 _NUMBERS_AT_ONCE = 2**22  # bounds the memory, whatever the size of the inputs
@@ -36,7 +37,7 @@ def cache_folder() -> Path:
 def replacing(file: Path) -> Iterator[Path]:
     """Yields a file to write, which then replaces `file`. A process that has the old one mapped keeps it."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f"{uuid.uuid4().hex}.part")
+    partial = file.with_name(f"{uuid.uuid4().hex}.part{file.suffix}")
     try:
         yield partial
         partial.replace(file)
@@ -52,23 +53,16 @@ def entry(kind: str, name: object) -> Path:
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
     """Holds a folder's lock, since a node's workers all start at once."""
+    folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / "lock")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=5)
-        except Timeout:
-            Console(stderr=True).print("Waiting for another command that is reading this data")
-            lock.acquire()
+        held = lock.acquire(timeout=5)
+    except Timeout:
+        Console(stderr=True).print("Waiting for another command that is reading this data")
+        held = lock.acquire()
+    with held:
         mark_used(folder)
         yield
-    except OSError as error:
-        raise InputError(
-            f"cannot keep the data in {cache_folder()}: {error.strerror}. "
-            "Make room there, or set NOISESTUDY_CACHE to another folder"
-        ) from None
-    finally:
-        lock.release()
 
 
 def mark_used(*paths: Path) -> None:
@@ -76,6 +70,42 @@ def mark_used(*paths: Path) -> None:
     for path in paths:
         with suppress(OSError):  # the cache may be read-only
             os.utime(path)
+
+
+def cached_array(file: Path, write: Callable[[Path], object], most: int = 1) -> np.ndarray:
+    """Maps an .npy file, which `write` makes if it is missing or cut short. Its folder keeps `most`."""
+    if (array := _mapped(file)) is None:
+        with writing(file.parent):
+            if (array := _mapped(file)) is None:  # another process may have written it meanwhile
+                _make_room(file, most)
+                with replacing(file) as partial:
+                    write(partial)
+                array = np.load(file, mmap_mode="c")
+    return array
+
+
+def _mapped(file: Path) -> np.ndarray | None:
+    mark_used(file)
+    with suppress(OSError, EOFError, ValueError):
+        return np.load(file, mmap_mode="c")  # copy-on-write, because torch refuses a read-only array
+    return None
+
+
+def _make_room(file: Path, most: int) -> None:
+    """Removes the files of its kind that are longest unused. A process that has one mapped keeps it."""
+    for old in sorted(file.parent.glob(f"*{file.suffix}"), key=lambda each: -each.stat().st_mtime_ns)[
+        most - 1 :
+    ]:
+        old.unlink()
+
+
+def spooled(folder: Path, batches: Iterable[np.ndarray]) -> np.ndarray:
+    """Joins batches in a nameless file, so that they need not fit the memory."""
+    with TemporaryFile(dir=folder) as stream:
+        for batch in batches:
+            stream.write(np.ascontiguousarray(batch).data)
+        stream.flush()
+        return np.memmap(stream, batch.dtype).reshape(-1, *batch.shape[1:])
 
 
 @dataclass
@@ -123,9 +153,15 @@ def cached(name: object, stamp: str, build: Callable[[Path], Examples]) -> Examp
     if table is None or not table.file.is_whole():
         table = _load(folder, stamp)
     if table is None:
-        with writing(folder):
-            if (table := _load(folder, stamp)) is None:  # another process may have written it meanwhile
-                _save(table := build(folder), folder, stamp)
+        try:
+            with writing(folder):
+                if (table := _load(folder, stamp)) is None:  # another process may have written it meanwhile
+                    _save(table := build(folder), folder, stamp)
+        except OSError as error:
+            raise InputError(
+                f"cannot keep the data in {cache_folder()}: {error.strerror}. "
+                "Make room there, or set NOISESTUDY_CACHE to another folder"
+            ) from None
     known[folder, stamp] = table
     return _compact(table)
 
@@ -169,11 +205,10 @@ def _save(table: Examples, folder: Path, stamp: str) -> None:
     columns: dict[str, Any] = {name: getattr(table, name) for name in (*READ_COLUMNS, "votes")}
     texts = {"name": json.dumps(table.name.tolist()).encode(), "facts": _as_json().dump_json(table)}
     columns |= {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
-    with replacing(folder / f"{_short(stamp)}.npz") as partial, partial.open("wb") as stream:
-        np.savez(stream, **columns)
     # Nothing tells a worker's node that a command has ended, so later commands clear up.
-    for old in sorted(folder.glob("*.npz"), key=lambda each: -each.stat().st_mtime_ns)[_KEPT_TABLES:]:
-        old.unlink()
+    _make_room(file := folder / f"{_short(stamp)}.npz", _KEPT_TABLES)
+    with replacing(file) as partial:
+        np.savez(partial, **columns)
 
 
 def _load(folder: Path, stamp: str) -> Examples | None:

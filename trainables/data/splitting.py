@@ -32,6 +32,8 @@ def _drawn(examples: Examples, config: DataConfig) -> tuple[np.ndarray, str]:
     seed = as_number(config.split_seed)
     case = config.split_by, config.validation, config.limit, config.long_tail, seed
     if case not in examples.memo:
+        if config.validation:
+            _check_test_is_apart(examples)
         pool = examples.where(examples.split == Side.TRAIN)
         shares = {
             Side.VALIDATION: 0 if examples.count(Side.VALIDATION) else config.validation,
@@ -50,6 +52,15 @@ def _drawn(examples: Examples, config: DataConfig) -> tuple[np.ndarray, str]:
         examples.memo[case] = sides, moved
     sides, moved = examples.memo[case]
     return sides, moved
+
+
+def _check_test_is_apart(examples: Examples) -> None:
+    validation, test = (examples.digest[examples.split == side] for side in (Side.VALIDATION, Side.TEST))
+    if (shared := int(np.isin(test, validation).sum())) > len(test) / 2:
+        raise InputError(
+            f"{shared:,} of the {len(test):,} test examples are the validation split's too, so the epoch "
+            "would be chosen on the test set. Remove the validation split, and one is held out of training"
+        )
 
 
 def by_position(available: int, sizes: tuple[int, int, int], seed: int = 0) -> np.ndarray:

@@ -109,7 +109,8 @@ def examples_of(
     true = np.where(config.labels_are_true | (("y_true" in arrays) & (split == Side.TEST)), given, NO_LABEL)
     true[: len(x)] = labels.numbers.get("y_true", true[: len(x)])
     names = [f"{SPLIT_NAMES[side]}/{row}" for side, (_, y) in parts.items() for row in range(len(arrays[y]))]
-    groups, keys = [""] * len(given), digests.copy()
+    contents = arrays.get("contents", digests)  # a plug-in has those of its images before resizing
+    groups, keys = [""] * len(given), contents.copy()
     for name, column in {"paths": names, "groups": groups}.items():
         if name in arrays:
             column[: len(x)] = as_text(name, arrays[name])
@@ -128,6 +129,7 @@ def examples_of(
         row=np.arange(len(given)),
         name=names,
         digest=digests,
+        content=contents,
         group=keys,
         split=split,
         given=given,
@@ -136,7 +138,7 @@ def examples_of(
     table = table.where(table.given != NO_LABEL)
     named = [groups[row] for row in table.row] if "groups" in arrays else None
     table = finished(table, config, None if "split_keys" in arrays else _previews, named)
-    of_images, of_everything = fingerprints.of_table(table)
+    of_images, of_everything = fingerprints.of_table(table, config.split_by == "content")
     return replace(table, images_fingerprint=of_images, fingerprint=of_everything)
 
 

@@ -52,15 +52,13 @@ def _fetch_patiently(remote: Remote, root: Path) -> Exception | None:
     Without a network, or without the file on the server, the user is told at once.
     """
     failures = _try_mirrors(remote, root)
-    if not any(map(_may_pass, failures)):
-        return failures[-1] if failures else None
-    for pause in _PAUSES:
+    for pause in _PAUSES if any(map(_may_pass, failures)) else ():
         message = f"The download of {remote.name} failed ({failures[-1]}); trying again in {pause} s"
         Console(stderr=True).print(message, markup=False)
         time.sleep(pause)
         if not (failures := _try_mirrors(remote, root)):
-            return None
-    return failures[-1]
+            break
+    return failures[-1] if failures else None
 
 
 def _try_mirrors(remote: Remote, root: Path) -> list[Exception]:

@@ -34,10 +34,12 @@ def of_image_files(table: Examples, by_content: bool) -> tuple[str, str]:
     return of_images, digest.hexdigest()[:32]
 
 
-def of_table(table: Examples) -> tuple[str, str]:
+def of_table(table: Examples, by_content: bool) -> tuple[str, str]:
     parts = _parts(table, SPLIT_NAMES)
     digest = hashlib.sha256(repr((table.info.shape, list(parts))).encode())
     digest.update(parts["train"].digest.tobytes())
+    if by_content and not np.array_equal(table.content, table.digest):
+        digest.update(parts["train"].content.tobytes())
     of_images = digest.hexdigest()[:32]
     digest.update(repr((table.class_names, [len(part) for part in parts.values()])).encode())
     for part in parts.values():

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..config import InputError
 from ..data import copies
-from ..data.cache import entry, replacing, writing
+from ..data.cache import cached_array, entry, spooled
 from ..data.config import DataConfig
 from ..data.examples import SPLIT_NAMES, VOTE, Examples, Side, digest_of, some
 from ..data.splitting import redrawn
@@ -67,27 +66,15 @@ def _near_copies(table: Examples, previews: Previews) -> np.ndarray:
     """Returns the contents of each pair of near copies in training. The order of the rows plays no part."""
     pool = table.where(table.split == Side.TRAIN)
     distinct = pool.where(np.unique(pool.content, return_index=True)[1])
-    folder = entry("copies", (copies.VERSION, digest_of(distinct.content.tobytes()), table.pixel_range))
-    with writing(folder):
-        try:
-            return np.load(folder / "pairs.npy")
-        except (OSError, EOFError, ValueError):  # not found yet, or cut short
-            pairs = distinct.content[_compared(*previews(distinct), folder / "previews.part")]
-        with replacing(folder / "pairs.npy") as partial, partial.open("wb") as stream:
-            np.save(stream, pairs)
-    return pairs
+    stored = digest_of(distinct.content.tobytes() + distinct.digest.tobytes())
 
+    def find(file: Path) -> None:
+        batches, sides = previews(distinct)
+        joined = spooled(file.parent, batches)
+        pairs = copies.near_vectors(joined) if sides is None else copies.near_pictures(joined, sides)
+        np.save(file, distinct.content[pairs])
 
-def _compared(batches: Iterable[np.ndarray], sides: np.ndarray | None, scratch: Path) -> np.ndarray:
-    """Passes the previews through a file, so that they need not fit the memory."""
-    try:
-        with scratch.open("wb") as stream:
-            for batch in batches:
-                stream.write(np.ascontiguousarray(batch).data)
-        previews = np.memmap(scratch, batch.dtype, "c").reshape(-1, *batch.shape[1:])
-        return copies.near_vectors(previews) if sides is None else copies.near_pictures(previews, sides)
-    finally:
-        scratch.unlink(missing_ok=True)
+    return np.array(cached_array(entry("copies", (copies.VERSION, stored)) / "pairs.npy", find))
 
 
 def _joined(table: Examples, near: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
@@ -146,13 +133,7 @@ def _without_repeats(table: Examples, annotators: Sequence[str] | None) -> Examp
 
 
 def _notes_on_duplicates(table: Examples, config: DataConfig) -> list[str]:
-    """Returns warnings of copies that stand on two sides, or may. Refuses to validate on the test set."""
-    validation, test = (table.digest[table.split == side] for side in (Side.VALIDATION, Side.TEST))
-    if config.validation and (shared := len(np.intersect1d(validation, test))) > len(test) / 2:
-        raise InputError(
-            f"{shared:,} of the {len(test):,} test examples are the validation split's too, so the epoch "
-            "would be chosen on the test set. Remove the validation split, and one is held out of training"
-        )
+    """Returns warnings of copies that stand on two sides, or may."""
     order = np.lexsort([table.split, table.digest])
     is_copy = table.digest[order[1:]] == table.digest[order[:-1]]
     first, second = table.where(order[:-1][is_copy]), table.where(order[1:][is_copy])

@@ -43,10 +43,6 @@ _CIFAR_FOLDERS = {
     "cifar10": ["", "cifar-10-batches-py", "cifar-10-batches-bin"],
     "cifar100": ["", "cifar-100-python", "cifar-100-binary"],
 }
-_CIFAR_ARCHIVES = {
-    "cifar10": ["cifar-10-python.tar.gz", "cifar-10-binary.tar.gz"],
-    "cifar100": ["cifar-100-python.tar.gz", "cifar-100-binary.tar.gz"],
-}
 
 
 def find_files(dataset: str, root: Path) -> list[Path] | None:
@@ -63,7 +59,7 @@ def find_files(dataset: str, root: Path) -> list[Path] | None:
         ]
         if all(found):
             return [paths[0] for paths in found]
-    archives = (root / name for name in _CIFAR_ARCHIVES.get(dataset, []))
+    archives = (root / f"{dataset.replace('cifar', 'cifar-')}-{kind}.tar.gz" for kind in ("python", "binary"))
     return next(([archive] for archive in archives if archive.is_file()), None)
 
 
@@ -118,13 +114,8 @@ def _read_digits() -> Arrays:
 
 
 def _read_mnist(files: list[Path]) -> Arrays:
-    train_images, train_labels, test_images, test_labels = map(_read_idx, files)
-    return Arrays(
-        train_images[..., None],
-        train_labels.astype(np.int64),
-        test_images[..., None],
-        test_labels.astype(np.int64),
-    )
+    train, train_labels, test, test_labels = map(_read_idx, files)
+    return Arrays(train[..., None], train_labels.astype("i8"), test[..., None], test_labels.astype("i8"))
 
 
 def _read_idx(path: Path) -> np.ndarray:

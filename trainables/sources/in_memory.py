@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..config import InputError
-from ..data.cache import entry, replacing, writing
+from ..data.cache import cached_array, entry
 from ..data.examples import some
 
 REFERENCE = re.compile(r"array-([0-9a-f]{16})")
@@ -27,11 +27,7 @@ def reference_to(name: str, given: Any, like: Any = None) -> str:
     array = np.ascontiguousarray(_plain_array(name, given))
     digest = hashlib.sha256(f"{array.dtype.str} {array.shape}".encode())
     digest.update(array.reshape(-1).view(np.uint8).data)
-    file = cached_file(key := digest.hexdigest()[:16])
-    with writing(file.parent):
-        if not (file.is_file() and file.stat().st_size > array.nbytes):
-            with replacing(file) as partial, partial.open("wb") as stream:
-                np.save(stream, array)
+    cached_array(cached_file(key := digest.hexdigest()[:16]), lambda file: np.save(file, array))
     return f"array-{key}"
 
 

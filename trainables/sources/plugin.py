@@ -4,7 +4,6 @@ Each command reads it once. Only that shows a change, since the function may tak
 """
 
 import copy
-import hashlib
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -19,8 +18,9 @@ import torch
 from PIL import Image
 
 from ..config import InputError
+from ..data.cache import spooled
 from ..data.config import Resized, Vouched
-from ..data.examples import MAX_EXAMPLES, Examples, Survey, some
+from ..data.examples import MAX_EXAMPLES, Examples, Survey, digest_of, some
 from ..plugins import loader
 from ..plugins.faults import blaming
 from ..runtime.seeding import seeded, seeded_libraries
@@ -38,13 +38,9 @@ _NO_LABEL = -1  # Hugging Face's
 
 class DataPlugin(Vouched, Resized):
     def read_examples(self, folder: Path) -> Examples:
-        try:
-            # The plug-in's top level may open files and draw numbers too, so it runs again here.
-            with fixed_draws(), loader.run_afresh(self.plugin) as load:
-                return _examples(self, load, folder)
-        finally:
-            for scratch in folder.glob("*.part"):
-                scratch.unlink()
+        # The plug-in's top level may open files and draw numbers too, so it runs again here.
+        with _fixed_draws(), loader.run_afresh(self.plugin) as load:
+            return _examples(self, load, folder)
 
 
 class _Source(NamedTuple):
@@ -69,9 +65,8 @@ class _Source(NamedTuple):
 class _Split(NamedTuple):
     pixels: np.ndarray  # (n, side, side, 3), mapped from a scratch file
     labels: list[int | str]
-    has_colour: bool
-    sizes: set[Any]  # the widths and heights that the images came in
-    digest: bytes  # of the pixels
+    shapes: set[tuple[int, ...]]  # that the images came in
+    contents: list[int]  # the digests of the images as they came, so that `size` changes no side
     is_random: bool
 
 
@@ -79,13 +74,13 @@ def _examples(config: DataPlugin, load: Callable[..., Any], folder: Path) -> Exa
     sources = {split: source for split in SPLITS if (source := _source(config, load, split))}
     if "train" not in sources:
         raise InputError(f'{config.shown_name} gives no images for "train"')
-    with fixed_draws():
-        shaping = Shaping(
-            config.size or _usual_side(sources["train"], config.fit), config.fit, config.resample
-        )
-    splits = {split: _read(source, shaping, folder / f"{split}.part") for split, source in sources.items()}
+    with _fixed_draws():
+        side = config.size or _usual_side(sources["train"], config.fit)
+    shaping = Shaping(side, config.fit, config.resample)
+    splits = {split: _read(source, shaping, folder) for split, source in sources.items()}
     _check_distinct(config, splits)
-    channels = 3 if any(each.has_colour for each in splits.values()) else 1
+    shapes = {shape for each in splits.values() for shape in each.shapes}
+    channels = 3 if any(len(shape) == 3 for shape in shapes) else 1
     arrays: dict[str, np.ndarray] = {}
     for split, each in splits.items():
         images, labels = SPLITS[split]
@@ -93,17 +88,21 @@ def _examples(config: DataPlugin, load: Callable[..., Any], folder: Path) -> Exa
     if names := _class_names(sources, splits["train"].labels):
         arrays["classes"] = np.array(names)
         config = config.model_copy(update={"no_label": (*(config.no_label or ()), str(_NO_LABEL))})
+    if config.fit == "whole":
+        arrays["contents"] = np.array(
+            [digest for each in splits.values() for digest in each.contents], np.uint64
+        )
     titles = {labels: f'"{split}"' for split, (_, labels) in SPLITS.items()}
     try:
         table = examples_of(arrays, config, config.fit, folder, _warnings(config, splits), titles)
     except InputError as error:
         raise InputError(f"{config.shown_name}: {error}") from None
-    sizes = sorted((size for each in splits.values() for size in each.sizes), key=math.prod)
+    sizes = sorted(sorted((width, height) for height, width, *_ in shapes), key=math.prod)
     return replace(table, survey=Survey(sizes[0], sizes[-1], *table.survey[2:]))
 
 
 @contextmanager
-def fixed_draws() -> Iterator[None]:
+def _fixed_draws() -> Iterator[None]:
     """Gives every machine the same draws, and every call of the plug-in the same `random_split`."""
     with seeded(torch.device("cpu"), "data plug-in"), seeded_libraries("data plug-in"):
         yield
@@ -111,7 +110,7 @@ def fixed_draws() -> Iterator[None]:
 
 def _source(config: DataPlugin, load: Callable[..., Any], split: str) -> _Source | None:
     title = f'{config.shown_name}("{split}")'
-    with fixed_draws(), blaming(f"{title} failed"):
+    with _fixed_draws(), blaming(f"{title} failed"):
         dataset = load(split, **copy.deepcopy(config.plugin_settings))
         is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         is_indexed = is_indexed and not isinstance(dataset, dict | str | torch.utils.data.IterableDataset)
@@ -136,36 +135,28 @@ def _usual_side(train: _Source, fit: Fit) -> int:
     return max(shorter if is_kept else 0, stored_side((shorter, longer), fit))
 
 
-def _read(source: _Source, shaping: Shaping, scratch: Path) -> _Split:
-    labels, sizes, has_colour, digest = [], set(), False, hashlib.sha256()
+def _read(source: _Source, shaping: Shaping, folder: Path) -> _Split:
+    labels, shapes, contents = [], set(), []
 
-    def square(image: np.ndarray) -> bytes:
-        if image.shape[:2] != (shaping.size, shaping.size):
-            image = Picture(Image.fromarray(image)).square(shaping)
-        return (image if image.ndim == 3 else image.repeat(3)).tobytes()
-
-    with fixed_draws(), scratch.open("wb") as stream:
-        for index in range(source.length):
-            image, label = source(index)
+    def squares() -> Iterator[np.ndarray]:
+        for image, label in map(source, range(source.length)):
             labels.append(label)
-            sizes.add(image.shape[1::-1])
-            has_colour |= image.ndim == 3
-            stream.write(content := square(image))
-            digest.update(content)
-        stream.flush()
-        pixels = np.memmap(scratch, np.uint8, "r", shape=(source.length, shaping.size, shaping.size, 3))
-        is_random = any(
-            (square(image), label) != (pixels[index].tobytes(), labels[index])
-            for index in source.sample()
-            for image, label in [source(index)]
-        )
-    return _Split(pixels, labels, has_colour, sizes, digest.digest(), is_random)
+            shapes.add(image.shape)
+            contents.append(digest_of(image.tobytes()))
+            if image.shape[:2] != (shaping.size, shaping.size):
+                image = Picture(Image.fromarray(image)).square(shaping)
+            yield (image if image.ndim == 3 else image[..., None].repeat(3, 2))[None]
+
+    with _fixed_draws():
+        pixels, again = spooled(folder, squares()), ((index, *source(index)) for index in source.sample())
+        is_random = any((digest_of(x.tobytes()), y) != (contents[n], labels[n]) for n, x, y in again)
+    return _Split(pixels, labels, shapes, contents, is_random)
 
 
 def _check_distinct(config: DataPlugin, splits: dict[str, _Split]) -> None:
     """Refuses a plug-in that, for instance, takes every split but "train" to be the test set."""
     for first, second in combinations(splits, 2):
-        if splits[first].digest == splits[second].digest:
+        if splits[first].contents == splits[second].contents:
             raise InputError(
                 f'{config.shown_name} gives the same images for "{first}" and "{second}", which would '
                 "flatter the scores. Return None for a split that the data lacks"

@@ -109,6 +109,22 @@ def test_the_test_set_cannot_be_the_validation_set(tmp_path):
         plan_study(study_of("folder", tmp_path / "data"), tmp_path / "out")
 
 
+def test_that_refusal_does_not_depend_on_what_was_cached(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(60, 8)), np.arange(60) % 2
+    np.savez(
+        file := tmp_path / "x.npz",
+        x=x[20:],
+        y=y[20:],
+        x_val=x[:20],
+        y_val=y[:20],
+        x_test=x[:20],
+        y_test=y[:20],
+    )
+    plan_study(study_of("arrays", file, validation=0), tmp_path / "out")
+    with pytest.raises(StudyError, match="would be chosen on the test set"):
+        plan_study(study_of("arrays", file), tmp_path / "out")
+
+
 def test_embedded_rows_keep_their_pictures_sides(tmp_path):
     write_shots(tmp_path / "data", "saved again", 40)
     network = {"name": "convnet4", "width": 0.25}

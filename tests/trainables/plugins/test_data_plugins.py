@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from image_files import inputs_of
+from image_files import inputs_of, sides_of
 from support import data_config, stand_in
 
 from trainables.config import InputError
@@ -130,6 +130,11 @@ def test_random_transforms_are_frozen_alike_on_every_machine_with_a_warning(tmp_
     monkeypatch.setenv("NOISESTUDY_CACHE", str(tmp_path / "another"))
     assert config.find_examples().fingerprint == first.fingerprint
     assert "one draw serves every epoch" in first.notes[0]
+
+
+def test_the_stored_size_changes_no_side(tmp_path):
+    own, smaller = (config_for(tmp_path, split_by="content", validation=0.4, size=size) for size in (None, 8))
+    assert sides_of(own) == sides_of(smaller) and smaller.find_examples().info.shape == (3, 8, 8)
 
 
 def test_a_random_split_gives_disjoint_splits(tmp_path):

@@ -128,10 +128,8 @@ class _Shelf:
         """Returns False if the files are missing or damaged. Drops what an interruption left half written."""
         if index is None:
             return False
-        self._index, self._pixels, self._thumbnails = (
-            index,
-            *map(index.with_suffix, (".pixels", ".thumbnails")),
-        )
+        self._index = index
+        self._pixels, self._thumbnails = map(index.with_suffix, (".pixels", ".thumbnails"))
         if not (self._pixels.is_file() and self._thumbnails.is_file()):
             return False
         self._rows = _whole_rows(self._pixels, self._row_bytes)

@@ -14,7 +14,7 @@ from ...data.config import Resized
 from ...data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
 from .. import fingerprints
 from ..finishing import SAMPLE_PIXELS, finished, moments
-from ..listing import Listing
+from ..listing import Entry, Listing
 from .depth import depth_notes
 from .images import Shaping, shown, stored_side, usual_size
 from .pixels import Pixels, decode, located
@@ -59,23 +59,21 @@ class ImageFiles(Resized):
             listing = self.list_files()
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        side = (
-            self.info.shape[1] if self.size or self.is_official else stored_side(size_in(listing), self.fit)
-        )
+        is_set = self.size or self.is_official
+        side = self.info.shape[1] if is_set else stored_side(size_in(listing), self.fit)
         paths, needs_content = [each.path for each in listing.entries], self.split_by == "content"
         shaping = Shaping(side, self.fit, self.resample)
         pixels = decode(listing.root, paths, shaping, self.pixel_range, needs_content or not self.is_official)
         kept = self._usable(listing, pixels)
         kept = kept[np.argsort([_SIDES[listing.entries[each].split] for each in kept], kind="stable")]
-        table = self._table(listing, pixels, kept)
         entries, records = [listing.entries[each] for each in kept], pixels.records[kept]
+        table = self._table(listing, pixels, entries, records)
 
         def previews(chosen: Examples) -> tuple[Iterable[np.ndarray], np.ndarray]:
             contents, firsts = np.unique(records["content"], return_index=True)
             found = records[firsts[contents.searchsorted(chosen.content)]]
-            return batches_of(pixels.thumbnails.mapped(), found["thumbnail"]), np.minimum(
-                found["width"], found["height"]
-            )
+            sides = np.minimum(found["width"], found["height"])
+            return batches_of(pixels.thumbnails.mapped(), found["thumbnail"]), sides
 
         groups, annotators = [each.group for each in entries], [each.annotator for each in entries]
         table = finished(
@@ -84,18 +82,14 @@ class ImageFiles(Resized):
         of_images, of_everything = fingerprints.of_image_files(table, needs_content)
         return replace(table, images_fingerprint=of_images, fingerprint=of_everything)
 
-    def _table(self, listing: Listing, pixels: Pixels, kept: np.ndarray) -> Examples:
-        entries, records = [listing.entries[each] for each in kept], pixels.records[kept]
+    def _table(self, listing: Listing, pixels: Pixels, entries: list[Entry], records: np.ndarray) -> Examples:
         numbers = {None: UNKNOWN} | {name: number for number, name in enumerate(listing.classes)}
         splits, side = np.array([_SIDES[each.split] for each in entries]), pixels.file.shape[1]
         if not len(train := records["row"][splits == Side.TRAIN]):
             raise InputError(f"no training image below {listing.root} can be read")
         sizes, areas = records[["width", "height"]], records["width"] * records["height"]
         extremes = int(records["darkest"].min()), int(records["brightest"].max())
-        notes = [
-            *listing.remarks.warnings(),
-            *self._oddities([each.path for each in entries], records, pixels),
-        ]
+        notes = listing.remarks.warnings() + self._oddities([each.path for each in entries], records, pixels)
         return Examples.of(
             info=replace(
                 self.info, classes=len(listing.classes), shape=(3, side, side), names=tuple(listing.classes)

@@ -36,16 +36,12 @@ def images_below(folder: Path | str, remarks: Remarks | None = None) -> Iterator
     return _walk(str(folder), "", remarks or Remarks(), os.path.realpath(cache_folder()))
 
 
-def entries_of(folder: str, depth: int) -> list[os.DirEntry[str]]:
-    if depth > _MAX_DEPTH:
+def _walk(folder: str, prefix: str, remarks: Remarks, cache: str) -> Iterator[str]:
+    if prefix.count("/") > _MAX_DEPTH:
         raise InputError(f"{folder}: folders nest more than {_MAX_DEPTH} deep; is a link circular?")
     with os.scandir(folder) as scan:
-        return sorted(scan, key=lambda each: each.name)
-
-
-def _walk(folder: str, prefix: str, remarks: Remarks, cache: str) -> Iterator[str]:
-    found = entries_of(folder, prefix.count("/"))
-    is_store = any(each.name == "studies" and _holds_studies(each.path) for each in found)
+        found = sorted(scan, key=lambda each: each.name)
+    is_store = any(each.name == "studies" and any(Path(each).glob("*/study.yaml")) for each in found)
     for each in found:
         path = prefix + each.name
         if _LITTER.fullmatch(each.name):
@@ -59,10 +55,6 @@ def _walk(folder: str, prefix: str, remarks: Remarks, cache: str) -> Iterator[st
             yield path
         else:
             _skip_other(path, remarks)
-
-
-def _holds_studies(folder: str) -> bool:
-    return any(Path(folder).glob("*/study.yaml"))
 
 
 def _is_output(folder: str, cache: str) -> bool:
