@@ -139,7 +139,8 @@ def _read(source: _Source, shaping: Shaping, folder: Path) -> _Split:
     labels, shapes, contents = [], set(), []
 
     def squares() -> Iterator[np.ndarray]:
-        for image, label in map(source, range(source.length)):
+        for index in range(source.length):
+            image, label = source(index)
             labels.append(label)
             shapes.add(image.shape)
             contents.append(digest_of(image.tobytes()))
