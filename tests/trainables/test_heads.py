@@ -43,11 +43,10 @@ def study_of(base=None, **sections):
 def head_loop(**settings):
     """The digits' pixels stand for features, and noisy copies of them for views."""
     config, random = config_of(**settings), np.random.default_rng(0)
-    data, features = config.data.fetch_examples(), {}
-    for name, part in data.parts().items():
-        plain = part.pixels.reshape(-1, 1, 64).astype(np.float32)
-        views = plain + random.standard_normal((len(plain), config.stored_views, 64), np.float32)
-        features[name] = np.concatenate([plain, views], 1)
+    data = config.data.fetch_examples()
+    plain = data.inputs.reshape(-1, 1, 64).astype(np.float32)
+    views = plain + random.standard_normal((len(plain), config.stored_views, 64), np.float32)
+    features = [np.concatenate([plain, views], 1)]
     return finetuning(config, data, 0, CPU, features=features).loop
 
 

@@ -18,6 +18,7 @@ VERSION = 2
 _VALUES_AT_ONCE = 2**18
 _NEIGHBOURS = 24
 _LEAST_SIDE = 16  # smaller pictures have too little detail to be overlaid, and are compared as vectors
+_LUMA = np.array([77, 150, 29], np.float32) / 256
 _CANDIDATES = 4  # for each picture
 _ORDINARY = (15, 23)  # the ranks of the neighbours that are taken for other things, counted from 0
 _STANDS_OUT = 0.8  # a candidate's squared distance is at most this share of an ordinary neighbour's
@@ -126,9 +127,7 @@ def _grey(thumbnails: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Returns these rows' luma, since JPEG keeps little else."""
     grey = np.empty((len(rows), 32, 32), np.uint8)
     for each in _batches(len(rows), 3 * 32**2):
-        grey[each] = (
-            thumbnails[rows[each]].reshape(-1, 3).dot(np.float32([77, 150, 29]) / 256).reshape(-1, 32, 32)
-        )
+        grey[each] = (thumbnails[rows[each]].reshape(-1, 3) @ _LUMA).reshape(-1, 32, 32)
     return grey
 
 
