@@ -24,6 +24,8 @@ from trainables.optim import OptimConfig
 from trainables.run_config import RunConfig
 from trainables.sources.files.source import ImageFiles
 
+_FINE_TUNING_CLIP = 5
+
 
 def layered_defaults(
     method: type[Method], dataset: str, on_vectors: bool, objective: type[Objective] | None = None
@@ -59,7 +61,9 @@ def _fine_tuning(run: RunConfig) -> Tree:
 
     def sparing(optim: OptimConfig) -> Tree:
         encoder, head = FINE_TUNING_RATES[optim.name]
-        return {"lr": min(optim.lr or encoder, encoder), "head_lr": head}
+        rates = {"lr": min(optim.lr or encoder, encoder), "head_lr": head}
+        # SGD's steps grow with the gradient, and a new classifier's first ones would wreck a transformer.
+        return rates | ({"clip": _FINE_TUNING_CLIP} if optim.name == "sgd" else {})
 
     layer = {"optim": sparing(run.optim)} if fine_tunes(run) else {}
     return layer | ({"pretrain": {"optim": sparing(run.pretrain.optim)}} if run.pretrain else {})

@@ -18,6 +18,7 @@ base:
   optim:
     lr: 0.01                                # [paper]
     head_lr: null                           # [code] one rate for all layers
+    clip: null                              # [code]
     weight_decay: 1e-4                      # [code]
     floor: 0.02                             # [code] cosine decay to 2e-4
   method:

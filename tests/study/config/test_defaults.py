@@ -130,7 +130,7 @@ def test_a_published_encoder_moves_little_by_default_while_its_classifier_learns
         loop.run(MemoryJournal())
         return [(weights(part) - old).norm() for part, old in before.items()]
 
-    (encoder, classifier), (from_scratch, usual) = moved(), moved(lr=0.02, head_lr=None)
+    (encoder, classifier), (from_scratch, usual) = moved(), moved(lr=0.02, head_lr=None, clip=None)
     assert encoder < from_scratch / 20
     assert classifier > usual / 2
 
