@@ -106,10 +106,8 @@ def _of_array(exported: Exported, file: Path, notes: list[str]) -> Iterator[_Row
     shape, step = exported.about["shape"], _batch_size(exported)
     takes_vectors = len(shape) == 1
     if takes_vectors:
-        fits, wanted = (
-            inputs.dtype.kind in "biuf" and list(inputs.shape[1:]) == shape,
-            f"n x {shape[0]} numbers",
-        )
+        fits = inputs.dtype.kind in "biuf" and list(inputs.shape[1:]) == shape
+        wanted = f"n x {shape[0]} numbers"
     else:
         inputs = inputs[..., None] if inputs.ndim == 3 else inputs
         fits = inputs.dtype == np.uint8 and inputs.shape[3:] == (shape[0],) and min(inputs.shape[1:]) > 0

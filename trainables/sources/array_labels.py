@@ -4,7 +4,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,20 +13,14 @@ from .classes import MAX_CLASSES, listing_of
 from .listing import Entry, Remarks
 from .npz import PARTS
 
-NO_LABEL = -1
+NO_LABEL = -1  # of a row that is left out
 _SPLITS = {labels: split for split, (_, labels) in PARTS.items()} | {"y_true": "truth"}
-
-
-class Labels(NamedTuple):
-    classes: list[str]
-    numbers: dict[str, np.ndarray]  # by the array's name; NO_LABEL marks a row that is left out
-    notes: list[str]
 
 
 def read_labels(
     arrays: Mapping[str, np.ndarray], no_label: Collection[str] | None, titles: Mapping[str, str]
-) -> Labels:
-    """Returns the classes and every row's class. `titles` has any other names of the arrays, for messages."""
+) -> tuple[list[str], dict[str, np.ndarray], list[str]]:
+    """Returns the classes, each array's class numbers, and notes. `titles` name the arrays in messages."""
     titles = {name: titles.get(name, name) for name in _SPLITS if name in arrays}
     distinct = {name: _distinct(title, arrays[name]) for name, title in titles.items()}
     # The rules are those for a CSV file's labels. They depend only on which labels occur.
@@ -58,7 +51,7 @@ def read_labels(
             )
     if idle := sorted(set(classes) - set(class_of.values())):
         notes.append(f"no row has the class {some(map(repr, idle))}, which `classes` names")
-    return Labels(classes, numbers, notes)
+    return classes, numbers, notes
 
 
 def as_text(name: str, values: np.ndarray) -> list[str]:

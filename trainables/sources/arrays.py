@@ -100,14 +100,14 @@ def examples_of(
         raise InputError("it has y_true, so data.labels_are_true cannot hold; drop one of them")
     arrays = {name: each if name.startswith("x") else each.reshape(-1) for name, each in arrays.items()}
     parts = {side: PARTS[name] for side, name in SPLIT_NAMES.items() if PARTS[name][0] in arrays}
-    labels, x = read_labels(arrays, config.no_label, titles or {}), arrays["x"]
+    (classes, numbers, on_labels), x = read_labels(arrays, config.no_label, titles or {}), arrays["x"]
     shape, extremes = _stored_shape(x.shape, fit), list[float]()
     file, digests = store_inputs(folder, _stored(arrays, [name for name, _ in parts.values()], fit, extremes))
 
-    given = np.concatenate([labels.numbers[y] for _, y in parts.values()])
+    given = np.concatenate([numbers[y] for _, y in parts.values()])
     split = np.repeat(list(parts), [len(arrays[y]) for _, y in parts.values()])
     true = np.where(config.labels_are_true | (("y_true" in arrays) & (split == Side.TEST)), given, NO_LABEL)
-    true[: len(x)] = labels.numbers.get("y_true", true[: len(x)])
+    true[: len(x)] = numbers.get("y_true", true[: len(x)])
     names = [f"{SPLIT_NAMES[side]}/{row}" for side, (_, y) in parts.items() for row in range(len(arrays[y]))]
     contents = arrays.get("contents", digests)  # a plug-in has those of its images before resizing
     groups, keys = [""] * len(given), contents.copy()
@@ -121,11 +121,11 @@ def examples_of(
 
     size, step = (x.shape[2], x.shape[1]) if x.ndim > 2 else (1, 1), len(x) * shape[0] ** 2 // SAMPLE_PIXELS
     table = Examples.of(
-        info=replace(_info_for(shape), classes=len(labels.classes), names=tuple(labels.classes)),
+        info=replace(_info_for(shape), classes=len(classes), names=tuple(classes)),
         file=file,
         survey=Survey(size, size, min(extremes), max(extremes)),
         **moments(file.mapped()[: len(x) : max(1, step)]) if x.ndim > 2 else {"mean": [], "std": []},
-        notes=(*labels.notes, *notes),
+        notes=(*on_labels, *notes),
         row=np.arange(len(given)),
         name=names,
         digest=digests,

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
-from filelock import FileLock
 from pydantic import model_validator
 
 from ..config import InputError
-from ..data.cache import cache_folder, store_inputs
+from ..data.cache import cache_folder, entry, store_inputs, writing
 from ..data.config import DataConfig
 from ..data.examples import Examples, Side, Survey
 from . import fingerprints, formats
@@ -38,8 +37,7 @@ class BuiltIn(DataConfig):
         return stamp_of(*files) if files else None
 
     def download_files(self) -> None:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with FileLock(cache_folder() / f"{self.dataset}.lock"):  # a node's workers all start at once
+        with writing(entry("download", self.dataset)):
             download(self.dataset, official_root(self))
 
     def read_examples(self, folder: Path) -> Examples:

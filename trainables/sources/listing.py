@@ -1,10 +1,11 @@
 """Which files a data set has, with their labels and splits. No image is decoded for this."""
 
 import re
-from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from ..data.examples import some
 
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -14,7 +15,6 @@ SPLITS = {
 UNCLEAR_SPLIT = "val or test"
 _SPLIT_WORDS = SPLITS | dict.fromkeys(["eval", "evaluation", "holdout", "heldout"], UNCLEAR_SPLIT)
 FILLER_WORDS = ("set", "data", "dataset", "split", "images", "imgs", "files", "folder")
-_EXAMPLES = 3
 
 
 class Entry(NamedTuple):
@@ -31,31 +31,21 @@ class Remarks:
     """Collects what the user should be told about a data set."""
 
     notes: list[str] = field(default_factory=list)  # warnings
-    counts: Counter[str] = field(default_factory=Counter)  # of what was skipped, by reason
-    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    paths: dict[str, list[str]] = field(default_factory=dict)  # of what was skipped, by reason
     serious: set[str] = field(default_factory=set)  # the reasons that deserve a warning
-    lists: list[str] = field(default_factory=list)  # the skipped files that may hold labels
 
     def skip(self, path: str, why: str, warns: bool = True) -> None:
         """Counts a file as skipped. `why` reads on from a number, as in "image(s) outside the folders"."""
-        self.counts[why] += 1
-        if len(self.examples[why]) < _EXAMPLES:
-            self.examples[why].append(path)
+        self.paths.setdefault(why, []).append(path)
         if warns:
             self.serious.add(why)
 
     def skipped(self) -> list[str]:
-        return [f"{count:,} {why}: {self._some(why)}" for why, count in self.counts.items()]
+        return [f"{len(paths):,} {why}: {some(paths, 3)}" for why, paths in self.paths.items()]
 
     def warnings(self) -> list[str]:
-        left_out = [why for why in self.counts if why in self.serious]
-        return [
-            f"{self.counts[why]:,} {why} are left out: {self._some(why)}" for why in left_out
-        ] + self.notes
-
-    def _some(self, why: str) -> str:
-        more = self.counts[why] - len(self.examples[why])
-        return ", ".join(self.examples[why]) + (f" and {more:,} more" if more else "")
+        serious = [(why, paths) for why, paths in self.paths.items() if why in self.serious]
+        return [f"{len(paths):,} {why} are left out: {some(paths, 3)}" for why, paths in serious] + self.notes
 
 
 @dataclass(frozen=True)

@@ -92,9 +92,14 @@ def _examples(config: DataPlugin, load: Callable[..., Any], folder: Path) -> Exa
         arrays["contents"] = np.array(
             [digest for each in splits.values() for digest in each.contents], np.uint64
         )
+    random = " and ".join(f'"{split}"' for split, each in splits.items() if each.is_random)
+    warning = (
+        f"{config.shown_name} gives other items each time for {random}, as random transforms do. Each was "
+        "read once, so that one draw serves every epoch. Leave such transforms out, and set `augment`"
+    )
     titles = {labels: f'"{split}"' for split, (_, labels) in SPLITS.items()}
     try:
-        table = examples_of(arrays, config, config.fit, folder, _warnings(config, splits), titles)
+        table = examples_of(arrays, config, config.fit, folder, [warning] if random else [], titles)
     except InputError as error:
         raise InputError(f"{config.shown_name}: {error}") from None
     sizes = sorted(sorted((width, height) for height, width, *_ in shapes), key=math.prod)
@@ -193,13 +198,3 @@ def _names_in(dataset: Any) -> list[str] | None:
     if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple):
         return None
     return list(names) if all(isinstance(name, str) for name in names) else None
-
-
-def _warnings(config: DataPlugin, splits: dict[str, _Split]) -> list[str]:
-    random = [f'"{split}"' for split, each in splits.items() if each.is_random]
-    warning = (
-        f"{config.shown_name} gives other items each time for {' and '.join(random)}, as random "
-        "transforms do. Each was read once, so that one draw serves every epoch. Leave such transforms "
-        "out, and set `augment`"
-    )
-    return [warning] if random else []

@@ -53,9 +53,7 @@ class AnySource(DataConfig):
             if takers := {each: kind for each, kind in SOURCES.items() if name in kind.model_fields}:
                 baselines = [rows_of(kind).get(name) for kind in takers.values()]
                 if own.pop(name) not in baselines:
-                    shown = (
-                        loader.shown(own["dataset"]) if source.own_settings is not None else own["dataset"]
-                    )
+                    shown = own["dataset"] if source.own_settings is None else loader.shown(own["dataset"])
                     raise InputError(f"{name} is for {', '.join(takers)}, not for {shown}")
         return source.model_validate(own, context=context)
 

@@ -69,13 +69,10 @@ def _labelled(file: Path) -> Iterator[tuple[str, int]]:
         yield path[0], int(label)
 
 
-def _first_folder(root: Path, *names: str) -> str:
-    return next((name for name in names if (root / name).is_dir()), names[0])
-
-
 def _of_webvision(config: WebVision, root: Path) -> list[Entry]:
     """Lists the first 50 classes of the Google images. The clean validation images are the test set."""
-    count, tests = config.info.classes, _first_folder(root, "val_images_256", "val_images")
+    count, folders = config.info.classes, ("val_images_256", "val_images")
+    tests = next((name for name in folders if (root / name).is_dir()), folders[0])
     entries = [Entry(path, "train", str(n)) for path, n in _labelled(root / config.list_file) if n < count]
     entries += [
         Entry(f"{tests}/{path}", "test", str(n), str(n))

@@ -10,8 +10,9 @@ from typing import Any
 
 from ...config import InputError
 from ..listing import SPLITS, Entry, Remarks
+from .walk import NO_IMAGES
 
-LIST_NAME = re.compile(r"(?i)\.(jsonl|csv|tsv|txt)$")
+_LIST_NAME = re.compile(r"(?i)\.(jsonl|csv|tsv|txt)$")
 _LABEL_KEYS = ("label", "labels", "class", "category", "target")
 _MOST_FILES, _MOST_BYTES = 50, 2**24
 _TELLING = 0.25  # how far from chance to certainty class folders must bring a guess at the listed label
@@ -22,7 +23,8 @@ def with_listed_labels(root: Path, entries: list[Entry], remarks: Remarks) -> li
 
     An image's label is "" if it has none. Any other list that its folders say next to nothing of is refused.
     """
-    lists = sorted(remarks.lists, key=lambda path: path.count("/"))
+    skipped = (path for why, paths in remarks.paths.items() if why.endswith(NO_IMAGES) for path in paths)
+    lists = sorted(filter(_LIST_NAME.search, skipped), key=lambda path: path.count("/"))
     known = {path: found for path in lists if (found := _in_known_format(root, path))}
     listed = {image: label for found in known.values() for image, label in found.items()}
     pairs = {(each.label, listed[each.path]) for each in entries if each.path in listed}

@@ -9,7 +9,6 @@ from ...config import InputError
 from ...data.cache import cache_folder
 from ..listing import Remarks
 from .images import is_image, readable_extensions
-from .label_lists import LIST_NAME
 
 # A file with such a name is an error if it cannot be read. HEIC never can be, but must not go unnoticed.
 IMAGE_NAME = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|avif|p[pg]m|heic)$")
@@ -27,6 +26,7 @@ _DOCUMENT = re.compile(
     r"|py|ipynb|sh|zip|tar|gz|tgz|md5|pt2?|pth|ckpt|safetensors)"
 )
 _STORE_FOLDERS = {"studies", "runs", "encoders", "searches", "theory", "features"}
+NO_IMAGES = "file(s) that cannot be read as images"
 _MAX_DEPTH = 20
 _MOST_REASONS = 12  # keeps the summary short if every file has another extension
 
@@ -77,8 +77,7 @@ def _is_unusual_image(file: os.DirEntry[str]) -> bool:
 
 def _skip_other(path: str, remarks: Remarks) -> None:
     extension = Path(path).suffix.lower()
-    why = f"{extension or 'extensionless'} file(s) that cannot be read as images"
-    if why not in remarks.counts and len(remarks.counts) >= _MOST_REASONS:
-        why = "other file(s) that cannot be read as images"
-    remarks.lists += [path] if LIST_NAME.search(path) else []
+    why = f"{extension or 'extensionless'} {NO_IMAGES}"
+    if why not in remarks.paths and len(remarks.paths) >= _MOST_REASONS:
+        why = f"other {NO_IMAGES}"
     remarks.skip(path, why, warns=not _DOCUMENT.fullmatch(extension))
