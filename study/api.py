@@ -70,7 +70,7 @@ def run_study(
         allocations, machine_warnings = _prepare_this_machine(plan, inline) if runs_here else ({}, [])
         folder = store.folder("studies", study.name)
         changed_defaults = changed_defaults_notice(plan, left)
-        name_taken = record_study(plan)
+        name_taken = record_study(plan, bool(changed_defaults))
 
         for block in describe_data(plan):
             console.print(block)

@@ -16,8 +16,6 @@ from trainables.plugins.packages import is_module
 
 from ..config.loading import Study
 from ..errors import StoreError, StudyError
-from ..planning.changed_defaults import changed_defaults_notice
-from ..planning.cost import tally
 from ..planning.plan import Plan
 from ..store import upgrade
 from ..store.folders import Folder, Store
@@ -43,11 +41,11 @@ _WORDS = ("name", "table", "published", "tuned")  # sections whose text names no
 _LOGS = ("tensorboard/", "ray.log")
 
 
-def record_study(plan: Plan) -> str | None:
+def record_study(plan: Plan, defaults_changed: bool = False) -> str | None:
     """Writes the study's file, its settings and its manifest.
 
     If the folder holds another study of the same name, that one is first copied to a folder of its own,
-    and the returned warning says where.
+    and the returned warning says where. With `defaults_changed`, `prune` spares the runs that this replaces.
     """
     study, store, manifest = plan.study, plan.store, plan.manifest()
     folder = store.folder("studies", study.name)
@@ -60,7 +58,7 @@ def record_study(plan: Plan) -> str | None:
         )
         write_history(folder, [])  # the copy has it
     elif stored and stored != (new := Version.of(source, text, manifest, resolved)):
-        if changed_defaults_notice(plan, tally(plan)):
+        if defaults_changed:
             stored.set_aside_by = new.text
         _remember(folder, store, stored, new)
     if stored:

@@ -60,7 +60,7 @@ def identity(config: RunConfig, used_elsewhere: Collection[str] = (), data: Exam
     settings = dict(leaves(departures(config)))
     settings["network.name"] = name_in_keys(config.network)
     settings["method.name"] = method_version(config.method.name)
-    settings |= key_marks(config, settings["method.name"], data and data.info.shape)
+    settings |= key_marks(config, settings["method.name"], data.info.shape if data else None)
     if config.pretrain:
         settings["pretrain.objective"] = objective_version(config.pretrain.objective)
     if config.features:

@@ -53,7 +53,8 @@ class DataConfig(Pluggable):
     second_test: SecondTest | None = None
     """Another data set with the same classes, whose test images are resized and scored too."""
     corrections: str | None = None
-    """A CSV file of `path` and `label`, in which a person has kept, relabelled or dropped (`-`) images."""
+    """A CSV file of `path`, `label` and perhaps `content`, in which a person has kept, relabelled or dropped
+    (`-`) images."""
     trusted_validation: bool = False
     """Validates on those validation images alone whose rows in `corrections` have the source `random`."""
 

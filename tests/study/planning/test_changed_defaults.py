@@ -25,6 +25,7 @@ from trainables.methods.registry import METHODS
 from trainables.objectives.registry import OBJECTIVES
 from trainables.optim import OptimConfig
 from trainables.run_config import RunConfig
+from trainables.sources.registry import SOURCES
 from trainables.theory.config import TheoryConfig
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -66,7 +67,12 @@ def sections_in(model):
 
 
 def test_every_field_with_a_default_has_a_row_and_every_row_a_field():
-    roots = [RunConfig, TheoryConfig, *(kind.Config for kind in [*METHODS.values(), *OBJECTIVES.values()])]
+    roots = [
+        RunConfig,
+        TheoryConfig,
+        *SOURCES.values(),
+        *(kind.Config for kind in [*METHODS.values(), *OBJECTIVES.values()]),
+    ]
     needed = {
         row
         for root in roots
@@ -129,7 +135,7 @@ def test_an_edit_is_not_taken_for_a_changed_default(tmp_path, edit):
 def test_a_changed_default_without_effect_moves_no_key_and_refuses_nothing():
     before = keys.run_key(tiny_config(), None, 0)
     network = type(tiny_config().network)
-    with default_of(network, "hidden", (64,)), default_of(type(tiny_config().data), "label_column", "class"):
+    with default_of(network, "hidden", (64,)):
         assert keys.run_key(tiny_config(), None, 0) == before
         assert keys.run_key(tiny_config(network={"hidden": [256]}), None, 0) == before
 

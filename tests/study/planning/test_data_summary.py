@@ -1,7 +1,7 @@
 """What `plan` and `run` say of the data that they read."""
 
 import numpy as np
-from image_files import save, write_stripes, write_table
+from image_files import save, write_stripes
 
 from study import plan_study
 
@@ -26,7 +26,7 @@ def test_it_gives_the_counts_the_sizes_the_range_and_what_was_skipped(tmp_path):
             "cat 4 2 1",
             r"'dog\n' 3 2 1",
             "(all) 7 4 2",
-            "Image sizes: found 8x8 to 30x10, stored as 8x8 RGB (the central square)",
+            "Image sizes: found 8x8 to 30x10, stored as 8x8 RGB (the whole picture)",
             "Pixel range: 0 to 162 of 255; "
             "images of more than 8 bits are scaled from 0 (black) to 4095 (white)",
             "Skipped: 1 .txt file(s) that cannot be read as images: train/cat/notes.txt",
@@ -41,8 +41,8 @@ def test_a_built_in_set_is_described_once_whatever_its_noise(tmp_path):
 
 
 def test_a_thousand_classes_take_a_few_lines(tmp_path):
-    (path, _), *_ = write_stripes(tmp_path, "a", [0])
-    write_table(tmp_path / "l.csv", [(path, label) for label in [*range(1000), *[777] * 50]])
-    (lines,) = summary(tmp_path, {"dataset": "csv", "path": str(tmp_path / "l.csv")})
+    labels = np.array([*range(1000), *[777] * 50])
+    np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).normal(size=(len(labels), 16)), y=labels)
+    (lines,) = summary(tmp_path, {"dataset": "arrays", "path": str(tmp_path / "x.npz")})
     assert len(lines) == 16
     assert (lines[2].split()[0], lines[7].split()[:2]) == ("777", ["(990", "more)"])

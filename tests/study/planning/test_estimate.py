@@ -41,7 +41,7 @@ def test_the_estimate_counts_images_slots_and_only_what_is_left(seconds, tmp_pat
 
 
 def test_final_seeds_cost_in_full_under_asha(seconds):
-    search = {"trials": 20, "space": {"optim.lr": {"log": [0.01, 0.1]}}}
+    search = {"trials": 20, "space": {"optim.lr": {"log": [0.01, 0.1]}}, "asha": {"grace": 0.1}}
     few, more = (seconds(search=search, seeds=list(range(count))) for count in (2, 12))
     assert more - few == pytest.approx(10 * ONE_RUN / 2, abs=1)
     assert few < 0.7 * (20 + 2) * ONE_RUN / 2  # the trials do get ASHA's discount

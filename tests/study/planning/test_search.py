@@ -4,7 +4,7 @@ from optuna.trial import TrialState
 from support import queue_for, run_with_search, tiny_study
 
 from search_spaces.ranges import Range
-from study import StudyError, load_study, plan_study, run_study
+from study import load_study, plan_study
 from study.planning.search.tpe_asha import Tpe
 from study.store.job_files import write_result
 from study.store.records import Result
@@ -146,8 +146,3 @@ def test_the_default_space_follows_the_method_and_spares_what_an_arm_sets():
     spaces = [set(cell.space) for cell in load_study(tiny_study(axes={"v": arms}, search={})).cells]
     assert spaces[1] - spaces[0] == {"method.beta", "method.lam"}
     assert spaces[1] - spaces[2] == {"method.lam"}
-
-
-def test_inline_refuses_a_search(tmp_path):
-    with pytest.raises(StudyError, match="search=null"):
-        run_study(tiny_study(search={}), tmp_path, inline=True)

@@ -21,7 +21,8 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 def test_each_metric_is_read_from_the_curves_and_only_the_oracle_peeks(tmp_path):
     write_mnist(tmp_path / "data")
     second = {"dataset": "mnist", "root": str(tmp_path / "data")}
-    result = run(tiny_study({"method": "f_correction", "epochs": 12, "data.second_test": second}), tmp_path)
+    base = {"method": "f_correction", "epochs": 12, "data.second_test": second, "select.within": 0}
+    result = run(tiny_study(base), tmp_path)
     curves = result.curves[12:]  # the first phase only estimates the noise
     chosen = curves.loc[curves["val_acc"].idxmax()]
     expected = {
@@ -131,7 +132,7 @@ def test_close_trials_and_a_wrongly_stopped_one_are_warned_of(audited):
     findings = audited[2].findings
 
     def warnings(scores):
-        runs = findings.runs.assign(val_acc=scores)
+        runs = findings.runs.assign(val_acc=scores, val_score=scores)
         return " ".join(cautions(Findings(runs, findings.design, findings.curves)))
 
     runs = findings.runs

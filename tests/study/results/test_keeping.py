@@ -264,7 +264,7 @@ def test_a_study_trains_again_what_a_killed_prune_left_in_part(made, out):
 def test_only_our_old_caches_are_removed(released, tmp_path, monkeypatch):
     cache = tmp_path / "cache"
     monkeypatch.setenv("NOISESTUDY_CACHE", str(cache))
-    digits = data_config(dataset="digits").find_examples().folder
+    digits = data_config(dataset="digits").find_examples().file.path.parent
     ours = [f"decoded/images-{UNUSED}/pixels", f"features/{UNUSED}/a.npy", f"decoded/arrays/{UNUSED * 2}.npy"]
     theirs = ["datasets/mnist/train.npy", f"decoded/files-{UNUSED}/notes.txt", "decoded/mine/a.npy"]
     for name in ours + theirs:
@@ -276,7 +276,7 @@ def test_only_our_old_caches_are_removed(released, tmp_path, monkeypatch):
     data_config(dataset="digits").find_examples()
     assert [each.size for each in prune_store(released, remove=True).caches] == [5, 5, 5]
     assert [(cache / name).exists() for name in ours + theirs] == [False] * 3 + [True] * 3
-    assert (digits / "summary.json").exists()
+    assert list(digits.glob("*.npz")) and list(digits.glob("*.inputs"))
 
 
 def test_bundle_and_prune_on_s3(released, bucket, monkeypatch):
