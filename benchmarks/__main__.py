@@ -24,6 +24,7 @@ USUAL = [
     "streaming",
     "embed",
     "heads",
+    "copies",
 ]
 BY_NAME = ["jacobian", "suspects"]  # slow, or in need of data
 

@@ -12,7 +12,7 @@ import numpy as np
 from .nearby import nearby, random_signs
 from .overlay import averaged, differences, mismatches
 
-VERSION = 2
+VERSION = 3
 """Raise it when other pairs are found, so that cached ones are not used."""
 
 _VALUES_AT_ONCE = 2**18
@@ -23,8 +23,8 @@ _CANDIDATES = 4  # for each picture
 _ORDINARY = (15, 23)  # the ranks of the neighbours that are taken for other things, counted from 0
 _STANDS_OUT = 0.8  # a candidate's squared distance is at most this share of an ordinary neighbour's
 _COLUMNS = 64  # wider vectors are projected at random, which keeps their distances
-_GAP = 0.4  # a vector's only copy is at most this share as far away as its next neighbour
-_SURPRISE = 14  # in nats: unrelated vectors come close enough about once in a million
+_GAP = 0.55  # a vector's only copy is at most this share as far away as its next neighbour
+_SURPRISE = 11  # in nats: unrelated vectors come close enough about once in 60,000
 
 
 class _Test(NamedTuple):
@@ -71,7 +71,7 @@ def near_vectors(vectors: np.ndarray) -> np.ndarray:
     gaps = np.diff(np.log(squares + 1)) / 2
     # Among unrelated points, rank * gap * dimension is exponentially distributed, with a mean of 1.
     dimension = np.ceil(1 / max(np.median((ranks * gaps)[:, len(ranks) // 4 :].mean(1)), 1e-3))
-    rows, last = (gaps > np.log(ranks / _GAP)).nonzero()
+    rows, last = (gaps > np.log(ranks**1.25 / _GAP)).nonzero()
     # Rows of a table that differ mainly in a few columns come close by chance, as in few dimensions.
     dimensions = np.zeros(len(rows))
     for each in _batches(len(rows), vectors.shape[1]):
