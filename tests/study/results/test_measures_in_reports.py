@@ -116,6 +116,10 @@ def test_analysis_and_the_store_name_the_same_columns():
             assert column_of(metric, measure) == columns.column_of(metric, measure)
 
 
+# The defaults of the release that wrote that store.
+AS_IN_STORE_1 = ["base.select.within=0", "base.optim.cycles=15", "search.asha.grace=0.1"]
+
+
 def files_of(out):
     return {path: path.read_bytes() for kind in ("runs", "encoders") for path in (out / kind).rglob("*.*")}
 
@@ -127,7 +131,7 @@ def test_a_released_store_says_what_it_lacks_and_is_scored_from_its_weights(tmp_
     assert lacking.table["unmeasured"].tolist() == [1]
     assert "test_balanced) is missing for 1 finished run" in " ".join(lacking.warnings)
 
-    study = load_study(folder / "study.yaml", ["table.measure=balanced"])
+    study = load_study(folder / "study.yaml", ["table.measure=balanced", *AS_IN_STORE_1])
     planned = plan_study(study, out).total
     assert (planned.new_runs, planned.new_encoders, planned.new_scorings) == (0, 0, 1)
     result, chosen = run_with_search(study.document, out), choose(folder, None)
@@ -144,7 +148,9 @@ def test_weights_that_are_not_the_run_s_give_no_number(tmp_path):
     out = shutil.copytree(FIXTURES / "store-1", tmp_path / "out")
     file = out / "runs/9764a62f6bd57190/curves.json"
     file.write_text(file.read_text().replace('"test_acc": 8.88888888888889', '"test_acc": 50.0'))
-    result = run_with_search(load_study(out / "studies/kept/study.yaml", ["table.measure=ece"]).document, out)
+    result = run_with_search(
+        load_study(out / "studies/kept/study.yaml", ["table.measure=ece", *AS_IN_STORE_1]).document, out
+    )
     assert result.table["n"].tolist() == [0] and not result.complete
     assert "where their run recorded 50.0%" in " ".join(result.warnings)
 
@@ -155,7 +161,7 @@ def with_measure(tmp_path, text, base=None, **sections):
 
 
 def test_an_edited_measure_is_scored_again_and_nothing_is_trained(tmp_path, digits):
-    base, out = {"pretrain": {"epochs": 1}, "optim.lr": 1e-9}, tmp_path / "out"
+    base, out = {"pretrain": {"epochs": 1}, "optim.lr": 1e-9, "select.within": 0}, tmp_path / "out"
     study = with_measure(tmp_path, TOP_K.format(k=2), base, table={"measure": "top2"})
     first, chosen = run(study, out), choose(out / "studies/tiny", None)
     probabilities, before = chosen.predictor(chosen.runs[0])(digits[0]), files_of(out)
@@ -178,6 +184,7 @@ def test_an_edited_measure_is_scored_again_and_nothing_is_trained(tmp_path, digi
 
 def test_heads_and_ensembles_are_balanced_and_scored_again_on_a_gpu(tmp_path):
     base = {"features": {}, "method": "co_teaching", "balance": "weights", "data.long_tail": 3, "epochs": 2}
+    base["head_scale"] = 1  # so that the two heads still differ after so few steps
     sections = {"axes": {"ensemble": [False, True]}, "resources": {"finetune": {"gpus": 1}}}
     with fake_gpu():
         run(tiny_study(base, **sections), tmp_path / "out")
