@@ -59,7 +59,7 @@ def measure(folder: Path, count: int = 50_000, rounds: int = 3) -> Iterator[Figu
     own, decoding = [], []
     for _ in range(rounds):
         shutil.rmtree(os.environ["NOISESTUDY_CACHE"], ignore_errors=True)
-        decoding.append(_cpu_seconds(partial(decode, root, paths, Shaping(32), None, identifies=True)))
+        decoding.append(_cpu_seconds(partial(decode, root, paths, Shaping(32), None, "reduced")))
         seconds, found = _search(many[:count])
         own.append(seconds)
     work = f"Finding near copies among {count:,} PNG files of 32 pixels; our decoding of them"

@@ -77,7 +77,7 @@ def measure(folder: Path, count: int = 1000, rounds: int = 3) -> Iterator[Figure
     root = folder / "photos"
     files = _write_photos(root, count)
     base = {
-        "data": {"dataset": "folder", "root": str(root)},
+        "data": {"dataset": "folder", "root": str(root), "fit": "crop"},  # as the peer's processor
         "network": {"name": _MODEL, "size": _SIDE},
         "features": {},
     }

@@ -46,6 +46,7 @@ BASELINE: dict[str, Any] = {
     "image_files.skip_unreadable": False,
     "image_files.allow_truncated": False,
     "image_files.pixel_range": None,
+    "image_files.identity": "full",
     "labelled.no_label": None,
     "vouched.labels_are_true": False,
     "csv_file.path": None,

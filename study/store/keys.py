@@ -32,6 +32,7 @@ _OF_LABELS = ("data.second_test", "data.label", "data.true_label_column", "data.
 _IN_FINGERPRINTS = (
     "data.skip_unreadable",
     "data.fit",
+    "data.identity",
     "data.group_column",
     "data.annotator_column",
     "data.in_memory",

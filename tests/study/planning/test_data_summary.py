@@ -29,6 +29,7 @@ def test_it_gives_the_counts_the_sizes_the_range_and_what_was_skipped(tmp_path):
             "Image sizes: found 8x8 to 30x10, stored as 8x8 RGB (the whole picture)",
             "Pixel range: 0 to 162 of 255; "
             "images of more than 8 bits are scaled from 0 (black) to 4095 (white)",
+            "Kept on one side: 0 copies and 0 near copies",
             "Skipped: 1 .txt file(s) that cannot be read as images: train/cat/notes.txt",
         ]
     ]

@@ -1,5 +1,7 @@
 """Large photographs reach a Hub model as they do through its own library's pipeline."""
 
+import hashlib
+
 import numpy as np
 import pytest
 import timm
@@ -78,3 +80,22 @@ def test_a_published_model_s_features_agree_with_its_library_s(name, size, tmp_p
         stored = torch.tensor(np.stack([read_image(file, Shaping(size, "crop", resample)) for file in files]))
         ours = encoder_of(name, size=size)(stored.permute(0, 3, 1, 2) / 255)
     assert torch.cosine_similarity(ours, expected).min() > 0.99
+
+
+@pytest.mark.parametrize("size", [(511, 700), (512, 700), (1100, 1023), (2100, 2048)])
+def test_a_large_jpeg_has_one_identity_at_every_stored_size(size, tmp_path):
+    for number, name in enumerate("ab"):
+        (tmp_path / name).mkdir()
+        photograph(*size, number).save(tmp_path / name / "0.jpg")
+
+    def content(**settings):
+        return data_config(dataset="folder", root=str(tmp_path), **settings).find_examples().content[0]
+
+    def of_pixels(least_side):
+        with Image.open(tmp_path / "a/0.jpg") as image:
+            image.draft(None, (least_side, least_side))
+            return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:8], "little")
+
+    readings = [{}, *({"size": side, "resample": "bicubic"} for side in (32, 98, 224))]
+    assert {content(**each) for each in readings} == {of_pixels(256)}
+    assert {content(**each, identity="full") for each in readings} == {of_pixels(min(size))}

@@ -21,6 +21,7 @@ FULL_RANGE = (0.0, 65535.0)  # of 16 bits
 _NOT_DECODED = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
 _END_OF_JPEG = b"\xff\xd9"
 _OVERSAMPLING = 2  # a JPEG that is decoded at a reduced size keeps at least this many pixels for each stored
+_JPEG_FACTORS = (1, 2, 4, 8)  # by which its decoder can reduce it
 # The EXIF orientations that move the file's last column or row to the left, and to the top.
 _MIRRORED_ACROSS, _MIRRORED_DOWN = (2, 3, 6, 7), (3, 4, 7, 8)
 
@@ -92,10 +93,17 @@ class Picture:
     has_more_frames: bool = False
     is_truncated: bool = False
     reduction: Reduction | None = None
+    is_jpeg: bool = False
 
     @property
     def size(self) -> tuple[int, int]:
         return self.reduction.whole if self.reduction else self.image.size
+
+    def is_decoded_for(self, side: int | None) -> bool:
+        """Returns whether `open_picture` would give this same image for that side."""
+        spare = min(self.size) // (_OVERSAMPLING * side) if side and self.is_jpeg else 1
+        factor = max(each for each in _JPEG_FACTORS if each <= max(spare, 1))
+        return factor == (self.reduction.factor if self.reduction else 1)
 
     def square(self, shaping: Shaping, pixel_range: Sequence[float] | None = None) -> np.ndarray:
         """Returns the whole picture or its central square as uint8 of shape (size, size, 3).
@@ -170,7 +178,9 @@ def _decode(file: Path | str | io.BytesIO, for_side: int | None = None) -> Pictu
         deep = np.asarray(image)
     elif re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", layout) and not has_deep_planes:
         deep = np.asarray(image)[..., :3].astype(np.uint16) * 256 + _low_bytes(file, layout)
-    return Picture(image, deep, has_more_frames, reduction=reduction)
+    return Picture(
+        image, deep, has_more_frames, reduction=reduction, is_jpeg=opened.format in ("JPEG", "MPO")
+    )
 
 
 def _reduce(opened: ImageFile.ImageFile, side: int) -> Reduction | None:

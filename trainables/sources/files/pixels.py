@@ -10,7 +10,7 @@ import unicodedata
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -27,6 +27,10 @@ _THUMBNAIL_BYTES = 3 * THUMBNAIL**2
 _CHUNK = 256
 _CHECKED_BYTES = 2**28  # of a larger set, each command checks an even sample
 _NO_ROW = -1
+_IDENTIFYING_SIDE = 128  # a JPEG that is far larger is identified as if it were decoded for this side
+
+Identity = Literal["full", "reduced"] | None
+"""Which pixels give a picture its `content` and its thumbnail. With None it gets neither."""
 
 RECORD = np.dtype(
     [
@@ -85,17 +89,18 @@ def located(file: str) -> Located:
 
 
 def decode(
-    root: Path, paths: list[str], shaping: Shaping, pixel_range: tuple[float, float] | None, identifies: bool
+    root: Path,
+    paths: list[str],
+    shaping: Shaping,
+    pixel_range: tuple[float, float] | None,
+    identity: Identity,
 ) -> Pixels:
-    """Reads the images that the cache lacks. A file that failed before is tried again.
-
-    Unless it `identifies` them, they get no `content` and no thumbnail, which spares a JPEG a full decoding.
-    """
+    """Reads the images that the cache lacks. A file that failed before is tried again."""
     files = [located(os.path.join(root, path)) for path in paths]  # noqa: PTH118
-    with writing(folder := entry("files", (_FORMAT, str(root.absolute()), shaping, identifies))):
-        pixels = _Shelf(folder, shaping, identifies).fill(files, pixel_range)
+    with writing(folder := entry("files", (_FORMAT, str(root.absolute()), shaping, identity))):
+        pixels = _Shelf(folder, shaping, identity).fill(files, pixel_range)
         if not _matches_digests(pixels):
-            pixels = _Shelf(folder, shaping, identifies, afresh=True).fill(files, pixel_range)
+            pixels = _Shelf(folder, shaping, identity, afresh=True).fill(files, pixel_range)
     return pixels
 
 
@@ -113,8 +118,8 @@ def _matches_digests(pixels: Pixels) -> bool:
 class _Shelf:
     """One folder of the cache. Its lock must be held."""
 
-    def __init__(self, folder: Path, shaping: Shaping, identifies: bool, afresh: bool = False) -> None:
-        self._shaping, self._identifies, self._row_bytes = shaping, identifies, 3 * shaping.size**2
+    def __init__(self, folder: Path, shaping: Shaping, identity: Identity, afresh: bool = False) -> None:
+        self._shaping, self._identity, self._row_bytes = shaping, identity, 3 * shaping.size**2
         if afresh or not self._open(next(folder.glob("*.index"), None)):
             # The new files get a new name, so that no running job takes them for the old ones.
             index = folder / f"{uuid.uuid4().hex}.index"
@@ -165,7 +170,7 @@ class _Shelf:
     ) -> tuple[np.ndarray, dict[int, str]]:
         def read(position: int) -> _Read | str:
             try:
-                return _read(files[position], self._shaping, pixel_range, self._identifies)
+                return _read(files[position], self._shaping, pixel_range, self._identity)
             except Exception as error:  # Pillow's decoders raise many kinds
                 return reason(error)
 
@@ -214,7 +219,7 @@ def _whole_rows(file: Path, row_bytes: int) -> int:
 
 
 def _read(
-    source: Located, shaping: Shaping, pixel_range: tuple[float, float] | None, identifies: bool
+    source: Located, shaping: Shaping, pixel_range: tuple[float, float] | None, identity: Identity
 ) -> _Read:
     """Without a `pixel_range`, a deep image gives only its record."""
     picture = open_picture(source.file, shaping.size if shaping.resample else None)
@@ -233,10 +238,11 @@ def _read(
     square = picture.square(shaping, pixel_range)
     record["digest"] = digest_of(pixels := square.tobytes())
     record["darkest"], record["brightest"] = square.min(), square.max()
-    if not identifies:
+    if not identity:
         return _Read(record, pixels)
-    # These come from the picture at its full size, so that it falls on the same side for every encoder.
-    whole = (open_picture(source.file) if picture.reduction else picture).rgb(pixel_range)
+    # These do not depend on the stored size, so that a picture falls on the same side for every encoder.
+    side = _IDENTIFYING_SIDE if identity == "reduced" else None
+    whole = (picture if picture.is_decoded_for(side) else open_picture(source.file, side)).rgb(pixel_range)
     content = whole.tobytes() if picture.deep is None else picture.deep.astype("<f4").tobytes()
     record["content"] = record["digest"] if content == pixels else digest_of(content)
     return _Read(record, pixels, whole.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR).tobytes())

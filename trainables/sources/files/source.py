@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import field_validator
@@ -34,6 +34,8 @@ class ImageFiles(Resized):
     """Reads what is there of a JPEG that is cut short. For `webvision` and `clothing1m` that is the rule."""
     pixel_range: tuple[float, float] | None = None
     """Black and white in images of more than 8 bits; by default the least depth that holds all values."""
+    identity: Literal["reduced", "full"] = "reduced"
+    """Which pixels of a large JPEG decide its side and its `content`. `full` takes several times as long."""
 
     @field_validator("pixel_range")
     @classmethod
@@ -63,7 +65,8 @@ class ImageFiles(Resized):
         side = self.info.shape[1] if is_set else stored_side(size_in(listing), self.fit)
         paths, needs_content = [each.path for each in listing.entries], self.split_by == "content"
         shaping = Shaping(side, self.fit, self.resample)
-        pixels = decode(listing.root, paths, shaping, self.pixel_range, needs_content or not self.is_official)
+        identity = None if self.is_official and not needs_content else self.identity
+        pixels = decode(listing.root, paths, shaping, self.pixel_range, identity)
         kept = self._usable(listing, pixels)
         kept = kept[np.argsort([_SIDES[listing.entries[each].split] for each in kept], kind="stable")]
         entries, records = [listing.entries[each] for each in kept], pixels.records[kept]
