@@ -144,8 +144,16 @@ class Loop:
             state = {name: value.clone() for name, value in self.method.state_dict().items()}
             outcome.kept |= dict.fromkeys(names, state)
 
+    def _optim_of(self, phase: Phase) -> OptimConfig:
+        """Where the run spares a pretrained encoder, so does a phase that has an optimizer of its own."""
+        own, usual = phase.optim, self.optim
+        if not (own and own.lr and usual.lr and usual.head_lr):
+            return own or usual
+        sparing = {"lr": min(own.lr, usual.lr), "head_lr": own.lr, "clip": own.clip or usual.clip}
+        return own.model_copy(update=sparing)
+
     def optimizer_for(self, phase: Phase) -> torch.optim.Optimizer | None:
-        optim, groups = phase.optim or self.optim, self.method.parameter_groups(phase)
+        optim, groups = self._optim_of(phase), self.method.parameter_groups(phase)
         if optim.head_lr:
             encoders = (each for each in self.method.modules() if isinstance(each, Encoder))
             groups = optim.with_head_rate(
@@ -176,7 +184,7 @@ class Loop:
 
     def take_steps(self, epoch: Epoch, optimizer: torch.optim.Optimizer | None) -> dict[str, list[Tensor]]:
         """Runs one epoch's steps, and returns every step's loss terms, still on the device."""
-        optim = epoch.phase.optim or self.optim
+        optim = self._optim_of(epoch.phase)
         usual_steps = epoch.setup.steps
         history: dict[str, list[Tensor]] = {}
         self.method.train()

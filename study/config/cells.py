@@ -12,8 +12,8 @@ from search_spaces.axes import Arm, Axes, cells
 from search_spaces.paths import STAGES, Place, SpaceError, Tree, Values, expand, patched, within
 from search_spaces.points import Point
 from search_spaces.ranges import Space
+from trainables.checks.trial import need_of_images
 from trainables.run_config import RunConfig
-from trainables.vector_trial import need_of_images
 
 from ..store.keys import digest, identity
 from ..store.records import Stage

@@ -3,19 +3,21 @@
 import itertools
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from ..config import InputError
-from ..data.catalog import DatasetInfo
+from ..data.catalog import DATASETS, DatasetInfo
 from ..data.noise.labels import flipped, noise_generator
 from ..measures.truth import trusted_mask
-from ..methods.base import Epoch, Method, Setup
+from ..methods.base import Epoch, Losses, Method, Setup
 from ..methods.ce import CrossEntropy
 from ..methods.registry import METHODS
+from ..networks.config import NetworkConfig
 from ..objectives.registry import OBJECTIVES, find_objective
 from ..pace import Sample, made_up_images, made_up_vectors
 from ..plugins import loader
@@ -29,6 +31,8 @@ _STEPS = 2  # taken in each phase
 _CONFIRMING_BATCHES = 8
 _DIMENSION = 128  # of made-up frozen features
 _NOISE_RATE = 0.2  # for a method that is told one
+_MADE_UP = replace(DATASETS["cifar10"], classes=4)
+_Epoch = TypeVar("_Epoch", bound=Epoch)
 _EQUAL_VIEWS = "two views are equal"
 _faults: dict[str, str | None] = {}  # by all that decides a trial
 
@@ -93,13 +97,27 @@ class _WatchedEpoch(Epoch):
 
 
 def _watch_views(method: Method) -> None:
-    """Starts the first and the last epoch of each phase, since a warm-up may take one view only."""
-    for phase in method.phases(method.config, method.setup.epochs):
-        method.enter(phase)
-        for index in sorted({0, phase.epochs - 1}) if phase.epochs else []:
-            epoch = _WatchedEpoch(phase, index, method.setup, np.random.default_rng(0))
-            for _ in itertools.islice(method.epoch(epoch), _STEPS):
-                epoch.viewed.clear()
+    for epoch, _ in _steps(method, _WatchedEpoch, with_last_epochs=True):  # a warm-up may take one view only
+        epoch.viewed.clear()
+
+
+def need_of_images(run: RunConfig) -> str | None:
+    """Returns the error of a plug-in method that fails on vectors but works on images, or else None.
+
+    One that fails on both may just not suit the made-up data, and is left to its real run.
+    """
+    if not run.on_vectors or run.method.name in METHODS:
+        return None
+    plain = {"network": NetworkConfig(name="convnet4"), "features": None, "freeze_encoder": False}
+
+    def fault_of(config: RunConfig) -> str | None:
+        def work(sample: Sample) -> None:
+            _take_steps(_method(config, _MADE_UP, sample), with_last_epochs=True)
+
+        return _once(run.method.name, (run.method, config.on_vectors, config.stored_views > 0), work, 16)
+
+    fault = fault_of(run)
+    return fault if fault and not fault_of(run.model_copy(update=plain)) else None
 
 
 def _led_by(subject: str, fault: str) -> str:
@@ -154,22 +172,30 @@ def _method(run: RunConfig, info: DatasetInfo, sample: Sample) -> Method:
     return run.method_class(run.method, replace(setup, noise_rate=rate))
 
 
-def _take_steps(method: Method) -> None:
-    """Starts each phase, and then predicts. There is no optimizer, which torch takes seconds to import."""
+def _steps(method: Method, kind: type[_Epoch], with_last_epochs: bool) -> Iterator[tuple[_Epoch, Losses]]:
+    """Yields the first steps of each phase's first epoch, and perhaps of its last."""
     for phase in method.phases(method.config, method.setup.epochs):
         if not phase.epochs:
             continue
         method.enter(phase)
         method.parameter_groups(phase)
-        method.train()
-        epoch = Epoch(phase, 0, method.setup, np.random.default_rng(0))
-        for losses in itertools.islice(method.epoch(epoch), _STEPS):
-            terms = list(losses.values()) if isinstance(losses, dict) else [losses]
-            for term in terms:
-                if not isinstance(term, torch.Tensor) or term.numel() != 1:
-                    found = tuple(term.shape) if isinstance(term, torch.Tensor) else type(term).__name__
-                    raise InputError(f"a loss must be a tensor of one number, not {found}")
-            torch.autograd.backward([term for term in terms if term.requires_grad])
+        for index in sorted({0, phase.epochs - 1}) if with_last_epochs else [0]:
+            method.train()
+            epoch = kind(phase, index, method.setup, np.random.default_rng(0))
+            # A method may take steps of its own before an epoch's, as RRL does.
+            most = 4 * _STEPS if with_last_epochs else _STEPS
+            yield from ((epoch, losses) for losses in itertools.islice(method.epoch(epoch), most))
+
+
+def _take_steps(method: Method, with_last_epochs: bool = False) -> None:
+    """Starts each phase, and then predicts. There is no optimizer, which torch takes seconds to import."""
+    for _, losses in _steps(method, Epoch, with_last_epochs):
+        terms = list(losses.values()) if isinstance(losses, dict) else [losses]
+        for term in terms:
+            if not isinstance(term, torch.Tensor) or term.numel() != 1:
+                found = tuple(term.shape) if isinstance(term, torch.Tensor) else type(term).__name__
+                raise InputError(f"a loss must be a tensor of one number, not {found}")
+        torch.autograd.backward([term for term in terms if term.requires_grad])
     with method.evaluating():
         method.predict(next(method.setup.train.in_order()))
     trusted_mask(method)

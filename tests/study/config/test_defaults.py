@@ -149,3 +149,13 @@ def test_only_an_encoder_that_is_trained_gets_a_fine_tuning_rate(published):
     assert tiny_config(network=published, pretrain={}).pretrain.optim.lr < 1e-4
     study = load_study(tiny_study({"network": published}, search={}))
     assert max(study.cells[0].space["optim.lr"].values) < 0.01
+
+
+def test_a_phase_with_its_own_optimizer_spares_a_published_encoder_too(published):
+    loop = tiny_loop(network=published, method={"name": "t_revision", "warmup_lr": 0.1})
+    warm_up = loop.method.phases(loop.method.config, 4)[0]
+    rates = {
+        each: group["lr"] for group in loop.optimizer_for(warm_up).param_groups for each in group["params"]
+    }
+    network = loop.method.network
+    assert (rates[next(network.encoder.parameters())], rates[network.classifier.weight]) == (3e-4, 0.1)
