@@ -8,7 +8,7 @@ from ..config import InputError
 from ..runtime.own_seeds import as_number
 from ..runtime.seeding import derive_seed, stable_random
 from .config import TEST_SHARE, DataConfig
-from .examples import Examples, Side, hash_of, some
+from .examples import SPLIT_NAMES, Examples, Side, hash_of, some
 from .long_tail import thinned
 
 
@@ -55,8 +55,10 @@ def _drawn(examples: Examples, config: DataConfig) -> tuple[np.ndarray, str]:
 
 
 def _check_test_is_apart(examples: Examples) -> None:
-    validation, test = (examples.digest[examples.split == side] for side in (Side.VALIDATION, Side.TEST))
-    if (shared := int(np.isin(test, validation).sum())) > len(test) / 2:
+    train, validation, test = (examples.digest[examples.split == side] for side in SPLIT_NAMES)
+    # In a table of few distinct rows, the same ones stand in every split by chance.
+    held_out_twice = np.isin(test, validation) & ~np.isin(test, train)
+    if (shared := max(int(held_out_twice.sum()), len(np.intersect1d(validation, test)))) > len(test) / 2:
         raise InputError(
             f"{shared:,} of the {len(test):,} test examples are the validation split's too, so the epoch "
             "would be chosen on the test set. Remove the validation split, and one is held out of training"

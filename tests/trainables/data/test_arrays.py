@@ -209,3 +209,12 @@ def test_vectors_are_features_already(saved):
     source = saved()
     assert config_of(source, features={}) == config_of(source)
     assert config_of(source).network.name == "linear"
+
+
+def test_a_table_of_few_distinct_rows_is_not_taken_to_validate_on_its_test_set(tmp_path):
+    x = np.random.default_rng(0).integers(0, 2, (300, 3)).astype(np.float32)
+    arrays = {}
+    for suffix, rows in zip(["", "_val", "_test"], np.split(x, 3), strict=True):
+        arrays |= {f"x{suffix}": rows, f"y{suffix}": rows[:, 0]}
+    study = {"name": "flags", "base": {"data": {"dataset": "arrays", **arrays}}}
+    assert plan_study(study, tmp_path).total.new_runs == 1
