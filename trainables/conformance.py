@@ -10,7 +10,6 @@ import torch
 
 from .augment.views import ViewConfig
 from .data.catalog import DATASETS
-from .data.config import DataConfig
 from .data.load import Given, Truth
 from .data.noise.config import NoiseConfig
 from .data.split import Split
@@ -22,6 +21,7 @@ from .networks.config import NetworkConfig
 from .networks.factory import NetworkFactory
 from .networks.network import Encoder
 from .run_config import RunConfig
+from .sources.built_in import BuiltIn
 
 _CPU = torch.device("cpu")
 _CLASSES, _TRAINED, _HELD_OUT = 4, 48, 16
@@ -89,7 +89,7 @@ class _Case:
                 epochs = longer
                 break
         run = RunConfig(
-            data=DataConfig(dataset="digits"),
+            data=BuiltIn(dataset="digits"),
             network=NetworkConfig(name="convnet4", width=0.125),
             noise=NoiseConfig(kind="symmetric", rate=0.25),
             method=config,
