@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from ..config.loading import Study, StudySource, load_study, read_source
 from ..errors import StudyError
 from ..execution.study_files import ORIGIN_SUFFIX
 from ..store.folders import Store
+from ..store.history import texts_in
 from ..store.kept_arrays import arrays_in, keep_arrays
 from .addresses import DASHBOARD
 
@@ -55,19 +56,11 @@ def stage(study: Study, source: StudySource, overrides: list[str], folder: Path)
                 raise StudyError(f"{path}: only plug-ins are sent, so give an absolute path on the nodes")
         if is_folder(cell.config.network.hub_name) and not str(typed["network.name"]).startswith("/"):
             raise StudyError("network.name: only plug-ins are sent, so give an absolute path on the nodes")
-    for name in {name for cell in study.cells for name in _texts(cell.settings) if loader.is_plugin(name)}:
+    for name in {name for cell in study.cells for name in texts_in(cell.settings) if loader.is_plugin(name)}:
         with suppress(InputError):  # other settings may hold a colon too
             if (absolute := loader.absolute_name(name, study.folder)) in study.plugins:
                 _stage_plugin(name, absolute, folder)
     load_study(folder / _FILE, overrides)
-
-
-def _texts(settings: object) -> Iterator[str]:
-    if isinstance(settings, dict | list):
-        for inner in settings.values() if isinstance(settings, dict) else settings:
-            yield from _texts(inner)
-    elif isinstance(settings, str):
-        yield settings
 
 
 def _stage_plugin(typed: str, absolute: str, folder: Path) -> None:
