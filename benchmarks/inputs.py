@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from study import load_study
-from trainables.finetune import finetuning
-from trainables.loop import Loop
-from trainables.pretrain import pretraining
+from trainables.training.finetune import finetuning
+from trainables.training.loop import Loop
+from trainables.training.pretrain import pretraining
 
 
 def images_and_labels(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

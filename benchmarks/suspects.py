@@ -27,10 +27,10 @@ from threadpoolctl import threadpool_limits
 
 from study import embed_study
 from trainables.data.copies import linked, near_vectors
-from trainables.faults.labelling import Labelling
-from trainables.faults.outliers import strangeness
-from trainables.faults.survey import survey
-from trainables.faults.wrong_labels import Verdicts
+from trainables.inspection.labelling import Labelling
+from trainables.inspection.outliers import strangeness
+from trainables.inspection.survey import survey
+from trainables.inspection.wrong_labels import Verdicts
 
 from .figures import Figure, in_turn, ratio, use_one_core
 

@@ -11,10 +11,10 @@ import torch
 
 from study.planning.cost import training_flop
 from trainables import Epoch
-from trainables.loop import Loop
 from trainables.networks.config import NetworkConfig
 from trainables.runtime.compiling import graph_compiler
 from trainables.runtime.compute import settings_for
+from trainables.training.loop import Loop
 
 from .figures import Figure, apart, in_turn, matmul_rate, microseconds, ratio, use_one_core
 from .inputs import images_and_labels, loop_for, write_cifar

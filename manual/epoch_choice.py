@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.statistics import paired
-from trainables.selection import EpochChooser, Row, SelectConfig, selected_row
+from trainables.training.selection import EpochChooser, Row, SelectConfig, selected_row
 
 from .kept import RESULTS
 from .markdown import interval, table

@@ -14,8 +14,8 @@ from analysis.plots import canvas
 from analysis.statistics import paired
 from study import load_study
 from study.config.search_spec import AshaSpec
-from study.planning.search.rungs import rung_epochs, settled
-from study.planning.search.tpe_asha import Asha
+from study.search.rungs import rung_epochs, settled
+from study.search.tpe_asha import Asha
 
 from .kept import REPLAYED, RESULTS, findings_of
 from .markdown import interval, table

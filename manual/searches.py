@@ -15,8 +15,8 @@ from analysis.outcomes import Evidence
 from search_spaces.ranges import Draw, Range
 from study import load_study
 from study.config.search_spec import AshaSpec
-from study.planning.search.rungs import rung_epochs
-from study.planning.search.tpe_asha import Asha, Tpe
+from study.search.rungs import rung_epochs
+from study.search.tpe_asha import Asha, Tpe
 from study.store.records import Result, Status
 
 from .kept import RESULTS, SEARCHED, findings_of

@@ -12,19 +12,19 @@ from .errors import StudyError
 if TYPE_CHECKING:
     from .api import embed_study, run_study
     from .config.loading import Study, load_study
-    from .config.searching.winners import best_study
     from .keeping.bundle import bundle_study
     from .keeping.prune import prune_store
     from .labels.before_after import before_and_after
     from .labels.mended import write_labels
     from .labels.suspects import find_suspects
+    from .models.export import export_model
+    from .models.predict import predict_images
     from .on_ray.doctor import Diagnosis, diagnose
     from .on_ray.submit import submit_study
-    from .planning.starter.first_study import init_study
     from .preview import plan_study
-    from .results.export import export_model
-    from .results.predict import predict_images
     from .results.report import StudyResult, report_studies, report_study
+    from .search.winners import best_study
+    from .starter.first_study import init_study
 
 __all__ = [
     "Diagnosis",
@@ -53,7 +53,7 @@ __all__ = [
 _MODULES = {
     "Study": "config.loading",
     "load_study": "config.loading",
-    "best_study": "config.searching.winners",
+    "best_study": "search.winners",
     "plan_study": "preview",
     "run_study": "api",
     "embed_study": "api",
@@ -63,12 +63,12 @@ _MODULES = {
     "bundle_study": "keeping.bundle",
     "prune_store": "keeping.prune",
     "submit_study": "on_ray.submit",
-    "export_model": "results.export",
-    "predict_images": "results.predict",
+    "export_model": "models.export",
+    "predict_images": "models.predict",
     "find_suspects": "labels.suspects",
     "before_and_after": "labels.before_after",
     "write_labels": "labels.mended",
-    "init_study": "planning.starter.first_study",
+    "init_study": "starter.first_study",
     "diagnose": "on_ray.doctor",
     "Diagnosis": "on_ray.doctor",
 }
@@ -78,7 +78,7 @@ def __getattr__(name: str) -> Any:
     # On demand, so that `--help` and `status` do not wait for torch.
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .own_imports import importing_quickly, own_packages_first
+    from .imports import importing_quickly, own_packages_first
 
     with own_packages_first(), importing_quickly():
         return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)

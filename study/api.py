@@ -17,6 +17,8 @@ from .execution.node_checks import require_this_machine_fit
 from .execution.processes import refuse_windows
 from .execution.progress import Progress
 from .execution.study_files import record_study, record_winners
+from .models.best_cell import cells_named
+from .models.feature_file import checked_target, save_features
 from .on_ray.addresses import check_address
 from .on_ray.launch import run_on_ray
 from .planning.changed_defaults import changed_defaults_notice
@@ -25,11 +27,9 @@ from .planning.data_summary import describe_data
 from .planning.packing import allocate_for, gpu_warnings
 from .planning.plan import Plan
 from .planning.plan_warnings import plan_warnings
-from .planning.plugin_trials import check_plugins
+from .planning.rehearsal import check_plugins
 from .planning.resources import Allocation, Capacity
-from .results.best_cell import cells_named
-from .results.feature_file import checked_target, save_features
-from .results.own_files import check_no_input
+from .results.output_file import check_no_input
 from .results.report import StudyResult, report_study
 from .store.driver_lock import exclusive
 from .store.folders import Store

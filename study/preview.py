@@ -17,7 +17,7 @@ from .planning.estimate import estimate_seconds
 from .planning.packing import allocate_for, gpu_warnings
 from .planning.plan import Plan
 from .planning.plan_warnings import absent_data, plan_warnings
-from .planning.plugin_trials import check_plugins
+from .planning.rehearsal import check_plugins
 from .planning.resources import Allocation, Capacity
 from .store.folders import Store
 from .store.records import JobKind

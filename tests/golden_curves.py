@@ -17,8 +17,8 @@ from support import CPU, FIXTURES, MemoryJournal, tiny_config, tiny_loop
 
 from trainables.methods.registry import METHODS
 from trainables.objectives.registry import OBJECTIVES
-from trainables.pretrain import pretraining
 from trainables.sources.registry import examples_for
+from trainables.training.pretrain import pretraining
 
 FILE = FIXTURES / "golden-curves.json"
 TOLERANCE = 1e-5

@@ -23,9 +23,9 @@ from study.store.folders import Store
 from trainables import Setup, Split
 from trainables.augment.views import ViewConfig
 from trainables.data.examples import Side
-from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
 from trainables.sources.registry import AnySource, examples_for
+from trainables.training.finetune import finetuning
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"

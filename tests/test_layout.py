@@ -18,19 +18,11 @@ from study import report_study
 from study.store import columns, records
 from study.store.manifest import CellEntry, TableLayout, open_study
 
-_BASE = {"errors", "version", "own_imports", "disks", "recipes"}
-_ORDER = ["on_ray", "execution", "planning", "config", "store"]
-MAY_IMPORT = {
-    **{name: {*_ORDER[position + 1 :], *_BASE} for position, name in enumerate(_ORDER)},
-    **{name: {"errors"} for name in [*_BASE, "aws"]},
-    "results": {"store", *_BASE},
-    "labels": {"results", "config", "store", *_BASE},
-    "keeping": {"results", *_ORDER[2:], *_BASE},
-    "preview": {*_ORDER[1:], *_BASE},
-    "api": {"preview", "labels", "results", *_ORDER, *_BASE},
-    "commands": {"api", "aws", "labels", "results", *_ORDER, *_BASE},
-    "cli": {"commands", "version"},
-}
+# A part of `study` imports only those that follow it.
+ORDER = """
+cli commands api preview aws starter labels models keeping on_ray execution planning search jobs config
+results store recipes disks imports version errors
+""".split()  # noqa: SIM905
 
 
 def imported_modules(file):
@@ -59,7 +51,8 @@ def imports_between_parts(package):
 def test_the_stages_of_study_import_in_one_direction():
     parts = imports_between_parts("study")
     assert "store" in parts["planning"]
-    assert {part: used - MAY_IMPORT[part] for part, used in parts.items()} == {part: set() for part in parts}
+    backwards = {part: used - set(ORDER[ORDER.index(part) :]) for part, used in parts.items()}
+    assert backwards == {part: set() for part in parts}
 
 
 @pytest.mark.parametrize("package", ["trainables", "analysis", "search_spaces"])

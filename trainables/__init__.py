@@ -4,7 +4,7 @@ A method or an objective of your own needs only the names exported here.
 """
 
 from .checks.any_kind import check_plugin
-from .conformance import ConformanceError, check_method
+from .checks.conformance import ConformanceError, check_method
 from .data.split import Batch, Split
 from .methods.base import Epoch, Losses, Method, MethodConfig, Phase, Setup, TwoNetworks
 from .objectives.base import Objective

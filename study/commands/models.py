@@ -32,7 +32,7 @@ def predict(
     images: Annotated[list[str], typer.Argument(metavar="IMAGES...", help="Files, folders or NumPy files.")],
 ) -> None:
     """Print each image's predicted label, as CSV."""
-    from ..own_imports import own_analysis
+    from ..imports import own_analysis
 
     with plain_errors():
         rows = study.predict_images(model, images)

@@ -27,7 +27,7 @@ def check(
     """Run the conformance check on a plug-in of any kind."""
     from pydantic import ValidationError
 
-    from ..own_imports import own_packages_first
+    from ..imports import own_packages_first
 
     with plain_errors(), own_packages_first(), for_users():
         from trainables import ConformanceError, check_plugin

@@ -18,9 +18,9 @@ from .cells import Cell
 from .defaults import fine_tunes
 from .resolve import paths_of
 from .search_spec import SearchSpec
-from .searching.start_points import with_starts
-from .searching.tune_in import leaders, on_offer
 from .spec import MAX_RUNS
+from .start_points import with_starts
+from .tune_in import leaders, on_offer
 from .validation_errors import did_you_mean
 from .variation import Variation, sample_values, value_at
 

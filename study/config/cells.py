@@ -12,7 +12,7 @@ from search_spaces.axes import Arm, Axes, cells
 from search_spaces.paths import STAGES, Place, SpaceError, Tree, Values, expand, patched, within
 from search_spaces.points import Point
 from search_spaces.ranges import Space
-from trainables.checks.trial import need_of_images
+from trainables.checks.rehearsal import need_of_images
 from trainables.run_config import RunConfig
 
 from ..store.keys import digest, identity

@@ -20,9 +20,9 @@ from trainables.networks.naming import image_file_defaults
 from trainables.networks.weights import is_trained_elsewhere
 from trainables.objectives.base import Objective
 from trainables.objectives.config import PretrainConfig
-from trainables.optim import OptimConfig
 from trainables.run_config import RunConfig
 from trainables.sources.files.source import ImageFiles
+from trainables.training.optim import OptimConfig
 
 _FINE_TUNING_CLIP = 5
 

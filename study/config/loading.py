@@ -29,9 +29,9 @@ from .label_check import check_labels, check_requests, empty_view_warnings
 from .measure_check import with_measure
 from .overrides import Overrides
 from .published import Figure, published_figures, tuned_before
-from .searching.tune_in import tune_in_warnings
 from .spec import MAX_CELLS, MAX_RUNS, StudySpec
 from .table_layout import table_layout
+from .tune_in import tune_in_warnings
 from .validation_errors import field_paths, first_problem
 from .yaml_file import MAX_BYTES, parse_yaml
 

@@ -14,7 +14,7 @@ from typing import Literal
 from ..planning.cost import job_flop, tally
 from ..planning.jobs import EmbeddingJob, Job
 from ..planning.plan import CellPlan, Plan
-from ..planning.search.trials import Search
+from ..search.trials import Search
 from ..store.job_files import write_result
 from ..store.records import ERROR_FILE, RESULT_FILE, JobKind, Result, Stage, Status
 from .events import Event, Listener, Notice

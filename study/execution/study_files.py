@@ -30,11 +30,11 @@ from ..store.history import (
     read_history,
     write_history,
 )
-from ..store.judging.plans import remember_plan
 from ..store.kept_arrays import arrays_in, keep_arrays
 from ..store.manifest import Manifest, open_study
 from ..store.plugin_names import plugins_named
 from ..store.records import PLUGINS_FILE, RESOLVED_FILE, SUSPECTS_FILE, VERSIONS_FILE, ResolvedCell
+from ..store.seed_plans import remember_plan
 
 ORIGIN_SUFFIX = ".origin"  # of the file beside a submitted study that says where the study came from
 _WORDS = ("name", "table", "published", "tuned")  # sections whose text names no code

@@ -12,27 +12,27 @@ import torch
 
 from trainables import distributed
 from trainables.data.examples import Examples
-from trainables.finetune import Assembly, finetuning
-from trainables.loop import REPORTABLE, Outcome, State, selected_row
 from trainables.measures.examiner import restored
 from trainables.networks.stored_names import with_published_names
-from trainables.plugins.faults import described
-from trainables.pretrain import pretraining
+from trainables.plugins.tracebacks import described
 from trainables.runtime.compiling import graph_compiler
 from trainables.runtime.compute import precision_on, settings_for
 from trainables.runtime.seeding import seeded
 from trainables.sources.registry import examples_for
 from trainables.theory.measure import measure
+from trainables.training.finetune import Assembly, finetuning
+from trainables.training.loop import REPORTABLE, Outcome, State, selected_row
+from trainables.training.pretrain import pretraining
 
 from ..disks import naming_full_disks
 from ..errors import StoreError, StudyError
 from ..planning.jobs import EmbeddingJob, EncoderJob, Job, RunJob, ScoreJob, TheoryJob
 from ..planning.machine import usable_cpus
 from ..planning.resources import Allocation
+from ..store.evidence import PARTS_FILE
 from ..store.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..store.folders import Folder, Store
 from ..store.job_files import StoreJournal, load_tensors, save_tensors, write_result
-from ..store.judging.evidence import PARTS_FILE
 from ..store.records import ERROR_FILE, Environment, JobKind, Row, Status, weights_file
 from ..store.scores import CONFUSION_FILE, LAST, SCORES_FILE
 from ..version import release

@@ -20,7 +20,7 @@ import yaml
 from search_spaces.paths import leaves
 
 from ..errors import StudyError
-from ..own_imports import own_analysis
+from ..imports import own_analysis
 from ..results.report import report_study
 from ..store import upgrade
 from ..store.folders import Folder, Store

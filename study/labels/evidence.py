@@ -13,16 +13,16 @@ import torch
 from trainables.config import InputError
 from trainables.data.examples import Examples, Side
 from trainables.data.split import as_floats
-from trainables.faults.labelling import UNCHECKED, Labelling
-from trainables.faults.patches import PatchFeatures
-from trainables.faults.survey import Survey, survey
 from trainables.features.embedding import frozen_encoder
 from trainables.inference.suspects import Featuriser, features_of, trained_features
+from trainables.inspection.labelling import UNCHECKED, Labelling
+from trainables.inspection.patches import PatchFeatures
+from trainables.inspection.survey import Survey, survey
 from trainables.networks.weights import starting_weights
 from trainables.runtime.cards import best_device
 
 from ..errors import StudyError
-from ..results.best_cell import Chosen
+from ..models.best_cell import Chosen
 from ..store.features import StoredFeatures, pretrained_weights
 from ..store.manifest import RunEntry
 from .twins import twin_groups

@@ -12,10 +12,10 @@ from PIL import Image
 
 from trainables.data.examples import SPLIT_NAMES, Examples, Side, hash_of
 from trainables.data.labelling import for_run
-from trainables.faults.wrong_labels import Verdicts
+from trainables.inspection.wrong_labels import Verdicts
 
 from ..errors import for_users
-from ..results.best_cell import Chosen
+from ..models.best_cell import Chosen
 from ..store.records import SUSPECTS_FILE, SavedSuspects
 from .evidence import gather_evidence, inputs_at, runs_to_use
 from .issues import COLUMNS, find_issues

@@ -6,8 +6,8 @@ import torch
 
 from trainables.data.cache import batches_of
 from trainables.data.examples import Examples, Side
-from trainables.faults import outliers
-from trainables.faults.survey import Survey
+from trainables.inspection import outliers
+from trainables.inspection.survey import Survey
 
 from .evidence import is_on, labelling_of
 from .twins import likeness, twin_groups

@@ -12,8 +12,8 @@ from trainables.data.examples import SPLIT_NAMES
 from trainables.data.labelling import with_label_file
 
 from ..errors import for_users
-from ..own_imports import own_analysis
-from ..results.own_files import check_no_input, check_replaceable, replacing, target_of
+from ..imports import own_analysis
+from ..results.output_file import check_no_input, check_replaceable, replacing, target_of
 from .study_data import cell_and_data
 
 _RECORD = "label-files.json"  # in the study's folder: a hash of each file that the command has written

@@ -12,7 +12,7 @@ from trainables.data.corrections import HEADER, content_cells, read_corrections
 from trainables.data.examples import hash_of
 from trainables.data.table import plain, unescaped
 
-from ..own_imports import own_analysis
+from ..imports import own_analysis
 from ..store import keys
 from ..store.folders import Folder
 from .inspection import Inspection

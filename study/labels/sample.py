@@ -9,8 +9,8 @@ from trainables.data.labelling import for_run
 from trainables.data.load import load
 from trainables.runtime.cards import best_device
 
-from ..results.best_cell import Chosen
-from ..results.own_code import scored_model
+from ..models.best_cell import Chosen
+from ..models.stored_plugins import scored_model
 from ..store.features import StoredFeatures
 from .true_accuracy import LEAST_CHECKED, TrueAccuracy, estimate_accuracy
 

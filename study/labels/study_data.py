@@ -13,7 +13,7 @@ from trainables.sources.registry import examples_for
 from ..config.loading import read_source, typed_settings
 from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
-from ..results.best_cell import Chosen, choose
+from ..models.best_cell import Chosen, choose
 from ..store import keys
 from ..store.history import BEFORE_OVERRIDES_FILE, STUDY_FILE, Source, folder_when_run
 

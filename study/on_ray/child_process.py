@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 
 from ..errors import StudyError
 from ..execution.processes import kill_session
-from ..own_imports import importing_quickly
+from ..imports import importing_quickly
 from . import fork_server
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from ..store.records import JobKind
 from .cluster import RayCluster, await_own_machines, check_nodes
 from .dispatcher import Dispatcher
 from .orders import StepReport, TrialConfig
-from .trial import JobTrainable
+from .trainable import JobTrainable
 
 
 class _JobSource(Searcher):

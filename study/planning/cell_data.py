@@ -21,8 +21,8 @@ from ..config.loading import check_jacobian
 from ..config.resolve import check_classes
 from ..config.spec import StudySpec
 from ..errors import StudyError, for_users
+from .class_facts import check_measures
 from .corrected_facts import before_noise
-from .measures.class_facts import check_measures
 
 
 def checked_data(

@@ -4,18 +4,18 @@ from search_spaces.paths import read
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples, Side
 from trainables.data.noise.labels import expected_wrong
-from trainables.finetune import ASSUMED_RATE
 from trainables.measures.validation import balanced_note
 from trainables.methods.base import TOLD_ASYMMETRIC, warmup_cautions
 from trainables.networks.provenance import outside_data_note
 from trainables.run_config import RunConfig
 from trainables.sources.csv_file import CsvFile
+from trainables.training.finetune import ASSUMED_RATE
 
 from ..store import keys
 from ..store.manifest import CellFacts
 from .cell_data import split_sizes
+from .class_facts import class_footnotes, imbalance_warning, measure_facts
 from .corrected_facts import before_noise, count_corrections, label_footnotes
-from .measures.class_facts import class_footnotes, imbalance_warning, measure_facts
 
 
 def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:

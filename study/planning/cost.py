@@ -14,11 +14,11 @@ from torch import nn
 from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder
 
+from ..search.trials import Search
 from ..store.records import JobKind, Stage
 from .cell_data import split_sizes
 from .jobs import EmbeddingJob, EncoderJob, Job, RunJob
 from .plan import CellPlan, Plan
-from .search.trials import Search
 
 # A head's time goes into the overhead of its steps. For each vector that is like this much arithmetic.
 _HEAD_FLOP = 2e5

@@ -8,16 +8,18 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from trainables.checks.pace import Pace, Sample, finetuning_pace, pretraining_pace, rough_pace
 from trainables.data.examples import Side
 from trainables.features.embedding import embedding_seconds
 from trainables.measures.truth import FIT_SAMPLE
 from trainables.methods.base import MethodConfig
-from trainables.pace import Pace, Sample, finetuning_pace, pretraining_pace, rough_pace
 from trainables.run_config import RunConfig
 from trainables.runtime.compute import settings_for
 
 from ..config.search_spec import AshaSpec
 from ..errors import StudyError
+from ..search.rungs import rung_epochs
+from ..search.trials import Search
 from ..store.records import JobKind
 from .cell_data import split_sizes
 from .corrected_facts import before_noise
@@ -25,8 +27,6 @@ from .cost import Work, encoder_facts, image_flop, images_visited, training_flop
 from .jobs import EmbeddingJob, EncoderJob, RunJob
 from .plan import CellPlan, Plan
 from .resources import Allocation, Capacity, allocate
-from .search.rungs import rung_epochs
-from .search.trials import Search
 
 _TIMING_SECONDS = 2.0  # after this, the remaining kinds of epoch are scaled from those that were timed
 _SAMPLE_FLOP = {"cpu": 1e10, "cuda": 2e12}  # the most work in a timed epoch

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..config.cells import Cell
 from ..config.loading import Study
-from ..own_imports import own_analysis
+from ..imports import own_analysis
 from ..store import keys
 from ..store.manifest import Looks
 from ..store.records import Row

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
+from trainables.checks.footprint import footprint
 from trainables.data.examples import STREAMED_BYTES
 from trainables.data.split import evaluation_batch
-from trainables.footprint import footprint
 from trainables.runtime.cards import GIB
 
 from ..errors import StudyError

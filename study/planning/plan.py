@@ -14,20 +14,20 @@ from trainables.run_config import RunConfig
 from ..config.cells import Cell
 from ..config.loading import Study
 from ..config.published import published_notes, tuned_before
+from ..search.kept_trials import TrialHistory
+from ..search.trials import Search
 from ..store import upgrade
+from ..store.evidence import final_run
 from ..store.folders import Store
-from ..store.judging.evidence import final_run
 from ..store.manifest import CellEntry, Manifest, RunEntry
 from ..store.records import Result, Row, Stage
 from ..store.search_records import Tuning
 from .cell_data import check_tuning_rows, checked_data
 from .cell_facts import cell_facts
+from .class_facts import measure_facts, suited_to_classes
 from .jobs import EmbeddingJob, Job, RunJob, ScoreJob, TheoryJob
-from .kept_trials import TrialHistory
 from .looks import Look, SeedCounts
-from .measures.class_facts import measure_facts, suited_to_classes
-from .measures.scoring import scoring_job
-from .search.trials import Search
+from .scoring import scoring_job
 from .shards import Shards
 
 

@@ -9,9 +9,9 @@ from trainables.run_config import RunConfig
 from trainables.sources.registry import other_sources
 
 from .cell_data import split_sizes
-from .measures.class_facts import imbalance_warning
+from .class_facts import imbalance_warning
 from .plan import CellPlan, Plan
-from .plugin_trials import plugin_warnings
+from .rehearsal import plugin_warnings
 
 
 def plan_warnings(plan: Plan) -> list[str]:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ..store.columns import MEASURE_COLUMNS, RUN_COLUMNS, TEST_SIZES, column_of
+from ..store.evidence import final_run, trial_evidence
 from ..store.folders import Folder, Store
-from ..store.judging.evidence import final_run, trial_evidence
 from ..store.manifest import CellEntry, Manifest, RunEntry, TableLayout, result_of
 from ..store.records import JobKind, Result, Status
 from ..store.scores import Reported, reported

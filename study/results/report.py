@@ -12,11 +12,11 @@ import pandas as pd
 from search_spaces.paths import patched
 
 from ..errors import StudyError
-from ..own_imports import own_analysis
+from ..imports import own_analysis
 from ..store.folders import Folder, Store
-from ..store.judging.plans import plan_changes
 from ..store.manifest import Manifest, open_study
 from ..store.records import RESOLVED_FILE, SUSPECTS_FILE, ResolvedCell, SavedSuspects, Status
+from ..store.seed_plans import plan_changes
 from ..version import release
 from . import frames
 from .measures import confusion_counts, switch

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import StudyError
 from ..store.folders import Folder, Store
-from .own_files import inputs_of
+from .output_file import inputs_of
 
 _CONTENTS = ".contents.json"
 _BACKUP = "earlier-report"

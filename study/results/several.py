@@ -12,7 +12,7 @@ from search_spaces.axes import label_of
 from search_spaces.paths import leaves
 
 from ..errors import StudyError
-from ..own_imports import own_analysis
+from ..imports import own_analysis
 
 if TYPE_CHECKING:
     from analysis import CellFacts, Design, Findings

@@ -17,9 +17,9 @@ from trainables.features.addresses import UNUSED, AddressTable, address_tables, 
 from trainables.features.embedding import embedded, embedding_batch, frozen_encoder
 from trainables.networks.network import Encoder
 from trainables.networks.stored_names import with_published_names
-from trainables.pretrain import encoder_weights
 from trainables.run_config import RunConfig
 from trainables.runtime.compute import settings_for
+from trainables.training.pretrain import encoder_weights
 
 from ..errors import StudyError
 from .folders import Store

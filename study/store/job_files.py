@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import torch
 
-from trainables.loop import Checkpoint, Row, selected_row
+from trainables.training.loop import Checkpoint, Row, selected_row
 
 from ..errors import StudyError
 from .folders import Folder

@@ -19,7 +19,7 @@ BUNDLE_FILE = "bundle.json"  # at the root of a bundle
 PLUGINS_FILE = "plugins.json"  # each plug-in's files in base64: by its path as typed, then by their suffix
 
 Row = dict[str, Any]
-"""One epoch of a run's curves. It is `trainables.loop.Row`, which cannot be imported without torch."""
+"""One epoch of a run's curves. It equals the loop's `Row`, which cannot be imported without torch."""
 
 
 def weights_file(head: str = "") -> str:

@@ -9,8 +9,8 @@ from support import CPU, MemoryJournal, run, tiny_config, tiny_study, write_cifa
 
 from study import StudyError, load_study
 from trainables import Epoch
-from trainables.finetune import finetuning
-from trainables.pretrain import pretraining
+from trainables.training.finetune import finetuning
+from trainables.training.pretrain import pretraining
 
 STEPS = ["ce", "gce", "elr", "mixup", "simclr", "spectral"]
 

@@ -9,7 +9,7 @@ from support import CPU, MemoryJournal, tiny_config, tiny_loop
 from trainables.methods import rrl
 from trainables.methods.registry import METHODS
 from trainables.objectives.registry import OBJECTIVES
-from trainables.pretrain import pretraining
+from trainables.training.pretrain import pretraining
 
 DATA = {"limit": 40, "validation": 0.2}
 # These thresholds leave some samples unsupervised, so that the ranks have unequal numbers of them.

@@ -13,10 +13,10 @@ from study.planning.packing import need
 from study.planning.resources import Allocation, Capacity
 from trainables.augment.policies import augmix
 from trainables.augment.views import ViewConfig, random_view
-from trainables.finetune import finetuning
 from trainables.methods.base import Epoch
 from trainables.methods.registry import METHODS
 from trainables.sources.registry import examples_for
+from trainables.training.finetune import finetuning
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("no_plots")]
 

@@ -14,7 +14,7 @@ from study.errors import StudyError
 from study.store.keys import identity
 from trainables.augment.views import ViewConfig, random_view
 from trainables.data.vector_split import VectorSplit
-from trainables.finetune import finetuning
+from trainables.training.finetune import finetuning
 
 SMALL = {"data": {"dataset": "digits", "limit": 200}, "noise": {"kind": "symmetric", "rate": 0.3}}
 WITH_VIEWS = {"features": {"views": 2}}

@@ -12,8 +12,8 @@ from search_spaces.paths import SpaceError
 from study import load_study
 from study.config.resolve import resolve
 from study.store.keys import encoder_key
-from trainables.pretrain import pretraining
 from trainables.run_config import RunConfig
+from trainables.training.pretrain import pretraining
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # older releases of lightly ask a server at import
 

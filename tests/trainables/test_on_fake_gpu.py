@@ -15,14 +15,14 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from study import export_model, find_suspects, plan_study, predict_images
 from trainables.augment.views import ViewConfig, random_view
 from trainables.data.streaming import StreamedSplit
-from trainables.finetune import finetuning
 from trainables.methods.gce import GCE
 from trainables.methods.registry import METHODS
 from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder
 from trainables.objectives.registry import OBJECTIVES
-from trainables.pretrain import pretraining
 from trainables.sources.registry import examples_for
+from trainables.training.finetune import finetuning
+from trainables.training.pretrain import pretraining
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..config import InputError, match_name, user_path
-from ..conformance import ConformanceError, check_method
 from ..data.noise.config import NoiseConfig
 from ..measures.plugins import MeasureConfig
 from ..methods.base import Method
@@ -17,9 +16,10 @@ from ..networks.config import NetworkConfig
 from ..objectives.base import Objective
 from ..objectives.registry import find_objective
 from ..plugins import loader
-from ..plugins.faults import described
+from ..plugins.tracebacks import described
 from ..sources.registry import AnySource
 from . import functions
+from .conformance import ConformanceError, check_method
 from .objectives import check_objective, objective_config
 
 KINDS = ("network", "data", "noise", "objective", "method", "measure")

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..conformance import require
 from ..data.catalog import OWN_DATA
 from ..data.config import DataConfig
 from ..data.examples import SPLIT_NAMES
@@ -17,8 +16,9 @@ from ..inference.predictor import traced
 from ..measures.plugins import MeasureConfig, OwnMeasure
 from ..networks.config import NetworkConfig
 from ..networks.network import Encoder
-from ..plugins.faults import described
+from ..plugins.tracebacks import described
 from ..runtime.seeding import seeded
+from .conformance import require
 
 Remarks = tuple[list[str], list[str]]
 

@@ -6,10 +6,8 @@ from typing import Any
 
 import torch
 
-from ..conformance import Memory, check_exact, require
 from ..data.catalog import DATASETS
 from ..data.split import Split
-from ..loop import Loop
 from ..methods.base import Setup
 from ..networks.config import NetworkConfig
 from ..networks.factory import NetworkFactory
@@ -17,6 +15,8 @@ from ..objectives.base import Objective
 from ..objectives.config import PretrainConfig
 from ..objectives.registry import find_objective
 from ..runtime.seeding import seeded
+from ..training.loop import Loop
+from .conformance import Memory, check_exact, require
 from .functions import Remarks
 
 _CPU = torch.device("cpu")

@@ -10,7 +10,7 @@ from ..data.split import Split
 from ..measures.scoring import as_probabilities
 from ..methods.base import Method
 from ..plugins import loader
-from ..plugins.faults import blaming
+from ..plugins.tracebacks import blaming
 from ..run_config import RunConfig
 from ..runtime.seeding import seeded
 

@@ -17,7 +17,7 @@ from ..config import InputError
 from ..head import Standardiser
 from ..methods.registry import METHODS
 from ..networks.network import Encoder
-from ..plugins.faults import described
+from ..plugins.tracebacks import described
 from ..run_config import RunConfig
 from ..sources.files.images import Fit, Shaping, preprocessing_in_words
 from .trained_networks import trained_networks

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from ..config import InputError
 from ..data.split import Split
 from ..data.vector_split import VectorSplit
-from ..finetune import ASSUMED_RATE
 from ..head import head_network
 from ..measures.examiner import restored
 from ..methods.base import Setup
@@ -17,6 +16,7 @@ from ..methods.registry import METHODS
 from ..networks.network import Encoder, Network
 from ..run_config import RunConfig
 from ..runtime.seeding import seeded
+from ..training.finetune import ASSUMED_RATE
 
 _CPU = torch.device("cpu")
 

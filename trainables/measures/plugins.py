@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..config import InputError
 from ..plugins import loader
-from ..plugins.faults import blaming
 from ..plugins.settings import Interface, Pluggable
+from ..plugins.tracebacks import blaming
 from ..runtime.seeding import seeded
 
 _EXAMPLE = 'as in `measures: ["my.py:top2"]`'

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..config import InputError
-from ..plugins.faults import blaming
+from ..plugins.tracebacks import blaming
 from ..runtime.seeding import seeded_libraries
 from . import encoders
 from .config import MLP, NetworkConfig

@@ -6,9 +6,9 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from ..augment.views import ViewConfig
 from ..config import Config, is_stored
-from ..optim import OptimConfig
 from ..plugins.loader import is_plugin
 from ..runtime.own_seeds import OwnSeed
+from ..training.optim import OptimConfig
 
 
 class PretrainConfig(Config):

@@ -23,10 +23,10 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ..config import InputError, user_path
-from .faults import NAMESPACE, blaming, described, installed_modules
 from .imports import REDIRECT, Redirection, is_reserved
 from .modules import Module, Unit, find_unit, read_source
 from .packages import installed_file, is_module, own_file
+from .tracebacks import NAMESPACE, blaming, described, installed_modules
 
 _PACKED = ".modules.json"  # after a plug-in's path, names the packed unit that is sent along with it
 ENDINGS = ("", _PACKED)

@@ -4,9 +4,9 @@ import importlib.util
 from pathlib import Path
 
 from ..config import InputError
-from .faults import blaming
 from .imports import is_reserved
 from .modules import file_in, holds_libraries
+from .tracebacks import blaming
 
 
 def is_module(source: str) -> bool:

@@ -22,7 +22,7 @@ from ..data.cache import spooled
 from ..data.config import Resized, Vouched
 from ..data.examples import MAX_EXAMPLES, Examples, Survey, digest_of, some
 from ..plugins import loader
-from ..plugins.faults import blaming
+from ..plugins.tracebacks import blaming
 from ..runtime.seeding import seeded, seeded_libraries
 from .arrays import examples_of
 from .files.images import Fit, Picture, Shaping, stored_side

@@ -19,7 +19,7 @@ from support import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from study import StudyError, export_model, find_suspects, plan_study, predict_images
-from study.results.best_cell import choose
+from study.models.best_cell import choose
 from study.store.folders import Store
 from study.store.job_files import DamagedFileError, load_tensors, save_tensors
 from trainables import check_method

@@ -15,8 +15,8 @@ from study import StudyError, plan_study, run_study
 from study.store.driver_lock import exclusive
 from study.store.folders import Store
 from study.store.job_files import StoreJournal
-from trainables import finetune, pretrain
 from trainables.data.load import Truth, load
+from trainables.training import finetune, pretrain
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -8,10 +8,10 @@ from support import CPU, run, tiny_config, tiny_study
 from study import plan_study
 from study.planning import estimate
 from study.planning.resources import Capacity, Node
-from trainables import pace
+from trainables.checks import pace
+from trainables.checks.pace import Pace, Sample, finetuning_pace
 from trainables.methods.registry import METHODS
 from trainables.networks.network import Encoder
-from trainables.pace import Pace, Sample, finetuning_pace
 
 # 4 epochs of 120 training images, each followed by scoring 40 + 450 + 120 at a tenth of the cost.
 ONE_RUN = 4 * (120 + 61)

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from support import cli, run
 
 from study import StudyError, init_study, load_study
-from study.planning.starter import encoder, first_study
+from study.starter import encoder, first_study
 
 
 @pytest.fixture(autouse=True)

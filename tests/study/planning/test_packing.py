@@ -12,7 +12,7 @@ from study.planning.packing import allocate_for, gpu_warnings
 from study.planning.plan import Plan
 from study.planning.resources import Capacity, Node
 from study.store.folders import Store
-from trainables import footprint as measuring
+from trainables.checks import footprint as measuring
 from trainables.networks.config import NetworkConfig
 from trainables.runtime.cards import GIB
 

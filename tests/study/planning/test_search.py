@@ -5,7 +5,7 @@ from support import queue_for, run_with_search, tiny_study
 
 from search_spaces.ranges import Range
 from study import load_study, plan_study
-from study.planning.search.tpe_asha import Tpe
+from study.search.tpe_asha import Tpe
 from study.store.job_files import write_result
 from study.store.records import Result
 

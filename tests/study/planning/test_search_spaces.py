@@ -11,8 +11,8 @@ from search_spaces.ranges import Range
 from study import StudyError, load_study
 from study.planning.jobs import RunJob
 from study.planning.plan import Plan
-from study.planning.search.tpe_asha import Tpe
 from study.results.optuna_journal import write_journal
+from study.search.tpe_asha import Tpe
 from study.store import keys
 from study.store.folders import Store
 from study.store.job_files import write_result

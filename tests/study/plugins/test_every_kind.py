@@ -16,9 +16,9 @@ from study.planning.jobs import read_job
 from study.planning.plan import Plan
 from study.store.folders import Store
 from trainables.data.load import load
-from trainables.finetune import finetuning
 from trainables.inference.predictor import Exported
 from trainables.sources.registry import examples_for
+from trainables.training.finetune import finetuning
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 PLAIN = {"network": {"name": "convnet4", "width": 0.25}, "method": "ce", "noise": "none"}

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from support import cli, run, tiny_study
 
 from study import StudyError, bundle_study, export_model
-from study.results.best_cell import choose
+from study.models.best_cell import choose
 from trainables.inference.predictor import Exported
 from trainables.sources.files.images import Shaping, preprocessing_in_words, read_image
 

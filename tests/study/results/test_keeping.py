@@ -13,7 +13,7 @@ import yaml
 from support import FIXTURES, cli, data_config, run, run_with_search, tiny_study
 
 from study import StudyError, bundle_study, plan_study, prune_store, report_studies, report_study
-from study.results.best_cell import choose
+from study.models.best_cell import choose
 from study.store.driver_lock import exclusive
 from study.store.folders import Folder, Store
 

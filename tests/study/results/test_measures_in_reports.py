@@ -18,7 +18,7 @@ import analysis
 from analysis.metrics import MEASURES, column_of
 from analysis.plots import classes
 from study import StudyError, export_model, load_study, plan_study, report_study
-from study.results.best_cell import choose
+from study.models.best_cell import choose
 from study.store import columns
 from trainables.data.load import load
 from trainables.inference.predictor import Exported

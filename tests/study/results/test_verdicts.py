@@ -10,7 +10,7 @@ from support import ROOT, run
 
 from study import StudyError, load_study, plan_study, report_studies, report_study
 from study.config.search_spec import AshaSpec
-from study.planning.search.rungs import rung_epochs, settled
+from study.search.rungs import rung_epochs, settled
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -14,10 +14,10 @@ from trainables.config import InputError
 from trainables.data.examples import SPLIT_NAMES, Side
 from trainables.data.labelling import for_run
 from trainables.data.load import load
-from trainables.finetune import finetuning
 from trainables.measures.truth import Auditor
-from trainables.pretrain import pretraining
 from trainables.sources.registry import examples_for
+from trainables.training.finetune import finetuning
+from trainables.training.pretrain import pretraining
 
 CLASSES = ["007", "=cat", "Dög", "x,y"]
 CLEAN = {"noise.kind": "none", "noise.rate": 0}

@@ -14,14 +14,14 @@ from support import MemoryJournal, tiny_config, tiny_loop, tiny_study
 from study import StudyError, plan_study
 from study.config.resolve import resolve
 from study.store import keys
-from trainables.balance import Balance
 from trainables.data.examples import Side
 from trainables.data.long_tail import tail_sizes, thinned
 from trainables.data.splitting import by_position
-from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
 from trainables.methods.ridge import Ridge
 from trainables.sources.registry import examples_for
+from trainables.training.balance import Balance
+from trainables.training.finetune import finetuning
 
 LABELS = torch.tensor([0] * 8 + [1] * 3 + [2])
 WEIGHTS = torch.tensor(compute_class_weight("balanced", classes=np.arange(3), y=LABELS.numpy())).float()

@@ -13,9 +13,9 @@ import torch
 from support import CPU
 
 from study.config.resolve import resolve
-from trainables.finetune import finetuning
 from trainables.methods.registry import METHODS
 from trainables.sources.registry import examples_for
+from trainables.training.finetune import finetuning
 
 RUN = {
     "data": {"dataset": "digits", "limit": 640, "validation": 0.2},

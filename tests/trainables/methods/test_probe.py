@@ -7,12 +7,12 @@ from support import CPU, MemoryJournal, tiny_config, tiny_loop
 
 from trainables.augment.views import ViewConfig
 from trainables.data.split import Split
-from trainables.finetune import finetuning
 from trainables.methods.base import Epoch, Phase, Setup
 from trainables.methods.probe import Probe
 from trainables.methods.ridge import Ridge
-from trainables.pretrain import encoder_weights, pretraining
 from trainables.sources.registry import examples_for
+from trainables.training.finetune import finetuning
+from trainables.training.pretrain import encoder_weights, pretraining
 
 
 def ridge_of(features, targets, intercept=False):

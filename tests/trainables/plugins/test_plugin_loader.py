@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from trainables.config import InputError
 from trainables.plugins import loader
-from trainables.plugins.faults import blaming
 from trainables.plugins.settings import Interface, Pluggable
+from trainables.plugins.tracebacks import blaming
 
 
 class Section(Pluggable):

@@ -7,7 +7,7 @@ import torch
 from numpy.random import RandomState
 
 from ...config import InputError
-from ...plugins.faults import blaming
+from ...plugins.tracebacks import blaming
 from ...runtime.seeding import derive_seed, seeded, seeded_libraries, stable_random
 from ..catalog import DatasetInfo
 from . import kinds

@@ -1,0 +1,165 @@
+"""Chooses the cell of a study that `suspects`, `labels` and `export` work from, and loads its networks."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Protocol, TypeVar
+
+import torch
+from pydantic import ValidationError
+
+from search_spaces.paths import Tree, patched, read
+from trainables.inference.predictor import Predictor
+from trainables.run_config import RunConfig
+
+from ..errors import StudyError
+from ..store.features import FrozenEncoder
+from ..store.folders import Folder, Store
+from ..store.job_files import load_tensors
+from ..store.manifest import CellEntry, Manifest, RunEntry, open_study, result_of
+from ..store.records import RESOLVED_FILE, JobKind, ResolvedCell, Status, weights_file
+from .stored_plugins import as_trained
+
+_MOST_LISTED = 20
+
+
+class _Named(Protocol):
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def labels(self) -> dict[str, str]: ...
+
+
+_Cell = TypeVar("_Cell", bound=_Named)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """One cell of a stored study, with the settings that it was trained with."""
+
+    store: Store
+    manifest: Manifest
+    cell: CellEntry
+    config: RunConfig
+    runs: list[RunEntry]  # its finished seeds, the best on validation first if they share a split
+
+    @property
+    def folder(self) -> Folder:
+        return self.store.folder("studies", self.manifest.name)
+
+    def frozen_encoder(self, run: RunEntry) -> FrozenEncoder:
+        """Returns the encoder whose features the run was trained on."""
+        assert run.features
+        return FrozenEncoder(
+            self.store, run.features, self.config.for_seed(run.seed), tuple(self.cell.shape), run.encoder
+        )
+
+    def weights(self, run: RunEntry) -> dict[str, torch.Tensor]:
+        """Loads the state of one of `runs`, at the epoch that validation chose."""
+        assert run.key
+        folder, cpu = self.store.folder(JobKind.RUN, run.key), torch.device("cpu")
+        # Without validation every prediction is taken at the last epoch, so weights.pt serves them all.
+        has_own_epoch = self.cell.ensemble and self.cell.validation
+        name = weights_file("ensemble" if has_own_epoch else "")
+        weights = load_tensors(folder, name, cpu)
+        if weights is None:
+            raise StudyError(f"{folder.path} has lost its {name}; delete that folder and run the study again")
+        return weights
+
+    def predictor(self, run: RunEntry) -> Predictor:
+        """Returns the networks with those `weights`. On features, they are its heads."""
+        shape = (
+            [self.frozen_encoder(run).checksum_and_dimension()[1], 1, 1] if run.features else self.cell.shape
+        )
+        return Predictor(self.config, self.weights(run), shape, len(self.cell.class_names))
+
+
+def choose(study_dir: str | Path, named: str | None) -> Chosen:
+    """Returns the cell with the best mean noisy validation accuracy, among those that `named` fits."""
+    store, manifest = open_study(study_dir)
+    folder = store.folder("studies", manifest.name)
+    resolved: list[ResolvedCell] = folder.read_json(RESOLVED_FILE)
+    by_labels = {tuple(each["labels"].values()): each["config"] for each in resolved}
+    settings = {cell.title: by_labels[tuple(cell.labels.values())] for cell in manifest.cells}
+    candidates = _without_uncorrected_twins(cells_named(manifest.cells, named), settings)
+    _check_comparable(candidates, settings)
+    scored = [(cell, results) for cell in candidates if (results := _finished(store, cell))]
+    if not scored:
+        raise StudyError(f"{study_dir} has no finished final run{f' for {named!r}' if named else ''}")
+    if len(scored) > 1 and not all(cell.validation for cell, _ in scored):
+        raise StudyError("without validation no cell is preferred; name one with --cell")
+    cell, results = max(scored, key=lambda each: fmean(score for score, _ in each[1]))
+    if not cell.shape:
+        raise StudyError(
+            "run this study once more, which trains nothing, to record its classes and image size"
+        )
+    trained = as_trained(patched(settings[cell.title], cell.runs[-1].values), store, folder)
+    try:
+        # "stored" lets settings through that a new study may not have, but that this run was trained with.
+        config = RunConfig.model_validate(trained, context={"stored": True})
+    except ValidationError as error:
+        raise StudyError(f"cannot rebuild {cell.title}: {error.errors()[0]['msg']}") from None
+    # Seeds that hold out different images do not compare, so they stay in the order of their numbers.
+    has_one_split = config.data.for_seed(0) == config.data.for_seed(1)
+    runs = [run for _, run in sorted(results, key=lambda each: -each[0] if has_one_split else each[1].seed)]
+    return Chosen(store, manifest, cell, config, runs)
+
+
+def _without_uncorrected_twins(cells: list[CellEntry], settings: dict[str, Tree]) -> list[CellEntry]:
+    """Leaves out the `before` of a study of before against after, since one goes on from the corrections."""
+
+    def data_of(cell: CellEntry) -> tuple[Tree, Tree]:
+        own = settings[cell.title]
+        return own["data"] | {"corrections": None, "trusted_validation": False}, own["noise"]
+
+    corrected = [data_of(cell) for cell in cells if cell.uncorrected_task]
+    return [cell for cell in cells if cell.uncorrected_task or data_of(cell) not in corrected]
+
+
+def _check_comparable(cells: list[CellEntry], settings: dict[str, Tree]) -> None:
+    """Refuses cells whose validation scores are of different data, noise or measures."""
+    groups: dict[tuple[str, object], list[CellEntry]] = defaultdict(list)
+    for cell in cells:
+        groups[cell.task, read(settings[cell.title], "select.by")].append(cell)
+    if len(groups) == 1:
+        return
+    differing = [axis for axis in cells[0].labels if len({cell.labels[axis] for cell in cells}) > 1]
+    choices = []
+    for first, *others in groups.values():
+        shared = [
+            axis for axis in differing if all(each.labels[axis] == first.labels[axis] for each in others)
+        ]
+        choice = ",".join(f"{axis}={first.labels[axis]}" for axis in shared)
+        is_exact = all(cell in (first, *others) for cell in cells if _fits(cell, choice))
+        choices.append(f"\n  --cell {shlex.quote(choice if shared and is_exact else first.title)}")
+    raise StudyError(
+        "these cells differ in their data, noise or validation measure, so their scores cannot say which is "
+        f"best. Choose with --cell, as in:{''.join(choices[:_MOST_LISTED])}"
+    )
+
+
+def cells_named(cells: Sequence[_Cell], named: str | None) -> list[_Cell]:
+    """Returns the cells that `--cell` fits, or all if it is not given."""
+    fitting = [cell for cell in cells if named is None or _fits(cell, named)]
+    if not fitting:
+        titles = "".join(f"\n  {cell.title}" for cell in cells[:_MOST_LISTED])
+        raise StudyError(f"no cell is called {named!r}; there are:{titles}")
+    return fitting
+
+
+def _fits(cell: _Named, named: str) -> bool:
+    """Whether `named` is the cell's title, or some of its labels with or without their axes."""
+    names = {*cell.labels.values(), *(f"{axis}={label}" for axis, label in cell.labels.items())}
+    parts = (part.strip().replace(" = ", "=") for part in named.split(","))
+    return named in {cell.title, *names} or all(part in names for part in parts)
+
+
+def _finished(store: Store, cell: CellEntry) -> list[tuple[float, RunEntry]]:
+    """Returns the cell's finished final runs, each with the validation score that chose its epoch."""
+    results = [(result_of(store, run), run) for run in cell.runs if run.role == "final"]
+    reported = [(result.of_ensemble() if cell.ensemble else result, run) for result, run in results]
+    return [(result.score or 0.0, run) for result, run in reported if result.status == Status.DONE]

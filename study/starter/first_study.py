@@ -1,0 +1,142 @@
+"""Writes a first study for a user's data, with an empty corrections file, and says how long it will take."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trainables.config import InputError
+from trainables.data.cache import one_command
+from trainables.data.corrections import HEADER, read_corrections
+from trainables.data.examples import SPLIT_NAMES
+from trainables.sources.files.images import shown
+
+from ..config.loading import load_study
+from ..disks import naming_full_disks
+from ..errors import StudyError, for_users
+from ..planning.class_facts import imbalance_warning
+from ..planning.cost import tally
+from ..planning.data_summary import describe_data
+from ..planning.estimate import estimate_seconds
+from ..planning.plan import CellPlan, Plan
+from ..planning.plan_warnings import plan_warnings
+from ..store.folders import Store
+from .data_section import look_at
+from .encoder import ENCODER, choose_encoding
+from .text import next_commands, study_text
+
+_UNEQUAL = 3  # times as many images in the largest class as in the smallest
+_LONGEST_NAME = 50  # letters, each of up to four bytes
+
+
+@dataclass(frozen=True)
+class FirstStudy:
+    """What `init_study` found and wrote."""
+
+    file: Path
+    corrections: Path | None
+    text: str  # of the study file
+    data: list[str]  # what was read, in words
+    warnings: list[str]
+    seconds: float | None  # that the study takes on this machine
+    commands: list[str]  # to run next
+
+
+@naming_full_disks()
+@one_command()
+def init_study(
+    data: str | Path,
+    to: str | Path | None = None,
+    overrides: Iterable[str] = (),
+    *,
+    encoder: str | None = None,
+    from_scratch: bool = False,
+) -> FirstStudy:
+    """Writes a study that suits a folder, a CSV file or an .npz file, and this machine. It replaces no file.
+
+    `to` is by default named after the data. `overrides` are settings such as "data.label_column=breed".
+    `encoder` is a Hub id or a model's folder.
+    """
+    if encoder and from_scratch:
+        raise StudyError("--from-scratch trains without a pretrained encoder, so it takes no --encoder")
+    place = Path(data).expanduser().absolute()
+    file = _target(to, place)
+    name = _name_for(file.stem)
+    with for_users():
+        source = look_at(place, [overrides] if isinstance(overrides, str) else overrides)
+        if encoder and not source.side:
+            raise StudyError(f"{data} holds vectors, which need no --encoder")
+        encoding = choose_encoding(encoder or ENCODER, source) if source.side and not from_scratch else None
+    settings = dict(source.settings)
+    named = settings.setdefault("corrections", str(_unused_corrections(file.absolute(), name)))
+    corrections = Path(named) if named else None
+    text = study_text(file, name, settings, source.side, encoding, ratio=0)
+
+    written = []
+    try:
+        for path, content in {corrections: ",".join(HEADER) + "\n", file: text}.items():
+            if path and (path == file or not path.exists()):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                written.append(path)
+                path.write_text(content, encoding="utf-8")
+        plan = Plan(load_study(file), Store("results"))
+        if ratio := _class_ratio(plan.cells[0]):  # known only now that the study has read its data
+            text = study_text(file, name, settings, source.side, encoding, ratio)
+            file.write_text(text, encoding="utf-8")
+            plan = Plan(load_study(file), Store("results"))
+    except BaseException:
+        for path in written:  # a study that cannot run would only stand in the way of the next try
+            path.unlink(missing_ok=True)
+        raise
+    seconds, commands = estimate_seconds(plan, tally(plan).work), next_commands(str(file), name)
+    return FirstStudy(file, corrections, text, describe_data(plan), plan_warnings(plan), seconds, commands)
+
+
+def _target(to: str | Path | None, data: Path) -> Path:
+    usual = f"{_name_for(data.resolve().name if data.is_dir() else data.stem)}.yaml"
+    if "://" in str(to):
+        raise StudyError(f"--to {to}: give a path on this machine")
+    file = Path(to or usual).expanduser()
+    if file.is_dir() or str(to).endswith("/"):
+        file /= usual
+    if shown(str(data)) != str(data):
+        raise StudyError(f"{shown(str(data))}: a study file cannot name a path that is not UTF-8; rename it")
+    if file.exists() and file.stat().st_size:
+        raise StudyError(f"{file} exists, so it is left as it is. Give another name with --to, or delete it")
+    return file
+
+
+def _unused_corrections(file: Path, name: str) -> Path:
+    """Returns a corrections file without rows. An earlier study's rows may be about other data."""
+    for number in itertools.count(1):
+        path = file.with_name(f"{name}-corrections-{number}.csv" if number > 1 else f"{name}-corrections.csv")
+        with suppress(InputError):
+            if not path.exists() or (table := read_corrections(path)) is None or not table.rows:
+                break
+    return path
+
+
+def _name_for(stem: str) -> str:
+    """Returns the stem, without what a study's name may not hold."""
+    name = re.sub(r"[^\w .+-]+", "-", unicodedata.normalize("NFC", stem))
+    if len(name.encode()) > 4 * _LONGEST_NAME:
+        name = name[:_LONGEST_NAME]
+    return name.strip(" .+-") or "study"
+
+
+def _class_ratio(planned: CellPlan) -> float:
+    """Returns how many times as large as the smallest class the largest is, or 0 if they are alike."""
+    data = planned.data
+    assert data
+    sizes = {
+        name: np.unique(data.on(side).given, return_counts=True)[1] for side, name in SPLIT_NAMES.items()
+    }
+    ratios = {name: float(each.max() / each.min()) for name, each in sizes.items() if len(each)}
+    if ratios["train"] >= _UNEQUAL:
+        return ratios["train"]
+    return ratios.get("test", ratios["train"]) if imbalance_warning(planned.cell.config, data) else 0

@@ -1,1 +1,0 @@
-"""What verdicts rest on beside the scores: each run's evidence, and a study's earlier plans."""
