@@ -6,13 +6,24 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from .baseline import baseline_of, rows_of
 
 _VARIABLE = re.compile(r"\$(?:\{([^}]+)\}|([A-Za-z_][A-Za-z0-9_]*))")
+
+Settings = dict[str, Any]
+"""Settings of a run as a study file spells them: nested, or by dotted paths."""
 
 
 class InputError(ValueError):
@@ -109,3 +120,35 @@ class Config(BaseModel):
         if not takes_flags and any(isinstance(item, bool) for item in items):
             raise InputError("true and false are not values for this field")  # pydantic would read 1 and 0
         return value
+
+
+class WithEpochShares(Config):
+    """A section with settings that stretch with the run, such as a warm-up.
+
+    It tells a user who typed a number of epochs for one of them that a share is meant.
+    """
+
+    epoch_shares: ClassVar[tuple[str, ...]] = ()  # the names of those settings
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _explain_shares(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            if info.field_name not in cls.epoch_shares or not problem["type"].startswith("less_than"):
+                raise
+            raise InputError(
+                f"{problem['msg'].removeprefix('Input ')}, not {problem['input']}. It is a share of the "
+                "epochs, not a number of them: for 10 of 200 epochs, write 0.05"
+            ) from None
+
+    def shares_like_counts(self) -> dict[str, float]:
+        """Returns the shares that the user set to 1, 2, 3 and so on, which may have been meant as epochs."""
+        values = {name: getattr(self, name) for name in self.epoch_shares}
+        return {
+            name: value
+            for name, value in values.items()
+            if isinstance(value, float) and value >= 1 and value.is_integer() and self.is_given(name)
+        }

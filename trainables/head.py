@@ -13,8 +13,8 @@ from .data.catalog import DatasetInfo
 from .data.vector_split import VectorSplit
 from .networks.encoders import mlp
 from .networks.network import Encoder, Network
+from .optim import OptimConfig
 from .runtime.seeding import seeded
-from .training.optim import OptimConfig
 
 LINEAR = "linear"
 """The name of the network for data that comes as vectors."""

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from .augment.views import ViewConfig
+from .balance import BalanceKind
 from .config import Config, is_stored, match_name
 from .data.config import DataConfig
 from .data.noise.config import NoiseConfig
@@ -16,13 +17,12 @@ from .networks.config import NetworkConfig
 from .objectives.base import Objective
 from .objectives.config import PretrainConfig
 from .objectives.registry import DEFAULT_OBJECTIVE, find_objective
+from .optim import OptimConfig
 from .plugins.loader import is_plugin
 from .plugins.settings import Pluggable
-from .runtime.own_seeds import as_number
+from .runtime.seeding import as_number
+from .selection import SelectConfig
 from .sources.registry import AnySource
-from .training.balance import BalanceKind
-from .training.optim import OptimConfig
-from .training.selection import SelectConfig
 
 # The settings that name files. A key holds the content of each file, and never its path.
 DATA_PATHS = ("data.root", "data.path", "data.corrections", "data.second_test.root", "noise.outliers.root")

@@ -6,8 +6,8 @@ import torch
 from support import MemoryJournal, same_tensors, tiny_loop, untimed
 
 from trainables import Epoch, Phase
+from trainables.optim import OptimConfig
 from trainables.training.loop import selected_row
-from trainables.training.optim import OptimConfig
 
 TWO_PHASES = """
 import torch

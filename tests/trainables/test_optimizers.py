@@ -10,7 +10,7 @@ from support import MemoryJournal, tiny_config, tiny_loop, worked
 from torch import nn
 
 from study.store.keys import identity
-from trainables.training.optim import OptimConfig
+from trainables.optim import OptimConfig
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # older releases of lightly ask a server at import
 

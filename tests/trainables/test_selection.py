@@ -10,7 +10,7 @@ from study import report_study
 from study.store.job_files import write_result
 from study.store.manifest import open_study
 from study.store.records import Status
-from trainables.training.selection import EpochChooser, SelectConfig, selected_row, selected_score
+from trainables.selection import EpochChooser, SelectConfig, selected_row, selected_score
 
 
 def replayed(rows, images=100, **settings):

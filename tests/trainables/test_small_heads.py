@@ -18,8 +18,8 @@ from study import StudyError, load_study
 from study.config.resolve import resolve
 from trainables.columns import column_weights
 from trainables.methods.registry import METHODS
+from trainables.selection import selected_row
 from trainables.training.finetune import finetuning
-from trainables.training.selection import selected_row
 
 
 def blobs(columns, classes, spread):

@@ -11,9 +11,8 @@ from ..config import InputError
 from ..data.split import Split
 from ..methods.base import Method
 from .classes import Confusion, confusion
-from .parts import Swings, swings
-from .plugins import MeasureConfig, OwnMeasure, own_measures
-from .scoring import all_measures, class_scores, percent, suffixes
+from .plugins import MeasureConfig, PluginMeasure, plugin_measures
+from .scoring import Swings, all_measures, class_scores, percent, suffixes, swings
 
 _DRIFT = 0.5  # points of accuracy by which another device or precision may differ, beyond one image
 
@@ -26,7 +25,7 @@ class Examiner:
     def __init__(self, test: Split, second_test: Split | None, plugins: Sequence[MeasureConfig]) -> None:
         self._test = test
         self._splits = {name: split for name, split in {"test": test, "test2": second_test}.items() if split}
-        self._plugins = [OwnMeasure(config) for config in plugins]
+        self._plugins = [PluginMeasure(config) for config in plugins]
 
     def sizes(self) -> dict[str, int]:
         """Returns each test set's rows, its classes that have any, and the rows of the rarest of those."""
@@ -42,7 +41,7 @@ class Examiner:
 
     def measures(self, method: Method, *, forgiving: bool = False) -> dict[str, float]:
         """Takes every measure of every head. If `forgiving`, a user's measure that fails leaves a gap."""
-        own = partial(own_measures, self._plugins, forgiving=forgiving)
+        own = partial(plugin_measures, self._plugins, forgiving=forgiving)
         found: dict[str, float] = {}
         for name, split in self._splits.items():
             found |= all_measures(method, class_scores(method, split), split.labels, name, own)
@@ -92,7 +91,7 @@ class Examiner:
     def _on_rows(self, method: Method, heads: dict[str, Tensor], name: str, rows: np.ndarray) -> Measured:
         labels = self._splits[name].labels
         kept = torch.from_numpy(rows).to(labels.device)
-        own = partial(own_measures, self._plugins, forgiving=True)
+        own = partial(plugin_measures, self._plugins, forgiving=True)
         return all_measures(
             method, {head: each[kept] for head, each in heads.items()}, labels[kept], name, own
         )

@@ -67,7 +67,7 @@ def located_measures(typed: object, folder: Path) -> list[dict[str, Any]]:
     return sections
 
 
-class OwnMeasure:
+class PluginMeasure:
     """One plug-in, held at the version that it had when this was made."""
 
     def __init__(self, config: MeasureConfig) -> None:
@@ -89,8 +89,8 @@ class OwnMeasure:
         return float(number)
 
 
-def own_measures(
-    measures: Sequence[OwnMeasure], probabilities: Tensor, labels: Tensor, *, forgiving: bool = False
+def plugin_measures(
+    measures: Sequence[PluginMeasure], probabilities: Tensor, labels: Tensor, *, forgiving: bool = False
 ) -> dict[str, float]:
     """Returns each finite value by its stored name. If `forgiving`, a measure that fails is left out too."""
     values = {}
@@ -109,4 +109,7 @@ def try_measure(config: MeasureConfig, classes: int) -> None:
     labels = torch.arange(max(_TRIAL_IMAGES, 2 * classes)) % classes
     logits = torch.randn(len(labels), classes, generator=generator)
     logits[torch.arange(len(labels)), labels] += 3
-    OwnMeasure(config)(logits.softmax(1), labels)
+    PluginMeasure(config)(logits.softmax(1), labels)
+
+
+OwnMeasure = PluginMeasure

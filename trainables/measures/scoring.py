@@ -1,13 +1,22 @@
 """Measures a method's predictions against a split's own labels."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.split import Split
 from ..methods.base import Method, TwoNetworks
+from ..runtime.seeding import stable_random
 from .classes import calibration_error, macro_f1, recall_measures
+
+PARTS = 20
+
+Swings = dict[str, list[float]]
+"""By the name of a measure, its change when each part of the rows in turn is left out. The changes are
+scaled so that their squares sum to its variance, which shows how far it depends on which rows were drawn."""
 
 MoreMeasures = Callable[[Tensor, Tensor], dict[str, float]]
 """Gives further measures by name, from one head's probabilities and the labels."""
@@ -68,4 +77,24 @@ def all_measures(
         if more:
             measures |= more(probabilities, labels)
         found |= {f"{name}_{measure}{suffix}": value for measure, value in measures.items()}
+    return found
+
+
+def swings(rows: int, measure: Callable[[np.ndarray], Mapping[str, float]]) -> Swings:
+    """Returns the swings of each measure that has a value without every part. `measure` takes row numbers.
+
+    This is a jackknife over fixed parts of a split. Every run has the same parts, so two runs' swings
+    subtract as their measures do.
+    """
+    count = min(PARTS, rows)
+    if count < 2:
+        return {}
+    parts = stable_random("parts").permutation(rows) % count
+    taken = [measure(np.flatnonzero(parts != part)) for part in range(count)]
+    found = {}
+    for name in taken[0]:
+        if all(name in each for each in taken):
+            values = np.array([each[name] for each in taken])
+            scaled = (values - values.mean()) * math.sqrt((count - 1) / count)
+            found[name] = [float(f"{each:.4g}") for each in scaled]
     return found

@@ -14,8 +14,7 @@ from ..data.config import DataConfig
 from ..data.noise.config import NoiseConfig
 from ..data.split import Split
 from ..methods.base import Method
-from .parts import Swings, swings
-from .scoring import class_scores, suffixes
+from .scoring import Swings, class_scores, suffixes, swings
 
 _LARGEST_GAIN = 100  # of T⁻¹; beyond it the corrected counts are nothing but sampling error
 

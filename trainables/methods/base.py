@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from .. import distributed
 from ..augment.views import ViewConfig, random_view
+from ..balance import Balance
+from ..config import WithEpochShares
 from ..data.config import DataConfig
 from ..data.split import Batch, Split
-from ..epoch_shares import WithEpochShares
 from ..networks.network import Network
+from ..optim import OptimConfig, ParameterGroup
 from ..runtime.compiling import Compiler, eager
-from ..training.balance import Balance
-from ..training.optim import OptimConfig, ParameterGroup
 
 Losses = Tensor | dict[str, Tensor]
 """One step's loss, or its named terms. The loop logs each term and minimises their sum."""

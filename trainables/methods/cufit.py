@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..data.split import Batch
-from ..training.optim import ParameterGroup
+from ..optim import ParameterGroup
 from .adapting import NEEDS_THE_ENCODER, Adapter, settle_batch_norm
 from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup
 from .terms import sample_losses

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from ..training.optim import ParameterGroup
+from ..optim import ParameterGroup
 from .base import TOLD_ASYMMETRIC, Epoch, Losses, MethodConfig, Phase, Run, Setup, TwoNetworks, share_of
 from .co_teaching import exchange
 from .terms import sample_losses

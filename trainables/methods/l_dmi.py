@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from ..training.optim import OptimConfig
+from ..optim import OptimConfig
 from .base import Epoch, Losses, Method, MethodConfig, Phase, share_of
 from .terms import one_hot
 

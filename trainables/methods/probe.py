@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from ..training.optim import ParameterGroup
+from ..optim import ParameterGroup
 from .base import Epoch, Losses, Method, MethodConfig, Phase
 from .calibration import calibrated_scale
 from .ridge import Chunks, Ridge

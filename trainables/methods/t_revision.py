@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..training.optim import OptimConfig
+from ..optim import OptimConfig
 from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, share_of
 from .f_correction import estimate_transitions, noisy_posterior
 from .terms import at_labels, sample_losses

@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..data.split import Batch
-from ..training.optim import OptimConfig, ParameterGroup
+from ..optim import OptimConfig, ParameterGroup
 from .adapting import NEEDS_THE_ENCODER, settle_batch_norm
 from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup
 from .dividemix import clean_probability

@@ -6,9 +6,9 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from ..augment.views import ViewConfig
 from ..config import Config, is_stored
+from ..optim import OptimConfig
 from ..plugins.loader import is_plugin
-from ..runtime.own_seeds import OwnSeed
-from ..training.optim import OptimConfig
+from ..runtime.seeding import PartSeed
 
 
 class PretrainConfig(Config):
@@ -28,7 +28,7 @@ class PretrainConfig(Config):
     """The optimizer; by default Adam at a constant 3e-4, with a weight decay of 1e-6."""
     views: ViewConfig
     """How the two random views of an image are made; by default as the data set says."""
-    seed: OwnSeed = 0
+    seed: PartSeed = 0
     """The random seed of pretraining. With `run`, each of the study's seeds pretrains its own encoder."""
 
     @field_validator("optim", mode="before")

@@ -4,9 +4,15 @@ import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
+
+from ..config import InputError
+
+_WHOLE = TypeAdapter(int)
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -40,3 +46,25 @@ def seeded_libraries(*parts: int | str) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+def _read_seed(typed: Any) -> Any:
+    if isinstance(typed, str) and typed.strip().lower() == "run":
+        return "run"
+    try:
+        if (seed := _WHOLE.validate_python(typed)) >= 0:
+            return seed
+    except ValidationError:
+        pass
+    raise InputError(
+        f"expected a whole number from 0 up, or `run` to follow the run's seed, not {typed!r:.60}"
+    )
+
+
+PartSeed = Annotated[int | Literal["run"], BeforeValidator(_read_seed)]
+"""The seed of one part of a run, such as its split. With `run`, it follows the run's."""
+
+
+def as_number(seed: PartSeed, run_seed: int = 0) -> int:
+    """Returns the seed that this part has in the run with `run_seed`."""
+    return run_seed if seed == "run" else seed

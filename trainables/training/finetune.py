@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import distributed
+from ..balance import Balance
 from ..data.catalog import DatasetInfo
 from ..data.examples import Examples
 from ..data.load import Features, Given, Truth, load
@@ -21,9 +22,8 @@ from ..methods.registry import METHODS, method_version
 from ..networks.factory import NetworkFactory
 from ..run_config import RunConfig
 from ..runtime.seeding import seeded
-from .balance import Balance
+from ..selection import EpochChooser
 from .loop import Loop, Row
-from .selection import EpochChooser
 
 ASSUMED_RATE = 0.2  # for a method that needs the share of wrong labels, where no one knows it
 

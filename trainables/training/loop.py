@@ -15,10 +15,10 @@ from .. import distributed
 from ..data.vector_split import VectorSplit
 from ..methods.base import Epoch, Method, Phase
 from ..networks.network import Encoder
+from ..optim import OptimConfig
 from ..runtime.compiling import Compiler, eager
 from ..runtime.seeding import derive_seed, seeded
-from .optim import OptimConfig
-from .selection import REPORTABLE, EpochChooser, Row, selected_row
+from ..selection import REPORTABLE, EpochChooser, Row, selected_row
 
 State = dict[str, Tensor]
 

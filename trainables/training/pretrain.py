@@ -12,8 +12,7 @@ from ..methods.base import Setup
 from ..networks.factory import NetworkFactory
 from ..objectives.registry import find_objective
 from ..run_config import RunConfig
-from ..runtime.own_seeds import as_number
-from ..runtime.seeding import seeded
+from ..runtime.seeding import as_number, seeded
 from .loop import Loop, Row
 
 _KNN_CHECKS = 10  # how often in a run the encoder is scored by its nearest neighbours

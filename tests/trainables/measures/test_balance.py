@@ -14,13 +14,13 @@ from support import MemoryJournal, tiny_config, tiny_loop, tiny_study
 from study import StudyError, plan_study
 from study.config.resolve import resolve
 from study.store import keys
+from trainables.balance import Balance
 from trainables.data.examples import Side
 from trainables.data.long_tail import tail_sizes, thinned
 from trainables.data.splitting import by_position
 from trainables.methods.registry import METHODS
 from trainables.methods.ridge import Ridge
 from trainables.sources.registry import examples_for
-from trainables.training.balance import Balance
 from trainables.training.finetune import finetuning
 
 LABELS = torch.tensor([0] * 8 + [1] * 3 + [2])

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from ..networks.network import Network
+from .networks.network import Network
 
 BalanceKind = Literal["logit", "weights"]
 
