@@ -90,8 +90,8 @@ _FASHION_NAMES = (
 )
 _CIFAR10_NAMES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 # A user's own images are not flipped, because a mirror image may belong to another class.
-_OWN_DEFAULTS = _small(20, {"pad": 2}, 30, {"crop_area": 0.3, "jitter": 0.8, "greyscale": 0.2})
-_OWN_DEFAULTS["data"] = {"split_by": "content"}
+_USER_DEFAULTS = _small(20, {"pad": 2}, 30, {"crop_area": 0.3, "jitter": 0.8, "greyscale": 0.2})
+_USER_DEFAULTS["data"] = {"split_by": "content"}
 
 DATASETS = {
     "digits": DatasetInfo(10, 1347, (1, 8, 8), "mnist", _small(30, {}, 100, _DIGIT_VIEWS), "small"),
@@ -112,5 +112,6 @@ DATASETS = {
         _large({"name": "timm:resnet50"}, 0.75) | {"balanced_batches": 1000},
     ),
 }
-OWN_DATA = DatasetInfo(0, 0, (3, 32, 32), None, _OWN_DEFAULTS, "small")
+USER_DATA = DatasetInfo(0, 0, (3, 32, 32), None, _USER_DEFAULTS, "small")
 """Stands for a user's own data set until it is read."""
+OWN_DATA = USER_DATA

@@ -10,7 +10,7 @@ from ..config import Config, InputError
 from ..plugins.settings import Interface, Pluggable
 from ..runtime.own_seeds import OwnSeed, as_number
 from .cache import cached, command_stamp
-from .catalog import DATASETS, OWN_DATA, DatasetInfo
+from .catalog import DATASETS, USER_DATA, DatasetInfo
 from .examples import Examples
 
 TEST_SHARE = 0.1  # of data that has no test split
@@ -99,17 +99,21 @@ class DataConfig(Pluggable):
     @classmethod
     def info_of(cls, section: dict[str, Any], folder: Path) -> DatasetInfo:
         """Returns what decides the defaults, from the section as it was typed in a file in `folder`."""
-        return DATASETS.get(section["dataset"], OWN_DATA)
+        return DATASETS.get(section["dataset"], USER_DATA)
 
     @property
     def info(self) -> DatasetInfo:
         """What is known of the data set without its files. A user's own has 0 classes until it is read."""
-        return DATASETS.get(self.dataset, OWN_DATA)
+        return DATASETS.get(self.dataset, USER_DATA)
+
+    @property
+    def has_real_noise(self) -> bool:
+        """Whether its labels may be wrong, and no one has said otherwise."""
+        return self.may_be_mislabelled
 
     @property
     def has_own_noise(self) -> bool:
-        """Whether its labels may be wrong, and no one has said otherwise."""
-        return self.may_be_mislabelled
+        return self.has_real_noise
 
     def for_seed(self, seed: int) -> Self:
         """Returns the data of the run with this seed, in which `split_seed` is a number."""
@@ -169,5 +173,5 @@ class Vouched(Labelled):
     """Says that no label is wrong, so that added noise can be measured."""
 
     @property
-    def has_own_noise(self) -> bool:
+    def has_real_noise(self) -> bool:
         return not self.labels_are_true

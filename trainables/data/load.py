@@ -11,9 +11,7 @@ from .config import DataConfig
 from .examples import STREAMED_BYTES, Examples, Side
 from .labelling import for_run, scored, validating
 from .noise.config import NoiseConfig
-from .split import Split
-from .streaming import StreamedSplit
-from .vector_split import VectorSplit
+from .split import Split, StreamedSplit, VectorSplit
 
 Features = Sequence[np.ndarray]
 """The frozen features of the data and of any second test set: float32 (rows, 1 + views, d), indexed like

@@ -9,7 +9,8 @@ from ..runtime.own_seeds import as_number
 from ..runtime.seeding import derive_seed, stable_random
 from .config import TEST_SHARE, DataConfig
 from .examples import SPLIT_NAMES, Examples, Side, hash_of, some
-from .long_tail import thinned
+
+_UNEQUAL = 2  # from this ratio of largest to smallest, a long tail keeps a data set's own order of sizes
 
 
 def split(examples: Examples, config: DataConfig) -> Examples:
@@ -143,3 +144,48 @@ def redrawn(digests: np.ndarray, seed: int) -> np.ndarray:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
     return mixed ^ (mixed >> np.uint64(31))
+
+
+def thinned(
+    sides: np.ndarray, labels: np.ndarray, ratio: float, digests: np.ndarray | None = None
+) -> np.ndarray:
+    """Returns the sides with the long tail of Cui et al. (2019) in training and validation, but not in test.
+
+    `labels` are the data's own, before any noise. With `digests`, each image's content decides its turn to
+    be dropped. A longer tail keeps a subset of what a shorter one keeps.
+    """
+    totals = np.bincount(labels)
+    is_unequal = totals.max() >= _UNEQUAL * totals[totals > 0].min()
+    order = np.argsort(-totals, kind="stable") if is_unequal else np.arange(len(totals))
+    turns = stable_random("long tail").permutation(len(labels)) if digests is None else digests % 2**16
+    train, validation = (np.flatnonzero(sides == side) for side in (Side.TRAIN, Side.VALIDATION))
+    trained, validated = (np.bincount(labels[each], minlength=len(totals)) for each in (train, validation))
+    if not trained.any():
+        return sides
+    kept = tail_sizes(trained, order, ratio)
+    shares = np.where(trained > 0, kept / trained.clip(min=1), 1)
+
+    sides = sides.copy()
+    # Rounded up, so that validation loses no class.
+    for positions, counts in ((train, kept), (validation, np.ceil(shares * validated))):
+        by_class = positions[np.lexsort((turns[positions], labels[positions]))]
+        own = labels[by_class]
+        sides[by_class[np.arange(len(own)) - own.searchsorted(own) >= counts[own]]] = Side.UNUSED
+    return sides
+
+
+def tail_sizes(sizes: np.ndarray, order: np.ndarray, ratio: float) -> np.ndarray:
+    """Returns how many images each class keeps. They fall geometrically along `order`, by `ratio` in all.
+
+    No class is given more than it has, and the first is thinned too if another is too small for the ratio.
+    """
+    order = order[sizes[order] > 0]
+    largest = min(sizes[order[0]], sizes[order].min() * ratio)
+    if largest < ratio:
+        raise InputError(
+            f"data.long_tail: a ratio of {ratio:g} needs that many training images of the first class, "
+            f"which has {largest:g}"
+        )
+    kept = np.zeros_like(sizes)
+    kept[order] = np.floor(largest / ratio ** np.linspace(0, 1, len(order)) + 1e-6)
+    return np.minimum(kept, sizes)

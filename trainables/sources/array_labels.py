@@ -11,7 +11,7 @@ from ..config import InputError
 from ..data.examples import some
 from .classes import MAX_CLASSES, listing_of
 from .listing import Entry, Remarks
-from .npz import PARTS
+from .npz import PARTS, as_text
 
 NO_LABEL = -1  # of a row that is left out
 _SPLITS = {labels: split for split, (_, labels) in PARTS.items()} | {"y_true": "truth"}
@@ -52,20 +52,6 @@ def read_labels(
     if idle := sorted(set(classes) - set(class_of.values())):
         notes.append(f"no row has the class {some(map(repr, idle))}, which `classes` names")
     return classes, numbers, notes
-
-
-def as_text(name: str, values: np.ndarray) -> list[str]:
-    """Returns names or whole numbers as text."""
-    if values.dtype.kind == "S":
-        try:
-            return [value.decode() for value in values.tolist()]
-        except UnicodeDecodeError:
-            raise InputError(f"{name} holds bytes that are not UTF-8; save it as text") from None
-    if values.dtype.kind not in "Ubiuf":
-        raise InputError(f"{name} holds {values.dtype}, and needs whole numbers or names")
-    if values.dtype.kind == "f" and (odd := values[~np.isfinite(values) | (values != values.round())]).size:
-        raise InputError(f"{name} holds {odd[0]:g}, and needs whole numbers or names")
-    return [value if isinstance(value, str) else str(int(value)) for value in values.tolist()]
 
 
 def _distinct(name: str, values: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -11,15 +11,15 @@ from pydantic import model_validator
 
 from ..config import InputError, user_path
 from ..data.cache import batches_of, store_inputs
-from ..data.catalog import OWN_DATA, DatasetInfo
+from ..data.catalog import USER_DATA, DatasetInfo
 from ..data.config import Pictures, Vouched
 from ..data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
 from . import fingerprints
-from .array_labels import NO_LABEL, as_text, read_labels
+from .array_labels import NO_LABEL, read_labels
 from .files.images import THUMBNAIL, Fit, Picture, Shaping, stored_side
 from .finishing import SAMPLE_PIXELS, finished, moments, stamp_of
 from .in_memory import REFERENCE, referred_to
-from .npz import PARTS, by_known_name, check_arrays, open_arrays
+from .npz import PARTS, as_text, by_known_name, check_arrays, open_arrays
 
 _LARGEST = 1e18  # the square of a greater number is past float32
 
@@ -55,7 +55,7 @@ class Arrays(Vouched, Pictures):
                 return _info_for(_stored_shape(file.headers["x"].shape, fit))
         if references := _references(section):
             return _info_for(_stored_shape(_checked(references)["x"].shape, fit))
-        return OWN_DATA
+        return USER_DATA
 
     def input_stamp(self) -> str:
         if not self.path:
@@ -165,8 +165,8 @@ def _stored_shape(shape: tuple[int, ...], fit: Fit) -> tuple[int, ...]:
 
 def _info_for(shape: tuple[int, ...]) -> DatasetInfo:
     if len(shape) == 1:
-        return replace(OWN_DATA, shape=(shape[0], 1, 1), vectors=True)
-    return replace(OWN_DATA, shape=(shape[2], shape[0], shape[1]))
+        return replace(USER_DATA, shape=(shape[0], 1, 1), vectors=True)
+    return replace(USER_DATA, shape=(shape[2], shape[0], shape[1]))
 
 
 def _stored(

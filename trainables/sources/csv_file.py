@@ -55,7 +55,7 @@ class CsvFile(Labelled, ImageFiles):
         return self
 
     @property
-    def has_own_noise(self) -> bool:
+    def has_real_noise(self) -> bool:
         return self.label_column != self.true_label_column
 
     @property

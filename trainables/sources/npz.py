@@ -57,6 +57,20 @@ def by_known_name(typed: Iterable[str]) -> dict[str, str]:
     return found
 
 
+def as_text(name: str, values: np.ndarray) -> list[str]:
+    """Returns names or whole numbers as text."""
+    if values.dtype.kind == "S":
+        try:
+            return [value.decode() for value in values.tolist()]
+        except UnicodeDecodeError:
+            raise InputError(f"{name} holds bytes that are not UTF-8; save it as text") from None
+    if values.dtype.kind not in "Ubiuf":
+        raise InputError(f"{name} holds {values.dtype}, and needs whole numbers or names")
+    if values.dtype.kind == "f" and (odd := values[~np.isfinite(values) | (values != values.round())]).size:
+        raise InputError(f"{name} holds {odd[0]:g}, and needs whole numbers or names")
+    return [value if isinstance(value, str) else str(int(value)) for value in values.tolist()]
+
+
 class ArraysFile:
     """An open file. Its methods take an array's name as the file spells it."""
 

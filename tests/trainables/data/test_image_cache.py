@@ -17,8 +17,7 @@ from study import plan_study
 from trainables.config import InputError
 from trainables.data import cache as commands
 from trainables.data.noise.config import NoiseConfig
-from trainables.data.split import Split
-from trainables.data.streaming import StreamedSplit
+from trainables.data.split import Split, StreamedSplit
 from trainables.sources.files import images, pixels
 from trainables.sources.folder import Folder
 from trainables.sources.registry import examples_for

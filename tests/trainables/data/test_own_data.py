@@ -17,7 +17,7 @@ from trainables.config import InputError
 from trainables.data.examples import Side
 from trainables.data.load import load
 from trainables.data.noise.config import NoiseConfig
-from trainables.data.streaming import StreamedSplit
+from trainables.data.split import StreamedSplit
 from trainables.methods.registry import METHODS
 from trainables.sources.files import images
 from trainables.sources.registry import examples_for
