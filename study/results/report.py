@@ -163,7 +163,7 @@ def design_of(manifest: Manifest, resolved: list[ResolvedCell]) -> "Design":
     ]
     design: Design = analysis.Design(
         manifest.axes,
-        **manifest.layout.model_dump(),
+        **vars(manifest.layout),
         cells=cells,
         published_source=manifest.published_source,
         name=manifest.name,
