@@ -2,13 +2,13 @@
 
 import sys
 
-from . import kept, pages, replay, searches
+from . import kept, pages, replay
 
 for study_dir in sys.argv[1:]:
     name = kept.keep(study_dir)
     if name == kept.REPLAYED:
-        replay.keep()
+        replay.keep_stops()
     elif name == kept.SEARCHED:
-        searches.keep()
+        replay.keep_searches()
 for page, text in pages.refreshed().items():
     page.write_text(text, "utf-8")

@@ -10,8 +10,7 @@ from analysis import Contrast, Findings, Outcomes, decide
 from study import load_study
 
 from .kept import findings_of
-from .markdown import table
-from .verdicts import Judged, gain_in_words, verdict_in_words
+from .markdown import interval, table, verdict
 
 
 class Claim(NamedTuple):
@@ -29,7 +28,7 @@ def _pretraining_helps(words: str, **where: str) -> Claim:
 
 
 _NOISES = {"sym 20": "symmetric 20%", "sym 80": "symmetric 80%", "asym 40": "asymmetric 40%"}
-HEADS = {
+_HEADS = {
     "probe": "Ridge probe",
     "gce": "GCE",
     "elr": "ELR",
@@ -76,7 +75,7 @@ CLAIMS = {
     ],
     "cifar10n-features": [
         Claim(f"{name} beats CE on {labels}", "method", method, "ce", (("labels", labels),))
-        for method, name in HEADS.items()
+        for method, name in _HEADS.items()
         for labels in ("aggre", "random1", "worst", "symmetric 80%")
     ],
     "cifar10n": [
@@ -111,19 +110,18 @@ def _contrast(recipe: str, claim: Claim, metric: str) -> Contrast:
     return decide(better, worse, plan.looks, plan.margin)
 
 
-def judged(recipe: str) -> list[Judged]:
+def judged(recipe: str) -> dict[str, Contrast]:
+    """Returns each claim in words, with the contrast that decides it."""
     metric = findings_of(recipe).design.metric
-    return [Judged(claim.words, _contrast(recipe, claim, metric)) for claim in CLAIMS[recipe]]
+    return {claim.words: _contrast(recipe, claim, metric) for claim in CLAIMS[recipe]}
 
 
 def overview(recipe: str) -> str:
     """Returns a row for each claim. If the last epoch decides, the selected one stands beside it."""
     header = ["Claim", "Gain", "Seeds", "Verdict"]
-    rows = [
-        [words, gain_in_words(each), str(each.n), verdict_in_words(each)] for words, each in judged(recipe)
-    ]
+    rows = [[words, interval(each), str(each.n), verdict(each)] for words, each in judged(recipe).items()]
     if findings_of(recipe).design.metric == "last":
         header.append("Gain at the selected epoch")
         for row, claim in zip(rows, CLAIMS[recipe], strict=True):
-            row.append(gain_in_words(_contrast(recipe, claim, "selected")))
+            row.append(interval(_contrast(recipe, claim, "selected")))
     return table(header, rows)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from analysis import Findings
 from analysis.tables.formats import as_markdown
-from analysis.tables.grids import main_table
+from analysis.tables.grids import beside_published, main_table
 from study import load_study, report_study
 from study.planning.plan import Plan
 from study.results.report import design_of
@@ -74,13 +74,19 @@ def bare_table_of(recipe: str) -> str:
     return table_of(recipe).partition("\n\n")[0] + "\n"
 
 
-def overview() -> str:
-    rows = [
-        [
-            f"`noisestudy run {recipe}`",
-            str(findings_of(recipe).runs["key"].nunique()),
-            f"[table](results/{recipe}/table.md), [runs](results/{recipe}/runs.csv)",
-        ]
-        for recipe in EXTRAS
-    ]
-    return table(["Command", "Runs", "Kept"], rows)
+def published_beside(recipe: str) -> str:
+    return as_markdown(beside_published(findings_of(recipe)))
+
+
+def headline(recipe: str) -> str:
+    """Returns a row for each method, with the published mean in brackets after ours."""
+    findings = findings_of(recipe)
+    methods, noises = findings.design.axes.values()
+
+    def entry(cell: tuple[str, str]) -> str:
+        published = findings.design.facts[cell].published
+        assert published is not None
+        return f"{findings.cells[cell].mean:.1f} ({published[0]:.1f})"
+
+    rows = [[method, *(entry((method, noise)) for noise in noises)] for method in methods]
+    return table(["Ours (published)", *noises], rows)

@@ -1,9 +1,9 @@
-"""Tables of text that is Markdown already."""
+"""Tables, intervals and verdicts, as the manual writes them."""
 
 from collections.abc import Iterable, Sequence
 
 from analysis.grid import signed
-from analysis.sequential import Contrast
+from analysis.sequential import Contrast, Verdict
 from analysis.statistics import Difference
 
 
@@ -15,3 +15,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def interval(gain: Difference | Contrast, digits: int = 1) -> str:
     """A bound that rounds to 0 keeps its sign, which decides the verdict."""
     return f"{signed(gain.difference, digits)} [{gain.low:+.{digits}f}, {gain.high:+.{digits}f}]"
+
+
+def verdict(contrast: Contrast) -> str:
+    """Returns the verdict. The kept studies are over, so a look that lacks its seeds decides nothing."""
+    is_undecided = contrast.verdict in (Verdict.UNDECIDED, Verdict.OPEN)
+    return "undecided" if is_undecided else f"**{contrast.verdict}**"

@@ -1,47 +1,52 @@
 """Fills in what stands between `<!-- NAME -->` and `<!-- end -->` in the docs."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import (
-    claims,
-    epoch_choice,
-    heads,
-    kept,
-    reference,
-    replay,
-    reproduced,
-    searches,
-    selection,
-    spectra,
-    tally,
-)
+from . import claims, epoch_choice, kept, reference, replay, spectra
+from .markdown import table, verdict
+
+_VERDICTS = ("better", "worse", "equivalent", "undecided")
+
+
+def _tally() -> str:
+    """Returns a row for each kept study, with the count of its claims' verdicts."""
+    judged = {recipe: claims.judged(recipe) for recipe in claims.CLAIMS}
+    judged["encoder-spectra"] |= spectra.predictions()
+    judged |= {"fashion-spectra": spectra.rises(), kept.SEARCHED: replay.judged()}
+    rows = []
+    for recipe, contrasts in judged.items():
+        counts = Counter(verdict(each).strip("*") for each in contrasts.values())
+        rows.append([f"[`{recipe}`](results/{recipe}/README.md)", *(str(counts[each]) for each in _VERDICTS)])
+    return table(["Recipe", *_VERDICTS], rows)
+
 
 _BLOCK = re.compile(r"(?s)(<!-- ([\w-]+) -->\n).*?(<!-- end -->)")
 _BLOCKS: dict[str, Callable[[], str]] = {
     "sections": reference.sections,
     "methods": reference.methods,
-    "studies": kept.overview,
     "demo": partial(kept.bare_table_of, "demo"),
-    "reproduced": reproduced.overview,
-    "reproduced-headline": reproduced.headline,
-    "heads": heads.overview,
-    **{recipe: partial(claims.overview, recipe) for recipe in claims.CLAIMS if recipe != heads.RECIPE},
+    "reproduced": partial(kept.published_beside, "jocor-mnist"),
+    "reproduced-headline": partial(kept.headline, "jocor-mnist"),
+    "heads": partial(kept.published_beside, "cifar10n-features"),
+    **{recipe: partial(claims.overview, recipe) for recipe in claims.CLAIMS},
     "fashion-spectra": spectra.rises_overview,
     "encoders": spectra.encoders_overview,
     "predictions": spectra.predictions_overview,
-    "searches": searches.overview,
-    "tally": tally.overview,
-    "replay": replay.overview,
-    "selection": selection.overview,
+    "searches": replay.searches_overview,
+    "tally": _tally,
+    "replay": replay.stops_overview,
+    "selection": replay.selection_overview,
     "epoch-choice": epoch_choice.overview,
 }
 
 
 def all_pages() -> list[Path]:
-    return [kept.ROOT / "README.md", kept.ROOT / "CONTRIBUTING.md", *sorted(kept.ROOT.glob("docs/*.md"))]
+    manual = sorted([*kept.ROOT.glob("docs/*.md"), *kept.RESULTS.glob("*/README.md")])
+    return [kept.ROOT / "README.md", kept.ROOT / "CONTRIBUTING.md", kept.ROOT / "CHANGELOG.md", *manual]
 
 
 def refreshed() -> dict[Path, str]:

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Collection
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
 
 from search_spaces.ranges import read_space
@@ -40,7 +40,7 @@ def _meanings(model: type[BaseModel]) -> dict[str, str]:
     [definition] = ast.parse(textwrap.dedent(inspect.getsource(model))).body
     assert isinstance(definition, ast.ClassDef)
     return {
-        ast.unparse(field.target): ast.literal_eval(after.value)
+        ast.unparse(field.target): " ".join(ast.literal_eval(after.value).split())
         for field, after in itertools.pairwise(definition.body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
     }
@@ -85,7 +85,8 @@ def _places(model: type[BaseModel], path: str, found: dict[type[BaseModel], list
     found.setdefault(model, []).append(path)
     for name, field in model.model_fields.items():
         if section := _section(name, field):
-            name = str(field.validation_alias or name)
+            alias = field.validation_alias
+            name = str(alias.choices[0]) if isinstance(alias, AliasChoices) else name
             _places(section, name if path in ("", "base") else f"{path}.{name}", found)
 
 

@@ -8,8 +8,7 @@ from analysis.sequential import Contrast, verdict_on
 from analysis.statistics import LEVEL, Difference
 
 from .kept import RESULTS, findings_of
-from .markdown import table
-from .verdicts import Judged, gain_in_words, verdict_in_words
+from .markdown import interval, table, verdict
 
 REPEATS = 12  # draws of the noise for a correlation
 
@@ -28,33 +27,29 @@ def _theory(recipe: str) -> pd.DataFrame:
     return theory.rename(lambda name: str(name).removeprefix("start = "))
 
 
-def _judged(words: str, n: int, low: float, high: float) -> Judged:
+def _contrast(n: int, low: float, high: float) -> Contrast:
     gain = Difference(n, (low + high) / 2, low, high)
-    return Judged(words, Contrast(*gain, LEVEL, verdict_on(gain), n))
+    return Contrast(*gain, LEVEL, verdict_on(gain), n)
 
 
-def rises() -> list[Judged]:
+def rises() -> dict[str, Contrast]:
     """Sets the pretrained encoders against the one random network, which is one draw and not exact.
 
     The interval is Student's for two samples. It takes random networks to vary as much as the encoders do.
     """
     theory = _theory("fashion-spectra")
     pretrained, random = theory.drop("random"), theory.loc[["random"]]
-    return [
-        _judged(
-            words,
-            len(pretrained),
-            *stats.ttest_ind(pretrained[column], random[column]).confidence_interval(LEVEL),
-        )
-        for column, words in _RISES.items()
-    ]
+    tests = {words: stats.ttest_ind(pretrained[column], random[column]) for column, words in _RISES.items()}
+    return {
+        words: _contrast(len(pretrained), *test.confidence_interval(LEVEL)) for words, test in tests.items()
+    }
 
 
 def rises_overview() -> str:
     random = _theory("fashion-spectra").loc["random"]
     rows = [
-        [words, f"{random[column]:.3f}", gain_in_words(rise, digits=3), verdict_in_words(rise)]
-        for column, (words, rise) in zip(_RISES, rises(), strict=True)
+        [words, f"{random[column]:.3f}", interval(rise, digits=3), verdict(rise)]
+        for column, (words, rise) in zip(_RISES, rises().items(), strict=True)
     ]
     return table(["Claim: with pretraining", "Random network", "Rise", "Verdict"], rows)
 
@@ -71,20 +66,20 @@ def _share_kept() -> pd.DataFrame:
     return 100 * _probe_accuracy("0.8") / _probe_accuracy("0")
 
 
-def predictions() -> list[Judged]:
+def predictions() -> dict[str, Contrast]:
     """For each draw of the noise, correlates a measure with the probe's robustness over the encoders."""
     kept = _share_kept()
     theory = _theory("encoder-spectra").loc[kept.index]
-    judged = []
+    judged = {}
     for column, words in _PREDICTORS.items():
         correlations = [np.corrcoef(theory[column], kept[seed])[0, 1] for seed in range(REPEATS)]
-        interval = stats.ttest_1samp(correlations, 0).confidence_interval(LEVEL)
-        judged.append(_judged(f"{words} goes with a more robust probe", REPEATS, *interval))
+        bounds = stats.ttest_1samp(correlations, 0).confidence_interval(LEVEL)
+        judged[f"{words} goes with a more robust probe"] = _contrast(REPEATS, *bounds)
     return judged
 
 
 def predictions_overview() -> str:
-    rows = [[words, gain_in_words(each, digits=2), verdict_in_words(each)] for words, each in predictions()]
+    rows = [[words, interval(each, digits=2), verdict(each)] for words, each in predictions().items()]
     return table(["Claim", "Correlation", "Verdict"], rows)
 
 

@@ -3,6 +3,7 @@
 import copy
 import gzip
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,17 @@ def tiny_study(base=None, **sections):
     resources = {"finetune": {"gpus": 0}, "pretrain": {"gpus": 0}}
     study = {"name": "tiny", "base": merged(TINY, expand("", base or {})), "resources": resources}
     return merged(study, sections)
+
+
+def manual_examples(language, page="plug-ins"):
+    return re.findall(f"(?s)```{language}\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"))
+
+
+def save_plugins(folder):
+    """Writes the manual's plug-ins, each of which starts with its file's name."""
+    for code in manual_examples("python"):
+        if code.startswith("# my_"):
+            (folder / code.split()[1]).write_text(code)
 
 
 def tiny_config(**settings):

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from support import save_plugins
 
 from analysis import Design, Findings, decide
-from manual import claims, kept, pages, replay, searches, spectra, verdicts
+from manual import claims, kept, markdown, pages, replay, spectra
 from search_spaces.paths import merged
 from study import load_study
 from study.config.spec import StudySpec
@@ -43,9 +44,9 @@ def test_a_kept_table_is_rebuilt_from_its_runs(recipe):
 
 
 def test_the_kept_curves_are_of_today_s_recipe_and_methods(tmp_path):
-    plan = Plan(load_study(replay.RECIPE), Store(tmp_path))
+    plan = Plan(load_study(kept.REPLAYED), Store(tmp_path))
     keys = [job.key for cell in plan.cells for job in cell.finals]
-    assert keys == kept.findings_of(replay.RECIPE).runs["key"].tolist()
+    assert keys == kept.findings_of(kept.REPLAYED).runs["key"].tolist()
 
 
 EXAMPLES = [(page, block) for page in TEXTS for block in blocks(page, "yaml")]
@@ -55,9 +56,7 @@ EXAMPLES = [(page, block) for page in TEXTS for block in blocks(page, "yaml")]
 def test_every_yaml_example_is_valid(page, block, tmp_path, monkeypatch):
     """A fragment is set in a study that has the axes which the fragments name."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "my_loss.py").write_text(blocks(kept.ROOT / "docs/writing-a-method.md", "python")[0])
-    for code in blocks(kept.ROOT / "docs/plug-ins.md", "python"):  # each starts with its file's name
-        (tmp_path / code.split()[1]).write_text(code)
+    save_plugins(tmp_path)
     example = parse_yaml(block.encode(), page.name)[0]
     if "name" not in example:
         axes = {"variant": {"CE": {}, "ELR": {"method": "elr"}}, "noise.rate": [0.2, 0.8]}
@@ -110,13 +109,13 @@ def test_a_claim_s_interval_is_scipy_s_at_the_look_that_decides_it(gains, seeds,
     contrast = decide(new, base, [3, 6], margin=1)
     expected = stats.ttest_1samp(gains[:seeds], 0).confidence_interval(0.975)
     assert (contrast.n, contrast.low, contrast.high) == pytest.approx((seeds, *expected))
-    assert verdicts.verdict_in_words(contrast).startswith(verdict)
+    assert markdown.verdict(contrast).startswith(verdict)
 
 
 @pytest.mark.parametrize("recipe", claims.CLAIMS)
 def test_a_claim_against_the_baseline_has_the_interval_of_the_study_s_own_report(recipe):
     findings, compared = kept.findings_of(recipe), 0
-    for claim, (_, ours) in zip(claims.CLAIMS[recipe], claims.judged(recipe), strict=True):
+    for claim, ours in zip(claims.CLAIMS[recipe], claims.judged(recipe).values(), strict=True):
         labels = [dict(claim.where) | {claim.axis: label} for label in (claim.better, claim.worse)]
         better, worse = (tuple(each.get(axis) for axis in findings.design.axes) for each in labels)
         for cell, baseline, sign in [(better, worse, 1), (worse, better, -1)]:
@@ -137,25 +136,27 @@ def test_the_correlation_of_spectra_with_robustness_is_scipy_s():
         np.mean([stats.pearsonr(theory[column], shares).statistic for shares in kept_shares])
         for column in ("gap", "alignment")
     ]
-    assert [each.contrast.difference for each in spectra.predictions()] == pytest.approx(expected)
+    assert [each.difference for each in spectra.predictions().values()] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", searches.POLICIES)
+@pytest.mark.parametrize("name", replay.SEARCHES)
 def test_a_replayed_search_keeps_to_its_budget_and_with_enough_of_it_finds_the_best(name):
     # No curves cross, so ASHA can never stop the best one.
     scores = np.random.default_rng(0).permutation(20).reshape(5, 4, 1) + np.arange(9.0)
-    policy = searches.POLICIES[name]
-    short = searches.search(policy, scores, [1, 3], seed=0, budget=4)
+    policy = replay.SEARCHES[name]
+    short = replay.search(policy, scores, [1, 3], seed=0, budget=4)
     assert 3 * 9 < short.epochs <= 4 * 9
     assert short.trials > 4 if policy.stops else short.trials == 4
-    whole = searches.search(policy, scores, [1, 3], seed=0, budget=20)
+    whole = replay.search(policy, scores, [1, 3], seed=0, budget=20)
     assert (whole.trials, scores[whole.winner][0]) == (20, 19)
 
 
 def test_the_kept_searches_come_out_again():
-    saved = pd.read_csv(searches.FILE, dtype={"noise.rate": str})
+    saved = pd.read_csv(replay.SEARCHES_FILE, dtype={"noise.rate": str})
     saved = saved[(saved["seed"] == 1) & (saved["noise.rate"] == "0.7") & (saved["sampler_seed"] == 0)]
-    pd.testing.assert_frame_equal(searches.replayed(1, "0.7", sampler_seeds=1), saved.reset_index(drop=True))
+    pd.testing.assert_frame_equal(
+        replay.replayed_searches(1, "0.7", sampler_seeds=1), saved.reset_index(drop=True)
+    )
 
 
 def test_replayed_policies_on_curves_worked_by_hand():
@@ -171,7 +172,7 @@ def test_replayed_policies_on_curves_worked_by_hand():
 def test_asha_s_defaults_are_the_replay_s_choice_and_its_kept_figures_come_out_again():
     name = replay.default_policy()
     assert name in replay.best_within_budget()["policy"].tolist()
-    again = replay.replayed(next(policy for _, each, policy in replay.policies() if each == name))
-    saved = pd.read_csv(kept.RESULTS / replay.RECIPE / "replay.csv").query("policy == @name")
+    again = replay.replayed_stops(next(policy for _, each, policy in replay.policies() if each == name))
+    saved = pd.read_csv(kept.RESULTS / kept.REPLAYED / "replay.csv").query("policy == @name")
     measures = ["epochs", "validation_regret", "regret"]
     np.testing.assert_allclose(again[measures], saved[measures], atol=1e-4)
