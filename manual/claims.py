@@ -43,7 +43,7 @@ CLAIMS = {
         for claim in [
             _pretraining_helps(f"SimCLR helps at {words}, over the four methods", noise=noise),
             *(
-                _pretraining_helps(f"It helps {name} there", noise=noise, method=name.lower())
+                _pretraining_helps(f"It helps {name} at {words}", noise=noise, method=name.lower())
                 for name in ("CE", "Mixup", "ELR", "CRUST")
             ),
         ]

@@ -13,8 +13,8 @@ from analysis.statistics import paired
 from search_spaces.paths import Tree
 from study import run_study
 from trainables.data.examples import Side
+from trainables.selection import EpochChooser, Row, SelectConfig, selected_row
 from trainables.sources.built_in import BuiltIn
-from trainables.training.selection import EpochChooser, Row, SelectConfig, selected_row
 
 from .kept import RESULTS
 from .markdown import interval, table
