@@ -8,9 +8,8 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from trainables.methods.dividemix import clean_probability
-from trainables.methods.medoids import greedy_medoids
-from trainables.methods.neighbours import neighbour_vote
+from trainables.methods.crust import greedy_medoids
+from trainables.methods.kit import neighbour_vote, split_by_loss
 from trainables.runtime.compute import settings_for
 
 from .figures import Figure, in_turn, use_one_core
@@ -39,7 +38,7 @@ def measure(folder: Path) -> Iterator[Figure]:
         "crust_medoids": lambda: [
             greedy_medoids(each, math.floor(len(each) / 2)) for each in gradients.chunk(10)
         ],
-        "dividemix_mixture": lambda: [clean_probability(losses, 10) for _ in range(2)],
+        "dividemix_mixture": lambda: [split_by_loss(losses, 10) for _ in range(2)],
     }
     with settings_for(threads=1):
         per_image = statistics.median(in_turn([our_epoch(loop)], _ROUNDS)[0]) / (_TIMED_STEPS * 128)

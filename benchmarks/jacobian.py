@@ -15,7 +15,7 @@ from trainables.data.catalog import DATASETS
 from trainables.networks.config import NetworkConfig
 from trainables.networks.factory import NetworkFactory
 from trainables.theory.config import JacobianConfig
-from trainables.theory.jacobian import gram_matrix, jacobian_spectrum
+from trainables.theory.measure import gram_matrix, jacobian_spectrum
 
 from .figures import Figure
 

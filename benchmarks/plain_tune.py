@@ -19,7 +19,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from trainables.objectives.contrastive import nt_xent
+from trainables import info_nce
 
 from .peers import PAD_AND_FLIP, PLAIN, Images, backbone, on, shuffled
 
@@ -52,7 +52,7 @@ def pretrain(base: dict[str, Any], epochs: int, file: Path) -> None:
     for _ in range(epochs):
         for views, _, _ in loader:
             first, second = model(on(CPU, torch.cat(views))).chunk(2)
-            nt_xent(first, second, 0.5).backward()
+            info_nce(first, second, 0.5).backward()
             optimizer.step()
             optimizer.zero_grad()
     torch.save(layers.state_dict(), file)

@@ -7,6 +7,7 @@ from .checks.any_kind import check_plugin
 from .checks.conformance import ConformanceError, check_method
 from .data.split import Batch, Split
 from .methods.base import Epoch, Losses, Method, MethodConfig, Phase, Setup, TwoNetworks
+from .methods.kit import Mixed, info_nce, mix, neighbours, split_by_loss
 from .objectives.base import Objective
 from .objectives.config import PretrainConfig
 
@@ -17,6 +18,7 @@ __all__ = [
     "Losses",
     "Method",
     "MethodConfig",
+    "Mixed",
     "Objective",
     "Phase",
     "PretrainConfig",
@@ -25,4 +27,8 @@ __all__ = [
     "TwoNetworks",
     "check_method",
     "check_plugin",
+    "info_nce",
+    "mix",
+    "neighbours",
+    "split_by_loss",
 ]

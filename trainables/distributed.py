@@ -1,8 +1,7 @@
 """The few collectives that data-parallel training needs. With one worker each is a no-op."""
 
 import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 import torch
 import torch.distributed as dist
@@ -11,27 +10,16 @@ from torch import Tensor, nn
 _COLLECTIVES = ("torch.distributed.distributed_c10d", "torch.distributed.c10d_logger")
 
 
-class PeerLostError(RuntimeError):
-    """Another worker of the run has gone, which is no fault of this one's."""
-
-
 def is_lost_peer(error: BaseException) -> bool:
-    """Returns whether a collective raised this, ours or one that torch makes itself, as in SyncBatchNorm."""
-    if isinstance(error, PeerLostError):
-        return True
+    """Returns whether a collective raised this, ours or one that torch makes itself, as in SyncBatchNorm.
+
+    Another worker of the run has then gone, which is no fault of this one's.
+    """
     if world_size() == 1 or not isinstance(error, RuntimeError):
         return False
     # NCCL's faults have a type of their own. Gloo's are known only by where they are raised.
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     return isinstance(error, dist.DistError) or any(name.startswith(_COLLECTIVES) for name in modules[-1:])
-
-
-@contextmanager
-def _collective() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise PeerLostError(str(error)) from error
 
 
 def world_size() -> int:
@@ -42,7 +30,7 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def own_share(indices: Tensor) -> Tensor:
+def worker_share(indices: Tensor) -> Tensor:
     """Returns this worker's part of each global batch. Each row of `indices` is one batch.
 
     The parts are of equal size, so the mean of the workers' means is the mean of the batch.
@@ -56,8 +44,7 @@ def gather(rows: Tensor) -> Tensor:
     if world_size() == 1:
         return rows.detach()
     parts = [torch.empty_like(rows) for _ in range(world_size())]
-    with _collective():
-        dist.all_gather(parts, rows.detach().contiguous())
+    dist.all_gather(parts, rows.detach().contiguous())
     return torch.cat(parts)
 
 
@@ -76,8 +63,7 @@ def gather_with_gradient(rows: Tensor) -> Tensor:
 
 def average(values: Tensor) -> Tensor:
     if world_size() > 1:
-        with _collective():
-            dist.all_reduce(values)
+        dist.all_reduce(values)
         values /= world_size()
     return values
 
@@ -95,6 +81,5 @@ def average_gradients(parameters: Iterable[nn.Parameter]) -> None:
 def share_buffers(module: nn.Module) -> None:
     """Gives every worker the first one's buffers, so that one checkpoint is the whole state."""
     if world_size() > 1:
-        with _collective():
-            for buffer in module.buffers():
-                dist.broadcast(buffer, src=0)
+        for buffer in module.buffers():
+            dist.broadcast(buffer, src=0)

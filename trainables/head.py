@@ -1,16 +1,16 @@
 """The head: a linear classifier or a small MLP on standardised vectors, with the settings that suit one."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, Protocol, Self, cast
+from typing import Annotated, Literal, Protocol, Self, cast
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from .columns import column_weights
-from .config import Config, InputError
+from .config import Config, InputError, Settings
 from .data.catalog import DatasetInfo
-from .data.vector_split import VectorSplit
+from .data.split import VectorSplit
 from .networks.encoders import mlp
 from .networks.network import Encoder, Network
 from .optim import OptimConfig
@@ -20,7 +20,7 @@ LINEAR = "linear"
 """The name of the network for data that comes as vectors."""
 VECTORS = "vectors"
 """The name under which a method's `dataset_defaults` holds its settings for a head."""
-HEAD_DEFAULTS: dict[str, Any] = {
+HEAD_DEFAULTS: Settings = {
     "epochs": 20,
     "batch_size": 256,
     "min_steps": 32,

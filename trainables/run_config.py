@@ -175,7 +175,7 @@ class RunConfig(Config):
 
     @property
     def has_real_noise(self) -> bool:
-        return self.noise.kind == "file" or self.data.has_own_noise
+        return self.noise.kind == "file" or self.data.has_real_noise
 
     @property
     def has_asymmetric_noise(self) -> bool:

@@ -13,7 +13,7 @@ from study.config.resolve import resolve
 from study.errors import StudyError
 from study.store.keys import identity
 from trainables.augment.views import ViewConfig, random_view
-from trainables.data.vector_split import VectorSplit
+from trainables.data.split import VectorSplit
 from trainables.training.finetune import finetuning
 
 SMALL = {"data": {"dataset": "digits", "limit": 200}, "noise": {"kind": "symmetric", "rate": 0.3}}

@@ -19,7 +19,7 @@ os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # older releases of lightly as
 
 PLUG_IN = """
 import trainables
-from trainables.objectives.contrastive import nt_xent
+from trainables import info_nce
 
 class Mine(trainables.Objective):
     class Config(trainables.Objective.Config):
@@ -27,7 +27,7 @@ class Mine(trainables.Objective):
         temperature: float = 0.5
 
     def loss(self, a, b):
-        return self.config.weight * nt_xent(a, b, self.config.temperature)
+        return self.config.weight * info_nce(a, b, self.config.temperature)
 
 class Stray(Mine):
     defaults = {"epochs": 5}
@@ -141,7 +141,7 @@ def test_a_plug_in_s_text_and_every_setting_are_in_its_encoder_s_key(mine, tmp_p
     [
         ({"objective": "byoll"}, "objective", "did you mean 'byol'"),
         ({"objective": "my.py"}, "objective", "name the class too"),
-        ({"objective": "my.py:nt_xent"}, "objective", "no subclass of trainables.Objective"),
+        ({"objective": "my.py:info_nce"}, "objective", "no subclass of trainables.Objective"),
         ({"objective": "my.py:Stray"}, "objective", "write pretrain.epochs"),
         ({"objective": "my.py:Idle"}, "objective", "must define loss"),
         ({"objective": "my.py:Mine", "wieght": 2}, "wieght", "did you mean 'weight'"),

@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from study import export_model, find_suspects, plan_study, predict_images
 from trainables.augment.views import ViewConfig, random_view
-from trainables.data.streaming import StreamedSplit
+from trainables.data.split import StreamedSplit
 from trainables.methods.gce import GCE
 from trainables.methods.registry import METHODS
 from trainables.networks.config import NetworkConfig

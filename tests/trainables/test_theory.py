@@ -9,8 +9,7 @@ from support import run, tiny_loop, tiny_study
 
 from study import plan_study
 from trainables.methods.probe import ridge_weights
-from trainables.theory.jacobian import gram_matrix, jacobian_spectrum
-from trainables.theory.representation import Spectrum, flipped_evenly, tolerance
+from trainables.theory.measure import Spectrum, flipped_evenly, gram_matrix, jacobian_spectrum, tolerance
 
 CLASSES, SUBCLASSES, SIZE = 4, 8, 60
 GROUPS = np.arange(SUBCLASSES).repeat(SIZE)

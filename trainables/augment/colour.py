@@ -42,7 +42,7 @@ def jitter(images: Tensor, factors: Tensor, order: Tensor) -> Tensor:
     # Shapes that depend on the draws would make a GPU wait, so out of its turn a blend has strength 1.
     before_hue = torch.arange(3, device=images.device) < hue_turns[:, None]
     images = _blend_in_turn(images.clone(), blends, torch.where(before_hue, strengths, 1))
-    images = shift_hue(images, factors[:, HUE])
+    shift_hue(images, factors[:, HUE])
     return _blend_in_turn(images, blends, torch.where(before_hue, 1, strengths))
 
 
@@ -56,7 +56,7 @@ def _jitter_in_groups(
     images, blends, strengths = images.index_select(0, places), blends[places], strengths[places]
     for turn, end in enumerate(ends):
         _blend(images[end:count], blends[end:count, turn], strengths[end:count, turn])
-    _shift_hue(images[:count], shifts[places[:count]])
+    shift_hue(images[:count], shifts[places[:count]])
     for turn, end in enumerate(ends):
         _blend(images[:end], blends[:end, turn], strengths[:end, turn])
     return images.index_select(0, places.argsort())
@@ -76,14 +76,8 @@ def _blend(images: Tensor, kinds: Tensor, strengths: Tensor) -> None:
     images.mul_(own).add_(other).clamp_(0, 1)
 
 
-def shift_hue(images: Tensor, shifts: Tensor) -> Tensor:
-    """Turns the HSV hue by `shifts`, from -0.5 to 0.5 of a turn."""
-    images = images.clone()
-    _shift_hue(images, shifts)
-    return images
-
-
-def _shift_hue(images: Tensor, shifts: Tensor) -> None:
+def shift_hue(images: Tensor, shifts: Tensor) -> None:
+    """Turns the HSV hue in place by `shifts`, from -0.5 to 0.5 of a turn."""
     red, green, blue = images[:, :1], images[:, 1:2], images[:, 2:]
     value = torch.maximum(red, green).clamp_min_(blue)
     least = torch.minimum(red, green).clamp_max_(blue)

@@ -44,9 +44,18 @@ def resized_crop(images: Tensor, boxes: Tensor, flips: Tensor, angles: Tensor | 
     if angles is None and max(height, width) <= _SMALL:
         return resample(_blend_rows(images, ys).contiguous(), xs, axis=0)
     xs, ys = xs[:, None, :], ys[:, :, None]
-    if angles is not None:
-        cos, sin = angles.cos()[:, None, None], angles.sin()[:, None, None]
-        xs, ys = xs * cos - ys * sin, xs * sin + ys * cos
+    return look_up(images, *((xs, ys) if angles is None else turned(xs, ys, angles)))
+
+
+def turned(xs: Tensor, ys: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the points (B, H, W) that an image's pixels read when it is rotated by its angle."""
+    cos, sin = angles.cos()[:, None, None], angles.sin()[:, None, None]
+    return xs * cos - ys * sin, xs * sin + ys * cos
+
+
+def look_up(images: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
+    """Reads each image at these points, measured from its centre. Outside it is black."""
+    height, width = images.shape[2:]
     grid = torch.stack(torch.broadcast_tensors(xs * (2 / width), ys * (2 / height)), -1)
     return F.grid_sample(images, grid, align_corners=False)
 

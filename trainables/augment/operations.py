@@ -1,11 +1,10 @@
 """The operations of AugMix and RandAugment, with torchvision's definitions and an amount per image."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .colour import luminance
-from .geometry import resample
+from .geometry import look_up, resample, turned
 
 
 def _each(amounts: Tensor) -> Tensor:
@@ -57,16 +56,14 @@ def sharpness(images: Tensor, factors: Tensor) -> Tensor:
 
 
 def rotate(images: Tensor, degrees: Tensor) -> Tensor:
-    xs, ys = _pixel_centres(images)
-    angles = degrees.deg2rad()[:, None, None]
-    return _look_up(images, xs * angles.cos() - ys * angles.sin(), xs * angles.sin() + ys * angles.cos())
+    return look_up(images, *turned(*_pixel_centres(images), degrees.deg2rad()))
 
 
 def shear(images: Tensor, slopes: Tensor, axis: int) -> Tensor:
     """Shears along x (`axis` 0) or y, about the top left corner."""
     points = list(_pixel_centres(images))
     points[axis] = points[axis] + slopes[:, None, None] * (points[1 - axis] + images.shape[2 + axis] / 2)
-    return _look_up(images, *points)
+    return look_up(images, *points)
 
 
 def translate(images: Tensor, pixels: Tensor, axis: int) -> Tensor:
@@ -77,9 +74,3 @@ def _pixel_centres(images: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the pixels' x and y, measured from the middle of the image."""
     ys, xs = (torch.arange(size, device=images.device) - (size - 1) / 2 for size in images.shape[2:])
     return xs[None, None, :], ys[None, :, None]
-
-
-def _look_up(images: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
-    height, width = images.shape[2:]
-    grid = torch.stack(torch.broadcast_tensors(xs * (2 / width), ys * (2 / height)), -1)
-    return F.grid_sample(images, grid, align_corners=False)

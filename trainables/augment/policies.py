@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from . import operations as ops
-from .stored import or_stored_view
+from .views import has_views, stored_view
 
 Policy = list[Callable[[Tensor], Tensor]]
 
@@ -33,6 +33,7 @@ def _shift(images: Tensor) -> Tensor:
     return _signs(images) * (_level(images) * images.shape[-1] / 30).floor()
 
 
+_STRENGTH = 9 / 30  # RandAugment's magnitude
 _ENHANCERS = [ops.saturation, ops.contrast, ops.brightness, ops.sharpness]
 
 
@@ -58,22 +59,20 @@ _AUGMIX: Policy = [
 ]
 
 
-def _rand_augment(strength: float) -> Policy:
-    """Returns torchvision's RandAugment operations and ranges, at a `strength` from 0 to 1."""
-    return [
-        lambda x: x,
-        ops.autocontrast,
-        ops.equalize,
-        lambda x: ops.posterize(x, 8 - round(4 * strength)),
-        lambda x: ops.solarize(x, x.new_full([len(x)], 1 - strength)),
-        lambda x: ops.rotate(x, _signs(x) * 30 * strength),
-        lambda x: ops.shear(x, _signs(x) * 0.3 * strength, axis=0),
-        lambda x: ops.shear(x, _signs(x) * 0.3 * strength, axis=1),
-        lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[3] * strength), axis=0),
-        lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[2] * strength), axis=1),
-        *_enhancers(lambda x: 1 + _signs(x) * 0.9 * strength),
-    ]
-
+# torchvision's operations and ranges for RandAugment.
+_RAND_AUGMENT: Policy = [
+    lambda x: x,
+    ops.autocontrast,
+    ops.equalize,
+    lambda x: ops.posterize(x, 8 - round(4 * _STRENGTH)),
+    lambda x: ops.solarize(x, x.new_full([len(x)], 1 - _STRENGTH)),
+    lambda x: ops.rotate(x, _signs(x) * 30 * _STRENGTH),
+    lambda x: ops.shear(x, _signs(x) * 0.3 * _STRENGTH, axis=0),
+    lambda x: ops.shear(x, _signs(x) * 0.3 * _STRENGTH, axis=1),
+    lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[3] * _STRENGTH), axis=0),
+    lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[2] * _STRENGTH), axis=1),
+    *_enhancers(lambda x: 1 + _signs(x) * 0.9 * _STRENGTH),
+]
 
 # As in ProMix's code: each image draws each operation's amount from its whole range.
 _WHOLE_RANGE: Policy = [
@@ -90,6 +89,20 @@ _WHOLE_RANGE: Policy = [
     *_enhancers(lambda x: _uniform(x, 0.05, 0.95)),
 ]
 _CUTOUT_GREY = 121 / 255
+_SWAPPED = 0.3  # the share of a vector's values that its strong view takes from other rows
+
+
+def strengthened(weak: Tensor, policy: Callable[..., Tensor], random: np.random.Generator) -> Tensor:
+    """Applies `policy` to weak views of images. Vectors get another stored view, or else swapped values.
+
+    A value from the same column of a random row suits a column of any scale or kind, as in SCARF.
+    """
+    if weak.dim() > 2:
+        return policy(weak, random)
+    if has_views(weak):
+        return stored_view(weak)
+    donors = torch.randint(len(weak), weak.shape, device=weak.device)
+    return torch.where(torch.rand_like(weak) < _SWAPPED, weak.gather(0, donors), weak)
 
 
 def apply_one_each(images: Tensor, rows: Tensor, policy: Policy, random: np.random.Generator) -> None:
@@ -101,24 +114,29 @@ def apply_one_each(images: Tensor, rows: Tensor, policy: Policy, random: np.rand
             images.index_copy_(0, group, apply(images.index_select(0, group)))
 
 
-@or_stored_view
+def _augmix_draws(
+    images: Tensor, count: int, policy: Policy, random: np.random.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns `count` chains of each image, three weights w for it that are yet to be normalised, and m."""
+    chains = torch.cat([images.contiguous()] * count)
+    order, depths = torch.randperm(len(chains), device=images.device), random.integers(1, 4, len(chains))
+    for depth in (1, 2, 3):
+        apply_one_each(chains, order[: (depths >= depth).sum()], policy, random)
+    weights = images.new_empty(3, len(images), 1, 1, 1).exponential_()  # normalised, Dirichlet(1, 1, 1)
+    return chains, weights, torch.rand(len(images), 1, 1, 1, device=images.device)
+
+
 @torch.no_grad()
 def augmix(images: Tensor, random: np.random.Generator, policy: Policy = _AUGMIX) -> Tensor:
     """Returns (1 − m)x + m Σ w_j chain_j(x), over 3 chains of 1 to 3 operations (Hendrycks et al., 2020)."""
-    count, images = len(images), images.contiguous()
-    order = torch.randperm(3 * count, device=images.device)
-    chains, depths = torch.cat([images] * 3), random.integers(1, 4, 3 * count)
-    for depth in (1, 2, 3):
-        apply_one_each(chains, order[: (depths >= depth).sum()], policy, random)
-    weights = images.new_empty(3, count, 1, 1, 1).exponential_()  # normalised, these are Dirichlet(1, 1, 1)
-    share = torch.rand(count, 1, 1, 1, device=images.device)
+    images = images.contiguous()
+    chains, weights, share = _augmix_draws(images, 3, policy, random)
     mixed = images * (1 - share)
     for chain, weight in zip(chains.chunk(3), share * weights / weights.sum(0), strict=True):
         mixed.addcmul_(chain, weight)
     return mixed
 
 
-@or_stored_view
 @torch.no_grad()
 def one_chain_augmix(
     images: Tensor, random: np.random.Generator, mean: Tensor, policy: Policy = _AUGMIX
@@ -128,23 +146,16 @@ def one_chain_augmix(
     That code mixes normalised pixels, so the other two chains' weight goes to the `mean` colour. The effect
     is a random loss of contrast.
     """
-    count, chain = len(images), images.clone(memory_format=torch.contiguous_format)
-    order, depths = torch.randperm(count, device=images.device), random.integers(1, 4, count)
-    for depth in (1, 2, 3):
-        apply_one_each(chain, order[: (depths >= depth).sum()], policy, random)
-    weights = images.new_empty(3, count, 1, 1, 1).exponential_()
-    share = torch.rand(count, 1, 1, 1, device=images.device)
+    chain, weights, share = _augmix_draws(images, 1, policy, random)
     return torch.lerp(images, torch.lerp(mean, chain, weights[0] / weights.sum(0)), share)
 
 
-@or_stored_view
 @torch.no_grad()
-def rand_augment(images: Tensor, random: np.random.Generator, steps: int, magnitude: int) -> Tensor:
-    """Applies `steps` random operations at `magnitude` out of 30 (Cubuk et al., 2020)."""
-    return _chain(images, _rand_augment(magnitude / 30), steps, random)
+def rand_augment(images: Tensor, random: np.random.Generator, steps: int = 2) -> Tensor:
+    """Applies `steps` random operations at a fixed magnitude (Cubuk et al., 2020)."""
+    return _chain(images, _RAND_AUGMENT, steps, random)
 
 
-@or_stored_view
 @torch.no_grad()
 def whole_range_augment(images: Tensor, random: np.random.Generator) -> Tensor:
     """Returns ProMix's strong view: three operations of random strength, then a grey square."""
@@ -176,9 +187,10 @@ def grey_cutout(images: Tensor) -> Tensor:
     )
 
 
-@or_stored_view
 def cutout(images: Tensor, share: float) -> Tensor:
-    """Blacks out a square, of `share` of the side, around a random pixel."""
+    """Blacks out a square, of `share` of the side, around a random pixel. A vector gets a stored view."""
+    if images.dim() == 2:
+        return stored_view(images)
     count, _, height, width = images.shape
 
     def inside(size: int) -> Tensor:
@@ -190,14 +202,13 @@ def cutout(images: Tensor, share: float) -> Tensor:
     return images.masked_fill(inside(height)[:, None, :, None] & inside(width)[:, None, None, :], 0)
 
 
-def fmix_mask(like: Tensor, share: float) -> Tensor:
-    """Returns a mask of `share` of the pixels, in random smooth blobs (Harris et al., 2020)."""
-    height, width = like.shape[2:]
-    rows, columns = (
-        torch.fft.fftfreq(height, device=like.device),
-        torch.fft.rfftfreq(width, device=like.device),
-    )
+def fmix(partners: Tensor, images: Tensor, share: float) -> Tensor:
+    """Pastes `share` of each image's pixels onto its partner, in smooth blobs (Harris et al., 2020)."""
+    height, width = images.shape[2:]
+    rows = torch.fft.fftfreq(height, device=images.device)
+    columns = torch.fft.rfftfreq(width, device=images.device)
     frequencies = torch.hypot(rows[:, None], columns).clamp(min=1 / max(height, width))
-    spectrum = torch.randn(frequencies.shape, dtype=torch.complex64, device=like.device) / frequencies**3
+    spectrum = torch.randn(frequencies.shape, dtype=torch.complex64, device=images.device) / frequencies**3
     ranks = torch.fft.irfft2(spectrum, (height, width)).flatten().argsort().argsort()
-    return (ranks < math.floor(share * height * width + 0.5)).view(height, width)
+    mask = (ranks < math.floor(share * height * width + 0.5)).view(height, width)
+    return torch.where(mask, images, partners)

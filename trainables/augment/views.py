@@ -1,6 +1,8 @@
 """Draws each image's parameters and applies the operations in SimCLR's order."""
 
 import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 from pydantic import Field
@@ -8,7 +10,8 @@ from torch import Tensor
 
 from ..config import Config
 from . import colour, geometry
-from .stored import stored_view
+
+_DRAW = "draw_stored_view"
 
 
 class ViewConfig(Config):
@@ -45,6 +48,25 @@ class ViewConfig(Config):
     def unused_fields(self, channels: int) -> set[str]:
         unused = {"saturation", "hue", "greyscale"} if channels == 1 else set()
         return unused if self.jitter else unused | {"brightness", "contrast", "saturation", "hue"}
+
+
+def with_views(vectors: Tensor, draw: Callable[[], Tensor]) -> Tensor:
+    """Returns the batch, marked with the function that draws its views.
+
+    A vector cannot be cropped, so its views are made from the image and stored beside it. The mark travels on
+    the tensor, so that a method asks for a view of vectors as it does of images.
+    """
+    setattr(vectors, _DRAW, draw)
+    return vectors
+
+
+def has_views(vectors: Tensor) -> bool:
+    return hasattr(vectors, _DRAW)
+
+
+def stored_view(vectors: Tensor) -> Tensor:
+    """Returns a random stored view of each row, or the rows themselves if they have none."""
+    return getattr(vectors, _DRAW)() if has_views(vectors) else vectors
 
 
 def random_view(images: Tensor, config: ViewConfig, generator: torch.Generator | None = None) -> Tensor:
@@ -89,3 +111,31 @@ def _view_of_pixels(images: Tensor, config: ViewConfig, generator: torch.Generat
         sigmas = torch.where(chance(config.blur), uniform(0.1, 2), 1e-3)
         images = colour.blur(images, sigmas, size=max(3, min(height, width) // 10 | 1))
     return images
+
+
+def views_ahead(batches: Iterator[Tensor], config: ViewConfig) -> Iterator[Tensor]:
+    """Yields a random view of each batch of images on the CPU. A spare core makes the next one meanwhile.
+
+    The views are bit for bit those that the training thread would have drawn, so a result does not depend on
+    whether a core was spare.
+
+    A second thread draws from a copy of torch's generator. If the training step draws too, as dropout does,
+    that copy is out of date. Its views are then dropped, and the rest are made in turn.
+    """
+
+    def draw(images: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        generator = torch.Generator().set_state(state)
+        return random_view(images, config, generator), generator.get_state()
+
+    images, state = next(batches, None), torch.get_rng_state()
+    with ThreadPoolExecutor(1) as spare:
+        coming: Future[tuple[Tensor, Tensor]] | None = None
+        while images is not None and torch.equal(state, torch.get_rng_state()):
+            views, state = coming.result() if coming else draw(images, state)
+            torch.set_rng_state(state)
+            if (images := next(batches, None)) is not None:
+                coming = spare.submit(draw, images, state)
+            yield views
+    while images is not None:
+        yield random_view(images, config)
+        images = next(batches, None)

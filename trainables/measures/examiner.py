@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TypedDict
 
 import numpy as np
 import torch
@@ -10,13 +11,30 @@ from torch import Tensor
 from ..config import InputError
 from ..data.split import Split
 from ..methods.base import Method
-from .classes import Confusion, confusion
 from .plugins import MeasureConfig, PluginMeasure, plugin_measures
 from .scoring import Swings, all_measures, class_scores, percent, suffixes, swings
 
 _DRIFT = 0.5  # points of accuracy by which another device or precision may differ, beyond one image
 
 Measured = Mapping[str, float]
+
+
+class Confusion(TypedDict):
+    """The entries of a confusion matrix that are not 0. There are never more of them than images."""
+
+    true: list[int]
+    predicted: list[int]
+    count: list[int]
+
+
+def confusion(predicted: np.ndarray, labels: np.ndarray) -> Confusion:
+    width = int(predicted.max()) + 1
+    pairs, counts = np.unique(labels * width + predicted, return_counts=True)
+    return {
+        "true": (pairs // width).tolist(),
+        "predicted": (pairs % width).tolist(),
+        "count": counts.tolist(),
+    }
 
 
 class Examiner:
@@ -40,11 +58,11 @@ class Examiner:
         return sizes
 
     def measures(self, method: Method, *, forgiving: bool = False) -> dict[str, float]:
-        """Takes every measure of every head. If `forgiving`, a user's measure that fails leaves a gap."""
-        own = partial(plugin_measures, self._plugins, forgiving=forgiving)
+        """Takes each prediction's measures. If `forgiving`, a user's measure that fails leaves a gap."""
+        more = partial(plugin_measures, self._plugins, forgiving=forgiving)
         found: dict[str, float] = {}
         for name, split in self._splits.items():
-            found |= all_measures(method, class_scores(method, split), split.labels, name, own)
+            found |= all_measures(method, class_scores(method, split), split.labels, name, more)
         return found
 
     def kept_measures(self, method: Method, state: Mapping[str, Tensor], recorded: Measured) -> Measured:
@@ -57,23 +75,24 @@ class Examiner:
             )
 
         def is_sound(name: str) -> bool:
-            _, slash, head = name.partition("/")
-            accuracy = f"test_acc{slash}{head}"
+            _, slash, prediction = name.partition("/")
+            accuracy = f"test_acc{slash}{prediction}"
             return self._agree(found.get(accuracy), recorded.get(accuracy))
 
         return {name: value for name, value in found.items() if is_sound(name)}
 
     def kept_confusion(
-        self, method: Method, state: Mapping[str, Tensor], recorded: Measured, head: str
+        self, method: Method, state: Mapping[str, Tensor], recorded: Measured, prediction: str
     ) -> Confusion | None:
-        """Returns the confusion of a kept state's `head`, or None if that is not what its epoch `recorded`.
+        """Returns the confusion of a kept state's `prediction`, of which "" is the first.
 
-        The head "" is the first.
+        It is None if that does not score what its epoch `recorded`.
         """
-        heads = class_scores(restored(method, state), self._test) if self._test else {}
-        for name, suffix in suffixes(heads).items():
-            if suffix.removeprefix("/") == head:
-                predicted, labels = heads[name].argmax(1).cpu().numpy(), self._test.labels.cpu().numpy()
+        predictions = class_scores(restored(method, state), self._test)
+        labels = self._test.labels.cpu().numpy()
+        for name, suffix in suffixes(predictions).items():
+            if suffix.removeprefix("/") == prediction:
+                predicted = predictions[name].argmax(1).cpu().numpy()
                 if self._agree(100 * (predicted == labels).mean(), recorded.get(f"test_acc{suffix}")):
                     return confusion(predicted, labels)
         return None
@@ -82,19 +101,20 @@ class Examiner:
         """Returns the swings of every measure of a kept state, if that scores as its epoch `recorded`."""
         found: Swings = {}
         for name, split in self._splits.items():
-            heads = class_scores(restored(method, state), split)
-            accuracy = percent(next(iter(heads.values())).argmax(1) == split.labels)
+            predictions = class_scores(restored(method, state), split)
+            accuracy = percent(next(iter(predictions.values())).argmax(1) == split.labels)
             if self._agree(accuracy, recorded.get(f"{name}_acc")):
-                found |= swings(len(split), partial(self._on_rows, method, heads, name))
+                found |= swings(len(split), partial(self._on_rows, method, predictions, name))
         return found
 
-    def _on_rows(self, method: Method, heads: dict[str, Tensor], name: str, rows: np.ndarray) -> Measured:
+    def _on_rows(
+        self, method: Method, predictions: dict[str, Tensor], name: str, rows: np.ndarray
+    ) -> Measured:
         labels = self._splits[name].labels
         kept = torch.from_numpy(rows).to(labels.device)
-        own = partial(plugin_measures, self._plugins, forgiving=True)
-        return all_measures(
-            method, {head: each[kept] for head, each in heads.items()}, labels[kept], name, own
-        )
+        on_rows = {prediction: scores[kept] for prediction, scores in predictions.items()}
+        more = partial(plugin_measures, self._plugins, forgiving=True)
+        return all_measures(method, on_rows, labels[kept], name, more)
 
     def _agree(self, found: float | None, recorded: float | None) -> bool:
         if found is None or recorded is None:

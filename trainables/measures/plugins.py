@@ -7,21 +7,21 @@ import numbers
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from ..config import InputError
+from ..config import InputError, Settings
 from ..plugins import loader
 from ..plugins.settings import Interface, Pluggable
 from ..plugins.tracebacks import blaming
 from ..runtime.seeding import seeded
 
 _EXAMPLE = 'as in `measures: ["my.py:top2"]`'
-_TRIAL_IMAGES = 200
+_MADE_UP_IMAGES = 200
 
 
 class MeasureConfig(Pluggable):
@@ -47,11 +47,11 @@ class MeasureConfig(Pluggable):
         return bool(getattr(loader.find_function(self.name), "lower_is_better", False))
 
 
-def located_measures(typed: object, folder: Path) -> list[dict[str, Any]]:
+def located_measures(typed: object, folder: Path) -> list[Settings]:
     """Returns a run's `measures` as a list of sections, with each file's path resolved against `folder`."""
     sections = []
     for entry in typed if isinstance(typed, list | tuple) else [] if typed is None else [typed]:
-        section: dict[str, Any] = dict(entry) if isinstance(entry, dict) else {"name": entry}
+        section: Settings = dict(entry) if isinstance(entry, dict) else {"name": entry}
         if not MeasureConfig.names_a_plugin(section.get("name")):
             raise InputError(
                 f"{entry!r} names no function of yours, {_EXAMPLE}. The built-in measures are always "
@@ -106,7 +106,7 @@ def plugin_measures(
 def try_measure(config: MeasureConfig, classes: int) -> None:
     """Calls the measure on made-up predictions of every class. Raises InputError with the user's line."""
     generator = torch.Generator().manual_seed(0)
-    labels = torch.arange(max(_TRIAL_IMAGES, 2 * classes)) % classes
+    labels = torch.arange(max(_MADE_UP_IMAGES, 2 * classes)) % classes
     logits = torch.randn(len(labels), classes, generator=generator)
     logits[torch.arange(len(labels)), labels] += 3
     PluginMeasure(config)(logits.softmax(1), labels)

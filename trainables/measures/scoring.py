@@ -1,4 +1,4 @@
-"""Measures a method's predictions against a split's own labels."""
+"""Measures a method's predictions against a split's own labels. Every measure is in per cent."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,16 +10,37 @@ from torch import Tensor
 from ..data.split import Split
 from ..methods.base import Method, TwoNetworks
 from ..runtime.seeding import stable_random
-from .classes import calibration_error, macro_f1, recall_measures
 
 PARTS = 20
+ECE_BINS = 15
 
 Swings = dict[str, list[float]]
 """By the name of a measure, its change when each part of the rows in turn is left out. The changes are
 scaled so that their squares sum to its variance, which shows how far it depends on which rows were drawn."""
 
 MoreMeasures = Callable[[Tensor, Tensor], dict[str, float]]
-"""Gives further measures by name, from one head's probabilities and the labels."""
+"""Gives further measures by name, from one prediction's probabilities and the labels."""
+
+
+def recall_measures(is_hit: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Returns the mean and the least of the classes' recalls. A class without images has no recall."""
+    sizes = np.bincount(labels)
+    recalls = np.bincount(labels, is_hit)[sizes > 0] / sizes[sizes > 0]
+    return {"balanced": 100 * float(recalls.mean()), "worst_class": 100 * float(recalls.min())}
+
+
+def macro_f1(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """Returns the mean F1 score of the classes that occur as a label or as a prediction."""
+    occurrences = np.bincount(np.concatenate([labels, predicted]))
+    hits = np.bincount(labels, predicted == labels, len(occurrences))
+    return 100 * float((2 * hits[occurrences > 0] / occurrences[occurrences > 0]).mean())
+
+
+def calibration_error(confidence: np.ndarray, is_hit: np.ndarray) -> float:
+    """Returns the mean gap between confidence and accuracy, over equal bins that include their upper ends."""
+    confidence = np.nan_to_num(confidence.astype(np.float64))
+    bins = np.ceil(confidence * ECE_BINS).clip(1, ECE_BINS).astype(np.intp)
+    return 100 * float(np.abs(np.bincount(bins, confidence - is_hit)).sum()) / len(is_hit)
 
 
 def percent(hits: Tensor) -> float:
@@ -28,18 +49,23 @@ def percent(hits: Tensor) -> float:
 
 @torch.no_grad()
 def class_scores(method: Method, split: Split) -> dict[str, Tensor]:
-    """Returns every image's class scores from each head, which is one named output of `predict`."""
-    chunks = [method.predict(images) for images in split.in_order()]
-    return {head: torch.cat([chunk[head] for chunk in chunks]) for head in chunks[0]}
+    """Returns every image's class scores by each prediction, which is one named output of `predict`."""
+    chunks = [method.predict(images) for images in split.in_order()] if len(split) else [{}]
+    return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
-def suffixes(heads: dict[str, Tensor]) -> dict[str, str]:
-    """Returns what ends the names of each head's measures: nothing for the first, and else `/HEAD`."""
-    return {head: f"/{head}" if position else "" for position, head in enumerate(heads)}
+def reported_scores(method: Method, split: Split) -> Tensor:
+    """Returns the class scores of the first prediction."""
+    return next(iter(class_scores(method, split).values()))
 
 
-def as_probabilities(method: type[Method], head: str, scores: Tensor) -> Tensor:
-    """Returns the class probabilities that a head's scores stand for.
+def suffixes(predictions: dict[str, Tensor]) -> dict[str, str]:
+    """Returns what ends the names of each prediction's measures: nothing for the first, and else `/NAME`."""
+    return {name: f"/{name}" if position else "" for position, name in enumerate(predictions)}
+
+
+def as_probabilities(method: type[Method], prediction: str, scores: Tensor) -> Tensor:
+    """Returns the class probabilities that a prediction's scores stand for.
 
     Scores are logits, except that a method's own `predict` may give probabilities or a sum of two.
     """
@@ -47,20 +73,25 @@ def as_probabilities(method: type[Method], head: str, scores: Tensor) -> Tensor:
     if method.predict in (Method.predict, TwoNetworks.predict):
         return scores.softmax(1)
     total = scores.sum(1, keepdim=True)
-    if head == "ensemble" and method.ensembles_probabilities:
+    if prediction == "ensemble" and method.ensembles_probabilities:
         return scores / total
     are_shares = (((total - 1.5).abs() - 0.5).abs() < 1e-4) & (scores.amin(1, keepdim=True) >= 0)
     return torch.where(are_shares, scores / total, scores.softmax(1))
 
 
 def all_measures(
-    method: Method, heads: dict[str, Tensor], labels: Tensor, name: str, more: MoreMeasures | None = None
+    method: Method,
+    predictions: dict[str, Tensor],
+    labels: Tensor,
+    name: str,
+    more: MoreMeasures | None = None,
 ) -> dict[str, float]:
-    """Returns each measure of each of `class_scores`, as `NAME_MEASURE` or `NAME_MEASURE/HEAD`."""
+    """Returns each measure of each of `class_scores`, as `NAME_MEASURE` or `NAME_MEASURE/PREDICTION`."""
     found: dict[str, float] = {}
     own = labels.cpu().numpy()
-    for head, suffix in suffixes(heads).items():
-        scores, probabilities = heads[head], as_probabilities(type(method), head, heads[head])
+    for prediction, suffix in suffixes(predictions).items():
+        scores = predictions[prediction]
+        probabilities = as_probabilities(type(method), prediction, scores)
         chosen = scores.argmax(1, keepdim=True)
         predicted, confidence = chosen[:, 0].cpu().numpy(), probabilities.gather(1, chosen)[:, 0]
         is_hit = predicted == own
@@ -70,7 +101,7 @@ def all_measures(
             "macro_f1": macro_f1(predicted, own),
             "ece": calibration_error(confidence.double().cpu().numpy(), is_hit),
         }
-        if head != "knn":  # a vote leaves most classes tied at 0
+        if prediction != "knn":  # a vote leaves most classes tied at 0
             in_top5 = (scores.topk(min(5, scores.shape[1])).indices == labels[:, None]).any(1)
             by_class = recall_measures(in_top5.cpu().numpy(), own)
             measures |= {"top5": percent(in_top5)} | {f"top5_{each}": by_class[each] for each in by_class}

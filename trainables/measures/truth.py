@@ -16,12 +16,12 @@ from ..data.examples import NO_CLASS, UNKNOWN
 from ..data.load import Truth
 from ..data.split import Split
 from ..methods.base import Method
-from ..methods.neighbours import neighbour_vote
+from ..methods.kit import neighbour_vote
 from ..networks.network import Encoder
 from ..runtime.seeding import stable_random
 from .examiner import Examiner
 from .plugins import MeasureConfig
-from .scoring import class_scores, percent
+from .scoring import percent, reported_scores
 
 FIT_SAMPLE = 2000  # training images scored in each epoch: cheap, and accurate to about one point
 _KNN_BANK = 10_000
@@ -70,7 +70,7 @@ class Auditor:
         known, rows = all_true != UNKNOWN, _sample(self._train, len(self._train))
         rows = rows[known[rows]][:FIT_SAMPLE]
         sample, true = self._train.subset(rows), all_true[rows]
-        logits = next(iter(class_scores(method, sample).values()))
+        logits = reported_scores(method, sample)
         predicted, wrong = logits.argmax(1), sample.labels != true
         fits = {
             "fit/correct_labels": (predicted == true)[~wrong],

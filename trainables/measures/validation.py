@@ -5,40 +5,25 @@ with a rare label are flips from common classes. So where the study's settings f
 counts C̃ of given label by prediction are first corrected to C = T⁻ᵀC̃. No true label is read for that.
 """
 
-from typing import Protocol
-
 import numpy as np
 
 from ..data.catalog import DatasetInfo
 from ..data.config import DataConfig
 from ..data.noise.config import NoiseConfig
 from ..data.split import Split
-from ..methods.base import Method
-from .scoring import Swings, class_scores, suffixes, swings
+from ..methods.base import Method, Run
+from .scoring import Swings, class_scores, reported_scores, suffixes, swings
 
 _LARGEST_GAIN = 100  # of T⁻¹; beyond it the corrected counts are nothing but sampling error
 
 
-class _Run(Protocol):
-    """The part of a `RunConfig` that is read here. That class imports this package."""
-
-    @property
-    def data(self) -> DataConfig: ...
-
-    @property
-    def noise(self) -> NoiseConfig: ...
-
-    @property
-    def has_real_noise(self) -> bool: ...
-
-
 class Validator:
-    """Gives each head's `val_acc` and `val_balanced`."""
+    """Gives each prediction's `val_acc` and `val_balanced`."""
 
-    def __init__(self, split: Split, run: _Run, info: DatasetInfo) -> None:
+    def __init__(self, split: Split, data: DataConfig, noise: NoiseConfig, info: DatasetInfo) -> None:
         self._split = split
         self._labels = split.labels.cpu().numpy()
-        self._inverse = _inverse_noise(run, info)
+        self._inverse = _inverse_noise(data, noise, info)
         given = np.bincount(self._labels, minlength=info.classes)
         sizes, least = given.astype(float), np.ones(info.classes)
         if self._inverse is not None:
@@ -50,9 +35,9 @@ class Validator:
         self._weights = weights / max(weights @ sizes.clip(min=0), 1e-9)
 
     def score(self, method: Method) -> dict[str, float]:
-        heads, measures = class_scores(method, self._split) if len(self._split) else {}, {}
-        for head, suffix in suffixes(heads).items():
-            predicted = heads[head].argmax(1).cpu().numpy()
+        predictions, measures = class_scores(method, self._split), {}
+        for prediction, suffix in suffixes(predictions).items():
+            predicted = predictions[prediction].argmax(1).cpu().numpy()
             measures[f"val_acc{suffix}"] = 100 * int((predicted == self._labels).sum()) / len(predicted)
             measures[f"val_balanced{suffix}"] = self.balanced(predicted)
         return measures
@@ -65,8 +50,8 @@ class Validator:
         return 100 * float(self._weights @ np.bincount(predicted, credit, len(self._weights)))
 
     def swings(self, method: Method, by: str) -> Swings:
-        """Returns the swings of the first head's `val_score`, which is its accuracy or its balanced one."""
-        predicted = next(iter(class_scores(method, self._split).values())).argmax(1).cpu().numpy()
+        """Returns the swings of the first prediction's `val_score`: its accuracy, or its balanced one."""
+        predicted = reported_scores(method, self._split).argmax(1).cpu().numpy()
 
         def score(rows: np.ndarray) -> dict[str, float]:
             if by == "accuracy":
@@ -78,10 +63,9 @@ class Validator:
         return swings(len(predicted), score)
 
 
-def _inverse_noise(run: _Run, info: DatasetInfo) -> np.ndarray | None:
+def _inverse_noise(data: DataConfig, noise: NoiseConfig, info: DatasetInfo) -> np.ndarray | None:
     """Returns T⁻¹, or None if no noise is added, or the settings fix no matrix that can be undone."""
-    noise = run.noise
-    if not noise.changes_labels or not info.classes or run.data.trusted_validation:
+    if not noise.changes_labels or not info.classes or data.trusted_validation:
         return None
     identity = np.eye(info.classes)
     if noise.kind == "symmetric":
@@ -103,11 +87,11 @@ def _inverse_noise(run: _Run, info: DatasetInfo) -> np.ndarray | None:
     return inverse if np.abs(inverse).max() < _LARGEST_GAIN else None
 
 
-def balanced_note(run: _Run, info: DatasetInfo | None = None) -> str:
+def balanced_note(run: Run, info: DatasetInfo | None = None) -> str:
     """Returns what a caption says if `val_balanced` chooses, as the end of a sentence about the row."""
     if run.data.trusted_validation:
         return ""
-    is_corrected = _inverse_noise(run, info or run.data.info) is not None
+    is_corrected = _inverse_noise(run.data, run.noise, info or run.data.info) is not None
     notes = ["corrects balanced validation accuracy by the added noise's true matrix"] if is_corrected else []
     if run.has_real_noise or (run.noise.changes_labels and not is_corrected):
         notes.append(

@@ -40,7 +40,7 @@ def has_gates(config: NetworkConfig, shape: tuple[int, int, int]) -> bool:
     if not (config.timm_name or config.hub_name or config.plugin):
         return False
     channels, size, _ = shape
-    with suppress(InputError), torch.random.fork_rng(devices=[]):  # a plug-in's trial reports its fault
+    with suppress(InputError), torch.random.fork_rng(devices=[]):  # a plug-in's rehearsal reports its fault
         return bool(_gates(Encoder(config, size, [0.0] * channels, [1.0] * channels)))
     return False
 

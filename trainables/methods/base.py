@@ -1,26 +1,34 @@
 """The interface between a method and the loop."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import distributed
+from ..augment.policies import rand_augment, strengthened
 from ..augment.views import ViewConfig, random_view
 from ..balance import Balance
-from ..config import WithEpochShares
+from ..config import Settings, WithEpochShares
 from ..data.config import DataConfig
+from ..data.noise.config import NoiseConfig
 from ..data.split import Batch, Split
 from ..networks.network import Network
 from ..optim import OptimConfig, ParameterGroup
 from ..runtime.compiling import Compiler, eager
+from .kit import projector
 
 Losses = Tensor | dict[str, Tensor]
 """One step's loss, or its named terms. The loop logs each term and minimises their sum."""
+Steps = Iterator[Losses]
+"""The losses of an epoch's steps, in turn."""
+Space = dict[str, Any]
+"""A range for each of some settings, by path, as a study's `search.space` spells them."""
 
 TOLD_ASYMMETRIC = "is told that the noise is asymmetric, and takes its authors' settings for that"
 
@@ -38,10 +46,16 @@ class MethodConfig(WithEpochShares):
 
 
 class Run(Protocol):
-    """What the built-in methods read of a run's settings, to suit their defaults to it."""
+    """What methods and measures read of a `RunConfig`, which imports them."""
 
     @property
     def data(self) -> DataConfig: ...
+
+    @property
+    def noise(self) -> NoiseConfig: ...
+
+    @property
+    def has_real_noise(self) -> bool: ...
 
     @property
     def epochs(self) -> int: ...
@@ -74,6 +88,14 @@ class Setup:
         whole = max(1, len(self.train) // self.batch_size)
         return min(whole, self.balanced_batches or whole, self.max_steps or whole)
 
+    def projection(self, dimensions: int, hidden: Sequence[int] | None = None) -> nn.Module:
+        """Returns a new projection head, from the features of the run's encoder to so many dimensions.
+
+        Its `hidden` layers have BatchNorm and ReLU. By default there is one, as wide as the wider end.
+        """
+        features = self.network(0).encoder.features
+        return projector(features, *([max(features, dimensions)] if hidden is None else hidden), dimensions)
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -84,6 +106,13 @@ class Phase:
     optim: OptimConfig | None = None  # None is the run's own
     preparatory: bool = False  # none of its epochs is reported as the result, and ASHA waits for its end
     from_best: bool = False  # starts from the epoch of the phase before that noisy validation prefers
+
+
+class Outputs(NamedTuple):
+    """What a network makes of some examples, with a row for each."""
+
+    features: Tensor
+    logits: Tensor
 
 
 @dataclass(frozen=True)
@@ -105,6 +134,13 @@ class Epoch:
         """Records that a selection was degenerate, and that the method did something simpler."""
         self.notes[f"fallback/{reason}"] = 1
 
+    def usable(self, is_selected: Tensor, least: int = 2) -> Tensor:
+        """Returns a selection. If it holds fewer than `least` examples, this falls back to all of them."""
+        if is_selected.sum() >= least:
+            return is_selected
+        self.fall_back("nothing_selected")
+        return torch.ones_like(is_selected)
+
     def order(self, subset: Tensor | None = None, size: int | None = None) -> Tensor:
         """Returns this worker's positions in one shuffled pass over the split or `subset`, a row a step.
 
@@ -122,7 +158,7 @@ class Epoch:
             order = self._balanced(order, labels.cpu().numpy(), self.setup.balanced_batches * size)
         steps = min(len(order) // size, self.setup.max_steps or len(order))
         positions = torch.from_numpy(order[: steps * size]).to(device)
-        own = distributed.own_share((positions if subset is None else subset[positions]).view(-1, size))
+        own = distributed.worker_share((positions if subset is None else subset[positions]).view(-1, size))
         self.setup.train.expect(own)
         return own
 
@@ -151,6 +187,24 @@ class Epoch:
         """Returns a fresh draw of the run's own augmentation of these images."""
         return random_view(images, self.setup.augment)
 
+    def strong_view(self, images: Tensor, policy: Callable[..., Tensor] = rand_augment) -> Tensor:
+        """Returns a fresh strong view of each image: the run's own view, and then two steps of RandAugment.
+
+        `policy(images, random)` may take RandAugment's place. Frozen features get one of their stored views.
+        In vectors without any, 30% of the values come from other rows of the batch.
+        """
+        return strengthened(random_view(images, self.setup.augment), policy, self.random)
+
+    def outputs(self, network: Network, subset: Tensor | None = None, augmented: bool = False) -> Outputs:
+        """Returns the features and logits of all training examples in order, or of the positions `subset`.
+
+        The network is in evaluation mode meanwhile, and there are no gradients.
+        """
+        examples = self.setup.train if subset is None else self.setup.train.subset(subset)
+        with _evaluating(network):
+            features = examples.map(lambda each: network.encoder(self.view(each) if augmented else each))
+            return Outputs(features, network.classifier(features))
+
     def beta(self, alpha: float) -> float:
         """Draws a mixing weight from Beta(α, α). An α of 0 gives 1, which switches mixing off."""
         return float(self.random.beta(alpha, alpha)) if alpha else 1.0
@@ -166,11 +220,11 @@ class Method(nn.Module):
 
     Config: ClassVar[type[MethodConfig]] = MethodConfig
     version: ClassVar[int] = 1  # part of a run's key: raise it when a change alters results
-    defaults: ClassVar[dict[str, Any]] = {}  # the paper's settings for the rest of the run
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {}  # the same, by data set, "small" or "vectors"
-    space: ClassVar[dict[str, Any]] = {}  # ranges that it adds to `space: default`
+    defaults: ClassVar[Settings] = {}  # the paper's settings for the rest of the run
+    dataset_defaults: ClassVar[dict[str, Settings]] = {}  # the same, by data set, "small" or "vectors"
+    space: ClassVar[Space] = {}  # ranges that it adds to `space: default`
     rate_ranges: ClassVar[dict[str, tuple[float, float]]] = {}  # of `optim.lr` by optimizer, if unusual
-    extremes: ClassVar[list[dict[str, Any]]] = []  # settings that select nothing or all, for `check_method`
+    extremes: ClassVar[list[Settings]] = []  # settings that select nothing or all, for `check_method`
     ignores: ClassVar[tuple[str, ...]] = ()  # fields of the run that have no effect on this method
     data_parallel: ClassVar[bool] = False  # whether its state stays in step on several workers
     expects_pretrained: ClassVar[bool] = False  # whether its own rates are meant for a published encoder
@@ -185,7 +239,7 @@ class Method(nn.Module):
         self.network = setup.network(0)
 
     @classmethod
-    def defaults_for(cls, run: Run) -> dict[str, Any]:
+    def defaults_for(cls, run: Run) -> Settings:
         """Returns the defaults that follow from the rest of the run, such as its epochs or its noise.
 
         They win over `defaults` and `dataset_defaults`, with which `run` was resolved.
@@ -193,7 +247,7 @@ class Method(nn.Module):
         return cls.for_asymmetric_noise(run) if run.has_asymmetric_noise else {}
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         """Returns the authors' settings for that noise, by path. The caption says where a run has them."""
         return {}
 
@@ -208,7 +262,7 @@ class Method(nn.Module):
 
     @classmethod
     def network_count(cls, config: Any) -> int:
-        """Returns how many networks it trains. With more than one, `predict` needs an "ensemble" head."""
+        """Returns how many networks it trains. With more than one, `predict` must give an "ensemble"."""
         return 1
 
     @classmethod
@@ -231,6 +285,10 @@ class Method(nn.Module):
         """Returns the steps taken on top of the epochs' own, to estimate cost."""
         return 0
 
+    def since_warmup(self, epoch: Epoch) -> int:
+        """Returns the epoch's index counted from the end of the warm-up, in which it is negative."""
+        return epoch.index - self.warmup_epochs(self.config, self.setup.epochs)
+
     def enter(self, phase: Phase) -> None:
         """Runs before a phase's first epoch, and may reset weights."""
 
@@ -238,7 +296,7 @@ class Method(nn.Module):
         """Returns what the phase's optimizer trains. A parameter that a step's loss misses is unchanged."""
         return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         """Yields each step's loss. The optimizer has stepped when the generator resumes."""
         yield from map(epoch.compiled(self._loss_of_view), epoch.batches(augmented=False))
 
@@ -249,25 +307,19 @@ class Method(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define loss() or epoch()")
 
     def predict(self, images: Tensor) -> dict[str, Tensor]:
-        """Returns the class scores of each named head. Every head is scored, and the first is reported."""
+        """Returns the class scores of each named prediction. All are scored, and the first is reported."""
         return {"single": self.network(images)}
 
     def trusted(self) -> Tensor | None:
         """Returns which given labels a selecting method takes to be right. Only the audit reads this."""
         return None
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
+    def evaluating(self) -> AbstractContextManager[None]:
         """Switches to evaluation mode without gradients, to look at the data in the middle of training."""
-        was_training = self.training
-        self.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            self.train(was_training)
+        return _evaluating(self)
 
     def logits_on_train(self, network: nn.Module) -> Tensor:
+        """Returns the logits of `Epoch.outputs` alone, without the memory that all the features take."""
         with self.evaluating():
             return self.setup.train.map(network)
 
@@ -288,10 +340,48 @@ class TwoNetworks(Method):
         return {"single": logits, "ensemble": logits + self.peer(images)}
 
 
+class WarmsUp(Method):
+    """A method whose warm-up takes the share `config.warmup` of the epochs."""
+
+    @classmethod
+    def warmup_epochs(cls, config: Any, epochs: int) -> int:
+        return share_of(epochs, config.warmup)
+
+
+class Selects(Method):
+    """A method that marks in `kept` the given labels that it takes to be right."""
+
+    def __init__(self, config: Any, setup: Setup) -> None:
+        super().__init__(config, setup)
+        self.kept = nn.Buffer(torch.ones(len(setup.train), dtype=torch.bool))
+
+    def trusted(self) -> Tensor | None:
+        return self.kept
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train(modes[module])
+        for each, was_training in modes.items():  # a method may hold some layers in evaluation mode
+            each.training = was_training
+
+
+def plain_steps(network: nn.Module, batches: Iterable[Batch]) -> Steps:
+    """Trains on the given labels by cross-entropy, as most warm-ups do."""
+    for images, labels, _ in batches:
+        yield {"ce": F.cross_entropy(network(images), labels)}
+
+
 def warmup_cautions(method: type[Method], config: MethodConfig, epochs: int) -> list[str]:
     """Returns what a user must be told of a run's shares of the epochs. The method's name begins each.
 
-    Neither case is refused, because a trial run of one epoch or an ablation may mean it.
+    Neither case is refused, because a quick run of one epoch or an ablation may mean it.
     """
     cautions = [
         f"has method.{name} = {share:g}, which is a share of the epochs and so lasts {share * epochs:g} of "

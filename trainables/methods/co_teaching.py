@@ -1,15 +1,21 @@
 """Co-teaching (Han et al., 2018): each of two networks picks its small-loss samples for the other."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
-from .base import Epoch, Losses, MethodConfig, Setup, TwoNetworks, share_of
-from .terms import sample_losses
+from .base import (
+    Epoch,
+    MethodConfig,
+    Selects,
+    Steps,
+    TwoNetworks,
+    share_of,
+)
+from .kit import (
+    sample_losses,
+)
 
 
 def exchange(first: Tensor, second: Tensor, labels: Tensor, keep: int) -> tuple[dict[str, Tensor], Tensor]:
@@ -19,7 +25,7 @@ def exchange(first: Tensor, second: Tensor, labels: Tensor, keep: int) -> tuple[
     return {"first": first[for_first].mean(), "second": second[for_second].mean()}, for_first
 
 
-class CoTeaching(TwoNetworks):
+class CoTeaching(Selects, TwoNetworks):
     """In epoch t it drops the share ρ·min(t / T_k, 1) of each batch."""
 
     class Config(MethodConfig):
@@ -30,21 +36,16 @@ class CoTeaching(TwoNetworks):
         ramp: float = Field(0.05, gt=0, le=1)
         """T_k, the share of the epochs over which the dropped share grows from 0 to ρ."""
 
-    space: ClassVar[dict[str, Any]] = {"method.ramp": {"log": [0.025, 0.5]}}
-    defaults: ClassVar[dict[str, Any]] = {
+    space = {"method.ramp": {"log": [0.025, 0.5]}}
+    defaults = {
         "epochs": 200,
         "optim": {"name": "adam", "lr": 1e-3, "weight_decay": 0, "schedule": "linear", "late_beta1": 0.1},
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "cifar100": {"optim": {"hold": 0.5}},
         "small": {"method": {"ramp": 0.2}},  # on digits a twentieth of the epochs is 36 steps, not 3,900
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"forget_rate": 0}, {"forget_rate": 1}]
-    kept: Tensor
-
-    def __init__(self, config: Config, setup: Setup) -> None:
-        super().__init__(config, setup)
-        self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
+    extremes = [{"forget_rate": 0}, {"forget_rate": 1}]
 
     @classmethod
     def needs_noise_rate(cls, config: Config) -> bool:
@@ -54,7 +55,7 @@ class CoTeaching(TwoNetworks):
     def warmup_epochs(cls, config: Config, epochs: int) -> int:
         return share_of(epochs, config.ramp)
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         rho = self.config.forget_rate or self.setup.noise_rate or 0  # the rate is told only where none is set
         forget = rho * min(epoch.index / self.warmup_epochs(self.config, self.setup.epochs), 1)
         for images, labels, indices in epoch.batches():
@@ -70,6 +71,3 @@ class CoTeaching(TwoNetworks):
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Returns the losses of the two networks' logits, and the `keep` rows that train the first."""
         return exchange(first, second, labels, keep)
-
-    def trusted(self) -> Tensor:
-        return self.kept

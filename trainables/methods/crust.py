@@ -1,20 +1,49 @@
 """CRUST (Mirzasoleiman et al., 2020): train each epoch on the samples with the most typical gradients."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from .base import Epoch, Losses, Method, MethodConfig, Setup, share_of
-from .medoids import central_points, greedy_medoids
-from .mixup import mixup_loss
-from .terms import one_hot
+from .base import Epoch, Method, MethodConfig, Setup, Steps, plain_steps, share_of
+from .kit import (
+    Mixed,
+    one_hot,
+)
 
 _LARGEST_GROUP = 8192  # a group's distances take its size squared, so a larger one is cut at random
+
+
+def central_points(points: Tensor, count: int) -> Tensor:
+    """Returns the `count` points of least summed distance to the rest, as CRUST's released code does."""
+    exact = points.double()
+    return torch.cdist(exact, exact).sum(0).argsort(stable=True)[:count]
+
+
+def greedy_medoids(points: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Repeatedly adds the point that most lowers Σ_i min_j ‖g_i − g_j‖.
+
+    Returns the medoids in order of choice, and each point's own medoid. A choice changes the gains only
+    through the points that move to it, so the whole search reads about n·ln(count) rows, not n·count.
+    """
+    exact = points.double()
+    distances = torch.cdist(exact, exact).fill_diagonal_(0).cpu().numpy()
+    medoids = [int(distances.sum(0).argmin())]
+    nearest, owners = distances[medoids[0]].copy(), np.full(len(points), medoids[0])
+    gains = (nearest[:, None] - distances).clip(min=0).sum(0)
+    while len(medoids) < count:
+        gains[medoids[-1]] = -np.inf
+        medoids.append(chosen := int(gains.argmax()))
+        moved = np.flatnonzero(distances[chosen] < nearest)
+        old, new = nearest[moved, None], distances[chosen, moved, None]
+        gains -= (old - distances[moved].clip(new, old)).sum(0)
+        nearest[moved], owners[moved] = new[:, 0], chosen
+    owners[medoids] = medoids  # also where points coincide
+    return np.array(medoids), owners
 
 
 def _parts(groups: Tensor) -> list[Tensor]:
@@ -50,36 +79,33 @@ class CRUST(Method):
         def unused_fields(self) -> set[str]:
             return {"alpha"} if self.select == "central" else set()
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.ratio": {"uniform": [0.1, 0.9]},
         "method.alpha": {"log": [0.2, 8]},
     }
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "optim": {"lr": 0.1, "weight_decay": 5e-4, "schedule": "step", "milestones": [2 / 3, 5 / 6]},
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [
+    extremes = [
         {"ratio": 1e-6},
         {"ratio": 1e-6, "select": "greedy", "group_by": "predicted"},
         {"ratio": 1, "variant": "xue"},
     ]
-    labels: Tensor
-    weights: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("labels", setup.train.labels.clone())
-        self.register_buffer("weights", torch.ones(len(setup.train)))  # a medoid's cluster size, else 0
+        self.labels = nn.Buffer(setup.train.labels.clone())
+        self.weights = nn.Buffer(torch.ones(len(setup.train)))  # a medoid's cluster size, else 0
 
     @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:
         usual = (20 if config.variant == "xue" else 5) / 120
         return share_of(epochs, usual if config.warmup is None else config.warmup)
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
-        since_warmup = epoch.index - self.warmup_epochs(self.config, self.setup.epochs)
+    def epoch(self, epoch: Epoch) -> Steps:
+        since_warmup = self.since_warmup(epoch)
         if since_warmup < 0:
-            for images, labels, _ in epoch.batches():
-                yield {"ce": F.cross_entropy(self.network(images), labels)}
+            yield from plain_steps(self.network, epoch.batches())
             return
         p = self.logits_on_train(self.network).softmax(1)
         if since_warmup == 0 and self.config.variant == "xue":
@@ -90,7 +116,7 @@ class CRUST(Method):
         train = self._on_medoids if self.config.select == "greedy" else self._on_central_points
         yield from train(gradients, _parts(groups), epoch)
 
-    def _on_medoids(self, gradients: Tensor, parts: list[Tensor], epoch: Epoch) -> Iterator[Losses]:
+    def _on_medoids(self, gradients: Tensor, parts: list[Tensor], epoch: Epoch) -> Steps:
         shuffled = torch.cat(parts)
         everyone = torch.arange(len(shuffled), device=shuffled.device)
         owners = everyone.clone()
@@ -107,17 +133,15 @@ class CRUST(Method):
         partners = shuffled[first_member]  # for each medoid, a random member of its cluster
         for rows in epoch.order(self.weights.nonzero()[:, 0]):
             lam, others, weights = epoch.beta(self.config.alpha), partners[rows], self.weights[rows]
-            logits = self.network(torch.lerp(epoch.batch(others).images, epoch.batch(rows).images, lam))
-            losses = mixup_loss(logits, self.labels[rows], self.labels[others], lam)
+            images = torch.lerp(epoch.batch(others).images, epoch.batch(rows).images, lam)
+            losses = Mixed(images, self.labels[rows], self.labels[others], lam).losses(self.network(images))
             yield {"coreset": (weights * losses).sum() / weights.sum()}
 
-    def _on_central_points(self, gradients: Tensor, parts: list[Tensor], epoch: Epoch) -> Iterator[Losses]:
+    def _on_central_points(self, gradients: Tensor, parts: list[Tensor], epoch: Epoch) -> Steps:
         self.weights.zero_()
         for part in parts:
             self.weights[part[central_points(gradients[part], math.floor(self.config.ratio * len(part)))]] = 1
-        if self.weights.sum() < 2:
-            epoch.fall_back("nothing_selected")
-            self.weights.fill_(1)
+        self.weights.copy_(epoch.usable(self.weights))
         for images, _, rows in epoch.batches(self.weights.nonzero()[:, 0]):
             yield {"coreset": F.cross_entropy(self.network(images), self.labels[rows])}
 

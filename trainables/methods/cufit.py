@@ -1,17 +1,16 @@
 """CUFIT (Yu et al., 2024): a linear head picks the samples for one adapter, and that one for a second."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.split import Batch
 from ..optim import ParameterGroup
 from .adapting import NEEDS_THE_ENCODER, Adapter, settle_batch_norm
-from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup
-from .terms import sample_losses
+from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, Steps
+from .kit import sample_losses
 
 
 def cascade(head: Tensor, first: Tensor, last: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -40,8 +39,8 @@ class CUFIT(Method):
         head_lr: float | None = Field(None, gt=0)
         """The rate of the three linear classifiers. Without it they take `optim.lr`, as in the paper."""
 
-    space: ClassVar[dict[str, Any]] = {"method.rank": {"choice": [2, 4, 8, 16]}}
-    defaults: ClassVar[dict[str, Any]] = {
+    space = {"method.rank": {"choice": [2, 4, 8, 16]}}
+    defaults = {
         "epochs": 100,
         "batch_size": 32,
         "optim": {
@@ -53,12 +52,9 @@ class CUFIT(Method):
         },
     }
     # On these sets' small network, the head would not learn every class in time to hand it on.
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        name: {"method": {"head_lr": 0.01}} for name in ("digits", "mnist", "fashion_mnist")
-    }
+    dataset_defaults = {name: {"method": {"head_lr": 0.01}} for name in ("digits", "mnist", "fashion_mnist")}
     expects_pretrained = True
     passes = 7 / 3  # two adapters, and the head's forward pass
-    agreed: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -66,7 +62,7 @@ class CUFIT(Method):
         self.network.requires_grad_(False)
         self.base = setup.network(0)
         self.base.encoder.requires_grad_(False)
-        self.register_buffer("agreed", torch.ones(len(setup.train), dtype=torch.bool))
+        self.agreed = nn.Buffer(torch.ones(len(setup.train), dtype=torch.bool))
 
     @classmethod
     def vector_refusal(cls, config: Any, views: int) -> str | None:
@@ -84,7 +80,7 @@ class CUFIT(Method):
         changes = [*self.first.changes.parameters(), *self.last.changes.parameters()]
         return [{"params": changes}, {"params": heads, **rate}]
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         self.base.eval()
         yield from map(self.loss, epoch.batches())
         self.network.load_state_dict(self.base.state_dict() | self.last.merged(self.base))

@@ -1,16 +1,16 @@
 """D2L (Ma et al., 2018): once the features' intrinsic dimension turns upwards, trust the labels less."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from .base import Epoch, Losses, Method, MethodConfig, Setup, share_of
-from .terms import one_hot
+from .base import Epoch, Method, MethodConfig, Setup, Steps, share_of
+from .kit import (
+    one_hot,
+)
 
 _LID_BATCH, _LID_BATCHES = 128, 10
 
@@ -41,29 +41,25 @@ class D2L(Method):
         k: int = Field(20, ge=2, lt=_LID_BATCH)
         """The number of neighbours from which the dimension is estimated."""
 
-    space: ClassVar[dict[str, Any]] = {"method.warmup": {"uniform": [0, 0.5]}}
-    defaults: ClassVar[dict[str, Any]] = {
-        "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
-    }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    space = {"method.warmup": {"uniform": [0, 0.5]}}
+    defaults = {"optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}}
+    dataset_defaults = {
         "cifar100": {"epochs": 200, "method": {"warmup": 0.3}, "optim": {"milestones": [0.4, 0.6, 0.8]}},
         "digits": {"method": {"warmup": 0}},  # its LID turns within five epochs, which a warm-up would miss
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"warmup": 0, "window": 2}]
-    lids: Tensor
-    turned: Tensor
+    extremes = [{"warmup": 0, "window": 2}]
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.previous = setup.network(0).requires_grad_(False)  # the network an epoch ago, to roll back to
-        self.register_buffer("lids", torch.zeros(setup.epochs))
-        self.register_buffer("turned", torch.tensor(False))
+        self.lids = nn.Buffer(torch.zeros(setup.epochs))
+        self.turned = nn.Buffer(torch.tensor(False))
 
     @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:
         return share_of(epochs, config.warmup) + config.window
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         t, window, alpha = epoch.index, self.config.window, 1.0
         if self.turned:
             alpha = label_weight(t / self.setup.epochs, float(self.lids[t - 1]), float(self.lids[:t].min()))
@@ -72,7 +68,7 @@ class D2L(Method):
             yield {"ce": adaptive_loss(self.network(images), labels, alpha)}
 
         self.lids[t] = self._measure(epoch)
-        if not self.turned and t >= self.warmup_epochs(self.config, self.setup.epochs):
+        if not self.turned and self.since_warmup(epoch) >= 0:
             deviation, mean = torch.std_mean(self.lids[t - window : t], correction=0)
             if self.lids[t] > mean + 2 * deviation:
                 self.turned.fill_(True)
@@ -81,10 +77,7 @@ class D2L(Method):
 
     def _measure(self, epoch: Epoch) -> float:
         rows = epoch.order(size=_LID_BATCH)[:_LID_BATCHES]
-        with self.evaluating():
-            features = (
-                self.setup.train.subset(rows.flatten()).map(self.network.encoder).unflatten(0, rows.shape)
-            )
+        features = epoch.outputs(self.network, rows.flatten()).features.unflatten(0, rows.shape)
         distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
         lids = local_dimension(distances.sort().values[..., 1 : self.config.k + 1])
         lids = lids[lids.isfinite() & (lids > 0)]  # duplicate images have none

@@ -1,14 +1,11 @@
 """Decoupling (Malach and Shalev-Shwartz, 2017): two networks learn only where they disagree."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
-
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from .base import Epoch, Losses, MethodConfig, TwoNetworks, share_of
-from .terms import sample_losses
+from .base import Epoch, MethodConfig, Steps, TwoNetworks, WarmsUp
+from .kit import sample_losses
 
 
 def disagreement_losses(first: Tensor, second: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -20,26 +17,22 @@ def disagreement_losses(first: Tensor, second: Tensor, labels: Tensor) -> dict[s
     }
 
 
-class Decoupling(TwoNetworks):
+class Decoupling(WarmsUp, TwoNetworks):
     class Config(MethodConfig):
         epoch_shares = ("warmup",)
 
         warmup: float = Field(0.1, ge=0, le=1)
         """The share of the epochs in which both networks train on all samples."""
 
+    space = {"method.warmup": {"uniform": [0.05, 0.5]}}
     # Two linear heads soon agree on nearly every sample, and learn little after that.
-    space: ClassVar[dict[str, Any]] = {"method.warmup": {"uniform": [0.05, 0.5]}}
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {"vectors": {"method": {"warmup": 0.5}}}
-    extremes: ClassVar[list[dict[str, Any]]] = [{"warmup": 0}]
+    dataset_defaults = {"vectors": {"method": {"warmup": 0.5}}}
+    extremes = [{"warmup": 0}]
 
-    @classmethod
-    def warmup_epochs(cls, config: Config, epochs: int) -> int:
-        return share_of(epochs, config.warmup)
-
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         for images, labels, _ in epoch.batches():
             first, second = self.network(images), self.peer(images)
-            if epoch.index < self.warmup_epochs(self.config, self.setup.epochs):
+            if self.since_warmup(epoch) < 0:
                 yield {"first": F.cross_entropy(first, labels), "second": F.cross_entropy(second, labels)}
             else:
                 yield disagreement_losses(first, second, labels)

@@ -1,16 +1,15 @@
 """DISC (Li et al., 2023): each sample has its own thresholds, which rise as the network grows sure of it."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from .auxiliary import strong_view
-from .base import Epoch, Losses, Method, MethodConfig, Run, Setup, needs_views, share_of
-from .mixup import mixup_loss
-from .terms import at_labels, masked_mean
+from ..config import Settings
+from .base import Epoch, MethodConfig, Run, Setup, Steps, WarmsUp, needs_views
+from .kit import at_labels, members_mixup_loss
+from .ssr import rand_augmented
 
 
 class Sets(NamedTuple):
@@ -36,14 +35,7 @@ def divide(p: Tensor, thresholds: Tensor, labels: Tensor, margin: float) -> Sets
     return Sets(weak & strong, weak ^ strong, corrected, torch.where(corrected, predicted, labels))
 
 
-def shuffled_members(is_member: Tensor) -> Tensor:
-    """Returns the members' rows in random order, repeated to fill the batch so that its size is fixed."""
-    places = torch.arange(len(is_member), device=is_member.device)
-    members_first = (torch.rand(len(places), device=places.device) - 2 * is_member).argsort()
-    return members_first[places % is_member.sum().clamp(min=1)]
-
-
-class DISC(Method):
+class DISC(WarmsUp):
     """On a weak and a strong view: CE on the clean set, GCE on the hard one, and Mixup on all three sets."""
 
     class Config(MethodConfig):
@@ -64,42 +56,34 @@ class DISC(Method):
         strong_operations: int = Field(2, ge=0, le=16)
         """The number of RandAugment's operations in the strong view. At 0 it is a second weak view."""
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.momentum": {"uniform": [0.8, 0.99]},
         "method.w_hard": {"uniform": [0.2, 1]},
     }
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "epochs": 200,
         "optim": {"lr": 0.1, "momentum": 0, "schedule": "step", "milestones": [0.4, 0.8]},
     }
     # The thresholds move once an epoch. At 0.9 they rise as far in 20 epochs as they do at 0.99 in 200.
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "small": {"method": {"momentum": 0.9, "warmup": 0.2}},
         "vectors": {"method": {"momentum": 0.9, "warmup": 0.2}},
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"momentum": 0, "margin": 1, "warmup": 0}]
+    extremes = [{"momentum": 0, "margin": 1, "warmup": 0}]
     passes = 4
-    p: Tensor
-    thresholds: Tensor
-    chosen: Tensor
-    labels: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         count = len(setup.train)
-        self.register_buffer("p", torch.zeros(2, count, setup.classes))  # as each sample was last seen
-        self.register_buffer("thresholds", torch.full([2, count], 1 / count))
-        self.register_buffer("chosen", torch.zeros(3, count, dtype=torch.bool))  # clean, hard and corrected
-        self.register_buffer("labels", setup.train.labels.clone())
+        self.p = nn.Buffer(torch.zeros(2, count, setup.classes))  # as each sample was last seen
+        self.thresholds = nn.Buffer(torch.full([2, count], 1 / count))
+        self.chosen = nn.Buffer(torch.zeros(3, count, dtype=torch.bool))  # clean, hard and corrected
+        self.labels = nn.Buffer(setup.train.labels.clone())
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         is_short = run.on_vectors or run.data.info.family == "small"  # these take a lower one already
         return {} if is_short else {"method.momentum": 0.95}
-
-    @classmethod
-    def warmup_epochs(cls, config: Config, epochs: int) -> int:
-        return share_of(epochs, config.warmup)
 
     @classmethod
     def vector_refusal(cls, config: Config, views: int) -> str | None:
@@ -107,14 +91,14 @@ class DISC(Method):
             return needs_views("telling hard samples from clean ones", "method.strong_operations")
         return None
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         config = self.config
         is_plain = epoch.index < max(1, self.warmup_epochs(config, self.setup.epochs))
         if not is_plain and not self.chosen.any():
             epoch.fall_back("nothing_selected")
             is_plain = True
         for images, labels, rows in epoch.batches(augmented=False):
-            views = [epoch.view(images), strong_view(images, epoch, config.strong_operations)]
+            views = [epoch.view(images), rand_augmented(images, epoch, config.strong_operations)]
             log_p = self.network(torch.cat(views)).log_softmax(1).unflatten(0, (2, -1))
             self.p.index_copy_(1, rows, log_p.detach().exp())
             log_p_y = torch.stack([at_labels(each, labels) for each in log_p])
@@ -122,25 +106,17 @@ class DISC(Method):
                 yield {"ce": -log_p_y.sum(0).mean()}
                 continue
             clean, hard, corrected = self.chosen[:, rows]
-            mixed = [self._mixup(view, self.labels[rows], clean | hard | corrected, epoch) for view in views]
+            members, shares = clean | hard | corrected, (epoch.beta(config.alpha) for _ in views)
+            mixed = [
+                members_mixup_loss(self.network, view, self.labels[rows], members, max(share, 1 - share))
+                for view, share in zip(views, shares, strict=True)
+            ]
             yield {
                 "ce": -(log_p_y.sum(0) * clean).mean(),
                 "gce": config.w_hard * ((1 - (config.q * log_p_y).exp()).sum(0) * hard).mean() / config.q,
                 "mixup": mixed[0] + mixed[1],
             }
         self._update_sets()
-
-    def _mixup(self, images: Tensor, labels: Tensor, is_member: Tensor, epoch: Epoch) -> Tensor:
-        """Returns the mean loss of the members, each mixed with another. Repeats carry no loss."""
-        own, partners, share = (
-            shuffled_members(is_member),
-            shuffled_members(is_member),
-            epoch.beta(self.config.alpha),
-        )
-        share = max(share, 1 - share)
-        logits = self.network(torch.lerp(images[partners], images[own], share))
-        is_first = torch.arange(len(own), device=own.device) < is_member.sum()
-        return masked_mean(mixup_loss(logits, labels[own], labels[partners], share), is_first)
 
     def _update_sets(self) -> None:
         """Divides the samples by the thresholds as they stand, and only then moves those."""

@@ -5,31 +5,15 @@ Started from a SimCLR encoder, this is C2D (Zheltonozhskii et al., 2022).
 
 import itertools
 import math
-import warnings
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from .base import Epoch, Losses, MethodConfig, Run, Setup, TwoNetworks, share_of
-from .terms import negative_entropy, one_hot, sample_losses, sharpen
-
-
-def clean_probability(losses: Tensor, iterations: int) -> Tensor:
-    """Fits two Gaussians to the losses, and returns each sample's posterior for the lower one."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.mixture import GaussianMixture
-    from threadpoolctl import threadpool_limits
-
-    column = losses.double().cpu().numpy()[:, None]
-    mixture = GaussianMixture(2, max_iter=iterations, tol=1e-2, reg_covar=5e-4, random_state=0)
-    # The number of threads would change the order of sums.
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        posterior = mixture.fit(column).predict_proba(column)[:, mixture.means_.argmin()]
-    return torch.from_numpy(posterior).to(losses)
+from ..config import Settings
+from .base import Epoch, MethodConfig, Run, Setup, Steps, TwoNetworks, WarmsUp
+from .kit import in_unit_range, mix, negative_entropy, one_hot, sample_losses, sharpen, split_by_loss
 
 
 def refine(labels: Tensor, w: Tensor, mean_p: Tensor) -> Tensor:
@@ -47,7 +31,7 @@ def prior_penalty(logits: Tensor) -> Tensor:
     return -math.log(logits.shape[1]) - log_mean.mean()
 
 
-class DivideMix(TwoNetworks):
+class DivideMix(WarmsUp, TwoNetworks):
     """`batch_size` counts the labelled images of a step. As many unlabelled ones join them."""
 
     class Config(MethodConfig):
@@ -74,63 +58,56 @@ class DivideMix(TwoNetworks):
         gmm_iterations: int = Field(10, ge=1)
         """The most iterations that fitting the two Gaussians may take."""
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.lambda_u": {"choice": [0, 25, 50, 150]},
         "method.threshold": {"uniform": [0.3, 0.7]},
     }
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "epochs": 300,
         "batch_size": 64,
         "ensemble": True,
         "optim": {"weight_decay": 5e-4, "schedule": "step", "milestones": [0.5]},
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "cifar100": {"method": {"warmup": 0.1, "lambda_u": 150}},
         # On digits a thirtieth of the epochs is 9 steps, not 3,900. The paper's drop would follow too soon.
         "small": {"method": {"warmup": 0.4}, "optim": {"schedule": "cosine"}},
         "vectors": {"method": {"warmup": 0.2}},
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [
+    extremes = [
         {"threshold": 0, "loss_window": 3, "confidence_penalty": True},
         {"threshold": 1},
     ]
     passes = 4
-    history: Tensor
-    clean: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("history", torch.zeros(2, config.loss_window, len(setup.train)))
-        self.register_buffer("clean", torch.ones(2, len(setup.train)))
+        self.history = nn.Buffer(torch.zeros(2, config.loss_window, len(setup.train)))
+        self.clean = nn.Buffer(torch.ones(2, len(setup.train)))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         return {"method.lambda_u": 0, "method.confidence_penalty": True}
 
-    @classmethod
-    def warmup_epochs(cls, config: Config, epochs: int) -> int:
-        return share_of(epochs, config.warmup)
-
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         networks = [self.network, self.peer]
-        since_warmup = epoch.index - self.warmup_epochs(self.config, self.setup.epochs)
+        since_warmup = self.since_warmup(epoch)
         if since_warmup < 0:
             for network in networks:
                 yield from self._warm_up(network, epoch)
             return
         for which, network in enumerate(networks):
             losses = sample_losses(self.logits_on_train(network), self.setup.train.labels)
-            scaled = (losses - losses.min()) / (losses.max() - losses.min()).clamp(min=1e-12)
-            self.history[which, since_warmup % self.config.loss_window] = scaled.nan_to_num()
-            recent = self.history[which, : since_warmup + 1].mean(0)
+            self.history[which, since_warmup % self.config.loss_window] = in_unit_range(losses)
+            recent = self.history[which, : since_warmup + 1]
             if recent.any():
-                self.clean[which] = clean_probability(recent, self.config.gmm_iterations)
+                self.clean[which] = split_by_loss(recent, self.config.gmm_iterations)
             else:
                 epoch.fall_back("identical_losses")
         for which in (0, 1):
             yield from self._mix_match(networks[which], networks[1 - which], self.clean[1 - which], epoch)
 
-    def _warm_up(self, network: nn.Module, epoch: Epoch) -> Iterator[Losses]:
+    def _warm_up(self, network: nn.Module, epoch: Epoch) -> Steps:
         for images, labels, _ in epoch.batches(size=2 * self.setup.batch_size):
             logits = network(images)
             terms = {"ce": F.cross_entropy(logits, labels)}
@@ -138,16 +115,12 @@ class DivideMix(TwoNetworks):
                 terms["confidence"] = negative_entropy(logits)
             yield terms
 
-    def _mix_match(self, network: nn.Module, other: nn.Module, w: Tensor, epoch: Epoch) -> Iterator[Losses]:
-        config, is_labelled = self.config, w > self.config.threshold
-        if is_labelled.sum() < 2:
-            epoch.fall_back("nothing_selected")
-            is_labelled = torch.ones_like(is_labelled)
+    def _mix_match(self, network: nn.Module, other: nn.Module, w: Tensor, epoch: Epoch) -> Steps:
+        config, is_labelled = self.config, epoch.usable(w > self.config.threshold)
         labelled, unlabelled = is_labelled.nonzero()[:, 0], (~is_labelled).nonzero()[:, 0]
         if len(unlabelled) < 2:
             epoch.fall_back("everything_selected")
             unlabelled = labelled
-        since_warmup = epoch.index - self.warmup_epochs(config, self.setup.epochs)
         network.train()
         other.eval()
         steps = epoch.order(labelled)
@@ -158,11 +131,10 @@ class DivideMix(TwoNetworks):
                 guess = torch.stack([net(view).softmax(1) for net in (network, other) for view in u]).mean(0)
                 refined = refine(self.setup.train.labels[rows], w[rows], own_p)
                 targets = sharpen(torch.cat([refined, refined, guess, guess]), config.temperature)
-            images, lam = torch.cat(x + u), epoch.beta(config.alpha)
-            lam, partners = max(lam, 1 - lam), torch.randperm(len(images), device=images.device)
-            logits = network(torch.lerp(images[partners], images, lam))
-            targets, split = torch.lerp(targets[partners], targets, lam), 2 * len(rows)
-            ramp = min(1, (since_warmup + step / len(steps)) / (config.ramp * self.setup.epochs))
+            lam, split = epoch.beta(config.alpha), 2 * len(rows)
+            mixed = mix(torch.cat(x + u), targets, max(lam, 1 - lam))
+            logits, targets = network(mixed.images), mixed.blended_targets()
+            ramp = min(1, (self.since_warmup(epoch) + step / len(steps)) / (config.ramp * self.setup.epochs))
             yield {
                 "labelled": F.cross_entropy(logits[:split], targets[:split]),
                 "unlabelled": config.lambda_u * ramp * unlabelled_loss(logits[split:], targets[split:]),

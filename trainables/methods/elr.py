@@ -1,12 +1,11 @@
 """Early-learning regularisation (Liu et al., 2020): pull predictions towards their own running average."""
 
-from typing import Any, ClassVar
-
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import nn
 
+from ..config import Settings
 from ..data.split import Batch
 from ..distributed import gather
 from .base import Losses, Method, MethodConfig, Run, Setup
@@ -21,32 +20,31 @@ class ELR(Method):
         lam: float = Field(3.0, ge=0)
         """λ, the weight of the regulariser."""
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.beta": {"uniform": [0.5, 0.95]},
         "method.lam": {"log": [1, 10]},
     }
-    defaults: ClassVar[dict[str, Any]] = {"epochs": 150, "optim": {"floor": 0.05}}
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults = {"epochs": 150, "optim": {"floor": 0.05}}
+    dataset_defaults = {
         "cifar100": {
             "method": {"beta": 0.9, "lam": 7},
             "optim": {"schedule": "step", "milestones": [8 / 15, 0.8], "gamma": 0.01},
         }
     }
     data_parallel = True
-    targets: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("targets", torch.zeros(len(setup.train), setup.classes))
+        self.targets = nn.Buffer(torch.zeros(len(setup.train), setup.classes))
 
     @classmethod
-    def defaults_for(cls, run: Run) -> dict[str, Any]:
+    def defaults_for(cls, run: Run) -> Settings:
         """The authors restart the cosine every 10 epochs. A head keeps its one cycle."""
         cycles = {} if run.on_vectors else {"optim.cycles": max(1, run.epochs // 10)}
         return cycles | super().defaults_for(run)
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         if run.data.dataset == "cifar100":  # there they change nothing
             return {}
         own = {"method.lam": 1, "method.beta": 0.9}

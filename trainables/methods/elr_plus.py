@@ -1,18 +1,16 @@
 """ELR+ (Liu et al., 2020): ELR with Mixup, and two networks that take their targets from each other."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from ..config import Settings
 from ..data.split import Batch
-from .auxiliary import average_of, follow
-from .base import Epoch, Losses, MethodConfig, Run, Setup, TwoNetworks
-from .terms import one_hot
+from .base import Epoch, MethodConfig, Run, Setup, Steps, TwoNetworks
+from .kit import average_of, follow, mix, one_hot
 
 
 def ramp_up(progress: float, length: float) -> float:
@@ -41,52 +39,44 @@ class ELRPlus(TwoNetworks):
         refine_labels: bool = False
         """Multiplies each mixed label by its target and renormalises it, as the authors do on CIFAR-100."""
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.beta": {"uniform": [0.5, 0.95]},
         "method.lam": {"log": [1, 10]},
     }
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "epochs": 200,
         "ensemble": True,
         "optim": {"weight_decay": 5e-4, "schedule": "step", "milestones": [0.75]},
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "cifar100": {
             "method": {"beta": 0.9, "lam": 7, "lam_ramp": 0.41, "average_ramp": 0.41, "refine_labels": True},
             "epochs": 250,
             "optim": {"milestones": [0.8]},
         }
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [
-        {"refine_labels": True, "beta": 0, "average": 0, "lam_ramp": 0.5}
-    ]
+    extremes = [{"refine_labels": True, "beta": 0, "average": 0, "lam_ramp": 0.5}]
     passes = 1 + 1 / 3  # the other's average passes forward only
-    targets: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.averages = nn.ModuleList([average_of(self.network), average_of(self.peer)])
-        self.register_buffer("targets", torch.zeros(2, len(setup.train), setup.classes))
+        self.targets = nn.Buffer(torch.zeros(2, len(setup.train), setup.classes))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         return {} if run.data.dataset == "cifar100" else {"method.lam": 1, "method.beta": 0.9}
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         config = self.config
         for which, network in enumerate([self.network, self.peer]):
             for step, batch in enumerate(epoch.batches(), 1):
                 progress = (epoch.index + step / self.setup.steps) / epoch.phase.epochs
                 targets = self._updated_targets(which, batch)
-                share, partners = (
-                    epoch.beta(config.alpha),
-                    torch.randperm(len(targets), device=targets.device),
-                )
-                images, labels, targets = (
-                    torch.lerp(each[partners], each, max(share, 1 - share))
-                    for each in (batch.images, one_hot(batch.labels, targets), targets)
-                )
-                yield self.terms(network(images), labels, targets, progress)
+                share, labels = epoch.beta(config.alpha), one_hot(batch.labels, targets)
+                mixed = mix(batch.images, torch.cat([labels, targets], 1), max(share, 1 - share))
+                labels, targets = mixed.blended_targets().chunk(2, 1)
+                yield self.terms(network(mixed.images), labels, targets, progress)
                 follow(self.averages[which], network, config.average * ramp_up(progress, config.average_ramp))
 
     @torch.no_grad()

@@ -1,16 +1,17 @@
 """Forward correction (Patrini et al., 2017): estimate the noise matrix T, then retrain through it."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup
-from .terms import at_labels, one_hot
+from .base import Epoch, Method, MethodConfig, Phase, Setup, Steps
+from .kit import (
+    at_labels,
+    one_hot,
+)
 
 
 def estimate_transitions(p: Tensor, percentile: float) -> Tensor:
@@ -50,11 +51,9 @@ class FCorrection(Method):
         def unsearched_fields(self) -> set[str]:
             return set() if self.percentile else {"percentile"}
 
-    space: ClassVar[dict[str, Any]] = {"method.percentile": {"uniform": [90, 100]}}
-    defaults: ClassVar[dict[str, Any]] = {
-        "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
-    }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    space = {"method.percentile": {"uniform": [90, 100]}}
+    defaults = {"optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}}
+    dataset_defaults = {
         "cifar10": {"method": {"percentile": 97}},
         "cifar100": {
             "epochs": 150,
@@ -65,11 +64,10 @@ class FCorrection(Method):
         "small": {"optim": {"lr": 0.02, "schedule": "cosine"}},
     }
     data_parallel = True
-    transitions: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("transitions", torch.eye(setup.classes))
+        self.transitions = nn.Buffer(torch.eye(setup.classes))
 
     @classmethod
     def phases(cls, config: Config, epochs: int) -> list[Phase]:
@@ -84,7 +82,7 @@ class FCorrection(Method):
                 self.transitions.copy_(counted_transitions(p, self.setup.train.labels))
             self.network.load_state_dict(self.setup.network(0).state_dict())
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         for images, labels, _ in epoch.batches():
             logits = self.network(images)
             if epoch.phase.name == "estimate":

@@ -1,18 +1,15 @@
 """Generalised cross-entropy (Zhang and Sabuncu, 2018): between cross-entropy and the mean absolute error."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
-
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from ..data.split import Batch
-from .base import Epoch, Losses, Method, MethodConfig, Setup, share_of
-from .terms import at_labels
+from .base import Epoch, Losses, MethodConfig, Selects, Steps, share_of
+from .kit import at_labels
 
 
-class GCE(Method):
+class GCE(Selects):
     """L = (1 − p_y^q) / q. The truncated form holds p_y at k for samples that were last seen below it."""
 
     class Config(MethodConfig):
@@ -30,33 +27,22 @@ class GCE(Method):
         def unused_fields(self) -> set[str]:
             return set() if self.k else {"warmup", "interval"}
 
-    space: ClassVar[dict[str, Any]] = {"method.q": {"uniform": [0.3, 1]}}
-    defaults: ClassVar[dict[str, Any]] = {
-        "optim": {"lr": 0.01, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}
-    }
+    space = {"method.q": {"uniform": [0.3, 1]}}
+    defaults = {"optim": {"lr": 0.01, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]}}
     # The loss's gradient is small while p_y is. At the paper's rate, a short run never fits the right labels.
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {"small": {"optim": {"lr": 0.1}}}
-    extremes: ClassVar[list[dict[str, Any]]] = [{"k": 1}, {"k": 0.1}]
+    dataset_defaults = {"small": {"optim": {"lr": 0.1}}}
+    extremes = [{"k": 1}, {"k": 0.1}]
     data_parallel = True
-    kept: Tensor
-
-    def __init__(self, config: Config, setup: Setup) -> None:
-        super().__init__(config, setup)
-        self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
 
     @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:
         return share_of(epochs, config.warmup) if config.k else 0
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
-        config, epochs = self.config, self.setup.epochs
-        since = epoch.index - self.warmup_epochs(config, epochs)
-        if config.k and since >= 0 and since % share_of(epochs, config.interval) == 0:
+    def epoch(self, epoch: Epoch) -> Steps:
+        config, since = self.config, self.since_warmup(epoch)
+        if config.k and since >= 0 and since % share_of(self.setup.epochs, config.interval) == 0:
             p = self.logits_on_train(self.network).softmax(1)
-            self.kept.copy_(at_labels(p, self.setup.train.labels) > config.k)
-            if not self.kept.any():
-                epoch.fall_back("nothing_selected")
-                self.kept.fill_(True)
+            self.kept.copy_(epoch.usable(at_labels(p, self.setup.train.labels) > config.k, least=1))
         yield from super().epoch(epoch)
 
     def loss(self, batch: Batch) -> Losses:

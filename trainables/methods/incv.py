@@ -1,18 +1,29 @@
 """INCV (Chen et al., 2019): select samples by repeated cross-validation, then run Co-teaching on them."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..config import Settings
 from ..optim import ParameterGroup
-from .base import TOLD_ASYMMETRIC, Epoch, Losses, MethodConfig, Phase, Run, Setup, TwoNetworks, share_of
+from .base import (
+    TOLD_ASYMMETRIC,
+    Epoch,
+    MethodConfig,
+    Phase,
+    Run,
+    Setup,
+    Steps,
+    TwoNetworks,
+    plain_steps,
+    share_of,
+)
 from .co_teaching import exchange
-from .terms import sample_losses
+from .kit import (
+    sample_losses,
+)
 
 CANDIDATE, SELECTED, DISCARDED = range(3)
 # The rounds' learning rate, as (progress, factor): it falls after 21, 31 and 41 of the authors' 50 epochs.
@@ -50,35 +61,29 @@ class INCV(TwoNetworks):
         """Tells the method that the noise is asymmetric, so that it discards no sample."""
 
     version = 2
-    space: ClassVar[dict[str, Any]] = {"method.round_epochs": {"uniform": [0.1, 0.5]}}
-    defaults: ClassVar[dict[str, Any]] = {
+    space = {"method.round_epochs": {"uniform": [0.1, 0.5]}}
+    defaults = {
         "epochs": 200,
         "optim": {"name": "adam", "lr": 1e-3, "weight_decay": 1e-4, "schedule": "step"}
         | {"milestones": [0.4, 0.6, 0.8]},
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "small": {"optim": {"lr": 3e-3}}  # on digits a first half-round is 72 steps, not 9,000
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"asymmetric": True, "rounds": 1}]
-    status: Tensor
-    next_status: Tensor
-    in_first_half: Tensor
-    agrees: Tensor
-    losses: Tensor
-    epsilon: Tensor
+    extremes = [{"asymmetric": True, "rounds": 1}]
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("status", torch.full([len(setup.train)], CANDIDATE))
-        self.register_buffer("next_status", self.status.clone())  # both halves train on the old selection
-        self.register_buffer("in_first_half", torch.zeros(len(setup.train), dtype=torch.bool))
+        self.status = nn.Buffer(torch.full([len(setup.train)], CANDIDATE))
+        self.next_status = nn.Buffer(self.status.clone())  # both halves train on the old selection
+        self.in_first_half = nn.Buffer(torch.zeros(len(setup.train), dtype=torch.bool))
         # For each held-out sample, at the epoch that judges it: whether its label is predicted, and its loss.
-        self.register_buffer("agrees", torch.zeros(len(setup.train), dtype=torch.bool))
-        self.register_buffer("losses", torch.zeros(len(setup.train)))
-        self.register_buffer("epsilon", torch.zeros(()))  # the estimated share of wrong labels
+        self.agrees = nn.Buffer(torch.zeros(len(setup.train), dtype=torch.bool))
+        self.losses = nn.Buffer(torch.zeros(len(setup.train)))
+        self.epsilon = nn.Buffer(torch.zeros(()))  # the estimated share of wrong labels
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         return {"method.asymmetric": True}
 
     @classmethod
@@ -103,13 +108,13 @@ class INCV(TwoNetworks):
             shuffled = candidates[torch.randperm(len(candidates), device=candidates.device)]
             self.in_first_half.fill_(False).index_fill_(0, shuffled[::2], True)
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         if not epoch.phase.preparatory:
             yield from self._co_teach(epoch)
             return
         held_out = (self.status == CANDIDATE) & (self.in_first_half != epoch.phase.name.startswith("first"))
-        for images, labels, _ in epoch.batches((~held_out & (self.status != DISCARDED)).nonzero()[:, 0]):
-            yield {"ce": F.cross_entropy(self.network(images), labels)}
+        trained = ~held_out & (self.status != DISCARDED)
+        yield from plain_steps(self.network, epoch.batches(trained.nonzero()[:, 0]))
         rows, number = held_out.nonzero()[:, 0], int(epoch.phase.name.split()[-1])
         if not len(rows):
             return
@@ -141,13 +146,11 @@ class INCV(TwoNetworks):
             self.next_status[rows[worst]] = DISCARDED
         self.next_status[rows[agrees]] = SELECTED
 
-    def _co_teach(self, epoch: Epoch) -> Iterator[Losses]:
-        selected, candidates = ((self.status == each).nonzero()[:, 0] for each in (SELECTED, CANDIDATE))
+    def _co_teach(self, epoch: Epoch) -> Steps:
+        selected = epoch.usable(self.status == SELECTED).nonzero()[:, 0]
+        candidates = (self.status == CANDIDATE).nonzero()[:, 0]
         epsilon, progress = float(self.epsilon), epoch.index / epoch.phase.epochs
         epoch.notes["method/noise_estimate"] = epsilon
-        if len(selected) < 2:
-            epoch.fall_back("nothing_selected")
-            selected = torch.arange(len(self.status), device=self.status.device)
         others = 1 if self.config.asymmetric else self.setup.classes - 1
         forget = noise_among_selected(epsilon, others) * min(progress / 0.05, 1)
         takes_candidates = progress >= (0.4 if self.config.asymmetric or epsilon > 0.6 else 0.2)
@@ -155,9 +158,8 @@ class INCV(TwoNetworks):
             keep = max(1, round(len(rows) * (1 - forget)))
             extra = min(len(rows) // 2, len(rows) * len(candidates) // len(selected))
             if takes_candidates and extra:
-                rows = torch.cat(
-                    [rows, candidates[torch.randint(len(candidates), [extra], device=rows.device)]]
-                )
+                drawn = torch.randint(len(candidates), [extra], device=rows.device)
+                rows = torch.cat([rows, candidates[drawn]])
             images, labels, _ = epoch.batch(rows)
             yield exchange(self.network(images), self.peer(images), labels, keep)[0]
 

@@ -1,12 +1,10 @@
 """JoCoR (Wei et al., 2020): two networks learn together, from the samples that both fit and agree on."""
 
-from typing import Any, ClassVar
-
 from pydantic import Field
 from torch import Tensor
 
 from .co_teaching import CoTeaching
-from .terms import sample_losses
+from .kit import sample_losses
 
 
 class JoCoR(CoTeaching):
@@ -16,8 +14,8 @@ class JoCoR(CoTeaching):
         lam: float = Field(0.9, ge=0, le=1)
         """λ, the weight of the two networks' agreement."""
 
-    space: ClassVar[dict[str, Any]] = CoTeaching.space | {"method.lam": {"uniform": [0.05, 0.95]}}
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = CoTeaching.dataset_defaults | {
+    space = CoTeaching.space | {"method.lam": {"uniform": [0.05, 0.95]}}
+    dataset_defaults = CoTeaching.dataset_defaults | {
         "cifar100": {"method": {"lam": 0.85}, "optim": {"hold": 0.5}},
         "mnist": {"method": {"lam": 0.95}},
     }

@@ -1,17 +1,16 @@
 """L_DMI (Xu et al., 2019): after cross-entropy, raise the determinant-based mutual information."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from ..optim import OptimConfig
-from .base import Epoch, Losses, Method, MethodConfig, Phase, share_of
-from .terms import one_hot
+from .base import Epoch, Method, MethodConfig, Phase, Steps, plain_steps, share_of
+from .kit import (
+    one_hot,
+)
 
 _LEAST_SINGULAR_VALUE = 1e-4  # of YᵀP; it bounds the gradient where the matrix is nearly singular
 
@@ -44,16 +43,16 @@ class LDMI(Method):
         offset: float = Field(0.0, ge=0)
         """Added to the determinant. With many classes any offset above 0 stops all learning."""
 
-    space: ClassVar[dict[str, Any]] = {"method.lr": {"log": [1e-7, 1e-2]}}
-    defaults: ClassVar[dict[str, Any]] = {
+    space = {"method.lr": {"log": [1e-7, 1e-2]}}
+    defaults = {
         "epochs": 100,
         "batch_size": 256,
         "optim": {"lr": 0.1, "weight_decay": 1e-4, "schedule": "step", "milestones": [1 / 3, 2 / 3]},
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "cifar10": {"method": {"offset": 1e-3}}  # as in the authors' code for this data set
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"offset": 1e-3}]
+    extremes = [{"offset": 1e-3}]
 
     @classmethod
     def phases(cls, config: Config, epochs: int) -> list[Phase]:
@@ -63,10 +62,9 @@ class LDMI(Method):
             Phase("dmi", epochs, gentle, from_best=True),
         ]
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         if epoch.phase.name == "ce":
-            for images, labels, _ in epoch.batches():
-                yield {"ce": F.cross_entropy(self.network(images), labels)}
+            yield from plain_steps(self.network, epoch.batches())
             return
         offset, losses = self.config.offset, []
         for images, labels, _ in epoch.batches():

@@ -1,7 +1,7 @@
 """The ridge probe of Xue et al. (2022, eq. 3): a linear classifier on fixed features, in closed form."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..optim import ParameterGroup
-from .base import Epoch, Losses, Method, MethodConfig, Phase
+from .base import Epoch, Method, MethodConfig, Phase, Steps
 from .calibration import calibrated_scale
 from .ridge import Chunks, Ridge
 
@@ -36,7 +36,7 @@ class Probe(Method):
         def unused_fields(self) -> set[str]:
             return {"beta_rule"} if self.beta else set()
 
-    space: ClassVar[dict[str, Any]] = {"method.beta": {"log": [1e-4, 1000]}}
+    space = {"method.beta": {"log": [1e-4, 1000]}}
     ignores = ("epochs", "batch_size", "balanced_batches", "optim", "augment", "freeze_encoder")
     takes_soft_labels = True
     passes = 1 / 3  # forward only
@@ -49,7 +49,7 @@ class Probe(Method):
     def parameter_groups(self, phase: Phase) -> list[ParameterGroup]:
         return []
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         self.eval()
         config, train, classifier = self.config, self.setup.train, self.network.classifier
         # Vectors are standardised, so without an intercept no class could be likelier than another.

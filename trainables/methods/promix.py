@@ -1,18 +1,17 @@
 """ProMix (Xiao et al., 2023): grow a reliable set by loss and by confidence, and train on it debiased."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..augment.policies import fmix_mask, whole_range_augment
-from .base import Epoch, Losses, MethodConfig, Run, Setup, TwoNetworks, needs_views, share_of
-from .mixup import mixup_loss
-from .terms import at_labels, masked_mean, negative_entropy, sample_losses, sharpen
+from ..augment.policies import fmix, whole_range_augment
+from ..config import Settings
+from .base import Epoch, MethodConfig, Run, Selects, Setup, Steps, TwoNetworks, WarmsUp, needs_views
+from .kit import at_labels, masked_mean, members_mixup_loss, negative_entropy, sample_losses, sharpen
 
 # As shares of the paper's 600 epochs.
 _RAMP, _UNRELIABLE_UNTIL, _RELABEL_FROM = 50 / 600, 100 / 600, 350 / 600
@@ -43,17 +42,7 @@ def agreed_guesses(first: Tensor, second: Tensor, reliable: Tensor, threshold: f
     return eligible & (ranks < int(_MOST_RELIABLE * len(reliable)) - reliable.sum())
 
 
-def shuffled_reliable(reliable: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the reliable rows in random order, repeated to fill the batch, and which are not repeats.
-
-    BatchNorm then sees reliable samples alone. A batch of just their number would wait for the device.
-    """
-    places, count = torch.arange(len(reliable), device=reliable.device), reliable.sum()
-    reliable_first = (torch.rand(len(reliable), device=reliable.device) + ~reliable).argsort()
-    return reliable_first[places % count.clamp(min=1)], places < count
-
-
-class ProMix(TwoNetworks):
+class ProMix(WarmsUp, Selects, TwoNetworks):
     class Config(MethodConfig):
         epoch_shares = ("warmup",)
 
@@ -79,39 +68,32 @@ class ProMix(TwoNetworks):
         """Penalises confident predictions in the warm-up, as the authors do under asymmetric noise."""
 
     version = 2
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.rho": {"uniform": [0.1, 0.8]},
         "method.threshold": {"uniform": [0.9, 0.995]},
     }
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "epochs": 600,
         "batch_size": 256,
         "ensemble": True,
         "optim": {"lr": 0.05, "weight_decay": 5e-4, "floor": 1e-3},
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "cifar100": {"method": {"warmup": 0.05, "threshold": 0.95, "kappa": 0.5}},
         "small": {"method": {"warmup": 0.1}},  # on digits a sixtieth of the epochs is 18 steps, not 2,000
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"rho": 0, "threshold": 1}, {"rho": 1, "threshold": 0}]
+    extremes = [{"rho": 0, "threshold": 1}, {"rho": 1, "threshold": 0}]
     passes = 6
-    priors: Tensor
-    kept: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
         self.auxiliary = nn.ModuleList(nn.Linear(self.peer.encoder.features, setup.classes) for _ in range(2))
         # For each network: the mean prediction on reliable samples, and on the rest.
-        self.register_buffer("priors", torch.full([2, 2, setup.classes], 1 / setup.classes))
-        self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
+        self.priors = nn.Buffer(torch.full([2, 2, setup.classes], 1 / setup.classes))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         return {"method.confidence_penalty": True}
-
-    @classmethod
-    def warmup_epochs(cls, config: Config, epochs: int) -> int:
-        return share_of(epochs, config.warmup)
 
     @classmethod
     def vector_refusal(cls, config: Config, views: int) -> str | None:
@@ -128,9 +110,9 @@ class ProMix(TwoNetworks):
         features = network.encoder(images)
         return torch.stack([network.classifier(features), self.auxiliary[which](features)])
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         config, train = self.config, self.setup.train
-        if epoch.index < self.warmup_epochs(config, self.setup.epochs):
+        if self.since_warmup(epoch) < 0:
             yield from self._warm_up(epoch)
             return
         count = math.ceil(config.rho * len(train) / self.setup.classes)
@@ -145,7 +127,7 @@ class ProMix(TwoNetworks):
         relabels = epoch.index / self.setup.epochs >= _RELABEL_FROM
         for images, given, rows in epoch.batches(augmented=False):
             weak = epoch.view(images)
-            strong = whole_range_augment(epoch.view(images), epoch.random) if config.w_strong else weak
+            strong = epoch.strong_view(images, whole_range_augment) if config.w_strong else weak
             logits = [self._heads(which, weak) for which in (0, 1)]
             # Confidence is read from the raw probabilities. Only a guessed label is debiased.
             p = [heads[0].detach().softmax(1) for heads in logits]
@@ -164,7 +146,7 @@ class ProMix(TwoNetworks):
                     terms[name] = terms.get(name, 0) + term
             yield terms
 
-    def _warm_up(self, epoch: Epoch) -> Iterator[Losses]:
+    def _warm_up(self, epoch: Epoch) -> Steps:
         """Trains each network's main head on all the given labels."""
         for images, labels, _ in epoch.batches():
             first, second = self.network(images), self.peer(images)
@@ -191,16 +173,13 @@ class ProMix(TwoNetworks):
             main, auxiliary = (sample_losses(head, y) for head in adjusted(heads, prior, config.kappa))
             return masked_mean(main + auxiliary, reliable)
 
+        def classify(head: int, images: Tensor) -> Tensor:
+            return adjusted(self._heads(which, images)[head], prior, config.kappa)
+
         def on_mixed(head: int, uses_fmix: bool) -> Tensor:
             """Returns one head's loss on a fresh mixture of the reliable samples with each other."""
-            (rows, counted), (partners, _) = shuffled_reliable(reliable), shuffled_reliable(reliable)
-            lam = epoch.beta(1 if uses_fmix else config.alpha)
-            if uses_fmix:
-                mixed = torch.where(fmix_mask(weak, lam), weak[rows], weak[partners])
-            else:
-                mixed = torch.lerp(weak[partners], weak[rows], lam)
-            scores = adjusted(self._heads(which, mixed)[head], prior, config.kappa)
-            return masked_mean(mixup_loss(scores, y[rows], y[partners], lam), counted)
+            lam, blend = (epoch.beta(1), fmix) if uses_fmix else (epoch.beta(config.alpha), torch.lerp)
+            return members_mixup_loss(partial(classify, head), weak, y, reliable, lam, blend)
 
         terms = {"ce": on_reliable(logits)}
         strong_logits = self._heads(which, strong) if config.w_strong else None
@@ -226,6 +205,3 @@ class ProMix(TwoNetworks):
             groups @ main.softmax(1) / sizes.clamp(min=1), (1 - _PRIOR_DECAY) * sizes.sign()
         )
         return terms
-
-    def trusted(self) -> Tensor:
-        return self.kept

@@ -1,12 +1,14 @@
 """Finds a method by its name, or in a user's file as `path.py:Class`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from ..config import InputError, match_name
 from ..plugins import loader
 from .anl import ANL
-from .base import Method, MethodConfig
+from .base import Method
 from .ce import CrossEntropy
 from .co_teaching import CoTeaching
 from .crust import CRUST
@@ -33,6 +35,8 @@ from .sop import SOP
 from .ssr import SSR
 from .t_revision import TRevision
 from .turn import TURN
+
+_Kind = TypeVar("_Kind", bound=Method)
 
 METHODS: dict[str, type[Method]] = {
     "ce": CrossEntropy,
@@ -75,37 +79,50 @@ def pin_sources(sources: Mapping[str, bytes]) -> None:
     loader.pin(sources)
 
 
-def full_name(name: object, folder: Path) -> str:
-    """Returns the name as `find_method` takes it. A plug-in's path is resolved against `folder`."""
-    if loader.is_plugin(str(name)):
-        return loader.absolute_name(str(name), folder)
-    if str(name).endswith(".py"):
-        raise InputError(f"name the class too, as in {name}:MyMethod")
-    return match_name(name, METHODS)
+@dataclass(frozen=True)
+class Registry(Generic[_Kind]):
+    """Finds the subclasses of `base`, which is `Method` or `Objective`: the built-in ones, and plug-ins."""
+
+    base: type[_Kind]
+    built_in: Mapping[str, type[_Kind]]
+    check: Callable[[type[_Kind], str], None]  # refuses a plug-in that cannot train, by its class's name
+
+    def full_name(self, name: object, folder: Path) -> str:
+        """Returns the name as `find` takes it. A plug-in's path is resolved against `folder`."""
+        if loader.is_plugin(str(name)):
+            return loader.absolute_name(str(name), folder)
+        if str(name).endswith(".py"):
+            raise InputError(f"name the class too, as in {name}:My{self.base.__name__}")
+        return match_name(name, self.built_in)
+
+    def find(self, name: str) -> type[_Kind]:
+        if not loader.is_plugin(name):
+            return self.built_in.get(name) or self.built_in[match_name(name, self.built_in)]
+        file, _, attribute = name.rpartition(":")
+        found, base = loader.find(name), self.base
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise InputError(f"{file} has no subclass of trainables.{base.__name__} called {attribute!r}")
+        if not issubclass(found.Config, base.Config):
+            raise InputError(f"{attribute}.Config must be a subclass of trainables.{base.Config.__name__}")
+        self.check(found, attribute)
+        return found
+
+    def version(self, name: str) -> str:
+        """Returns what stands for the class in a key.
+
+        For a plug-in that is its code and its modules' code, with the versions of those that it extends.
+        """
+        if name in self.built_in:
+            return f"{name}@{self.built_in[name].version}"
+        plugin = self.find(name)
+        extended = [self.version(each) for each, kind in self.built_in.items() if issubclass(plugin, kind)]
+        return "+".join([loader.version(name), *extended])
 
 
-def find_method(name: str) -> type[Method]:
-    """Returns the class of a built-in method or of a plug-in."""
-    if name in METHODS:
-        return METHODS[name]
-    file, _, attribute = name.rpartition(":")
-    method = loader.find(name)
-    if not (isinstance(method, type) and issubclass(method, Method)):
-        raise InputError(f"{file} has no subclass of trainables.Method called {attribute!r}")
-    if not issubclass(method.Config, MethodConfig):
-        raise InputError(f"{attribute}.Config must be a subclass of trainables.MethodConfig")
+def _check(method: type[Method], name: str) -> None:
     if method.loss is Method.loss and method.epoch is Method.epoch:
-        raise InputError(f"{attribute} must define loss() or epoch()")
-    return method
+        raise InputError(f"{name} must define loss() or epoch()")
 
 
-def method_version(name: str) -> str:
-    """Returns what stands for the method in a run's key.
-
-    For a plug-in that is its code and its modules' code, with the versions of the methods that it extends.
-    """
-    if name in METHODS:
-        return f"{name}@{METHODS[name].version}"
-    plugin = find_method(name)
-    extended = [method_version(each) for each, method in METHODS.items() if issubclass(plugin, method)]
-    return "+".join([loader.version(name), *extended])
+_REGISTRY = Registry(Method, METHODS, _check)
+full_name, find_method, method_version = _REGISTRY.full_name, _REGISTRY.find, _REGISTRY.version

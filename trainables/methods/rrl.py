@@ -1,8 +1,8 @@
 """RRL (Li, Xiong and Hoi, 2021): shape a low-dimensional embedding, and clean labels by its neighbours."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from functools import partial
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,27 +11,48 @@ from torch import Tensor, nn
 
 from .. import distributed
 from ..augment.policies import augmix, one_chain_augmix
+from ..config import Settings
 from ..networks.network import Network
-from .base import Epoch, Losses, Method, MethodConfig, Run, Setup, needs_views, share_of
-from .neighbours import neighbour_vote
-from .rrl_terms import Autoencoder, consistency_loss, keep_agreeing_labels, prototype_loss, prototypes_of
-from .terms import sample_losses
+from .base import Epoch, Losses, MethodConfig, Run, Setup, Steps, WarmsUp, needs_views
+from .kit import at_labels, info_nce, mix, neighbour_vote, one_hot, sample_losses
+
+
+class Autoencoder(nn.Module):
+    """z = W_e v + b_e and v̂ = ReLU(W_d z + b_d). Calling it gives the embedding ẑ = z / ‖z‖."""
+
+    def __init__(self, features: int, dimension: int) -> None:
+        super().__init__()
+        self.encode, self.decode = nn.Linear(features, dimension), nn.Linear(dimension, features)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.normalize(self.encode(features))
+
+    def reconstruction_loss(self, features: Tensor) -> Tensor:
+        return F.mse_loss(self.decode(self.encode(features)).relu(), features)
+
+
+def prototypes_of(embeddings: Tensor, labels: Tensor, old: Tensor) -> Tensor:
+    """Returns each class's normalised mean embedding. A class with no member keeps its old one."""
+    members = (labels == torch.arange(len(old), device=old.device)[:, None]).to(old.dtype)
+    return torch.where(members.any(1, keepdim=True), F.normalize(members @ embeddings), old)
+
+
+def keep_agreeing_labels(q: Tensor, given: Tensor, eta0: float) -> Tensor:
+    """Returns the soft labels q, with the given label y in their place wherever q(y) > η0."""
+    return torch.where(at_labels(q, given)[:, None] > eta0, one_hot(given, q), q)
 
 
 class _Learner(nn.Module):
     """One network's autoencoder, with its latest embeddings of the bank and its class prototypes."""
 
-    embeddings: Tensor
-    prototypes: Tensor
-
     def __init__(self, network: Network, setup: Setup, dimension: int, bank_size: int) -> None:
         super().__init__()
         self.autoencoder = Autoencoder(network.encoder.features, dimension)
-        self.register_buffer("embeddings", torch.zeros(bank_size, dimension))
-        self.register_buffer("prototypes", torch.zeros(setup.classes, dimension))
+        self.embeddings = nn.Buffer(torch.zeros(bank_size, dimension))
+        self.prototypes = nn.Buffer(torch.zeros(setup.classes, dimension))
 
 
-class RRL(Method):
+class RRL(WarmsUp):
     """L = L_ce + ω_cc·L_cc + ω_pc·L_pc_mix + ω_recon·L_recon. L_ce and L_pc_mix use the supervised subset.
 
     The bank is the images that are embedded and that vote on each other's labels. It is the whole training
@@ -75,26 +96,23 @@ class RRL(Method):
         def unused_fields(self) -> set[str]:
             return set() if self.w_pc else {"alpha", "mix_strong", "ramp"}
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.w_pc": {"log": [1, 10]},
         "method.eta0": {"log": [0.01, 0.5]},
         "method.eta1": {"uniform": [0.7, 0.95]},
     }
-    defaults: ClassVar[dict[str, Any]] = {"epochs": 200, "optim": {"weight_decay": 5e-4, "floor": 0.01}}
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    defaults = {"epochs": 200, "optim": {"weight_decay": 5e-4, "floor": 0.01}}
+    dataset_defaults = {
         "cifar100": {"method": {"ramp": 0.2, "warmup": 0.075, "eta0": 0.02}},
         "digits": {"method": {"k": 20}},  # 200 would be more than a whole class
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [
+    extremes = [
         {"eta0": 1, "eta1": 1, "start_steps": 0},
         {"eta0": 0, "eta1": 0, "start_steps": 2, "networks": 2, "augmix": "released"},
     ]
     data_parallel = True
     ensembles_probabilities = True
     passes = 4
-    soft_labels: Tensor
-    supervised: Tensor
-    drawn: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -104,20 +122,16 @@ class RRL(Method):
         if setup.balanced_batches:
             bank_size = min(bank_size, setup.balanced_batches * setup.batch_size)
         # The bank's positions. They change, and so belong in a checkpoint, only with `balanced_batches`.
-        self.register_buffer("drawn", torch.arange(bank_size), persistent=bool(setup.balanced_batches))
+        self.drawn = nn.Buffer(torch.arange(bank_size), persistent=bool(setup.balanced_batches))
         self._learners = [_Learner(network, setup, config.dimension, bank_size) for network in self._networks]
         self.learners = nn.ModuleList(self._learners)
         given = F.one_hot(setup.train.labels, setup.classes)
-        self.register_buffer("soft_labels", given.to(torch.get_default_dtype()))
-        self.register_buffer("supervised", torch.ones(len(setup.train), dtype=torch.bool))
+        self.soft_labels = nn.Buffer(given.to(torch.get_default_dtype()))
+        self.supervised = nn.Buffer(torch.ones(len(setup.train), dtype=torch.bool))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         return {} if run.data.dataset == "cifar100" else {"method.ramp": 0.2, "method.eta0": 0.4}
-
-    @classmethod
-    def warmup_epochs(cls, config: Config, epochs: int) -> int:
-        return share_of(epochs, config.warmup)
 
     @classmethod
     def network_count(cls, config: Config) -> int:
@@ -133,7 +147,7 @@ class RRL(Method):
     def extra_steps(cls, config: Config) -> int:
         return config.start_steps // 2  # each makes half of a usual step's passes
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         config = self.config
         if epoch.index == 0:
             passes = (rows for _ in itertools.count() for rows in epoch.order())
@@ -171,11 +185,9 @@ class RRL(Method):
             add("ce", sample_losses(network.classifier(features[0][:own]), labels[:own]).sum() / (mean or 1))
             if config.w_recon:
                 add("recon", config.w_recon * sum(map(autoencoder.reconstruction_loss, features)))
-            if w_cc:
-                anchors, positives = (
-                    distributed.gather_with_gradient(autoencoder(each)) for each in features
-                )
-                add("cc", w_cc * consistency_loss(anchors, positives, config.temperature))
+            if w_cc:  # each weak view's embedding must pick out its strong view from the other 2B − 1
+                a, b = (distributed.gather_with_gradient(autoencoder.encode(each)) for each in features)
+                add("cc", w_cc * info_nce(a, b, config.temperature, both_ways=False))
             if w_pc and mean:
                 # BatchNorm needs two images, and every worker must take part. Extra ones carry no loss.
                 size, views = max(own, 2), [weak, strong] if mixes_strong else [weak]
@@ -183,42 +195,41 @@ class RRL(Method):
                 y, real = y.repeat_interleave(len(views)), own * len(views)
                 lam, partners = epoch.beta(config.alpha), torch.arange(len(x), device=x.device)
                 partners[:real] = torch.randperm(real, device=x.device)
-                z = autoencoder(network.encoder(torch.lerp(x[partners], x, lam)))
-                losses = prototype_loss(z, learner.prototypes, y, y[partners], lam, config.temperature)
+                mixed = mix(x, y, lam, partners)  # its embedding must lie near both its classes' prototypes
+                z = autoencoder(network.encoder(mixed.images))
+                losses = mixed.losses(z @ learner.prototypes.T / config.temperature)
                 add("pc_mix", w_pc * losses[:real].sum() / (mean * len(views)))
         return terms
 
     def _strong_view(self, images: Tensor, epoch: Epoch) -> Tensor:
         if self.config.augmix == "released":
-            return one_chain_augmix(epoch.view(images), epoch.random, self.network.encoder.mean)
-        return augmix(epoch.view(images), epoch.random)
+            return epoch.strong_view(images, partial(one_chain_augmix, mean=self.network.encoder.mean))
+        return epoch.strong_view(images, augmix)
 
     def _review(self, epoch: Epoch, upcoming: int) -> None:
         """Embeds the bank, cleans its labels once the warm-up is over, and renews the prototypes.
 
-        Done as an epoch ends and not as the next begins, so that the k-NN head is scored on fresh embeddings.
+        Done as an epoch ends and not as the next begins, so that the k-NN vote is scored on fresh embeddings.
         """
         distributed.share_buffers(self)
         config, is_redrawn = self.config, bool(self.setup.balanced_batches)
         if is_redrawn:
             self.drawn.copy_(epoch.balanced_draw(len(self.drawn)))
-        rows, predictions = self.drawn, []
-        bank = self.setup.train.subset(rows)
-        with self.evaluating():
-            for network, learner in zip(self._networks, self._learners, strict=True):
-                features = bank.map(network.encoder)
-                learner.embeddings.copy_(learner.autoencoder(features))
-                predictions.append(network.classifier(features).softmax(1))
+        rows, given, predictions = self.drawn, self.setup.train.labels[self.drawn], []
+        for network, learner in zip(self._networks, self._learners, strict=True):
+            features, logits = epoch.outputs(network, rows)
+            learner.embeddings.copy_(learner.autoencoder(features).detach())
+            predictions.append(logits.softmax(1))
         q = self.soft_labels[rows]
         since_warmup = upcoming - self.warmup_epochs(config, self.setup.epochs)
         if since_warmup >= 0 and config.warmup < 1:
             if since_warmup == 0 or is_redrawn:
-                q = keep_agreeing_labels(torch.stack(predictions).mean(0), bank.labels, config.eta0)
+                q = keep_agreeing_labels(torch.stack(predictions).mean(0), given, config.eta0)
             smoothed = [
                 (p + neighbour_vote(None, learner.embeddings, q, config.k, config.temperature)) / 2
                 for p, learner in zip(predictions, self._learners, strict=True)
             ]
-            q = keep_agreeing_labels(torch.stack(smoothed).mean(0), bank.labels, config.eta0)
+            q = keep_agreeing_labels(torch.stack(smoothed).mean(0), given, config.eta0)
             self.soft_labels[rows] = q
             self.supervised.fill_(False)
             self.supervised[rows] = q.amax(1) > config.eta1
@@ -236,11 +247,11 @@ class RRL(Method):
         config, features, learner = self.config, self.network.encoder(images), self._learners[0]
         logits, z = self.network.classifier(features), learner.autoencoder(features)
         bank_labels = self.soft_labels[self.drawn] if self.setup.balanced_batches else self.soft_labels
-        heads = {
+        found = {
             "single": logits,
             "knn": neighbour_vote(z, learner.embeddings, bank_labels, config.k, config.temperature),
         }
-        return heads | {"ensemble": logits.softmax(1) + self.peer(images).softmax(1)} if self.peer else heads
+        return found | {"ensemble": logits.softmax(1) + self.peer(images).softmax(1)} if self.peer else found
 
     def trusted(self) -> Tensor:
         return self.supervised & (self.soft_labels.argmax(1) == self.setup.train.labels)

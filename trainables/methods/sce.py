@@ -1,13 +1,27 @@
 """Symmetric cross-entropy (Wang et al., 2019): cross-entropy in both directions."""
 
-from typing import Any, ClassVar
+import math
 
 import torch.nn.functional as F
 from pydantic import Field
+from torch import Tensor
 
+from ..config import Settings
 from ..data.split import Batch
 from .base import Losses, Method, MethodConfig
-from .robust_terms import published_schedule, reverse_cross_entropy
+from .kit import at_labels
+
+_LOG_ZERO = math.log(1e-4)  # what the reverse cross-entropy takes for ln 0
+
+
+def reverse_cross_entropy(log_p: Tensor, labels: Tensor) -> Tensor:
+    """Returns RCE = −Σ_k p_k ln [k = y] = 9.21·(1 − p_y), as the batch's mean."""
+    return -_LOG_ZERO * (1 - at_labels(log_p, labels).exp()).mean()
+
+
+def published_schedule(weight_decay: float, epochs: int = 120, lr: float = 0.01) -> Settings:
+    """Returns the run of Ye et al.'s comparison of these losses: clipped SGD under a cosine."""
+    return {"epochs": epochs, "optim": {"lr": lr, "weight_decay": weight_decay, "clip": 5}}
 
 
 class SCE(Method):
@@ -19,9 +33,9 @@ class SCE(Method):
         beta: float = Field(1.0, ge=0)
         """β, the weight of reverse cross-entropy."""
 
-    space: ClassVar[dict[str, Any]] = {"method.alpha": {"log": [0.01, 10]}, "method.beta": {"log": [0.1, 1]}}
-    defaults: ClassVar[dict[str, Any]] = published_schedule(1e-4)
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    space = {"method.alpha": {"log": [0.01, 10]}, "method.beta": {"log": [0.1, 1]}}
+    defaults = published_schedule(1e-4)
+    dataset_defaults = {
         "cifar100": published_schedule(1e-5, 200, 0.1) | {"method": {"alpha": 6, "beta": 0.1}},
         "mnist": published_schedule(1e-3, 50) | {"method": {"alpha": 0.01}},
     }

@@ -1,17 +1,27 @@
 """Sparse over-parameterisation (Liu et al., 2022): each sample learns the error in its own label."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..augment.policies import cutout, rand_augment
-from .base import Epoch, Losses, Method, MethodConfig, Run, Setup, needs_views
-from .terms import at_labels, one_hot
+from ..augment.policies import cutout
+from ..config import Settings
+from .base import (
+    Epoch,
+    Method,
+    MethodConfig,
+    Run,
+    Setup,
+    Steps,
+    needs_views,
+)
+from .kit import (
+    at_labels,
+    one_hot,
+)
 
 
 def sop_terms(logits: Tensor, labels: Tensor, u: Tensor, v: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -40,25 +50,23 @@ class SOP(Method):
         w_balance: float = Field(0.0, ge=0)
         """The weight of the penalty for predicting some classes more than others; SOP+ has 0.1."""
 
-    space: ClassVar[dict[str, Any]] = {"method.lr_u": {"log": [0.1, 100]}, "method.lr_v": {"log": [1, 100]}}
-    defaults: ClassVar[dict[str, Any]] = {"epochs": 300, "optim": {"floor": 0.01}}
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    space = {"method.lr_u": {"log": [0.1, 100]}, "method.lr_v": {"log": [1, 100]}}
+    defaults = {"epochs": 300, "optim": {"floor": 0.01}}
+    dataset_defaults = {
         "cifar100": {"method": {"lr_u": 1}},
         # u grows by a factor each epoch, and from 1e-8 would need more epochs than these sets get.
         "small": {"method": {"init_std": 1e-3}},
         "vectors": {"method": {"init_std": 1e-3}},
     }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"init_std": 1, "w_consistency": 0.9, "w_balance": 0.1}]
-    u: Tensor
-    v: Tensor
+    extremes = [{"init_std": 1, "w_consistency": 0.9, "w_balance": 0.1}]
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("u", config.init_std * torch.randn(len(setup.train), 1))
-        self.register_buffer("v", config.init_std * torch.randn(len(setup.train), setup.classes))
+        self.u = nn.Buffer(config.init_std * torch.randn(len(setup.train), 1))
+        self.v = nn.Buffer(config.init_std * torch.randn(len(setup.train), setup.classes))
 
     @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> dict[str, Any]:
+    def for_asymmetric_noise(cls, run: Run) -> Settings:
         return {"method.lr_u": 0.1, "method.lr_v": 100}
 
     @classmethod
@@ -67,14 +75,14 @@ class SOP(Method):
             return needs_views("its consistency loss", "method.w_consistency")
         return None
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         config = self.config
         for images, labels, rows in epoch.batches(augmented=False):
             u, v = self.u[rows].requires_grad_(), self.v[rows].requires_grad_()
             logits = self.network(epoch.view(images))
             terms, corrected = sop_terms(logits, labels, u, v)
             if config.w_consistency:
-                strong = self.network(cutout(rand_augment(epoch.view(images), epoch.random, 2, 9), 0.5))
+                strong = self.network(cutout(epoch.strong_view(images), 0.5))
                 divergence = F.kl_div(
                     strong.log_softmax(1), logits.detach().softmax(1), reduction="batchmean"
                 )

@@ -1,8 +1,7 @@
 """SSR (Feng et al., 2022): relabel what the network is sure of, and keep the labels that neighbours back."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,11 +9,21 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from .auxiliary import projector, strong_view
-from .base import Epoch, Losses, Method, MethodConfig, Setup, needs_views
-from .mixup import mixup_loss
-from .neighbours import neighbour_vote
-from .terms import at_labels
+from ..augment.policies import rand_augment
+from .base import (
+    Epoch,
+    MethodConfig,
+    Selects,
+    Setup,
+    Steps,
+    needs_views,
+)
+from .kit import (
+    at_labels,
+    mix,
+    neighbour_vote,
+    projector,
+)
 
 
 def support(features: Tensor, labels: Tensor, classes: int, k: int) -> Tensor:
@@ -36,7 +45,14 @@ def oversampled(labels: np.ndarray, count: int, random: np.random.Generator) -> 
     return np.stack(draws, 1).ravel()[:count]
 
 
-class SSR(Method):
+def rand_augmented(images: Tensor, epoch: Epoch, operations: int) -> Tensor:
+    """Returns a view after so many of RandAugment's operations. That of a vector is the run's own."""
+    if not operations or images.dim() == 2:
+        return epoch.view(images)
+    return epoch.strong_view(images, partial(rand_augment, steps=operations))
+
+
+class SSR(Selects):
     """Each step mixes two strong views of a class-balanced batch of the kept samples, under cross-entropy."""
 
     class Config(MethodConfig):
@@ -53,21 +69,19 @@ class SSR(Method):
         w_consistency: float = Field(0.0, ge=0)
         """The weight of agreement between the features of a weak and a strong view; SSR+ has 1."""
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.relabel": {"uniform": [0.6, 1]},
         "method.k": {"choice": [10, 25, 50, 100, 200]},
     }
-    defaults: ClassVar[dict[str, Any]] = {"epochs": 300, "optim": {"weight_decay": 5e-4, "floor": 0.02}}
-    extremes: ClassVar[list[dict[str, Any]]] = [{"relabel": 0, "select": 0, "w_consistency": 1}]
+    defaults = {"epochs": 300, "optim": {"weight_decay": 5e-4, "floor": 0.02}}
+    extremes = [{"relabel": 0, "select": 0, "w_consistency": 1}]
     ignores = ("balance",)  # it draws equal classes itself
     passes = 2 + 1 / 3
-    kept: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("kept", torch.ones(len(setup.train), dtype=torch.bool))
         if config.w_consistency:
-            self.projector = projector(self.network.encoder.features, 256, 128)
+            self.projector = setup.projection(128, hidden=[256])
             self.predictor = projector(128, 256, 128)
 
     @classmethod
@@ -76,7 +90,7 @@ class SSR(Method):
             return needs_views("its consistency loss", "method.w_consistency")
         return None
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         config, train = self.config, self.setup.train
         labels, selected = self._relabel_and_select(epoch)
         count = self.setup.steps * min(self.setup.batch_size, len(train))
@@ -84,29 +98,24 @@ class SSR(Method):
         batches = epoch.batches(selected[torch.from_numpy(drawn).to(selected.device)], augmented=False)
         unlabelled = epoch.batches(augmented=False) if config.w_consistency else iter(())
         for images, _, rows in batches:
-            views = torch.cat([strong_view(images, epoch, config.strong_operations) for _ in range(2)])
-            share, partners = epoch.beta(config.alpha), torch.randperm(len(views), device=views.device)
-            share, own = max(share, 1 - share), labels[rows].repeat(2)
-            logits = self.network(torch.lerp(views[partners], views, share))
-            terms = {"mixup": mixup_loss(logits, own, own[partners], share).mean()}
+            views = torch.cat([rand_augmented(images, epoch, config.strong_operations) for _ in range(2)])
+            share = epoch.beta(config.alpha)
+            mixed = mix(views, labels[rows].repeat(2), max(share, 1 - share))
+            terms = {"mixup": mixed.losses(self.network(mixed.images)).mean()}
             if config.w_consistency:
                 images = next(unlabelled).images
-                weak, strong = epoch.view(images), strong_view(images, epoch, config.strong_operations)
+                weak, strong = epoch.view(images), rand_augmented(images, epoch, config.strong_operations)
                 terms["consistency"] = config.w_consistency * self.consistency(weak, strong)
             yield terms
 
     def _relabel_and_select(self, epoch: Epoch) -> tuple[Tensor, Tensor]:
         """Returns this epoch's label of every sample, and the positions of the samples that train."""
         config, train, classes = self.config, self.setup.train, self.setup.classes
-        with self.evaluating():
-            features = train.map(lambda images: self.network.encoder(epoch.view(images)))
-            confidence, predicted = self.network.classifier(features).softmax(1).max(1)
+        features, logits = epoch.outputs(self.network, augmented=True)
+        confidence, predicted = logits.softmax(1).max(1)
         labels = torch.where(confidence > config.relabel, predicted, train.labels)
         k = min(config.k, max(2, len(train) // (2 * classes)))  # more would mostly be of other classes
-        is_selected = support(features, labels, classes, k) >= config.select
-        if not is_selected.any():
-            epoch.fall_back("nothing_selected")
-            is_selected = torch.ones_like(is_selected)
+        is_selected = epoch.usable(support(features, labels, classes, k) >= config.select, least=1)
         self.kept.copy_(is_selected & (labels == train.labels))
         epoch.notes["method/relabelled"] = 100 * (labels != train.labels).sum().item() / len(train)
         return labels, is_selected.nonzero()[:, 0]
@@ -118,6 +127,3 @@ class SSR(Method):
         return -F.cosine_similarity(
             self.predictor(self.projector(self.network.encoder(strong))), target
         ).mean()
-
-    def trusted(self) -> Tensor:
-        return self.kept

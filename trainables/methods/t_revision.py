@@ -1,17 +1,14 @@
 """T-Revision (Xia et al., 2019): reweight by an estimated noise matrix T, then learn a correction ΔT."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
-
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from ..optim import OptimConfig
-from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, share_of
+from .base import Epoch, Method, MethodConfig, Phase, Setup, Steps, share_of
 from .f_correction import estimate_transitions, noisy_posterior
-from .terms import at_labels, sample_losses
+from .kit import at_labels, sample_losses
 
 
 def importance(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tensor:
@@ -34,25 +31,24 @@ class TRevision(Method):
         revision_lr: float = Field(5e-7, gt=0)
         """The learning rate of the phase that learns ΔT."""
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.percentile": {"uniform": [90, 100]},
         "method.revision_lr": {"log": [1e-7, 1e-4]},
     }
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "epochs": 200,
         "optim": {"lr": 0.01, "weight_decay": 1e-4, "schedule": "step", "milestones": [0.2, 0.4]},
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+    dataset_defaults = {
         "cifar100": {"method": {"warmup": 0.075, "percentile": 100}},
         # The paper's estimate follows 7,000 steps. On digits a tenth of the epochs is 54.
         "small": {"method": {"warmup": 0.5, "warmup_lr": 0.1}},
     }
     data_parallel = True
-    transitions: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("transitions", torch.eye(setup.classes))
+        self.transitions = nn.Buffer(torch.eye(setup.classes))
         self.correction = nn.Parameter(torch.zeros(setup.classes, setup.classes))
 
     @classmethod
@@ -70,7 +66,7 @@ class TRevision(Method):
             p = self.logits_on_train(self.network).softmax(1)
             self.transitions.copy_(estimate_transitions(p, self.config.percentile))
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         for images, labels, _ in epoch.batches():
             logits = self.network(images)
             if epoch.phase.name == "estimate":

@@ -1,8 +1,7 @@
 """TURN (Ahn et al., 2024): a robust linear head first, then fine-tuning on the labels that look clean."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +12,8 @@ from torch import Tensor, nn
 from ..data.split import Batch
 from ..optim import OptimConfig, ParameterGroup
 from .adapting import NEEDS_THE_ENCODER, settle_batch_norm
-from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup
-from .dividemix import clean_probability
-from .terms import sample_losses
-
-_GMM_ITERATIONS = 100
+from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, Steps
+from .kit import sample_losses, split_by_loss
 
 
 def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float) -> Tensor:
@@ -33,8 +29,8 @@ def clean_by_class(losses: Tensor, labels: Tensor, threshold: float) -> Tensor:
     clean = torch.ones_like(labels, dtype=torch.bool)
     for label in labels.unique():
         own = losses[labels == label]
-        if 0 < (span := own.max() - own.min()) < math.inf:
-            clean[labels == label] = clean_probability((own - own.min()) / span, _GMM_ITERATIONS) > threshold
+        if 0 < own.max() - own.min() < math.inf:
+            clean[labels == label] = split_by_loss(own) > threshold
     return clean
 
 
@@ -63,33 +59,30 @@ class TURN(Method):
         least_draw: float = Field(0.5, ge=0, le=1)
         """A rare class cannot cut the others' draw below this share of the mean class. The paper has 0."""
 
-    space: ClassVar[dict[str, Any]] = {
+    space = {
         "method.q": {"uniform": [0.3, 1]},
         "method.threshold": {"uniform": [0.3, 0.9]},
     }
     # It fine-tunes every weight of a pretrained encoder, which the usual rates would undo.
-    rate_ranges: ClassVar[dict[str, tuple[float, float]]] = {
+    rate_ranges = {
         "sgd": (1e-4, 0.03),
         "adam": (1e-6, 3e-3),
         "adamw": (1e-6, 3e-3),
     }
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "epochs": 4,
         "optim": {"name": "adamw", "lr": 3e-5, "weight_decay": 1e-4},
     }
     # A rate that spares a large pretrained encoder does not move the small network of these sets.
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        name: {"optim": {"lr": 1e-3}} for name in ("digits", "mnist", "fashion_mnist")
-    }
-    extremes: ClassVar[list[dict[str, Any]]] = [{"threshold": 1}, {"threshold": 0, "least_draw": 0}]
+    dataset_defaults = {name: {"optim": {"lr": 1e-3}} for name in ("digits", "mnist", "fashion_mnist")}
+    extremes = [{"threshold": 1}, {"threshold": 0, "least_draw": 0}]
     ignores = ("balance",)  # it draws equal classes itself
     expects_pretrained = True
     passes = 4 / 3  # the selection takes a forward pass
-    clean: Tensor
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
-        self.register_buffer("clean", torch.ones(len(setup.train), dtype=torch.bool))
+        self.clean = nn.Buffer(torch.ones(len(setup.train), dtype=torch.bool))
 
     @classmethod
     def phases(cls, config: Config, epochs: int) -> list[Phase]:
@@ -110,18 +103,18 @@ class TURN(Method):
             return [{"params": list(self.network.classifier.parameters())}]
         return super().parameter_groups(phase)
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         if epoch.phase.name == "head":
-            yield from self._train_head(self.network.classifier)
+            yield from self._train_head(epoch.outputs(self.network).features)
         else:
             yield from map(self.loss, epoch.batches(self._select(epoch)))
 
     def loss(self, batch: Batch) -> Losses:
         return {"ce": F.cross_entropy(self.network(batch.images), batch.labels)}
 
-    def _train_head(self, classifier: nn.Linear) -> Iterator[Losses]:
+    def _train_head(self, features: Tensor) -> Steps:
         """Trains on normalised features, so that one rate suits every encoder, and folds that in after."""
-        features, labels = self.logits_on_train(self.network.encoder), self.setup.train.labels
+        classifier, labels = self.network.classifier, self.setup.train.labels
         mean = features.mean(0)
         length = features.sub_(mean).square().sum(1).mean().sqrt()
         length = torch.where(length > 1e-4 * mean.norm(), length, 1)  # below that, it is only rounding
@@ -142,9 +135,7 @@ class TURN(Method):
         labels = self.setup.train.labels
         losses = sample_losses(self.logits_on_train(self.network), labels)
         self.clean.copy_(clean_by_class(losses.cpu(), labels.cpu(), self.config.threshold))
-        if self.clean.sum() < 2:
-            epoch.fall_back("nothing_selected")
-            self.clean.fill_(True)
+        self.clean.copy_(epoch.usable(self.clean))
         kept = self.clean.nonzero()[:, 0]
         drawn = even_draw(labels[kept].cpu().numpy(), self.config.least_draw, epoch.random)
         epoch.notes["method/drawn"] = len(drawn)

@@ -1,16 +1,14 @@
 """Barlow Twins (Zbontar et al., 2021): two views' projections should correlate as the identity does."""
 
-from typing import Any, ClassVar
-
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..methods.auxiliary import projector
 from ..methods.base import Losses
+from ..methods.kit import projector
 from .base import Objective
+from .byol import LARS_ON_CIFAR, on_small_data
 from .config import PretrainConfig
-from .settings import LARS_ON_CIFAR, on_small_data
 
 
 def _standardised(z: Tensor) -> Tensor:
@@ -29,17 +27,15 @@ class BarlowTwins(Objective):
         scale: float = Field(0.1, gt=0)
         """A factor on the whole loss."""
 
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "pretrain": {
             "batch_size": 256,
             "projection": 2048,
             "optim": LARS_ON_CIFAR | {"lr": 0.3, "weight_decay": 1e-4},
         }
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "small": on_small_data(hidden=128, projection=128)
-    }
-    space: ClassVar[dict[str, Any]] = {"pretrain.lam": {"log": [0.001, 0.1]}}
+    dataset_defaults = {"small": on_small_data(hidden=128, projection=128)}
+    space = {"pretrain.lam": {"log": [0.001, 0.1]}}
 
     def projection_head(self, features: int) -> nn.Module:
         return projector(features, self.config.hidden, self.config.hidden, self.config.projection)

@@ -1,15 +1,13 @@
 """The interface of a self-supervised objective."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from ..augment.ahead import views_ahead
-from ..augment.views import random_view
+from ..augment.views import random_view, views_ahead
 from ..distributed import gather_with_gradient
-from ..methods.base import Epoch, Losses, Method, Setup
+from ..methods.base import Epoch, Losses, Method, Setup, Steps
 from ..runtime.compiling import eager
 from ..runtime.compute import has_spare_core
 from .config import PretrainConfig
@@ -59,7 +57,7 @@ class Objective(Method):
         features = (self.network.encoder if encoder is None else encoder)(views)
         return torch.cat([gather_with_gradient(each) for each in features.chunk(2)])
 
-    def epoch(self, epoch: Epoch) -> Iterator[Losses]:
+    def epoch(self, epoch: Epoch) -> Steps:
         pairs = (torch.cat([batch.images, batch.images]) for batch in epoch.batches(augmented=False))
         if has_spare_core() and epoch.compiled is eager and self.setup.train.labels.is_cpu:
             steps = map(self.step, views_ahead(pairs, self.setup.augment))

@@ -1,18 +1,34 @@
 """BYOL (Grill et al., 2020): each view predicts what a moving average of the network makes of the other."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..methods.auxiliary import average_of, follow, projector
+from ..config import Settings
 from ..methods.base import Losses, Setup
+from ..methods.kit import average_of, follow, projector
 from .base import Objective
 from .config import PretrainConfig
-from .settings import LARS_ON_CIFAR, on_small_data
+
+LARS_ON_CIFAR: Settings = {
+    "name": "lars",
+    "trust": 0.02,
+    "cap_trust": True,
+    "decay_norms": False,
+    "schedule": "cosine",
+    "warmup": 0.01,
+}
+"""solo-learn's optimizer for 1,000 epochs on CIFAR, of which 10 warm up. Barlow Twins takes it too."""
+
+
+def on_small_data(**settings: Any) -> Settings:
+    """Returns these settings over SimCLR's batch and optimizer for the small data sets."""
+    optim = {"name": "adam", "lr": 3e-3, "weight_decay": 1e-6, "warmup": 0}
+    return {"pretrain": {"batch_size": 128, "optim": optim, **settings}}
 
 
 class BYOL(Objective):
@@ -24,17 +40,15 @@ class BYOL(Objective):
         momentum: float = Field(0.99, ge=0, le=1)
         """The first momentum of the target network's weights. It rises to 1 along a cosine."""
 
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults = {
         "pretrain": {
             "batch_size": 256,
             "projection": 256,
             "optim": LARS_ON_CIFAR | {"lr": 1.0, "weight_decay": 1e-5},
         }
     }
-    dataset_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "small": on_small_data(batch_size=64, hidden=512, projection=128, momentum=0.98)
-    }
-    space: ClassVar[dict[str, Any]] = {"pretrain.momentum": {"uniform": [0.8, 0.999]}}
+    dataset_defaults = {"small": on_small_data(batch_size=64, hidden=512, projection=128, momentum=0.98)}
+    space = {"pretrain.momentum": {"uniform": [0.8, 0.999]}}
     passes = 2 + 2 / 3  # the target's passes are forward only
 
     def __init__(self, config: Config, setup: Setup) -> None:

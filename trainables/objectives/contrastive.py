@@ -1,24 +1,10 @@
 """Contrastive pretraining: two views of an image attract each other and repel all the rest."""
 
-from typing import Any, ClassVar
-
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..methods.base import Losses
+from ..methods.kit import info_nce
 from .base import Objective
-
-
-def nt_xent(first: Tensor, second: Tensor, temperature: float) -> Tensor:
-    """Returns SimCLR's loss (Chen et al., 2020).
-
-    It is the mean over all 2B views z of −ln [exp(cos(z, z⁺)/τ) / Σ_{z′≠z} exp(cos(z, z′)/τ)].
-    """
-    z = F.normalize(torch.cat([first, second]))
-    logits = (z @ z.T / temperature).fill_diagonal_(-torch.inf)
-    partners = torch.arange(len(z), device=z.device).roll(len(first))
-    return F.cross_entropy(logits, partners)
 
 
 def spectral_loss(first: Tensor, second: Tensor, mu: float) -> Tensor:
@@ -30,14 +16,16 @@ def spectral_loss(first: Tensor, second: Tensor, mu: float) -> Tensor:
 
 
 class SimCLR(Objective):
-    space: ClassVar[dict[str, Any]] = {"pretrain.temperature": {"log": [0.1, 1]}}
+    """SimCLR (Chen et al., 2020), whose NT-Xent loss is `info_nce`."""
+
+    space = {"pretrain.temperature": {"log": [0.1, 1]}}
 
     def loss(self, a: Tensor, b: Tensor) -> Losses:  # type: ignore[override]
-        return {"nt_xent": nt_xent(a, b, self.config.temperature)}
+        return {"nt_xent": info_nce(a, b, self.config.temperature)}
 
 
 class Spectral(Objective):
-    space: ClassVar[dict[str, Any]] = {"pretrain.mu": {"log": [1, 10]}}
+    space = {"pretrain.mu": {"log": [1, 10]}}
 
     def loss(self, a: Tensor, b: Tensor) -> Losses:  # type: ignore[override]
         return {"spectral": spectral_loss(a, b, self.config.mu)}

@@ -1,18 +1,19 @@
-"""Takes every measure of one encoder."""
+"""Takes every measure of one encoder: of its representation F = UΣVᵀ, and of its network's Jacobian J."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.random import RandomState
 from torch import Tensor, nn
 
 from ..data.examples import Examples
 from ..data.load import Features, load
 from ..data.noise.config import NoiseConfig
-from ..data.split import Split
-from ..data.vector_split import VectorSplit
+from ..data.split import Split, VectorSplit
 from ..head import HeadFactory
 from ..measures.scoring import percent
 from ..methods.probe import ridge_weights
@@ -22,14 +23,13 @@ from ..networks.weights import weights_identity
 from ..run_config import RunConfig
 from ..runtime.seeding import stable_random
 from .config import JacobianConfig, TheoryConfig
-from .jacobian import gram_matrix, jacobian_spectrum
-from .representation import Spectrum, flipped_evenly, tolerance
 
 VERSION = 1  # part of the key: raise it when a change alters results
 
 _BETAS = [10 ** (step / 4) for step in range(-28, 1)]
 _RATES = [step / 50 for step in range(50)]
 _CALIBRATION_IMAGES = 1000
+_STREAMED_SHARE = 8  # one part in so many of the memory goes to the later rows
 
 Summary = dict[str, float]
 Curves = dict[str, list[tuple[float, float]]]
@@ -129,3 +129,104 @@ def _of_jacobian(network: Network, sample: Split, config: JacobianConfig) -> tup
     values, alignment, table = jacobian_spectrum(gram, F.one_hot(sample.labels, classes), config.top)
     summary = {"jacobian_images": len(sample), **{f"jacobian_{name}": each for name, each in table.items()}}
     return summary, {"jacobian_singular_value": _by_rank(values), "jacobian_alignment": _by_rank(alignment)}
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The singular values of F, and how much of the labels lies along each singular vector."""
+
+    values: Tensor  # singular values, largest first
+    energy: Tensor  # Σ_j (u_i·y_j)² for each left singular vector u_i
+    count: int  # of images
+
+    @classmethod
+    def of(cls, features: Tensor, one_hot: Tensor) -> "Spectrum":
+        vectors, values, _ = torch.linalg.svd(features.double(), full_matrices=False)
+        # A dead feature's singular vector is arbitrary, and spans nothing of F.
+        real = values > values[0] * 1e-7
+        return cls(values, (vectors.T @ one_hot.double()).square().sum(1) * real, len(features))
+
+    def alignment(self) -> Tensor:
+        """Returns ‖Π_k Y‖ / ‖Y‖ for the span of the first k vectors, for each k (Theorem 4.3)."""
+        return (self.energy.cumsum(0) / self.count).sqrt()
+
+    def ridge_error(self, beta: float, sigma: float) -> tuple[float, float]:
+        """Returns the probe's bias² and variance against clean labels, under Gaussian noise (eq. 13)."""
+        b = self.values.square() / (self.values.square() + beta)
+        bias = 1 + ((b.square() - 2 * b) * self.energy).sum() / self.count
+        return float(bias), float(sigma**2 * b.square().sum() / self.count)
+
+
+def tolerance(sizes: list[int], c_max: float) -> float:
+    """Returns the share of flips below which the probe recovers every label (Theorem 4.5 at δ = 0).
+
+    Symmetric noise has c_max = 1 / (K − 1), which gives Corollary 4.6.
+    """
+    return 1 / (1 + max(sizes) / min(sizes) * c_max)
+
+
+def flipped_evenly(
+    labels: np.ndarray, groups: np.ndarray, rate: float, targets: int, classes: int, random: RandomState
+) -> np.ndarray:
+    """Flips the share `rate` of every group, in equal parts to each of the next `targets` classes.
+
+    The theorem counts flips exactly. Random ones would blur its threshold.
+    """
+    noisy = labels.copy()
+    for group in np.unique(groups):
+        members = random.permutation(np.flatnonzero(groups == group))
+        chosen = members[: round(rate * len(members))]
+        noisy[chosen] = (labels[chosen] + 1 + np.arange(len(chosen)) % targets) % classes
+    return noisy
+
+
+def _fill_rows(network: nn.Module, images: Tensor, rows: Tensor) -> Tensor:
+    """Writes these images' part of J into `rows`, which is (images, classes, parameters) or longer."""
+    parameters = [each for each in network.parameters() if each.requires_grad]  # a plug-in may freeze some
+    identity = torch.eye(rows.shape[1], dtype=rows.dtype, device=rows.device)
+    for image, own in zip(images, rows, strict=False):
+        gradients = torch.autograd.grad(
+            network(image[None])[0], parameters, identity, is_grads_batched=True, allow_unused=True
+        )
+        for gradient, part in zip(gradients, own.split([p.numel() for p in parameters], 1), strict=True):
+            part[:] = 0 if gradient is None else gradient.flatten(1)
+    return rows[: len(images)].flatten(0, 1)
+
+
+def gram_matrix(network: nn.Module, images: Tensor, classes: int, memory: float) -> Tensor:
+    """Returns JJᵀ, using about `memory` bytes besides the result (Xue et al., appendix C).
+
+    J has a row for each image and class, and a column for each parameter. It is never held whole.
+    One block of J's rows is held in memory while the later rows are computed a few at a time.
+    """
+    width = sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
+    room = int(memory // (classes * width * images.element_size()))
+    streamed = max(1, room // _STREAMED_SHARE)
+    held = len(images) if room >= len(images) else max(1, room - streamed)
+    held_rows = images.new_empty(held, classes, width)
+    streamed_rows = images.new_empty(streamed if held < len(images) else 0, classes, width)
+    gram = images.new_empty(len(images) * classes, len(images) * classes)
+    for first in range(0, len(images), held):
+        block = _fill_rows(network, images[first : first + held], held_rows)
+        own = slice(first * classes, first * classes + len(block))
+        gram[own, own] = block @ block.T
+        for later in range(first + held, len(images), streamed):
+            other = _fill_rows(network, images[later : later + streamed], streamed_rows)
+            theirs = slice(later * classes, later * classes + len(other))
+            gram[own, theirs] = product = block @ other.T
+            gram[theirs, own] = product.T
+    return gram
+
+
+def jacobian_spectrum(gram: Tensor, one_hot: Tensor, top: int) -> tuple[Tensor, Tensor, dict[str, float]]:
+    """Returns J's singular values, ‖Π_k y‖ / ‖y‖ for each k, and the three alignments of Table 4."""
+    gram, y = gram.double(), one_hot.flatten().double()
+    eigenvalues, vectors = torch.linalg.eigh(gram)
+    energy = (vectors.T @ y).square().flip(0)
+    alignments = {
+        "information": energy[:top].sum().sqrt(),
+        "nuisance": energy[top:].sum().sqrt(),
+        "kernel": (gram @ y).norm() / gram.norm(),
+    }
+    values = eigenvalues.flip(0).clamp(min=0).sqrt()
+    return values, energy.cumsum(0).sqrt() / y.norm(), {name: float(v) for name, v in alignments.items()}

@@ -12,7 +12,7 @@ from ..data.catalog import DatasetInfo
 from ..data.examples import Examples
 from ..data.load import Features, Given, Truth, load
 from ..data.noise.labels import expected_wrong
-from ..data.vector_split import VectorSplit
+from ..data.split import VectorSplit
 from ..head import HeadFactory
 from ..measures.examiner import Examiner
 from ..measures.truth import Auditor
@@ -85,7 +85,8 @@ def assemble(
 ) -> Assembly:
     """Builds the method and its loop. The method gets the given labels, and only the auditor the truth."""
     info, seed, device = networks.info, networks.seed, networks.device
-    auditor, validator = Auditor(given.train, truth, run.measures), Validator(given.validation, run, info)
+    auditor = Auditor(given.train, truth, run.measures)
+    validator = Validator(given.validation, run.data, run.noise, info)
     kind = None if "balance" in method_class.ignores else run.balance
     balance = Balance(kind, given.train.labels, info.classes) if kind else None
     noise_rate = _told_rate(run, info, auditor, given) if method_class.needs_noise_rate(run.method) else None

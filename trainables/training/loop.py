@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim.optimizer import StateDict
 
 from .. import distributed
-from ..data.vector_split import VectorSplit
+from ..data.split import VectorSplit
 from ..methods.base import Epoch, Method, Phase
 from ..networks.network import Encoder
 from ..optim import OptimConfig

@@ -7,8 +7,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as tv
 
 from trainables.augment import colour, geometry
-from trainables.augment.ahead import views_ahead
-from trainables.augment.views import ViewConfig, random_view
+from trainables.augment.views import ViewConfig, random_view, views_ahead
 
 EVERYTHING = ViewConfig(pad=2, crop_area=0.3, rotation=10, flip=True, jitter=0.8, greyscale=0.2, blur=0.5)
 
@@ -71,7 +70,9 @@ def test_jitter_matches_torchvision_in_each_image_s_own_order(images):
 def test_hue_matches_torchvision_where_channels_tie_or_nearly(shift):
     levels = torch.tensor([0, 1e-7, 0.3, 0.3 + 1e-7, 0.3 + 1e-3, 1])
     colours = torch.cartesian_prod(levels, levels, levels).T.reshape(1, 3, 6, 36)
-    assert_each_close(colour.shift_hue(colours, torch.tensor([shift])), tv.adjust_hue(colours, shift))
+    expected = tv.adjust_hue(colours, shift)
+    colour.shift_hue(colours, torch.tensor([shift]))
+    assert_each_close(colours, expected)
 
 
 def test_greyscale_and_blur_match_torchvision(images):

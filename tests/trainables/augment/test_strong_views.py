@@ -73,4 +73,4 @@ def test_cutout_and_fmix_cover_their_share():
     images = torch.ones(200, 3, 32, 32)
     blacked = (1 - policies.cutout(images, 0.5)).sum((2, 3))
     assert (blacked.min() >= 8 * 8, blacked.max()) == (True, 16 * 16)
-    assert policies.fmix_mask(images, 0.25).sum() == 256
+    assert policies.fmix(0 * images, images, 0.25).sum((2, 3)).unique().tolist() == [256]

@@ -16,8 +16,7 @@ from study.config.resolve import resolve
 from study.store import keys
 from trainables.balance import Balance
 from trainables.data.examples import Side
-from trainables.data.long_tail import tail_sizes, thinned
-from trainables.data.splitting import by_position
+from trainables.data.splitting import by_position, tail_sizes, thinned
 from trainables.methods.registry import METHODS
 from trainables.methods.ridge import Ridge
 from trainables.sources.registry import examples_for

@@ -8,8 +8,8 @@ from support import tiny_config
 
 from trainables import Method, Split
 from trainables.data.noise.labels import flipped
-from trainables.measures.classes import calibration_error, confusion, macro_f1, recall_measures
-from trainables.measures.scoring import as_probabilities
+from trainables.measures.examiner import confusion
+from trainables.measures.scoring import as_probabilities, calibration_error, macro_f1, recall_measures
 from trainables.measures.validation import Validator, balanced_note
 from trainables.methods.rrl import RRL
 
@@ -57,7 +57,7 @@ def validator(true, **noise):
     config = tiny_config().model_copy(update={"noise": type(tiny_config().noise)(**noise)})
     given = flipped(true, config.noise, config.data.info, torch.Generator().manual_seed(0))
     split = Split(torch.zeros(1, 1, 1, 1), torch.zeros(len(true)), torch.from_numpy(given))
-    return Validator(split, config, config.data.info), given
+    return Validator(split, config.data, config.noise, config.data.info), given
 
 
 def test_balanced_validation_on_clean_labels_is_the_plain_one():

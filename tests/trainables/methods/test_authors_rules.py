@@ -12,9 +12,9 @@ from trainables import Epoch, Phase
 from trainables.augment import operations as ops
 from trainables.augment import policies
 from trainables.methods import incv, promix, rrl
+from trainables.methods.kit import neighbour_vote
 from trainables.methods.l_dmi import dmi_loss
-from trainables.methods.neighbours import neighbour_vote
-from trainables.methods.rrl_terms import keep_agreeing_labels
+from trainables.methods.rrl import keep_agreeing_labels
 
 
 def epoch_of(method, index, phase=None):
@@ -112,8 +112,6 @@ def test_promix_mixes_reliable_samples_alone_and_anew_for_each_head():
     mixed = seen[1:]
     assert len(mixed) == 4 == len({images.numpy().tobytes() for images in mixed})
     assert max(images.max() for images in mixed) <= 1
-    rows, counted = promix.shuffled_reliable(reliable)
-    assert sorted(rows[counted].tolist()) == [0, 3, 6, 9]
 
 
 def test_promix_s_unreliable_loss_takes_both_views():

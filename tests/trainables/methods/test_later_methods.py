@@ -132,12 +132,6 @@ def test_disc_s_loss_equals_one_on_the_sets_alone(monkeypatch):
     }
 
 
-def test_disc_mixes_members_only_with_members():
-    is_member = torch.tensor([False, True, False, True, True, False, False])
-    rows = disc.shuffled_members(is_member).tolist()
-    assert sorted(rows[:3]) == [1, 3, 4] and set(rows) == {1, 3, 4}
-
-
 def test_elr_plus_by_hand():
     labels = torch.tensor([[0.75, 0.25, 0]], dtype=torch.float64)
     targets, regulariser = Q[:1], math.log(1 - (0.35 + 0.06 + 0.02))

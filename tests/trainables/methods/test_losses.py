@@ -6,11 +6,11 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from support import VIEW_A, VIEW_B, MemoryJournal, P, Y, on_logits, tiny_loop, total, worked
 
+from trainables import Mixed, info_nce
 from trainables.data.split import Batch
 from trainables.measures.truth import knn_classify
-from trainables.methods.mixup import mixup_loss
 from trainables.methods.probe import ridge_weights
-from trainables.objectives.contrastive import nt_xent, spectral_loss
+from trainables.objectives.contrastive import spectral_loss
 
 BATCH = Batch(P.log(), Y, torch.arange(4))
 
@@ -20,7 +20,7 @@ def test_cross_entropy():
 
 
 def test_mixup():
-    assert mixup_loss(P[:1].log(), Y[:1], Y[1:2], 0.7).item() == worked(0.732504)
+    assert Mixed(None, Y[:1], Y[1:2], 0.7).losses(P[:1].log()).item() == worked(0.732504)
 
 
 def test_elr_updates_its_targets_before_the_loss():
@@ -37,11 +37,11 @@ def test_elr_is_finite_on_saturated_half_precision_logits():
     assert logits.grad.isfinite().all()
 
 
-def test_nt_xent():
-    assert nt_xent(VIEW_A, VIEW_B, 0.5).item() == worked(0.455004)
+def test_info_nce():
+    assert info_nce(VIEW_A, VIEW_B, 0.5).item() == worked(0.455004)
 
 
-def test_nt_xent_matches_a_naive_version():
+def test_info_nce_matches_a_naive_version():
     views = torch.randn(10, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
 
     def pull(i, j):
@@ -50,7 +50,7 @@ def test_nt_xent_matches_a_naive_version():
     losses = [
         -(pull(i, (i + 5) % 10) / sum(pull(i, j) for j in range(10) if j != i)).log() for i in range(10)
     ]
-    assert nt_xent(views[:5], views[5:], 0.3).item() == pytest.approx(sum(losses).item() / 10)
+    assert info_nce(views[:5], views[5:], 0.3).item() == pytest.approx(sum(losses).item() / 10)
 
 
 def test_the_spectral_loss_shrinks_only_long_vectors():

@@ -11,12 +11,12 @@ from support import MemoryJournal, P, Q, T, Y, on_logits, tiny_config, tiny_loop
 
 from trainables import Batch, Epoch, Phase
 from trainables.methods import d2l, dividemix, incv, mentornet, promix
+from trainables.methods.crust import central_points, greedy_medoids
 from trainables.methods.f_correction import estimate_transitions
+from trainables.methods.kit import sample_losses, sharpen
 from trainables.methods.l_dmi import dmi_loss
-from trainables.methods.medoids import central_points, greedy_medoids
 from trainables.methods.sop import sop_terms
 from trainables.methods.t_revision import importance
-from trainables.methods.terms import sample_losses, sharpen
 
 BATCH = Batch(P.log(), Y, torch.arange(4))
 
@@ -198,11 +198,6 @@ def test_dividemix():
     assert sharpen(refined, 0.5)[0].tolist() == worked([0.008093, 0.990358, 0.001549])
     assert dividemix.prior_penalty(P.log()).item() == worked(0.005905)
     assert dividemix.unlabelled_loss(P.log(), Q).item() == worked(0.058750)
-
-
-def test_dividemix_s_mixture_takes_the_small_losses_for_clean():
-    losses = torch.cat([torch.linspace(0, 0.2, 30), torch.linspace(0.7, 1, 70)])
-    assert (dividemix.clean_probability(losses, 10) > 0.5).tolist() == [True] * 30 + [False] * 70
 
 
 def test_sop():

@@ -4,26 +4,19 @@ import torch
 import torch.nn.functional as F
 from support import VIEW_A, VIEW_B, MemoryJournal, P, Y, tiny_loop, worked
 
-from trainables import Epoch, Phase
-from trainables.methods import neighbours
-from trainables.methods.neighbours import neighbour_vote
-from trainables.methods.rrl_terms import (
-    Autoencoder,
-    consistency_loss,
-    keep_agreeing_labels,
-    prototype_loss,
-    prototypes_of,
-)
-from trainables.objectives.contrastive import nt_xent
+from trainables import Epoch, Mixed, Phase, info_nce
+from trainables.methods import kit
+from trainables.methods.kit import neighbour_vote
+from trainables.methods.rrl import Autoencoder, keep_agreeing_labels, prototypes_of
 
 
 def test_only_weak_views_anchor_the_consistency_loss():
-    assert consistency_loss(VIEW_A, VIEW_B, 0.3).item() == worked(0.193266)
-    assert nt_xent(VIEW_A, VIEW_B, 0.3).item() == worked(0.269285)
+    assert info_nce(VIEW_A, VIEW_B, 0.3, both_ways=False).item() == worked(0.193266)
+    assert info_nce(VIEW_A, VIEW_B, 0.3).item() == worked(0.269285)
 
 
 def test_the_prototype_loss():
-    assert prototype_loss(VIEW_B[:1], VIEW_A, Y[:1], Y[1:2], 0.7, 0.3).item() == worked(0.614370)
+    assert Mixed(None, Y[:1], Y[1:2], 0.7).losses(VIEW_B[:1] @ VIEW_A.T / 0.3).item() == worked(0.614370)
 
 
 def test_the_autoencoder():
@@ -68,7 +61,7 @@ def naive_votes(z, q, k):
 def test_the_neighbour_search_is_the_same_in_small_chunks(monkeypatch):
     torch.manual_seed(0)
     z, q = F.normalize(torch.randn(40, 5)), torch.rand(40, 3)
-    monkeypatch.setattr(neighbours, "_CHUNK_ENTRIES", 7 * 40)
+    monkeypatch.setattr(kit, "_CHUNK_ENTRIES", 7 * 40)
     searched, topk = [], torch.Tensor.topk
     monkeypatch.setattr(torch.Tensor, "topk", lambda s, *a, **k: searched.append(len(s)) or topk(s, *a, **k))
     torch.testing.assert_close(neighbour_vote(None, z, q, 6, 0.3), naive_votes(z, q, 6))
