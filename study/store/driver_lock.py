@@ -29,6 +29,10 @@ _MISSED_RENEWALS = 6
 _LOOKS_PER_RENEWAL = 5
 
 
+class TakenError(StudyError):
+    """Another driver holds the store."""
+
+
 class _Claim(TypedDict):
     token: str
     host: str
@@ -90,11 +94,12 @@ def _described(holder: _Claim | None) -> str:
     return f" (process {holder['pid']} on {holder['host']})" if holder else ""
 
 
-def _taken(store: Store) -> StudyError:
-    return StudyError(
-        f"another study is running in {store.root.path}{_described(_holder(store))}; "
-        "wait for it, or choose another --out"
-    )
+def who_holds(store: Store) -> str:
+    return f"another study is running in {store.root.path}{_described(_holder(store))}"
+
+
+def _taken(store: Store) -> TakenError:
+    return TakenError(f"{who_holds(store)}; wait for it, or choose another --out")
 
 
 def _withdraw(store: Store, claim: _Claim) -> None:

@@ -4,31 +4,42 @@ import contextlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
+from functools import cache
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
-from pydantic_core import from_json
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_jsonable_python
 
 from ..disks import explain
 from ..errors import StoreError, StudyError
 from .local_files import LocalFiles
-from .records import FORMAT, RESULT_FILE, JobKind, Result, Row
+from .records import FORMAT, RESULT_FILE, Result, Row
 from .upgrade import upgraded
 
 if TYPE_CHECKING:
     from .s3_files import S3Files
 
-Kind = JobKind | Literal["searches", "studies"]
+Kind = str
 Item = TypeVar("Item")
 Found = TypeVar("Found")
 
 _PARALLEL_READS = 32
+_adapter: Callable[[type], TypeAdapter] = cache(TypeAdapter)
+
+
+class DamagedFileError(StudyError):
+    """A file in the store was cut short or altered."""
+
+
+class LaterFormatError(StudyError):
+    """A later release wrote this record."""
 
 
 class Folder:
-    """The files of one encoder, run, search or study."""
+    """The files of one job, search or study."""
 
     def __init__(self, store: "Store", path: str) -> None:
         self._store = store
@@ -79,50 +90,61 @@ class Folder:
 
     def files(self) -> list[str]:
         """Returns the paths of all files below this folder, relative to it."""
-        with self.explained("list"):
-            return self._files.below(self._path)
+        return list(self.sizes())
 
     def sizes(self) -> dict[str, int]:
         """Returns the bytes of each file below this folder, by its path relative to it."""
         with self.explained("list"):
-            return self._files.sizes(self._path)
+            return self._files.listing(self._path, deep=True)
 
-    def modified(self) -> dict[str, float]:
-        """Returns when each file directly in this folder was last written, in seconds, by its name."""
+    def names(self) -> list[str]:
+        """Returns the names of what lies directly in this folder, in order. A folder's ends in a slash."""
         with self.explained("list"):
-            return self._files.modified(self._path)
+            return sorted(self._files.listing(self._path, deep=False))
+
+    def modified(self) -> list[str]:
+        return [name for name in self.names() if not name.endswith("/")]
 
     def refresh(self) -> None:
         """Makes another node's writes visible. Listing a folder makes NFS drop what it had cached."""
         if self._store.is_local:
-            self.files()
+            self.names()
 
     def read_json(self, name: str, parse: Callable[[bytes], Any] = json.loads) -> Any:
         """Returns a record in today's format, or None if there is no such file."""
         content = self.read(name)
         with self._naming_damage(name):
             value = None if content is None else parse(content)
-        if isinstance(value, dict) and value.get("format", FORMAT) > FORMAT:
-            raise StudyError(f"{(self / name).path} was written by a later noisestudy; upgrade to open it")
+            is_later = isinstance(value, dict) and value.get("format", FORMAT) > FORMAT
+        if is_later:
+            raise LaterFormatError(
+                f"{(self / name).path} was written by a later noisestudy; upgrade to open it"
+            )
         return upgraded(self, name, value)
+
+    def load(self, name: str, record: type[Found]) -> Found | None:
+        """Does `read_json`, and checks the record against its type."""
+        saved = self.read_json(name)
+        with self._naming_damage(name):
+            return None if saved is None else _adapter(record).validate_python(saved)
 
     @contextlib.contextmanager
     def _naming_damage(self, name: str) -> Iterator[None]:
         try:
             yield
-        except ValueError as error:
-            raise StudyError(
+        except (ValueError, TypeError) as error:
+            raise DamagedFileError(
                 f"{(self / name).path} is damaged ({error}); delete that folder to redo its work"
             ) from None
 
     def write_json(self, name: str, value: Any, indent: int | None = 1) -> None:
-        self.write(name, json.dumps(value, indent=indent, allow_nan=False).encode())
+        """Writes plain values, or the records of pydantic."""
+        text = json.dumps(value, indent=indent, allow_nan=False, default=to_jsonable_python)
+        self.write(name, text.encode())
 
     def result(self) -> Result | None:
         """Returns the result of this folder's job, or None if the job has not ended."""
-        saved = self.read_json(RESULT_FILE)
-        with self._naming_damage(RESULT_FILE):
-            return None if saved is None else Result.model_validate(saved)
+        return self.load(RESULT_FILE, Result)
 
     def curves(self) -> list[Row]:
         return self.read_json("curves.json", from_json) or []  # pydantic's parser reads numbers faster
@@ -163,8 +185,12 @@ class Store:
     def root(self) -> Folder:
         return Folder(self, self.location)
 
-    def folder(self, kind: Kind, key: str) -> Folder:
+    def folder(self, kind: str, key: str) -> Folder:
         return self.root / kind / key
+
+    def keys(self, kind: str) -> list[str]:
+        """Returns the names of the folders of one kind, such as "studies", in order."""
+        return [name[:-1] for name in (self.root / kind).names() if name.endswith("/")]
 
     def read_each(self, read: Callable[[Item], Found], items: Iterable[Item]) -> list[Found]:
         """Returns `read(item)` for each item, in order. On S3 many run at once, since each mostly waits."""

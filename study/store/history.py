@@ -3,19 +3,19 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel
 
 from search_spaces.paths import leaves
 
 from ..errors import StudyError
-from .folders import Folder, Store
+from .folders import DamagedFileError, Folder, Store
 from .manifest import Manifest
 from .records import RESOLVED_FILE, ResolvedCell
+from .records import texts_in as texts_in
 
 STUDY_FILE, SOURCE_FILE, HISTORY_FILE = "study.yaml", "source.json", "history.json"
 BEFORE_OVERRIDES_FILE = "study-without-set.yaml"  # the user's file as it was, if --set changed the study
@@ -33,7 +33,7 @@ class Source(BaseModel):
 
     @classmethod
     def of(cls, study: Folder) -> Self:
-        return cls.model_validate(study.read_json(SOURCE_FILE) or {})
+        return study.load(SOURCE_FILE, cls) or cls()
 
     def is_same(self, other: "Source") -> bool:
         return not set(self.spellings).isdisjoint(other.spellings)
@@ -80,14 +80,11 @@ class Version(BaseModel):
         return cls.of(Source.of(study), study.read(STUDY_FILE) or b"", manifest, resolved)
 
 
-_HISTORY = TypeAdapter(list[Version])
-
-
 def read_history(study: Folder) -> list[Version]:
     """Returns the versions that later runs have replaced, the oldest first."""
     try:
-        return _HISTORY.validate_json(study.read(HISTORY_FILE) or b"[]")
-    except ValidationError:
+        return study.load(HISTORY_FILE, list[Version]) or []
+    except DamagedFileError:
         raise StudyError(
             f"{(study / HISTORY_FILE).path} is damaged. Delete it; `prune` then forgets what this study "
             "used before its last run"
@@ -96,20 +93,19 @@ def read_history(study: Folder) -> list[Version]:
 
 def write_history(study: Folder, versions: list[Version]) -> None:
     if versions:
-        study.write(HISTORY_FILE, _HISTORY.dump_json(versions))
+        study.write_json(HISTORY_FILE, versions, indent=None)
     else:
         study.remove(HISTORY_FILE)
 
 
 def embedded_for(store: Store) -> list[Source]:
     """Returns the studies that `embed` has worked for. They may have no folder in the store."""
-    saved = store.root.read_json(_EMBEDDED_FILE) or []
-    return [Source.model_validate(each) for each in saved]
+    return store.root.load(_EMBEDDED_FILE, list[Source]) or []
 
 
 def record_embedding(store: Store, source: Source) -> None:
-    sources = [*(each for each in embedded_for(store) if each != source), source]
-    store.root.write_json(_EMBEDDED_FILE, [each.model_dump() for each in sources])
+    others = [each for each in embedded_for(store) if each != source]
+    store.root.write_json(_EMBEDDED_FILE, [*others, source])
 
 
 def keys_of(manifest: Manifest) -> set[str]:
@@ -131,15 +127,6 @@ def folder_when_run(study: Folder, document: Any) -> Path | None:
     endings = sorted(typed, key=lambda each: (-len(each), each))
     folders = (Path(path.removesuffix(end) or "/") for end in endings for path in taken if path.endswith(end))
     return next(folders, None)
-
-
-def texts_in(tree: Any) -> Iterator[str]:
-    """Yields each value that is text, at any depth."""
-    if isinstance(tree, dict | list):
-        for value in tree.values() if isinstance(tree, dict) else tree:
-            yield from texts_in(value)
-    elif isinstance(tree, str):
-        yield tree
 
 
 def digest_of(text: bytes) -> str:

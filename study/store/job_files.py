@@ -11,15 +11,11 @@ import torch
 
 from trainables.training.loop import Checkpoint, Row, selected_row
 
-from ..errors import StudyError
+from .folders import DamagedFileError as DamagedFileError
 from .folders import Folder
 from .records import CHECKPOINT_FILE, FORMAT, RESULT_FILE, Accuracies, Result, Status
 
 _logger = logging.getLogger(__name__)
-
-
-class DamagedFileError(StudyError):
-    """A file of tensors in the store was cut short or altered."""
 
 
 def save_tensors(folder: Folder, name: str, tensors: Mapping[str, object]) -> None:
@@ -110,14 +106,14 @@ def write_result(folder: Folder, status: Status, error: str | None = None) -> Re
     return result
 
 
-def _accuracies(curves: list[Row], head: str) -> Accuracies:
-    selected, last = selected_row(curves, f"val_acc{head}"), curves[-1]
+def _accuracies(curves: list[Row], suffix: str) -> Accuracies:
+    selected, last = selected_row(curves, f"val_acc{suffix}"), curves[-1]
     measures = {
         "selected_epoch": selected["epoch"],
-        "val_acc": selected.get(f"val_acc{head}"),
-        "val_score": selected.get(f"val_score{head}"),
-        "test_acc": selected.get(f"test_acc{head}"),
-        "test_acc_last": last.get(f"test_acc{head}"),
+        "val_acc": selected.get(f"val_acc{suffix}"),
+        "val_score": selected.get(f"val_score{suffix}"),
+        "test_acc": selected.get(f"test_acc{suffix}"),
+        "test_acc_last": last.get(f"test_acc{suffix}"),
         "test_acc_knn": selected.get("test_acc/knn"),
         "knn_acc": last.get("knn_acc"),
     }

@@ -34,29 +34,18 @@ class LocalFiles:
     def remove(self, path: str) -> None:
         Path(path).unlink(missing_ok=True)
 
-    def below(self, path: str) -> list[str]:
-        """Returns the paths of all files below a folder, relative to it."""
-        return [
-            Path(folder, name).relative_to(path).as_posix()
-            for folder, _, names in os.walk(path, onerror=_raise_unless_absent, followlinks=True)
-            for name in names
-        ]
+    def listing(self, path: str, deep: bool) -> dict[str, int]:
+        """Returns the bytes of each file below a folder, by its path relative to it.
 
-    def sizes(self, path: str) -> dict[str, int]:
-        """Returns the bytes of each file below a folder, by its path relative to it."""
-        sizes = {}
-        for name in self.below(path):
-            with contextlib.suppress(FileNotFoundError):  # a running job has just replaced it
-                sizes[name] = Path(path, name).lstat().st_size
-        return sizes
-
-    def modified(self, path: str) -> dict[str, float]:
-        """Returns when each file directly in a folder was last written."""
-        with contextlib.suppress(FileNotFoundError):
-            return {file.name: file.stat().st_mtime for file in Path(path).iterdir() if file.is_file()}
-        return {}
-
-
-def _raise_unless_absent(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
+        Without `deep` it enters no inner folder, and lists each as `NAME/`.
+        """
+        found: dict[str, int] = {}
+        with contextlib.suppress(FileNotFoundError), os.scandir(path) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    inner = self.listing(entry.path, deep) if deep else {"": 0}
+                    found |= {f"{entry.name}/{name}": size for name, size in inner.items()}
+                else:
+                    with contextlib.suppress(FileNotFoundError):  # a running job has just replaced it
+                        found[entry.name] = entry.stat(follow_symlinks=False).st_size
+        return found

@@ -1,17 +1,22 @@
-"""The small records that the store holds as JSON, and the names of their files."""
+"""The small records that the store holds as JSON, the names of their files, and the texts in them."""
 
+import re
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NotRequired, Self, TypedDict
 
 from pydantic import BaseModel
 
-from search_spaces.paths import Tree, within
+from search_spaces.facts import Stage as Stage
+from search_spaces.facts import Status as Status
+from search_spaces.paths import Tree
 
 FORMAT = 2
 
 RESULT_FILE = "result.json"
 CHECKPOINT_FILE = "checkpoint.pt"
 ERROR_FILE = "error.txt"
+MANIFEST_FILE = "manifest.json"
 RESOLVED_FILE = "resolved.json"
 VERSIONS_FILE = "plugin-versions.json"  # by absolute name, as they were when the study last ran
 SUSPECTS_FILE = "suspects.json"
@@ -22,51 +27,36 @@ Row = dict[str, Any]
 """One epoch of a run's curves. It equals the loop's `Row`, which cannot be imported without torch."""
 
 
-def weights_file(head: str = "") -> str:
-    """Returns the file with a job's weights at the epoch that validation chose for this head."""
-    return f"weights.{head}.pt" if head else "weights.pt"
+_PLUGIN = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*")
 
 
-class Status(StrEnum):
-    """How a job ended."""
+def weights_file(prediction: str = "") -> str:
+    """Returns the file with a job's weights at the epoch that validation chose for this prediction."""
+    return f"weights.{prediction}.pt" if prediction else "weights.pt"
 
-    DONE = "done"  # it trained to its last epoch
-    PRUNED = "pruned"  # ASHA stopped this trial early
-    DIVERGED = "diverged"  # a loss or a weight was not finite
-    FAILED = "failed"  # it raised an error
-    MISSING = "missing"  # it has not ended; this status is never stored
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether the job needs no more work. The next `run` tries a failed job again."""
-        return self in (Status.DONE, Status.PRUNED, Status.DIVERGED)
+def texts_in(tree: object) -> Iterator[str]:
+    """Yields each value that is text, at any depth."""
+    if isinstance(tree, dict | list):
+        for value in tree.values() if isinstance(tree, dict) else tree:
+            yield from texts_in(value)
+    elif isinstance(tree, str):
+        yield tree
 
-    @property
-    def is_scored(self) -> bool:
-        """Whether the job trained as far as intended, so that its accuracies count."""
-        return self in (Status.DONE, Status.PRUNED)
+
+def plugins_named(tree: object) -> Iterator[str]:
+    """Yields each value of the form `file.py:name` or `package.module:name`, at any depth."""
+    return filter(_PLUGIN.fullmatch, texts_in(tree))
 
 
 class JobKind(StrEnum):
-    """Each kind of job has a folder of this name in the store."""
+    """The folders of the built-in kinds of job, for readers that may not load `study.jobs` and so torch."""
 
     ENCODER = "encoders"
     FEATURES = "features"
     RUN = "runs"
     SCORES = "scores"
     THEORY = "theory"
-
-
-class Stage(StrEnum):
-    """The part of training that a search tunes. A cell searches its pretraining first."""
-
-    PRETRAIN = "pretrain"
-    FINETUNE = "finetune"
-
-    @classmethod
-    def of(cls, path: str) -> "Stage":
-        """Returns the stage whose search draws this setting."""
-        return cls.PRETRAIN if within(path, "pretrain") else cls.FINETUNE
 
 
 class Accuracies(BaseModel):

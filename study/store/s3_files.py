@@ -36,8 +36,13 @@ _IGNORED_OPTIONS = (
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _PASSING_CODES = ("RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "IncompleteBody")
 _BROKEN_CONNECTION = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+_REMEDIES = {
+    "NoSuchBucket": ". Check the bucket's name, or create it",
+    "AccessDenied": ". This machine needs AWS credentials that allow s3:ListBucket on the bucket, "
+    "and s3:GetObject, s3:PutObject and s3:DeleteObject in it",
+}
 
-# Checks that run before every request, by the store ("bucket/prefix") that they guard. `lease` sets them.
+# Checks to run before each request, by the store ("bucket/prefix") that they guard. `driver_lock` sets them.
 GUARDS: dict[str, Callable[[str], None]] = {}
 _making_client = threading.Lock()
 
@@ -50,11 +55,6 @@ class _Server(NamedTuple):
     verify: bool | str | None
     environment: tuple[tuple[str, str], ...]
     process: int  # a forked child must not share its parent's connections
-
-
-class _Object(NamedTuple):
-    written: float
-    size: int
 
 
 class S3Files:
@@ -86,29 +86,17 @@ class S3Files:
     def remove(self, path: str) -> None:
         self._request(path, lambda client: client.delete_object(**self._address(path)))
 
-    def below(self, path: str) -> list[str]:
-        """Returns the paths of all files below a folder, relative to it."""
-        return list(self._listing(path))
+    def listing(self, path: str, deep: bool) -> dict[str, int]:
+        prefix, depth = f"{path}/".partition("/")[2], {} if deep else {"Delimiter": "/"}
 
-    def sizes(self, path: str) -> dict[str, int]:
-        """Returns the bytes of each file below a folder, by its path relative to it."""
-        return {name: each.size for name, each in self._listing(path).items()}
-
-    def modified(self, path: str) -> dict[str, float]:
-        """Returns when each file directly in a folder was last written."""
-        return {name: each.written for name, each in self._listing(path).items() if "/" not in name}
-
-    def _listing(self, path: str) -> dict[str, _Object]:
-        prefix = f"{path}/".partition("/")[2]
-
-        def list_objects(client: Any) -> dict[str, _Object]:
-            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
-            return {
-                each["Key"].removeprefix(prefix): _Object(each["LastModified"].timestamp(), each["Size"])
-                for page in pages
-                for each in page.get("Contents", [])
-                if not each["Key"].endswith("/")  # such a key is another tool's mark for a folder
-            }
+        def list_objects(client: Any) -> dict[str, int]:
+            found, pages = dict[str, int](), client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix, **depth):
+                # A key that ends in a slash is another tool's mark for a folder.
+                files = [each for each in page.get("Contents", []) if not each["Key"].endswith("/")]
+                found |= {each["Key"]: each["Size"] for each in files}
+                found |= {each["Prefix"]: 0 for each in page.get("CommonPrefixes", [])}
+            return {key.removeprefix(prefix): size for key, size in found.items()}
 
         return self._request(path, list_objects)
 
@@ -129,8 +117,9 @@ class S3Files:
                     client = _client(server, _HURRIED_SILENCE_SECONDS if hurried else SILENCE_SECONDS)
                 answer = send(client)
             except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-                if not _may_pass(error):
-                    raise OSError(f"{error}{_remedy(error)}") from None
+                may_pass, cause = _diagnosis(error)
+                if not may_pass:
+                    raise OSError(cause) from None
                 first_failure = first_failure or time.monotonic()
                 if hurried:
                     patience = outages.BRIEF_SECONDS
@@ -138,8 +127,8 @@ class S3Files:
                     patience = outages.PATIENCE_SECONDS
                 else:
                     patience = outages.FIRST_CONTACT_SECONDS
-                if not outage.wait(first_failure, patience, _cause(error)):
-                    raise OSError(f"the server kept failing ({_cause(error)})") from None
+                if not outage.wait(first_failure, patience, cause):
+                    raise OSError(f"the server kept failing ({cause})") from None
             else:
                 outage.end()
                 return answer
@@ -185,30 +174,13 @@ def _client(server: _Server, silence_seconds: float) -> Any:
     )
 
 
-def _may_pass(error: Exception) -> bool:
-    if isinstance(error, exceptions.ClientError):
-        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        return status in _PASSING_STATUSES or _code(error) in _PASSING_CODES
-    return isinstance(error, _BROKEN_CONNECTION) and "CERTIFICATE_VERIFY_FAILED" not in str(error)
-
-
-def _code(error: Exception) -> str:
-    return (
-        error.response.get("Error", {}).get("Code", "") if isinstance(error, exceptions.ClientError) else ""
-    )
-
-
-def _cause(error: Exception) -> str:
-    return f"error {_code(error)}" if isinstance(error, exceptions.ClientError) else str(error)
-
-
-def _remedy(error: Exception) -> str:
-    code = _code(error)
-    if code == "NoSuchBucket":
-        return ". Check the bucket's name, or create it"
-    if code == "AccessDenied":
-        return (
-            ". This machine needs AWS credentials that allow s3:ListBucket on the bucket, "
-            "and s3:GetObject, s3:PutObject and s3:DeleteObject in it"
-        )
-    return ""
+def _diagnosis(error: Exception) -> tuple[bool, str]:
+    """Returns whether the error may pass, and words for it: its cause if so, and else also a remedy."""
+    if not isinstance(error, exceptions.ClientError):
+        is_broken = isinstance(error, _BROKEN_CONNECTION)
+        return is_broken and "CERTIFICATE_VERIFY_FAILED" not in str(error), str(error)
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    code = error.response.get("Error", {}).get("Code", "")
+    if status in _PASSING_STATUSES or code in _PASSING_CODES:
+        return True, f"error {code}"
+    return False, f"{error}{_REMEDIES.get(code, '')}"

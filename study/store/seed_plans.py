@@ -5,7 +5,8 @@ from typing import Self
 from pydantic import BaseModel
 
 from .folders import Store
-from .manifest import CellEntry, Manifest, RunEntry, open_study, result_of
+from .manifest import CellEntry, Manifest, RunEntry, result_of
+from .records import MANIFEST_FILE
 
 PLANS_FILE = "plans.json"
 
@@ -62,30 +63,25 @@ class PastPlan(BaseModel):
 def remember_plan(store: Store, successor: Manifest) -> None:
     """Records the plan of the study's stored manifest, which `successor` is about to replace."""
     folder = store.folder("studies", successor.name)
-    if folder.read("manifest.json") is None:
+    if (stored := folder.load(MANIFEST_FILE, Manifest)) is None:
         return
-    stored = open_study(folder.path)[1]
     plan = SeedPlan.of(stored)
     if plan == SeedPlan.of(successor) and _keys(*stored.cells) <= _keys(*successor.cells):
         return
     ended = store.read_each(lambda cell: _ended(store, cell), stored.cells)
     runs = sorted({key for keys in ended if len(keys) > 1 for key in keys})  # one seed gives no verdict
-    past, latest = _past_plans(store, stored.name), PastPlan(plan=plan, runs=runs)
+    past, latest = folder.load(PLANS_FILE, list[PastPlan]) or [], PastPlan(plan=plan, runs=runs)
     if runs and latest not in past:
-        folder.write_json(PLANS_FILE, [each.model_dump() for each in [*past, latest]], indent=None)
+        folder.write_json(PLANS_FILE, [*past, latest], indent=None)
 
 
 def plan_changes(store: Store, manifest: Manifest) -> list[str]:
     """Returns how the study departs from the first plan under which two of its cells could be compared."""
-    for past in _past_plans(store, manifest.name):
+    for past in store.folder("studies", manifest.name).load(PLANS_FILE, list[PastPlan]) or []:
         seen = set(past.runs)
         if sum(not seen.isdisjoint(_keys(cell)) for cell in manifest.cells) >= min(2, len(manifest.cells)):
             return SeedPlan.of(manifest).changes_from(past.plan)
     return []
-
-
-def _past_plans(store: Store, name: str) -> list[PastPlan]:
-    return list(map(PastPlan.model_validate, store.folder("studies", name).read_json(PLANS_FILE) or []))
 
 
 def _finals(cell: CellEntry) -> list[RunEntry]:

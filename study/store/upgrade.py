@@ -8,26 +8,32 @@ import base64
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import yaml
+from pydantic import BaseModel
 
 from search_spaces.paths import Values
 from search_spaces.ranges import Range
 
 from ..errors import StoreError, StudyError
-from .plugin_names import plugins_named
-from .records import PLUGINS_FILE, RESOLVED_FILE, RESULT_FILE, SUSPECTS_FILE, VERSIONS_FILE, Stage
+from .records import (
+    MANIFEST_FILE,
+    PLUGINS_FILE,
+    RESOLVED_FILE,
+    RESULT_FILE,
+    SUSPECTS_FILE,
+    VERSIONS_FILE,
+    Stage,
+    plugins_named,
+)
 
 if TYPE_CHECKING:
     from trainables.plugins.modules import Unit
     from trainables.run_config import RunConfig
-
-    from .folders import Folder, Store
-    from .manifest import CellEntry, Manifest
 
 Json = Any
 
@@ -35,10 +41,24 @@ _DIGESTS_FILE = "earlier-digests.json"  # in a study's folder: what `_digests_in
 _PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
 
 
+class Folder(Protocol):
+    """What is needed here of `folders`, which reads every record through this module."""
+
+    def read(self, name: str) -> bytes | None: ...
+    def read_json(self, name: str) -> Json: ...
+    def write_json(self, name: str, value: Json) -> None: ...
+
+
+class Store(Protocol):
+    def folder(self, kind: str, key: str) -> Folder: ...
+    def keys(self, kind: str) -> list[str]: ...
+    def read_each(self, read: Callable[[str], Json], items: Iterable[str]) -> list[Json]: ...
+
+
 # Records
 
 
-def upgraded(folder: "Folder", name: str, saved: Json) -> Json:
+def upgraded(folder: Folder, name: str, saved: Json) -> Json:
     """Returns a record of format 1 with the fields of format 2. It writes nothing.
 
     `saved` is None for a missing file. A record keeps its number, which the keys of a run's scores hold.
@@ -53,7 +73,7 @@ def upgraded(folder: "Folder", name: str, saved: Json) -> Json:
     return saved
 
 
-def _result(folder: "Folder", saved: Json) -> Json:
+def _result(folder: Folder, saved: Json) -> Json:
     """Adds the test set's size, and doubts a divergence that the first release found in a plug-in.
 
     That release, which recorded no `plugin`, took any buffer that starts at infinity for divergence.
@@ -70,13 +90,13 @@ def _result(folder: "Folder", saved: Json) -> Json:
     return saved
 
 
-def _environment(folder: "Folder", saved: Json) -> Json:
+def _environment(folder: Folder, saved: Json) -> Json:
     """Adds the precision, which the first release chose by the card, and the encoders' libraries."""
     unknown = dict.fromkeys(["precision", "transformers", "timm"], "not recorded")
     return unknown | ({"precision": "float32"} if saved["device"].lower() in _PROCESSORS else {}) | saved
 
 
-def _suspects(folder: "Folder", saved: Json) -> Json:
+def _suspects(folder: Folder, saved: Json) -> Json:
     """Fills in a ranking of the first release, whose scores are no probabilities."""
     columns = saved["columns"]
     if "flagged" not in columns:
@@ -86,7 +106,7 @@ def _suspects(folder: "Folder", saved: Json) -> Json:
     return empty | {"names": None} | saved | {"columns": columns}
 
 
-_UPGRADES: dict[str, Callable[["Folder", Json], Json]] = {
+_UPGRADES: dict[str, Callable[[Folder, Json], Json]] = {
     RESULT_FILE: _result,
     "environment.json": _environment,
     SUSPECTS_FILE: _suspects,
@@ -118,14 +138,14 @@ def key_marks(config: "RunConfig", method_version: str, shape: tuple[int, int, i
 # Searches
 
 
-def stored_searches(store: "Store") -> list[str]:
+def stored_searches(store: Store) -> list[str]:
     """Returns the keys among which to look for a trial's search, if the first release trained the trial."""
-    return sorted({file.partition("/")[0] for file in (store.root / "searches").files()})
+    return store.keys("searches")
 
 
-def searches_of(store: "Store", manifest: "Manifest") -> set[str]:
+def searches_of(store: Store, manifest: BaseModel) -> set[str]:
     """Returns the searches that may have drawn the study's trials, where its manifest does not name them."""
-    cells = [cell for cell in manifest.cells if cell.space and not cell.searches]
+    cells = [cell for cell in manifest.model_dump()["cells"] if cell["space"] and not cell["searches"]]
     keys = stored_searches(store) if cells else []
     saved = store.read_each(lambda key: store.folder("searches", key).read_json("trials.json") or {}, keys)
     return {
@@ -135,15 +155,15 @@ def searches_of(store: "Store", manifest: "Manifest") -> set[str]:
     }
 
 
-def _drew(draws: list[Mapping[str, float]], cell: "CellEntry", stage: Stage) -> bool:
+def _drew(draws: list[Mapping[str, float]], cell: Json, stage: Stage) -> bool:
     """Returns whether these draws give the values of the cell's trials at this stage."""
-    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell.space.items()}
-    trials = [run for run in cell.runs if run.role == "search" and run.stage == stage and run.key]
+    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell["space"].items()}
+    trials = [run for run in cell["runs"] if (run["role"], run["stage"]) == ("search", stage) and run["key"]]
     if not (trials and draws):
         return False
     try:
         return all(
-            ranges[path].value(drawn) == trial.values[path]
+            ranges[path].value(drawn) == trial["values"][path]
             for trial, draw in zip(trials, draws, strict=False)
             for path, drawn in draw.items()
         )
@@ -152,7 +172,7 @@ def _drew(draws: list[Mapping[str, float]], cell: "CellEntry", stage: Stage) -> 
 
 
 def search_key(
-    store: "Store",
+    store: Store,
     short: str,
     full: str,
     conditional: Values,
@@ -180,12 +200,12 @@ def repeated_draws(points: list[Json]) -> int:
 # Plug-ins
 
 
-def bundle_warnings(study: "Folder") -> list[str]:
+def bundle_warnings(study: Folder) -> list[str]:
     """Returns a warning for each plug-in of which the study has no copy."""
     return [] if study.read(PLUGINS_FILE) else _plugins_on_disk(study)[1]
 
 
-def _plugins_on_disk(study: "Folder") -> tuple[Json, list[str]]:
+def _plugins_on_disk(study: Folder) -> tuple[Json, list[str]]:
     """Returns plugins.json and its warnings for a study of the first release, which kept no copies."""
     used = sorted({Path(name.rpartition(":")[0]) for name in _unrecorded_plugins(study)})
     if not used:
@@ -211,14 +231,14 @@ def _plugins_on_disk(study: "Folder") -> tuple[Json, list[str]]:
     return plugins, warnings
 
 
-def _unrecorded_plugins(study: "Folder") -> set[str]:
+def _unrecorded_plugins(study: Folder) -> set[str]:
     """Returns the plug-ins of a study of the first release, which recorded no versions."""
     if study.read(VERSIONS_FILE):
         return set()
     return {name for name in plugins_named(study.read_json(RESOLVED_FILE)) if ".py:" in name}
 
 
-def recognise_plugins(store: "Store", study: "Folder", names: Collection[str]) -> dict[str, str]:
+def recognise_plugins(store: Store, study: Folder, names: Collection[str]) -> dict[str, str]:
     """Makes these plug-ins keep, in this process, the digests under which the store has their runs.
 
     Both releases hashed a plug-in's text. Equal code keeps that digest, as this study or else another in the
@@ -229,29 +249,27 @@ def recognise_plugins(store: "Store", study: "Folder", names: Collection[str]) -
     units = _units_of(names)
     known = _digests_in(study, units) if names else {}
     if unknown := {unit.digest for unit in units.values()} - known.keys():
-        studies = store.root / "studies"
-        others = [file.partition("/")[0] for file in studies.files() if file.endswith(f"/{RESOLVED_FILE}")]
-        for other in sorted(set(others)):
-            found = _digests_in(studies / other, units)
+        for other in store.keys("studies"):
+            found = _digests_in(store.folder("studies", other), units)
             known = {code: found[code] for code in unknown if found.get(code, code) != code} | known
     loader.use_digests(known)
     return known
 
 
-def keep_digests(study: "Folder", to: "Folder", in_use: Mapping[str, str]) -> None:
+def keep_digests(study: Folder, to: Folder, in_use: Mapping[str, str]) -> None:
     """Saves the study's old digests, since a run or a bundle rewrites the records that they are found by."""
     known = _digests_in(study, {}) | dict(in_use)
     if any(code != text for code, text in known.items()) or (known and _format_of(study) == 1):
         to.write_json(_DIGESTS_FILE, known)
 
 
-def _format_of(study: "Folder") -> int | None:
+def _format_of(study: Folder) -> int | None:
     with suppress(StudyError, AttributeError):
-        return int(study.read_json("manifest.json").get("format", 1))
+        return int(study.read_json(MANIFEST_FILE).get("format", 1))
     return None
 
 
-def _digests_in(study: "Folder", units: Mapping[str, "Unit"]) -> dict[str, str]:
+def _digests_in(study: Folder, units: Mapping[str, "Unit"]) -> dict[str, str]:
     """Returns, by the digest of a plug-in's code, the digest that stands for it in this study's keys.
 
     A digest whose code is unknown, as that of an installed library's plug-in, stands for itself.

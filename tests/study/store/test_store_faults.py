@@ -118,7 +118,7 @@ def test_each_operation_is_one_request_and_leaves_no_other_object(proxy):
     folder.write("x", b"1")
     (folder / "below").write("y", b"")
     assert (folder.read("x"), folder.read("absent"), sorted(folder.files())) == (b"1", None, ["below/y", "x"])
-    assert folder.modified() == {"x": pytest.approx(time.time(), abs=600)}
+    assert folder.names() == ["below/", "x"]
     folder.remove("x")
     assert [each.method for each in proxy.requests] == ["PUT", "PUT", "GET", "GET", "GET", "GET", "DELETE"]
 
