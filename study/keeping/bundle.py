@@ -31,33 +31,33 @@ from ..store.history import (
     Source,
     as_yaml,
     folder_when_run,
-    texts_in,
 )
 from ..store.kept_arrays import ARRAYS
 from ..store.manifest import Manifest, open_study
-from ..store.plugin_names import plugins_named
 from ..store.records import (
     BUNDLE_FILE,
     FORMAT,
+    MANIFEST_FILE,
     PLUGINS_FILE,
     RESOLVED_FILE,
-    RESULT_FILE,
     SUSPECTS_FILE,
     JobKind,
+    plugins_named,
+    texts_in,
 )
 from ..version import release
 from .anonymous import Anonymiser, users_in
-from .usage import KINDS, MANIFEST, OUR_FILE, Inventory, Stored
+from .usage import KINDS, OUR_FILE, Inventory, Stored
 
 _ENVIRONMENT, _REVIEW = "environment.json", "report/review.html"
-_WRITTEN_APART = (MANIFEST, PLUGINS_FILE, SOURCE_FILE)
+_WRITTEN_APART = (MANIFEST_FILE, PLUGINS_FILE, SOURCE_FILE)
 _OF_THE_FIRST_STORE = (HISTORY_FILE, "label-files.json")
 # One encoder's vectors serve every study in a store, so they may be of other people's images.
 _NOT_OF_THE_FEATURES = ("vectors/", "shards/")
 _REVIEW_DATA = re.compile(r'(?<=<script type="application/json" id="review">).*?(?=</script>)', re.DOTALL)
 
-PluginFiles = dict[str, dict[str, bytes]]
-"""By a plug-in's path as it was typed, the content of that file and its companions, by their suffix."""
+PluginFiles = dict[str, dict[str, str]]
+"""By a plug-in's path as it was typed, that file and its companions in base64, by their suffix."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,9 @@ def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = F
     saved = store.read_each(lambda each: each.folder.read_json(_ENVIRONMENT), stored)
     environments = list(filter(None, saved))
     document = yaml.safe_load(source.read(STUDY_FILE) or b"{}")
-    plugins, warnings = _plugin_files(source), upgrade.bundle_warnings(source)
+    warnings = upgrade.bundle_warnings(source)
+    # An installed package has no files.
+    plugins = {typed: files for typed, files in (source.read_json(PLUGINS_FILE) or {}).items() if files}
     places = {typed: _place_for(typed, number) for number, typed in enumerate(plugins, 1)}
     anonymiser = _anonymiser(source, manifest, document, places, environments)
     places = {typed: anonymiser.without_names(place) for typed, place in places.items()}
@@ -99,18 +101,20 @@ def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = F
     _copy_study(source, copy, anonymiser, with_images)
     # The manifest must be the one whose keys were copied, even if the study is running.
     own = manifest.model_dump(mode="json", exclude={"dropped_trials"})
-    copy.write_json(MANIFEST, anonymiser.tree(own), indent=None)
+    copy.write_json(MANIFEST_FILE, anonymiser.tree(own), indent=None)
     warnings += _write_plugins(plugins, places, target, copy, anonymiser)
     upgrade.keep_digests(source, copy, {})
     for folder in (copy, target.root):
         folder.write(STUDY_FILE, as_yaml(anonymiser.tree(document)))
-    copy.write_json(SOURCE_FILE, Source(spellings=[STUDY_FILE]).model_dump())
+    copy.write_json(SOURCE_FILE, Source(spellings=[STUDY_FILE]))
     report_study(copy.path)
     trained_with = _trained_with(environments)
     target.root.write("requirements.txt", anonymiser.without_names(_requirements(trained_with)).encode())
     target.root.write_json(BUNDLE_FILE, about | {"is_whole": True, "trained_with": trained_with})
 
-    warnings += _unfinished(manifest, stored)
+    ended = inventory.ended()
+    if missing := sum(run.key not in ended for cell in manifest.cells for run in cell.runs):
+        warnings.append(f"The study is unfinished: {missing} run(s) have no result, in the bundle too.")
     runs = sum(each.kind == JobKind.RUN for each in stored)
     inputs = _absolute_paths(document) - plugins.keys()
     moved = {path: anonymiser.text(path) for path in sorted(inputs)}
@@ -196,7 +200,7 @@ def _anonymous(name: str, content: bytes, anonymiser: Anonymiser) -> bytes:
 
 
 def _copy_study(source: Folder, copy: Folder, anonymiser: Anonymiser, with_images: bool) -> None:
-    for name in source.modified().keys() - {*_WRITTEN_APART, *_OF_THE_FIRST_STORE, SUSPECTS_FILE}:
+    for name in set(source.names()) - {*_WRITTEN_APART, *_OF_THE_FIRST_STORE, SUSPECTS_FILE}:
         if name.endswith(".json"):
             copy.write(name, _anonymous(name, source.read(name) or b"", anonymiser))
     if suspects := source.read_json(SUSPECTS_FILE):
@@ -220,7 +224,8 @@ def _write_plugins(
     record, warnings = {}, []
     for typed, files in plugins.items():
         new, sources = {}, []
-        for suffix, content in files.items():
+        for suffix, text in files.items():
+            content = base64.b64decode(text)
             if suffix:  # the modules that it imports
                 unit = json.loads(content)
                 for module in [unit["main"], *unit["modules"]]:
@@ -250,15 +255,6 @@ def _digest(sources: Iterable[bytes]) -> str:
     return code_digest({str(number): source for number, source in enumerate(sources)})
 
 
-def _plugin_files(study: Folder) -> PluginFiles:
-    """Returns the plug-ins as the study ran them."""
-    return {
-        typed: {suffix: base64.b64decode(text) for suffix, text in files.items()}
-        for typed, files in (study.read_json(PLUGINS_FILE) or {}).items()
-        if files  # an installed package has none
-    }
-
-
 def _place_for(typed: str, number: int) -> str:
     """Returns a plug-in's path in the bundle: the one that was typed, if that lies below the study's file."""
     path = PurePosixPath(typed)
@@ -285,11 +281,3 @@ def _requirements(trained_with: list[dict[str, str]]) -> str:
         lines.append("# Jobs were trained with " + ", ".join(map(" ".join, versions.items())))
     lines += [f"{name}=={installed[name]}" for name in sorted(installed, key=str.lower)]
     return "\n".join([*lines, ""])
-
-
-def _unfinished(manifest: Manifest, stored: list[Stored]) -> list[str]:
-    ended = {each.key for each in stored if RESULT_FILE in each.sizes}
-    missing = sum(run.key not in ended for cell in manifest.cells for run in cell.runs)
-    return (
-        [f"The study is unfinished: {missing} run(s) have no result, in the bundle too."] if missing else []
-    )

@@ -1,24 +1,27 @@
 """`prune` lists what no study in a store uses, and removes it when told to."""
 
-import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
-from pydantic import ValidationError
+from trainables.data.cache import one_command
 
-from ..errors import StoreError, StudyError
-from ..store.driver_lock import without_drivers
-from ..store.folders import Store
-from ..store.history import KEY, STUDY_FILE, Version, read_history
+from ..config.yaml_file import parse_yaml
+from ..errors import StudyError
+from ..store.driver_lock import TakenError, who_holds, without_drivers
+from ..store.folders import DamagedFileError, LaterFormatError, Store
+from ..store.history import KEY, STUDY_FILE, Version, as_yaml, digest_of, embedded_for, keys_of, read_history
 from ..store.manifest import Manifest
-from ..store.records import RESOLVED_FILE, RESULT_FILE
-from .needs import Needs, StudyFiles
+from ..store.records import MANIFEST_FILE, RESOLVED_FILE
 from .old_caches import OldCache, old_caches, remove_cache
-from .usage import MANIFEST, OUR_FILE, Inventory, Stored
+from .usage import OUR_FILE, Inventory, Stored
 
 CACHE_DAYS = 30
 
-_OF_A_STUDY = (MANIFEST, RESOLVED_FILE, STUDY_FILE)
+_OF_A_STUDY = (MANIFEST_FILE, RESOLVED_FILE, STUDY_FILE)
 _ONLY_IN_A_STORE = {"environment.json", "encoder.json", "trials.json"}
 
 
@@ -45,79 +48,135 @@ def prune_store(out: str | Path, *, remove: bool = False, cache_days: int = CACH
     if cache_days < 1:
         raise StudyError("--cache-days must be at least 1, because a running study may be reading the cache")
     store = Store(out)
-    files = StudyFiles(store)
-    found = _survey(store, files)  # before the lock, which would leave a file in a folder that is no store
+    planned = cache(partial(_planned_keys, store))
+    found = _Pruner(store, planned).pruning()  # before the lock, which leaves a file in any folder
     if remove and found.unused:
-        with contextlib.ExitStack() as holding:
-            try:
-                holding.enter_context(without_drivers(store))
-            except StoreError:
-                raise
-            except StudyError as error:
-                raise StudyError(f"nothing was removed: {str(error).rpartition(';')[0]}") from None
-            found = _survey(store, files)  # a study may have come and gone meanwhile
-            for stored in found.unused:
-                _remove(stored)
+        try:
+            with without_drivers(store):
+                found = _Pruner(store, planned).pruning()  # a study may have come and gone meanwhile
+                for stored in found.unused:
+                    _remove(stored)
+        except TakenError:
+            raise StudyError(f"nothing was removed: {who_holds(store)}") from None
     found.caches = [each for each in old_caches(cache_days) if not remove or remove_cache(each)]
     return found
 
 
-def _survey(store: Store, files: StudyFiles) -> Pruning:
-    # The jobs are listed first. Whatever a running study has begun by then, its manifest knows or awaits.
-    inventory, names = Inventory(store), _study_names(store)
-    has_our_files = any(_ONLY_IN_A_STORE & each.sizes.keys() for each in inventory.folders)
-    if not (names or has_our_files or ".lock" in store.root.modified()):
-        out, parent, _ = store.ancestry()
-        hint = f"; did you mean {out}?" if parent == "studies" else ""
-        raise StudyError(f"{store.root.path} is not a store: give the folder that was `run`'s --out{hint}")
-    manifests = {name: _manifest(store, name) for name in names}
-    used = set().union(*map(inventory.used_by, manifests.values()))
-    for name in names:  # arrays that were given in memory are named by the study itself
-        text = (store.folder("studies", name).read(STUDY_FILE) or b"").decode(errors="replace")
-        used |= inventory.with_inputs(KEY.findall(text))
-    further, notes = [], []
-    if unused := {each.key for each in inventory.folders} - used:
-        for name, manifest in manifests.items():
-            further += _further_needs(store, name, manifest, inventory, files, unused)
-        further += files.needs_after_embedding()
-    for needs in further:
-        keys = inventory.with_inputs(needs.keys.union(*(each.keys for each in needs.versions)))
-        keys |= inventory.perhaps_used_by({run for each in needs.versions for run in each.awaited})
-        if count := sum(each.key in keys and each.key not in used for each in inventory.folders):
-            notes.append(f"{count} folder(s) are kept, because {needs.reason}.")
-        used |= keys
-    spared = {
-        stored: reason
-        for stored in inventory.folders
-        if stored.key not in used and (reason := _reason_to_spare(stored, store))
-    }
-    notes += [f"{stored.path} is kept, because {reason}." for stored, reason in spared.items()]
-    used |= inventory.with_inputs(stored.key for stored in spared)
-    return Pruning(names, [each for each in inventory.folders if each.key not in used], [], notes)
+class _Pruner:
+    """Goes through each reason to keep a folder. What is left is unused."""
 
+    def __init__(self, store: Store, planned: Callable[[Path], set[str] | None]) -> None:
+        self._store, self._planned = store, planned
+        # The jobs are listed first. Whatever a running study has begun by then, its manifest knows or awaits.
+        self._inventory = Inventory(store)
+        self._manifests = {name: _manifest(store, name) for name in _study_names(store)}
+        self._kept: set[str] = set()
+        self._notes: list[str] = []
 
-def _further_needs(
-    store: Store, name: str, manifest: Manifest, inventory: Inventory, files: StudyFiles, unused: set[str]
-) -> list[Needs]:
-    """Returns what a study needs although its manifest does not use it."""
-    folder = store.folder("studies", name)
-    present = Version.stored(folder, manifest)
-    ended = {each.key for each in inventory.folders if RESULT_FILE in each.sizes}
-    trials = [each for each in manifest.dropped_trials if each.key in ended]
-    return [
-        Needs(f"the search of {name} is unfinished, and they may be its own", [present]),
-        *files.needs(name, [*read_history(folder), present], unused),
-        Needs(
+    def pruning(self) -> Pruning:
+        store, inventory = self._store, self._inventory
+        has_our_files = any(_ONLY_IN_A_STORE & each.sizes.keys() for each in inventory.folders)
+        if not (self._manifests or has_our_files or ".lock" in store.root.names()):
+            out, parent, _ = store.ancestry()
+            hint = f"; did you mean {out}?" if parent == "studies" else ""
+            raise StudyError(
+                f"{store.root.path} is not a store: give the folder that was `run`'s --out{hint}"
+            )
+        for name, manifest in self._manifests.items():
+            # Arrays that were given in memory are named by the study itself.
+            text = (store.folder("studies", name).read(STUDY_FILE) or b"").decode(errors="replace")
+            self._kept |= inventory.used_by(manifest) | inventory.with_inputs(KEY.findall(text))
+        if unnamed := {each.key for each in self._left()}:
+            for name, manifest in self._manifests.items():
+                self._keep_for_study(name, manifest, unnamed)
+            for file in (file for source in embedded_for(store) for file in source.files(store)):
+                self._keep(f"{file} needs them", keys=self._planned(file) or ())  # it may never have run
+        for stored in self._left():
+            if reason := _reason_to_spare(stored, store):
+                self._notes.append(f"{stored.path} is kept, because {reason}.")
+                self._kept |= inventory.with_inputs([stored.key])
+        return Pruning(list(self._manifests), self._left(), notes=self._notes)
+
+    def _left(self) -> list[Stored]:
+        return [each for each in self._inventory.folders if each.key not in self._kept]
+
+    def _keep(self, reason: str, versions: Collection[Version] = (), keys: Iterable[str] = ()) -> None:
+        """Keeps what these versions of a study used or awaited, and the `keys`."""
+        left = self._left()
+        self._kept |= self._inventory.with_inputs({*keys, *(key for each in versions for key in each.keys)})
+        self._kept |= self._inventory.perhaps_used_by({run for each in versions for run in each.awaited})
+        if count := len(left) - len(self._left()):
+            self._notes.append(f"{count} folder(s) are kept, because {reason}.")
+
+    def _keep_for_study(self, name: str, manifest: Manifest, unnamed: set[str]) -> None:
+        """Keeps what a study needs although its manifest does not use it."""
+        folder, by_source = self._store.folder("studies", name), defaultdict(list)
+        present = Version.stored(folder, manifest)
+        self._keep(f"the search of {name} is unfinished, and they may be its own", [present])
+        for version in [*read_history(folder), present]:
+            by_source[tuple(version.source.spellings)].append(version)
+        for versions in by_source.values():
+            self._keep_for_source(name, versions, unnamed)
+        ended = self._inventory.ended()
+        trials = [each for each in manifest.dropped_trials if each.key in ended]
+        self._keep(
             f"a changed search of {name} dropped these trials, and `search.keep` can bring them back",
             keys={key for each in trials for key in (each.key, each.search) if key},
-        ),
-    ]
+        )
+
+    def _keep_for_source(self, name: str, versions: list[Version], unnamed: set[str]) -> None:
+        """Keeps what one file or mapping needs beyond its last run, which may have had `--set`.
+
+        A file is planned only if it may need one of the `unnamed` keys, since that reads its data.
+        """
+        as_written = [each for each in versions if not each.source.has_overrides][-1:]
+        self._keep(f"{name} needs them without --set", as_written)
+        latest = {each.text: each.settings for each in [*as_written, versions[-1]]}
+        set_aside = {
+            (each.text, each.settings, each.set_aside_by): each
+            for each in versions
+            if each.set_aside_by in latest or latest.get(each.text, each.settings) != each.settings
+        }
+        self._keep(
+            f"{name} had them before a default changed; they go once its file is edited and run",
+            set_aside.values(),
+        )
+        is_known = bool(as_written)
+        for file in versions[-1].source.files(self._store):
+            is_as_run = bool(as_written) and _text_of(file) == as_written[0].text
+            if is_as_run and all(unnamed.isdisjoint(each.keys) for each in versions):
+                continue
+            if (keys := self._planned(file)) is not None:
+                self._keep(f"{file} needs them", keys=keys)
+            is_known = is_as_run or keys is not None
+        if not is_known:
+            self._keep(f"{name} once used them, and its file cannot be planned here", versions)
+
+
+def _planned_keys(store: Store, file: Path) -> set[str] | None:
+    """Returns the keys of the file as it stands, or None if it is invalid or its data is not here."""
+    # Most prunings need not wait for these.
+    from ..config.loading import load_study
+    from ..planning.plan import Plan
+
+    with suppress(StudyError, OSError), one_command():
+        plan = Plan(load_study(file), store)
+        if all(planned.data for planned in plan.cells):
+            return keys_of(plan.manifest())
+    return None
+
+
+def _text_of(file: Path) -> str | None:
+    """Returns the digest that a run of this file without --set would record."""
+    with suppress(StudyError, OSError):
+        return digest_of(as_yaml(parse_yaml(file.read_bytes(), str(file))[0]))
+    return None
 
 
 def _study_names(store: Store) -> list[str]:
     """Returns each study's path below studies/, also of one that was moved into a sub-folder."""
     paths = [file.rpartition("/") for file in (store.root / "studies").files()]
-    whole = {folder for folder, _, name in paths if folder and name == MANIFEST}
+    whole = {folder for folder, _, name in paths if folder and name == MANIFEST_FILE}
     begun = {folder for folder, _, name in paths if folder and "/" not in folder and name in _OF_A_STUDY}
     return sorted(whole | begun)
 
@@ -125,16 +184,16 @@ def _study_names(store: Store) -> list[str]:
 def _manifest(store: Store, name: str) -> Manifest:
     folder = store.folder("studies", name)
     try:
-        if (saved := folder.read_json(MANIFEST)) is not None:
-            return Manifest.model_validate(saved)
-        fault = "is missing"
-    except StoreError:
-        raise
-    except (StudyError, ValidationError, TypeError) as error:
-        fault = "is from a later noisestudy" if "later noisestudy" in str(error) else "is damaged"
+        if manifest := folder.load(MANIFEST_FILE, Manifest):
+            return manifest
+        cause = "is missing"
+    except LaterFormatError:
+        cause = "is from a later noisestudy"
+    except DamagedFileError:
+        cause = "is damaged"
     raise StudyError(
-        f"{(folder / MANIFEST).path} {fault}, so what that study uses is unknown, and nothing is removed. "
-        "Run that study again, or move its folder out of the store"
+        f"{(folder / MANIFEST_FILE).path} {cause}, so what that study uses is unknown, and nothing is "
+        "removed. Run that study again, or move its folder out of the store"
     )
 
 

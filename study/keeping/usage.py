@@ -15,7 +15,7 @@ from ..store.kept_arrays import ARRAYS
 from ..store.manifest import Manifest
 from ..store.records import RESULT_FILE, JobKind
 
-MANIFEST, SEARCHES = "manifest.json", "searches"
+SEARCHES = "searches"
 KINDS = (
     JobKind.SCORES.value,
     JobKind.RUN.value,
@@ -89,6 +89,10 @@ class Inventory:
         self._by_key = {each.key: each for each in self.folders}  # a run's own, where it has scores too
         self._inputs: dict[str, set[str]] = {}
 
+    def ended(self) -> set[str]:
+        """Returns the keys of the jobs that have a result."""
+        return {each.key for each in self.folders if RESULT_FILE in each.sizes}
+
     def used_by(self, manifest: Manifest) -> set[str]:
         """Returns the stored keys that a study needs."""
         return self.with_inputs(keys_of(manifest) | upgrade.searches_of(self._store, manifest))
@@ -110,7 +114,7 @@ class Inventory:
                 return True
             # A plug-in's path is no part of a key, so it may have been another when the job ran.
             fitting = datasets if ":" in str(dataset) else datasets & {str(dataset)}
-            if stored.kind != JobKind.RUN:
+            if "method" not in config:  # only a run has one, and a seed that the manifest names
                 return bool(fitting)
             return any((each, config.get("seed")) in unknown for each in fitting)
 
@@ -131,8 +135,4 @@ class Inventory:
     def _named_by(self, key: str) -> set[str]:
         stored = self._by_key[key]
         texts = [stored.folder.read(name) or b"" for name in _NAME_THEIR_INPUTS if name in stored.sizes]
-        return {each for text in texts for each in _keys_in(text)}
-
-
-def _keys_in(text: bytes) -> list[str]:
-    return KEY.findall(text.decode("latin-1"))
+        return set(KEY.findall(b" ".join(texts).decode("latin-1")))
