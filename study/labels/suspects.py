@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from trainables.data.cache import one_command
+from trainables.data.examples import hash_of
+from trainables.inspection.issues import COLUMNS
 
 from ..errors import StudyError, for_users
 from ..results.report import StudyResult, report_study
 from ..store.records import SUSPECTS_FILE, SavedSuspects
-from .evidence import runs_to_use
-from .inspection import Inspection, inspect_labels
-from .review import write_review
-from .sample import accuracy_in_words, draw_sample, true_accuracy, validation_side
-from .true_accuracy import TrueAccuracy
+from .evidence import Inspected, inspect_study
+from .review import thumbnail, write_review
+from .true_accuracy import TrueAccuracy, draw_sample, true_accuracy
+
+_GALLERY = 48  # how many of the most suspect images the report shows
 
 
 @dataclass(frozen=True)
@@ -33,27 +37,39 @@ def find_suspects(
     """
     if sample < 0:
         raise StudyError(f"--sample {sample}: give a number of images, such as 100")
-    inspection = inspect_labels(study_dir, cell, test)
-    chosen = inspection.chosen
     with for_users():
-        drawn, warnings = _sample(inspection, sample)
-        accuracy = true_accuracy(chosen, inspection.data)
-        if notes := accuracy_in_words(chosen, inspection.data, accuracy):
-            saved: SavedSuspects = chosen.folder.read_json(SUSPECTS_FILE)
-            chosen.folder.write_json(SUSPECTS_FILE, saved | {"notes": notes}, indent=None)
+        inspected = inspect_study(study_dir, cell, test)
+        chosen, data = inspected.chosen, inspected.data
+        drawn, warnings = draw_sample(chosen, data, inspected.runs[0].seed, sample)
+        accuracy, notes = true_accuracy(chosen, data)
+        chosen.folder.write_json(SUSPECTS_FILE, _saved(inspected, notes), indent=None)
         report = report_study(study_dir)
-        review = write_review(inspection, drawn, notes)
+        review = write_review(inspected, drawn, notes)
     report.warnings.extend(warnings)
     return SuspectsResult(**vars(report), review=review, true_accuracy=accuracy)
 
 
-def _sample(inspection: Inspection, size: int) -> tuple[list[str], list[str]]:
-    """Returns the paths of the random sample, and a warning if there are too few images for it."""
-    if not size:
-        return [], []
-    validation = validation_side(inspection.chosen, inspection.data, runs_to_use(inspection.chosen)[0].seed)
-    if not len(validation):
-        raise StudyError("--sample draws validation images, and this cell has none; set data.validation")
-    left = int((~validation.checked).sum())
-    warning = f"Only {left:,} validation image(s) are left to check, and the sample has them all."
-    return draw_sample(validation, size), [warning] if left < size else []
+def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
+    found, examples = inspected.found, inspected.found.examples
+    ranked = found.ranked.assign(score=[float(f"{score:.8g}") for score in found.ranked["score"]])
+    if (examples.true[ranked.index] < 0).all():
+        del ranked["true_label"]
+    if not found.test:
+        del ranked["split"]
+    worst = examples.row[ranked.index[:_GALLERY]]
+    return {
+        "source": inspected.source,
+        "keys": [run.key for run in inspected.runs if run.key],
+        "names": hash_of(inspected.data.name.tolist()),
+        "columns": _as_lists(ranked),
+        "gallery": [] if examples.info.vectors else [thumbnail(examples.inputs[row]) for row in worst],
+        "issues": _as_lists(found.issues[COLUMNS]),
+        "confusions": _as_lists(found.confusions()),
+        "unjudged": found.unjudged,
+        "warnings": found.warnings,
+        "notes": notes,
+    }
+
+
+def _as_lists(frame: pd.DataFrame) -> dict[str, list]:
+    return {name: frame[name].tolist() for name in frame.columns}

@@ -4,13 +4,24 @@ This is prediction-powered inference with a tuned weight (Angelopoulos et al.). 
 is known for every validation image, and stands in for being right. The checked images measure its bias.
 """
 
+import hashlib
 import math
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-LEAST_CHECKED = 10
+from trainables.data.examples import Examples, Side
+from trainables.data.labelling import for_run
+from trainables.data.load import load
+from trainables.runtime.cards import best_device
+
+from ..errors import StudyError
+from ..models.best_cell import Chosen
+from ..models.stored_plugins import scored_model
+from ..store.features import StoredFeatures
+
+_LEAST_CHECKED = 10
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -23,6 +34,62 @@ class TrueAccuracy(NamedTuple):
     checked: int  # images in the random sample, without dropped ones
     images: int  # in validation
     noisy: float  # the accuracy against the labels as they were given
+
+
+def draw_sample(chosen: Chosen, data: Examples, seed: int, size: int) -> tuple[list[str], list[str]]:
+    """Returns the paths of the next `size` unchecked validation images, and a warning if too few are left.
+
+    No label or model sways their order. Those among them that a ranking has already had checked are listed
+    too, though not counted. They are the disputed ones, so a sample without them would flatter the model.
+    """
+    if not size:
+        return [], []
+    validation = _validation_side(chosen, data, seed)
+    if not len(validation):
+        raise StudyError("--sample draws validation images, and this cell has none; set data.validation")
+    is_checked = dict(zip(validation.name, validation.checked.tolist(), strict=True))
+    undrawn, sample, wanted = set(validation.name[~validation.sampled]), [], size
+    for path in sorted(undrawn, key=lambda path: hashlib.sha256(f"sample {path}".encode()).digest()):
+        if not wanted:
+            break
+        sample.append(path)
+        wanted -= not is_checked[path]
+    left = int((~validation.checked).sum())
+    warning = f"Only {left:,} validation image(s) are left to check, and the sample has them all."
+    return sample, [warning] if left < size else []
+
+
+def true_accuracy(chosen: Chosen, data: Examples) -> tuple[TrueAccuracy | None, list[str]]:
+    """Returns the estimate for the model that `export` saves, if enough is checked, and words for it."""
+    if not data.sampled.any():
+        return None, []
+    run, config, device = chosen.runs[0], chosen.config, best_device()
+    side = _validation_side(chosen, data, run.seed)
+    if np.count_nonzero(side.sampled & ~side.dropped) < _LEAST_CHECKED:
+        return None, [
+            f"An estimate of the true accuracy needs {_LEAST_CHECKED} or more validation images that were "
+            "checked at random. --sample offers more."
+        ]
+    features = StoredFeatures(chosen.frozen_encoder(run), data, device).arrays() if run.features else None
+    whole = config.data.model_copy(update={"trusted_validation": False})
+    images = load(data.uncorrected(), whole, config.noise, run.seed, device, features)[0].validation
+    predicted = images.map(scored_model(chosen, run).to(device)).argmax(1).cpu().numpy()
+    accuracy = estimate_accuracy(
+        predicted == side.given, side.sampled, predicted == side.labels, ~side.dropped
+    )
+    model = f"{chosen.cell.title}, seed {run.seed}"
+    return accuracy, [
+        f"True accuracy of {model}: {accuracy.estimate:.1f}% (95% interval {accuracy.low:.1f} to "
+        f"{accuracy.high:.1f}), from {accuracy.checked:,} randomly checked labels among {accuracy.images:,} "
+        f"validation images. Against their given labels it is {accuracy.noisy:.1f}%. The same images chose "
+        "this model, so the estimate leans high."
+    ]
+
+
+def _validation_side(chosen: Chosen, data: Examples, seed: int) -> Examples:
+    """Returns the validation examples of this seed's run, dropped ones included."""
+    run = for_run(data, chosen.config.data, chosen.config.noise, seed)
+    return run.where(run.side == Side.VALIDATION)
 
 
 def estimate_accuracy(

@@ -1,1 +1,1 @@
-"""Finds a data set's faults from its features: wrong labels, near-duplicates and images of no class."""
+"""Inspects a data set by its features, for wrong labels, near-duplicates and images of no class."""

@@ -1,4 +1,4 @@
-"""Looks for faults in a set of vectors. It is the way into this package."""
+"""Places a set of vectors, and judges their labels."""
 
 from dataclasses import dataclass
 

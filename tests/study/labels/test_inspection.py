@@ -9,11 +9,11 @@ from sklearn.metrics import roc_auc_score
 from support import run, tiny_study
 
 from analysis import Suspects
-from study import report_study
-from study.labels.inspection import inspect_labels
-from study.labels.issues import twin_issues
+from study import find_suspects
+from study.labels.evidence import inspect_study
 from study.store.upgrade import _suspects
 from trainables.data.examples import Side
+from trainables.inspection.issues import twin_issues
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -37,8 +37,7 @@ def on_vectors(tmp_path_factory):
 
 
 def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vectors):
-    inspect_labels(on_vectors)
-    result = report_study(on_vectors)
+    result = find_suspects(on_vectors)
     files = {
         name: pd.read_csv(on_vectors / f"report/{name}.csv")
         for name in ("suspects", "issues", "suspects_by_class", "suspects_confused")
@@ -62,14 +61,13 @@ def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vector
 
 
 def test_test_images_are_ranked_on_request_with_a_warning_and_change_no_other_score(on_vectors):
-    without, tested = inspect_labels(on_vectors), inspect_labels(on_vectors, test=True)
-    assert set(without.to_review()["side"]) == {"train", "validation"} and not without.warnings
-    is_test = tested.images["side"] == "test"
-    assert tested.images["score"][~is_test].equals(without.images["score"][~is_test])
-    ranked = tested.to_review().query("side == 'test'")
+    without, tested = inspect_study(on_vectors).found, inspect_study(on_vectors, test=True).found
+    assert set(without.ranked["split"]) == {"train", "validation"} and not without.warnings
+    assert tested.ranked.query("split != 'test'")["score"].equals(without.ranked["score"])
+    ranked = tested.ranked.query("split == 'test'")
     assert set(ranked["path"][:7]) == {f"test/{row}" for row in range(0, 60, 9)}
     assert ranked["flagged"].sum() in (6, 7)
-    result = report_study(on_vectors)
+    result = find_suspects(on_vectors, test=True)
     assert "raises that model's test score" in " ".join(result.warnings)
     assert f"60 test images, {ranked['flagged'].sum()} are flagged" in result.findings.suspects.summary()
 
@@ -77,21 +75,24 @@ def test_test_images_are_ranked_on_request_with_a_warning_and_change_no_other_sc
 def test_a_network_that_knows_its_labels_by_heart_does_not_judge_them(tmp_path, monkeypatch):
     """The stand-in features are the trained labels themselves, and perfect on held-out images."""
     result = run(tiny_study({"data.limit": 400, "epochs": 1}), tmp_path)
-    table = (first := inspect_labels(result.directory)).examined
+    table = (first := inspect_study(result.directory).found).examples
     known = np.eye(10)[np.where(table.side == Side.TRAIN, table.labels, table.true)]
     monkeypatch.setattr("study.labels.evidence._network_features", lambda *given: torch.tensor(known).float())
-    monkeypatch.setattr("study.labels.evidence._CLEAR_LEAD", -10)  # patches are nearly perfect here too
-    second = inspect_labels(result.directory)
+    monkeypatch.setattr(
+        "trainables.inspection.findings._CLEAR_LEAD", -10
+    )  # patches are nearly perfect here too
+    second = inspect_study(result.directory).found
     assert not first.warnings
     assert "has memorised labels" in second.warnings[0] and "features of small patches" in second.warnings[0]
-    ranked = second.ranked()
+    ranked = second.ranked
     assert roc_auc_score((table.labels != table.true)[ranked.index], ranked["score"]) > 0.97
 
 
 def inspected(tmp_path, **arrays):
     np.savez(tmp_path / "x.npz", **arrays)
     base = {"data": {"dataset": "arrays", "path": str(tmp_path / "x.npz")}, "epochs": 1}
-    return inspect_labels(run(tiny_study() | {"base": base | {"network": "mlp"}}, tmp_path / "out").directory)
+    result = run(tiny_study() | {"base": base | {"network": "mlp"}}, tmp_path / "out")
+    return inspect_study(result.directory).found
 
 
 def test_repeated_rows_hide_no_wrong_label(tmp_path):
@@ -100,7 +101,7 @@ def test_repeated_rows_hide_no_wrong_label(tmp_path):
     given = np.where(random.random(400) < 0.16, (true + random.integers(1, 4, 400)) % 4, true)
     x = x.repeat(5, 0) + np.tile([0, 0, 0, 1e-3, 2e-3], 400)[:, None]
     found = inspected(tmp_path, x=x, y=given.repeat(5))
-    assert found.images["score"].mean() == pytest.approx((given != true).mean(), abs=0.02)
+    assert found.ranked["score"].mean() == pytest.approx((given != true).mean(), abs=0.02)
     assert (found.issues["kind"] == "near_duplicate").sum() == 1600
 
 

@@ -1,0 +1,168 @@
+"""Inspects examples by their features. It is the way into this package, and needs no study.
+
+A network that was trained on the labels may have learnt the wrong ones by heart. Its features then hide them
+from any classifier, however it is cross-validated. Such a network gives way to features that saw no label.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..data.examples import Examples, Side
+from .issues import find_issues, twin_groups
+from .labelling import UNCHECKED, Labelling
+from .survey import Survey, survey
+
+_LEAST_HELD_OUT = 30  # validation images, to tell whether a network has memorised
+_CLEAR_LEAD = 1.5  # in standard errors; validation also chose the network's epoch, and so favours it
+_MEMORISED = 0.15  # the share of disputed labels that may vanish among trained images without remark
+_STILL_FOUND = 2 / 3  # a network that has memorised must flag this share of what other features flag
+_ROUGH = (
+    "The features keep the classes apart poorly, so the estimated number of wrong labels is rough, and many "
+    "flagged labels may be right."
+)
+_TEST_WARNING = (
+    "Test images are ranked too. Mending or dropping only those that a model disputes raises that model's "
+    "test score, and the score of models like it, even if none has improved. Report the score on the "
+    "untouched test set as well."
+)
+_LEAST_CONFUSED = 0.5  # expected images, for a pair of classes to be listed
+
+
+class Features(NamedTuple):
+    """A vector for each example."""
+
+    vectors: torch.Tensor
+    name: str  # follows "judged by"
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What was found among some examples."""
+
+    examples: Examples
+    survey: Survey
+    judged_by: str  # the name of the features
+    doubts: list[str]  # of those features
+    test: bool  # whether test examples were asked for
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.doubts, _TEST_WARNING] if self.test else self.doubts
+
+    @property
+    def is_ranked(self) -> np.ndarray:
+        return np.asarray(self.examples.split != Side.TEST) | self.test
+
+    @property
+    def unjudged(self) -> list[str]:
+        """The classes that the features do not recognise."""
+        return list(self._names[self.survey.verdicts.unjudged.numpy()])
+
+    @cached_property
+    def issues(self) -> pd.DataFrame:
+        """Twins and outliers, as `find_issues` gives them."""
+        return find_issues(self.examples, self.survey, self.is_ranked)
+
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The ranked examples under their rows' numbers, the worst first.
+
+        The score is the probability that the label is wrong. A true label that is not known is empty.
+        """
+        examples, verdicts, names = self.examples, self.survey.verdicts, self._names
+        columns = {
+            "path": examples.name,
+            "label": names[examples.labels],
+            "suggested": names[verdicts.suggested.numpy()],
+            "score": verdicts.wrong.numpy(),
+            "true_label": np.where(examples.true >= 0, names[examples.true.clip(min=0)], ""),
+            "flagged": verdicts.flagged.numpy(),
+            "split": np.array([each.name.lower() for each in Side])[examples.side],
+        }
+        return pd.DataFrame(columns)[self.is_ranked].sort_values("score", ascending=False, kind="stable")
+
+    def confusions(self) -> pd.DataFrame:
+        """Returns the expected number of wrong labels by label and true class, the largest first."""
+        verdicts, labels = self.survey.verdicts, torch.from_numpy(self.examples.labels)
+        counts = verdicts.confusions(labels, torch.from_numpy(self.is_ranked) & ~verdicts.unjudged[labels])
+        given, true = (counts >= _LEAST_CONFUSED).nonzero()
+        images = counts.data[counts.data >= _LEAST_CONFUSED].astype(float)
+        pairs = pd.DataFrame(
+            {"label": self._names[given], "likely_class": self._names[true], "images": images}
+        )
+        return pairs.sort_values("images", ascending=False, kind="stable").round(1)
+
+    @property
+    def _names(self) -> np.ndarray:
+        return np.array(self.examples.class_names, object)
+
+
+def inspect_examples(
+    examples: Examples,
+    features: Features,
+    untaught: Features | None = None,
+    test: bool = False,
+    noise_is_shared: bool = False,
+) -> Inspection:
+    """Scores every training and validation label, and with `test` every test label, which sways no other.
+
+    If `features` were trained on these labels, `untaught` are some that were not. `noise_is_shared` says
+    that the test labels went wrong as the others did.
+    """
+    checked = np.where(examples.checked, examples.decided, UNCHECKED)
+    labelling = Labelling(torch.from_numpy(examples.given), torch.from_numpy(checked), examples.info.classes)
+    teaches, groups = torch.from_numpy(examples.side != Side.TEST), twin_groups(examples)
+
+    def inspected(by: Features) -> Inspection:
+        surveyed = survey(by.vectors, labelling, teaches, noise_is_shared, groups)
+        return Inspection(examples, surveyed, by.name, [], test)
+
+    found = _sounder(inspected(features), inspected(untaught)) if untaught else inspected(features)
+    if found.survey.verdicts.is_rough:
+        found.doubts.append(_ROUGH)
+    return found
+
+
+def _sounder(trained: Inspection, untaught: Inspection) -> Inspection:
+    """Returns what the network found only if it leads on held-out labels, and still finds enough."""
+    examples, verdicts = trained.examples, (trained.survey.verdicts, untaught.survey.verdicts)
+    own_hits, other_hits = (each.predicted.numpy() == examples.labels for each in verdicts)
+    leads = (own_hits.astype(int) - other_hits)[examples.side == Side.VALIDATION]
+    if len(leads) >= _LEAST_HELD_OUT and leads.sum() <= _CLEAR_LEAD * np.linalg.norm(leads):
+        return untaught
+    if not (sign := _sign_of_memorising(trained)):
+        return trained
+    found, expected = (each.flagged.numpy()[examples.side == Side.TRAIN].sum() for each in verdicts)
+    if found and found >= _STILL_FOUND * expected:
+        trained.doubts.append(f"{sign} Wrong labels that it has learnt by heart are missed, and not counted.")
+        return trained
+    untaught.doubts.append(
+        f"{sign} So the labels were judged by {untaught.judged_by}, which saw none of them."
+    )
+    return untaught
+
+
+def _sign_of_memorising(trained: Inspection) -> str:
+    """Returns a sentence if the features may agree more with trained labels than with held-out ones."""
+    from scipy.stats import hypergeom
+
+    examples = trained.examples
+    disputed = trained.survey.verdicts.predicted.numpy() != examples.given
+    seen, unseen = disputed[examples.side == Side.TRAIN], disputed[examples.side == Side.VALIDATION]
+    if len(unseen) < _LEAST_HELD_OUT:
+        return (
+            "Too few images are held out for validation to tell whether the network has memorised its labels."
+        )
+    among_seen, among_unseen = seen.mean(), unseen.mean()
+    by_chance = hypergeom.cdf(seen.sum(), len(seen) + len(unseen), seen.sum() + unseen.sum(), len(seen))
+    if among_seen >= (1 - _MEMORISED) * among_unseen or by_chance > 0.05:
+        return ""
+    return (
+        f"The network has memorised labels: its features dispute {among_seen:.0%} of those that it was "
+        f"trained on, but {among_unseen:.0%} of the held-out ones."
+    )
