@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -22,7 +21,7 @@ from ..config import InputError
 from . import copies
 from .examples import READ_COLUMNS, Examples, Facts, InputFile, digest_of
 
-_FORMAT = 3  # raise it when the same input gives another table
+_FORMAT = 4  # raise it when the same input gives another table
 _KEPT_TABLES = 4  # in each folder, since several commands may be running on a node
 _COPIED_BYTES = 2**30
 _NUMBERS_AT_ONCE = 2**22  # bounds the memory, whatever the size of the inputs
@@ -93,9 +92,8 @@ def _mapped(file: Path) -> np.ndarray | None:
 
 def _make_room(file: Path, most: int) -> None:
     """Removes the files of its kind that are longest unused. A process that has one mapped keeps it."""
-    for old in sorted(file.parent.glob(f"*{file.suffix}"), key=lambda each: -each.stat().st_mtime_ns)[
-        most - 1 :
-    ]:
+    newest_first = sorted(file.parent.glob(f"*{file.suffix}"), key=lambda each: -each.stat().st_mtime_ns)
+    for old in newest_first[most - 1 :]:
         old.unlink()
 
 
@@ -202,7 +200,7 @@ def _compact(table: Examples) -> Examples:
 
 
 def _save(table: Examples, folder: Path, stamp: str) -> None:
-    columns: dict[str, Any] = {name: getattr(table, name) for name in (*READ_COLUMNS, "votes")}
+    columns = {name: getattr(table, name) for name in (*READ_COLUMNS, "votes")}
     texts = {"name": json.dumps(table.name.tolist()).encode(), "facts": _as_json().dump_json(table)}
     columns |= {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
     # Nothing tells a worker's node that a command has ended, so later commands clear up.

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+
+from ..config import Settings
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class DatasetInfo:
     images: int  # in the training split
     shape: tuple[int, int, int]  # channels, height, width
     class_map: str | None  # for asymmetric noise
-    defaults: dict[str, Any]  # a run's settings, as in a study file
+    defaults: Settings
     family: str = ""  # a name under which a method can give defaults for several data sets
     names: tuple[str, ...] = ()  # of the classes, where they are more than numbers
     vectors: bool = False  # whether a row is d numbers and no image; its shape is then (d, 1, 1)
@@ -41,9 +42,7 @@ CLASS_MAPS = {  # the number of classes, and true class -> given class
 }
 
 
-def _small(
-    epochs: int, augment: dict[str, Any], pretrain_epochs: int, views: dict[str, Any]
-) -> dict[str, Any]:
+def _small(epochs: int, augment: Settings, pretrain_epochs: int, views: Settings) -> Settings:
     """Returns the defaults of a small data set. They suit a CPU, since no paper gives settings for these."""
     return {
         "network": {"name": "convnet4"},
@@ -69,12 +68,14 @@ _CIFAR_DEFAULTS = {
 _PHOTO_VIEWS = {"crop_area": 0.08, "flip": True, "jitter": 0.8, "greyscale": 0.2, "blur": 0.5}
 
 
-def _large(network: dict[str, Any], crop_area: float) -> dict[str, Any]:
-    augment = {"crop_area": crop_area, "flip": True}
+def _large(name: str, crop_area: float) -> Settings:
+    network, augment = {"name": name}, {"crop_area": crop_area, "flip": True}
     settings = {"network": network, "batch_size": 32, "augment": augment, "pretrain": {"views": _PHOTO_VIEWS}}
     return settings | {"data": {"fit": "crop"}}
 
 
+_WEBVISION_DEFAULTS = _large("timm:inception_resnet_v2", 0.5)
+_CLOTHING_DEFAULTS = _large("timm:resnet50", 0.75) | {"balanced_batches": 1000}
 _FASHION_DEFAULTS = _small(20, {"pad": 2, "flip": True}, 30, {"crop_area": 0.4, "flip": True, "jitter": 0.8})
 _FASHION_NAMES = (
     "T-shirt/top",
@@ -101,16 +102,8 @@ DATASETS = {
     ),
     "cifar10": DatasetInfo(10, 50_000, (3, 32, 32), "cifar10", _CIFAR_DEFAULTS, names=_CIFAR10_NAMES),
     "cifar100": DatasetInfo(100, 50_000, (3, 32, 32), "superclasses", _CIFAR_DEFAULTS),
-    "webvision": DatasetInfo(
-        50, 65_944, (3, 299, 299), None, _large({"name": "timm:inception_resnet_v2"}, 0.5)
-    ),
-    "clothing1m": DatasetInfo(
-        14,
-        1_000_000,
-        (3, 224, 224),
-        None,
-        _large({"name": "timm:resnet50"}, 0.75) | {"balanced_batches": 1000},
-    ),
+    "webvision": DatasetInfo(50, 65_944, (3, 299, 299), None, _WEBVISION_DEFAULTS),
+    "clothing1m": DatasetInfo(14, 1_000_000, (3, 224, 224), None, _CLOTHING_DEFAULTS),
 }
 USER_DATA = DatasetInfo(0, 0, (3, 32, 32), None, _USER_DEFAULTS, "small")
 """Stands for a user's own data set until it is read."""

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ..config import Config, InputError
+from ..config import Config, InputError, Settings
 from ..plugins.settings import Interface, Pluggable
-from ..runtime.own_seeds import OwnSeed, as_number
+from ..runtime.seeding import PartSeed, as_number
 from .cache import cached, command_stamp
 from .catalog import DATASETS, USER_DATA, DatasetInfo
 from .examples import Examples
@@ -33,6 +33,7 @@ class DataConfig(Pluggable):
     interface: ClassVar[Interface] = Interface("dataset", "load", ("split",), ("root",))
     may_be_mislabelled: ClassVar[bool] = True  # whether its own labels may be wrong
     can_be_downloaded: ClassVar[bool] = False
+    needed_setting: ClassVar[str] = ""  # the one that says where its input is, unless that has a default
 
     dataset: str
     """A built-in set, `folder`, `csv`, `arrays`, or a plug-in as `"file.py:function"`. It also decides the
@@ -44,7 +45,7 @@ class DataConfig(Pluggable):
     split_by: Literal["position", "content"] = "position"
     """How held-out images are chosen. Your own data takes `content`, by which copies and near copies stay
     together, and each image keeps its side when files are added or moved."""
-    split_seed: OwnSeed = 0
+    split_seed: PartSeed = 0
     """Draws which images are held out, and which `limit` keeps. With `run`, each seed draws its own."""
     limit: int | None = Field(None, ge=2)
     """Keeps a fixed random subset of the training images, validation included."""
@@ -60,6 +61,8 @@ class DataConfig(Pluggable):
 
     @model_validator(mode="after")
     def _settings_go_together(self) -> Self:
+        if self.needed_setting and not getattr(self, self.needed_setting):
+            raise InputError(f"{self.dataset} needs a {self.needed_setting}")
         if self.trusted_validation and not self.corrections:
             raise InputError("trusted_validation needs data.corrections, the file with the checked labels")
         if self.second_test and self.second_test.dataset == "imagenet" and self.dataset != "webvision":
@@ -97,7 +100,7 @@ class DataConfig(Pluggable):
         return None
 
     @classmethod
-    def info_of(cls, section: dict[str, Any], folder: Path) -> DatasetInfo:
+    def info_of(cls, section: Settings, folder: Path) -> DatasetInfo:
         """Returns what decides the defaults, from the section as it was typed in a file in `folder`."""
         return DATASETS.get(section["dataset"], USER_DATA)
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .nearby import nearby, random_signs
 from .overlay import averaged, differences, mismatches
 
 VERSION = 3
@@ -17,6 +16,7 @@ VERSION = 3
 
 _VALUES_AT_ONCE = 2**18
 _NEIGHBOURS = 24
+_LARGEST_PART = 256  # of the points, in which each searches for its neighbours
 _LEAST_SIDE = 16  # smaller pictures have too little detail to be overlaid, and are compared as vectors
 _LUMA = np.array([77, 150, 29], np.float32) / 256
 _CANDIDATES = 4  # for each picture
@@ -81,7 +81,7 @@ def near_vectors(vectors: np.ndarray) -> np.ndarray:
     copies = np.zeros(len(vectors), int)
     np.maximum.at(copies, rows[is_gap], ranks[last[is_gap]])
     rows, rank = (ranks <= copies[:, None]).nonzero()
-    return _distinct(rows, neighbours[rows, rank])
+    return np.unique(np.sort(np.column_stack([rows, neighbours[rows, rank]])), axis=0)
 
 
 def linked(pairs: np.ndarray, count: int) -> np.ndarray:
@@ -161,7 +161,7 @@ def _units_and_centre(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _points(vectors: np.ndarray, units: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """Returns at most _COLUMNS whole numbers for each row, in which all columns count about equally."""
     count, columns = vectors.shape
-    signs = random_signs(columns, _COLUMNS, 0) if columns > _COLUMNS else np.eye(columns)
+    signs = _random_signs(columns, _COLUMNS, 0) if columns > _COLUMNS else np.eye(columns)
     points, summed = np.empty((count, signs.shape[1]), np.int16), abs(signs[:, 0]).sum()
     for rows in _batches(count, columns):
         whole = np.rint((vectors[rows] / units - centre) * 2**12) @ signs
@@ -169,8 +169,52 @@ def _points(vectors: np.ndarray, units: np.ndarray, centre: np.ndarray) -> np.nd
     return points
 
 
-def _distinct(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.unique(np.sort(np.column_stack([rows, others])), axis=0)
+def nearby(points: np.ndarray, k: int, trees: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows of k other points for each, the nearest first, and their squared distances.
+
+    The points are int16, in at most 64 columns, so no sum is rounded. They are halved again and again along
+    random directions, and each searches only its own small part, which takes about linear time. Several such
+    trees make up for the neighbours that one of them separates. A new point changes only a few parts of each.
+    If there are too few points, all the others are returned.
+    """
+    count, k = len(points), min(k, len(points) - 1)
+    # A neighbour is one number, with its squared distance above its row, so that even ties sort in one way.
+    bits, none = count.bit_length(), np.iinfo(np.int64).max
+    best = np.full((count, k), none)
+    for tree in range(trees if count > _LARGEST_PART else 1):
+        for rows in _parts(points, tree):
+            squares, places = np.divmod(_nearest_within(points[rows].astype(float), k), _LARGEST_PART)
+            merged = np.sort(np.hstack([best[rows], squares << bits | rows[places]]))
+            merged[:, 1:][merged[:, 1:] == merged[:, :-1]] = none
+            best[rows] = np.sort(merged)[:, :k]
+    return best & (2**bits - 1), best >> bits
+
+
+def _random_signs(rows: int, columns: int, seed: int) -> np.ndarray:
+    """Returns a table of 1 and -1. NumPy never changes what `RandomState` draws."""
+    return 2.0 * np.random.RandomState(seed).randint(2, size=(rows, columns), dtype=np.int8) - 1
+
+
+def _nearest_within(part: np.ndarray, k: int) -> np.ndarray:
+    """Returns each point's k least values of _LARGEST_PART * squared distance + the other's place."""
+    lengths, ones = _LARGEST_PART * np.square(part).sum(1), np.ones(len(part))
+    others = np.column_stack([-2 * _LARGEST_PART * part, ones, lengths + np.arange(len(part))])
+    found = np.column_stack([part, lengths, ones]) @ others.T
+    np.fill_diagonal(found, np.inf)
+    found.partition(k - 1)
+    return found[:, :k].astype(np.int64)
+
+
+def _parts(points: np.ndarray, tree: int) -> list[np.ndarray]:
+    count = len(points)
+    depth = ((count - 1) // _LARGEST_PART).bit_length()
+    directions = _random_signs(depth, points.shape[1], tree).astype(np.float32)
+    parts = [np.arange(count)]
+    for along in np.hstack([directions @ points[each].T for each in _batches(*points.shape)]):
+        places = along.astype(np.int64) * count + np.arange(count)  # no two are equal
+        ordered = [rows[places[rows].argpartition(len(rows) // 2)] for rows in parts]
+        parts = [half for rows in ordered for half in np.split(rows, [len(rows) // 2])]
+    return [np.sort(rows) for rows in parts]
 
 
 def _batches(count: int, width: int) -> list[slice]:

@@ -7,7 +7,7 @@ import difflib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
@@ -17,10 +17,10 @@ import numpy as np
 
 from ..config import InputError
 from .config import DataConfig
-from .examples import DROPPED, SPLIT_NAMES, UNCHECKED, Examples, Side, digest_of, hash_of, some
+from .examples import DROPPED, SPLIT_NAMES, UNCHECKED, Examples, Side, digest_of, grouped, hash_of, some
 from .labelling import with_label_file
 from .noise.config import NoiseConfig
-from .table import Table, plain, read_table, unescaped
+from .table import Table, plain, read_table, unescaped, whole_number
 
 HEADER = ("path", "label", "source", "content")
 DROP, RANKED, RANDOM = "-", "ranked", "random"
@@ -35,10 +35,12 @@ class _Row(NamedTuple):
     number: int
     where: str
     path: str
+    typed: str  # the label as it is spelt
     label: int
-    content: int | None
-    copies: int  # how many the picture had when it was checked
-    standing: str  # see `_standing`; empty unless it had several
+    is_random: bool
+    content: int | None = None
+    copies: int = 1  # how many the picture had when it was checked
+    standing: str = ""  # see `_standing`; only if it had several
 
 
 def with_corrections(examples: Examples, config: DataConfig, noise: NoiseConfig) -> Examples:
@@ -100,7 +102,7 @@ def _standing(examples: Examples, row: int, class_names: list[str]) -> str:
 
 def _decided(table: Table, examples: Examples, config: DataConfig) -> Examples:
     """Returns the examples with each row's decision on those that it means."""
-    rows, is_random, typed = _rows(table, examples.class_names), _are_random(table), _cells(table, "label")
+    rows = list(_rows(table, examples.class_names))
     meant = _by_path([row for row in rows if row.content is None], examples, config)
     meant |= _by_content([row for row in rows if row.content is not None], examples)
     decided, sampled = np.full(len(examples), UNCHECKED), np.zeros(len(examples), bool)
@@ -110,26 +112,25 @@ def _decided(table: Table, examples: Examples, config: DataConfig) -> Examples:
             if decided[each] == UNCHECKED:
                 decided[each], decided_in[each] = row.label, row.number
             elif decided[each] != row.label:
-                first = decided_in[each]
+                first = rows[decided_in[each]]
                 raise InputError(
-                    f"{row.where}: {examples.name[each]} gets {typed[row.number]!r} here, but "
-                    f"{typed[first]!r} in line {table.lines[first]}; keep one of the two rows"
+                    f"{row.where}: {examples.name[each]} gets {row.typed!r} here, but {first.typed!r} in "
+                    f"line {table.lines[first.number]}; keep one of the two rows"
                 )
-            sampled[each] |= is_random[row.number]
+            sampled[each] |= row.is_random
     skipped = examples.skipped
     if gone := [row.path for row in rows if not meant[row]]:
         skipped += (f"{len(gone):,} correction(s) of images that are no longer there: {some(gone, 3)}",)
     return replace(examples, decided=decided, sampled=sampled, decided_in=decided_in, skipped=skipped)
 
 
-def _cells(table: Table, name: str) -> list[str]:
-    return table.cells(table.find([name], "corrections")) if table.has(name) else [""] * len(table.rows)
-
-
-def _rows(table: Table, class_names: list[str]) -> list[_Row]:
-    classes, numbers, rows = _Spellings(class_names), {name: n for n, name in enumerate(class_names)}, []
-    columns = (_cells(table, name) for name in ("path", "label", "content"))
-    for number, (path, typed, cell) in enumerate(zip(*columns, strict=True)):
+def _rows(table: Table, class_names: list[str]) -> Iterator[_Row]:
+    classes, numbers = _Spellings(class_names), {name: n for n, name in enumerate(class_names)}
+    blank = [""] * len(table.rows)
+    columns = (
+        table.cells(table.find([name], "corrections")) if table.has(name) else blank for name in HEADER
+    )
+    for number, (path, typed, source, cell) in enumerate(zip(*columns, strict=True)):
         where = table.place(number)
         if not typed or not (path or cell):
             raise InputError(f"{where}: the {'path' if typed else 'label'} is empty. {_NEEDS}")
@@ -141,27 +142,25 @@ def _rows(table: Table, class_names: list[str]) -> list[_Row]:
             raise InputError(
                 f"{where}: {typed!r} is no class ({classes.hint(typed)}). To drop the image, write {DROP}"
             )
+        if source and plain(source) not in (RANKED, RANDOM):
+            raise InputError(f"{where}: the source is {source!r}, not {RANKED} or {RANDOM}")
+        decision = typed, label, plain(source) == RANDOM
         if not cell:
-            rows.append(_Row(number, where, path, label, None, 1, ""))
+            yield _Row(number, where, path, *decision)
         elif match := _CONTENT.fullmatch(cell.strip().lower().removeprefix("'")):
-            content, copies, standing = int(match[1], 16), int(match[2] or 1), match[3] or ""
-            rows.append(_Row(number, where, _tidy(unescaped(path)), label, content, copies, standing))
+            picture = int(match[1], 16), int(match[2] or 1), match[3] or ""
+            yield _Row(number, where, _tidy(unescaped(path)), *decision, *picture)
         else:
             raise InputError(
                 f"{where}: review.html wrote no content {cell!r}. Empty the cell to go by the path, or "
                 "rename the column if it is your own"
             )
-    return rows
 
 
-def _positions(
-    examples: Examples, column: np.ndarray, wanted: np.ndarray | bool = True
-) -> dict[Any, list[int]]:
+def _positions(examples: Examples, column: np.ndarray, wanted: np.ndarray | bool) -> dict[Any, list[int]]:
     """Returns the `wanted` examples that have each value of a column. Added outliers cannot be corrected."""
-    found, positions = defaultdict(list), np.flatnonzero(wanted & (examples.split != Side.ADDED))
-    for position, value in zip(positions.tolist(), column[positions].tolist(), strict=True):
-        found[value].append(position)
-    return dict(found)
+    positions = np.flatnonzero(wanted & (examples.split != Side.ADDED))
+    return grouped(column[positions].tolist(), positions.tolist())
 
 
 def _by_content(rows: list[_Row], examples: Examples) -> dict[_Row, list[int]]:
@@ -199,11 +198,9 @@ def _among_copies(rows: list[_Row], copies: list[int], examples: Examples) -> di
         del waiting[key]
     placed = {}
     for compared in (slice(0, 2), slice(1, 2), slice(0, 1)):  # name and standing, then either alone
-        alike = defaultdict(list)
-        for copy, key in free.items():
-            alike[key[compared]].append(copy)
+        alike = grouped((key[compared] for key in free.values()), free)
         for key in [key for key in waiting if key not in placed]:
-            if alike[key[compared]]:
+            if alike.get(key[compared]):
                 placed[key] = [copy := alike[key[compared]].pop()]
                 del free[copy]
     for key, row in waiting.items():
@@ -223,7 +220,7 @@ def _by_path(rows: list[_Row], examples: Examples, config: DataConfig) -> dict[_
     """Returns the examples that each row names. A file may be listed in two splits."""
     if not rows:
         return {}
-    file, named = getattr(config, "path", None), _positions(examples, examples.name)
+    file, named = getattr(config, "path", None), _positions(examples, examples.name, True)
     root = config.root or (file and Path(file).parent)
     paths, meant, doubtful = _Spellings(list(named), f"{root}/" if root else ""), {}, []
     for row in rows:
@@ -247,14 +244,6 @@ def _by_path(rows: list[_Row], examples: Examples, config: DataConfig) -> dict[_
             "Spell it exactly if it is meant, or else remove this row"
         )
     return meant
-
-
-def _are_random(table: Table) -> list[bool]:
-    sources = _cells(table, "source")
-    for row, source in enumerate(sources):
-        if source and plain(source) not in (RANKED, RANDOM):
-            raise InputError(f"{table.place(row)}: the source is {source!r}, not {RANKED} or {RANDOM}")
-    return [plain(source) == RANDOM for source in sources]
 
 
 class _Spellings:
@@ -308,13 +297,7 @@ class _Spellings:
 
     @cached_property
     def _indexes(self) -> list[tuple[Callable[[str], str], dict[str, list[str]]]]:
-        indexes = []
-        for simplified in (_tidy, _loose):
-            index = defaultdict(list)
-            for name in self._names:
-                index[simplified(name)].append(name)
-            indexes.append((simplified, dict(index)))
-        return list(indexes)
+        return [(each, grouped(map(each, self._names), self._names)) for each in (_tidy, _loose)]
 
 
 def _tidy(name: str) -> str:
@@ -323,5 +306,5 @@ def _tidy(name: str) -> str:
 
 def _loose(name: str) -> str:
     """Also leaves out what a spreadsheet changes: case, kinds of space, leading zeros and a `.0`."""
-    number = re.fullmatch(r"([-+]?[0-9]{1,18})([.,]0{1,2})?", _tidy(name))
-    return str(int(number[1])) if number else " ".join(_tidy(name).casefold().split())
+    number = whole_number(_tidy(name))
+    return " ".join(_tidy(name).casefold().split()) if number is None else str(number)

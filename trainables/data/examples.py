@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,8 @@ UNCHECKED = -2
 """The decision on an example that no person has checked."""
 MAX_EXAMPLES = 5_000_000
 STREAMED_BYTES = 2**31  # larger inputs stay on disk, and are read batch by batch
-_SHOWN = 5
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 
 class Side(IntEnum):
@@ -119,14 +120,13 @@ class Examples(Facts):
     @classmethod
     def of(cls, **columns: Any) -> Self:
         """Returns a source's table, with its rows in the order of their splits. It maps the inputs."""
-        count = len(columns["row"])
+        count = len(columns["digest"])
+        columns.setdefault("row", np.arange(count))
         columns.setdefault("content", columns["digest"])
         columns.setdefault("group", columns["content"])
-        columns |= {
-            "name": np.asarray(columns["name"], object),
-            "split": np.asarray(columns["split"], np.int8),
-        }
-        table = cls(inputs=columns["file"].mapped(), side=columns["split"], **_unchecked(count), **columns)
+        columns["name"] = np.asarray(columns["name"], object)
+        columns["split"] = columns["side"] = np.asarray(columns["split"], np.int8)
+        table = cls(inputs=columns["file"].mapped(), **_unchecked(count), **columns)
         return table.where(np.argsort(table.split, kind="stable"))
 
     def __len__(self) -> int:
@@ -137,7 +137,7 @@ class Examples(Facts):
 
     def where(self, chosen: np.ndarray | slice) -> Self:
         """Returns the rows of a mask, or at these positions."""
-        columns = {each.name: getattr(self, each.name) for each in fields(self) if each.name in _COLUMNS}
+        columns = {name: getattr(self, name) for name in _COLUMNS}
         return replace(self, **{name: each[chosen] for name, each in columns.items() if each is not None})
 
     def on(self, *sides: Side) -> Self:
@@ -209,7 +209,15 @@ def hash_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def some(names: Iterable[str], most: int = _SHOWN) -> str:
+def some(names: Iterable[str], most: int = 5) -> str:
     """Joins the first few names, and counts the rest."""
     listed = list(names)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def grouped(keys: Iterable[_Key], values: Iterable[_Value]) -> dict[_Key, list[_Value]]:
+    """Returns the values that go with each key, in their order."""
+    groups: dict[_Key, list[_Value]] = {}
+    for key, value in zip(keys, values, strict=True):
+        groups.setdefault(key, []).append(value)
+    return groups

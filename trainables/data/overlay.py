@@ -50,21 +50,12 @@ def averaged(images: np.ndarray, centres: np.ndarray, reach: float) -> np.ndarra
 def _aligned(fixed: np.ndarray, moving: np.ndarray, moves: np.ndarray, steps: int) -> np.ndarray:
     """Improves `moves`, a stretch and a shift along each axis, by Gauss-Newton steps (Lucas and Kanade)."""
     count, side, _ = fixed.shape
-    downward, rightward = (
-        _middle(fixed, 1, 0) - _middle(fixed, -1, 0),
-        _middle(fixed, 0, 1) - _middle(fixed, 0, -1),
-    )
+    downward = _middle(fixed, 1, 0) - _middle(fixed, -1, 0)
+    rightward = _middle(fixed, 0, 1) - _middle(fixed, 0, -1)
     fixed = _middle(fixed)
     places = np.arange(1 - fixed.shape[1], fixed.shape[1], 2, dtype=np.float32)
-    # The last two stand for a change of contrast and of brightness.
-    effects = [
-        downward * places[:, None],
-        downward,
-        rightward * places,
-        rightward,
-        fixed,
-        np.ones_like(fixed),
-    ]
+    effects = [downward * places[:, None], downward, rightward * places, rightward]
+    effects += [fixed, np.ones_like(fixed)]  # of a change of contrast and of brightness
     slopes = np.stack(effects, 1, dtype=float).reshape(count, 6, -1)
     inverse = np.linalg.inv(slopes @ slopes.mT + np.eye(6))[:, :4]
     for _ in range(steps):

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..config import InputError
-from ..runtime.own_seeds import as_number
-from ..runtime.seeding import derive_seed, stable_random
+from ..runtime.seeding import as_number, derive_seed, stable_random
 from .config import TEST_SHARE, DataConfig
 from .examples import SPLIT_NAMES, Examples, Side, hash_of, some
 

@@ -26,6 +26,12 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and re.match(r"'+[\s=+\-@]", cell) else cell
 
 
+def whole_number(cell: str) -> int | None:
+    """Returns the whole number that a cell spells, also as a spreadsheet writes it: `2.0` or `2,00`."""
+    match = re.fullmatch(r"([-+]?[0-9]{1,18})([.,]0{1,2})?", cell)
+    return int(match[1]) if match else None
+
+
 @dataclass(frozen=True)
 class Table:
     file: Path

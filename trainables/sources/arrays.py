@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,13 +10,13 @@ import numpy as np
 from PIL import Image
 from pydantic import model_validator
 
-from ..config import InputError, user_path
+from ..config import InputError, Settings, user_path
 from ..data.cache import batches_of, store_inputs
 from ..data.catalog import USER_DATA, DatasetInfo
 from ..data.config import Pictures, Vouched
 from ..data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
 from . import fingerprints
-from .array_labels import NO_LABEL, read_labels
+from .classes import numbered_labels
 from .files.images import THUMBNAIL, Fit, Picture, Shaping, stored_side
 from .finishing import SAMPLE_PIXELS, finished, moments, stamp_of
 from .in_memory import REFERENCE, referred_to
@@ -47,7 +48,7 @@ class Arrays(Vouched, Pictures):
         return self
 
     @classmethod
-    def info_of(cls, section: dict[str, Any], folder: Path) -> DatasetInfo:
+    def info_of(cls, section: Settings, folder: Path) -> DatasetInfo:
         """Looks into the arrays' headers. A missing path is refused later."""
         fit: Fit = "crop" if str(section.get("fit")).lower() == "crop" else "whole"
         if isinstance(path := section.get("path"), str | Path) and path:
@@ -72,7 +73,7 @@ class Arrays(Vouched, Pictures):
             return examples_of(arrays, self, self.fit, folder, [note] if file.ignored else [])
 
 
-def _references(section: dict[str, Any]) -> dict[str, str]:
+def _references(section: Settings) -> dict[str, str]:
     """Returns what stands for each array in memory, by its usual name."""
     found = {name: section[typed] for name, typed in by_known_name(section).items() if section[typed]}
     if odd := [name for name, each in found.items() if not REFERENCE.fullmatch(str(each))]:
@@ -100,13 +101,14 @@ def examples_of(
         raise InputError("it has y_true, so data.labels_are_true cannot hold; drop one of them")
     arrays = {name: each if name.startswith("x") else each.reshape(-1) for name, each in arrays.items()}
     parts = {side: PARTS[name] for side, name in SPLIT_NAMES.items() if PARTS[name][0] in arrays}
-    (classes, numbers, on_labels), x = read_labels(arrays, config.no_label, titles or {}), arrays["x"]
+    (classes, numbers, on_labels), x = numbered_labels(arrays, config.no_label, titles or {}), arrays["x"]
     shape, extremes = _stored_shape(x.shape, fit), list[float]()
-    file, digests = store_inputs(folder, _stored(arrays, [name for name, _ in parts.values()], fit, extremes))
+    stored = (_stored(name, arrays[name], fit, extremes if name == "x" else []) for name, _ in parts.values())
+    file, digests = store_inputs(folder, chain.from_iterable(stored))
 
     given = np.concatenate([numbers[y] for _, y in parts.values()])
     split = np.repeat(list(parts), [len(arrays[y]) for _, y in parts.values()])
-    true = np.where(config.labels_are_true | (("y_true" in arrays) & (split == Side.TEST)), given, NO_LABEL)
+    true = np.where(config.labels_are_true | (("y_true" in arrays) & (split == Side.TEST)), given, UNKNOWN)
     true[: len(x)] = numbers.get("y_true", true[: len(x)])
     names = [f"{SPLIT_NAMES[side]}/{row}" for side, (_, y) in parts.items() for row in range(len(arrays[y]))]
     contents = arrays.get("contents", digests)  # a plug-in has those of its images before resizing
@@ -126,20 +128,18 @@ def examples_of(
         survey=Survey(size, size, min(extremes), max(extremes)),
         **moments(file.mapped()[: len(x) : max(1, step)]) if x.ndim > 2 else {"mean": [], "std": []},
         notes=(*on_labels, *notes),
-        row=np.arange(len(given)),
         name=names,
         digest=digests,
         content=contents,
         group=keys,
         split=split,
         given=given,
-        true=np.where(true == NO_LABEL, UNKNOWN, true),
+        true=true,
     )
-    table = table.where(table.given != NO_LABEL)
-    named = [groups[row] for row in table.row] if "groups" in arrays else None
+    table = table.where(table.given != UNKNOWN)
+    named = [groups[row] for row in table.row] if "groups" in arrays else []
     table = finished(table, config, None if "split_keys" in arrays else _previews, named)
-    of_images, of_everything = fingerprints.of_table(table, config.split_by == "content")
-    return replace(table, images_fingerprint=of_images, fingerprint=of_everything)
+    return fingerprints.of_table(table, config.split_by == "content")
 
 
 def squares(images: np.ndarray, side: int, fit: Fit) -> np.ndarray:
@@ -169,29 +169,19 @@ def _info_for(shape: tuple[int, ...]) -> DatasetInfo:
     return replace(USER_DATA, shape=(shape[2], shape[0], shape[1]))
 
 
-def _stored(
-    arrays: Mapping[str, np.ndarray], names: list[str], fit: Fit, extremes: list[float]
-) -> Iterator[np.ndarray]:
-    """Yields the inputs as they are stored, and adds the training rows' extremes to `extremes`."""
-    for name in names:
-        done, side = 0, _stored_shape(arrays[name].shape, fit)[0]
-        for batch in batches_of(arrays[name]):
-            found = _extremes(name, batch, done)
-            extremes += found if name == "x" else []
-            done += len(batch)
-            yield batch if batch.ndim == 2 else squares(batch, side, fit)
-
-
-def _extremes(name: str, rows: np.ndarray, start: int) -> list[float]:
-    """Returns the least and the greatest value. Refuses one that training cannot compute with."""
-    extremes = [float(rows.min()), float(rows.max())]
-    if all(abs(value) <= _LARGEST for value in extremes):
-        return extremes
-    row, column = np.argwhere(~(np.abs(rows.astype(np.float64)) <= _LARGEST))[0]
-    value = rows[row, column]
-    remedy = "scale that column down" if np.isfinite(value) else "fill such values in, or drop their rows"
-    shown = "NaN" if np.isnan(value) else f"{value:g}"
-    raise InputError(f"{name} holds {shown}, first in row {start + row}, column {column}; {remedy}")
+def _stored(name: str, rows: np.ndarray, fit: Fit, extremes: list[float]) -> Iterator[np.ndarray]:
+    """Yields the inputs as they are stored, and adds to `extremes`. Refuses values unfit to train on."""
+    done, side = 0, _stored_shape(rows.shape, fit)[0]
+    for batch in batches_of(rows):
+        extremes += [float(batch.min()), float(batch.max())]
+        if not all(abs(value) <= _LARGEST for value in extremes[-2:]):
+            row, column = np.argwhere(~(np.abs(batch.astype(np.float64)) <= _LARGEST))[0]
+            value = batch[row, column]
+            remedy = "scale that column down" if np.isfinite(value) else "fill it in, or drop such rows"
+            shown = "NaN" if np.isnan(value) else f"{value:g}"
+            raise InputError(f"{name} holds {shown}, first in row {done + row}, column {column}; {remedy}")
+        done += len(batch)
+        yield batch if batch.ndim == 2 else squares(batch, side, fit)
 
 
 def _previews(chosen: Examples) -> tuple[Iterator[np.ndarray], np.ndarray | None]:

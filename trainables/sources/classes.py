@@ -1,15 +1,19 @@
-"""Works out a data set's classes from its labels as they were typed."""
+"""Works out a data set's classes from its labels as they were typed, in a listing of files or in arrays."""
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
+import numpy as np
+
 from ..config import InputError
-from ..data.examples import some
+from ..data.examples import UNKNOWN, grouped, some
+from ..data.table import whole_number
 from .files.images import shown
 from .listing import Entry, Listing, Remarks
+from .npz import PARTS, as_text
 
 MAX_CLASSES = 10_000
 
@@ -23,6 +27,7 @@ _DOUBTFUL = re.compile(
     r"(?i)_*(na|none|nil|\?+|-+|-[0-9]+|unknown|unsorted|unclassified|uncategori[sz]ed|unassigned|undefined"
     r"|missing|tbd|todo|ignored?|skip(ped)?)_*"
 )
+_UNSEEN = re.compile(r"[\s_\u200b-\u200d\ufeff]|(?<=\w)-(?=\w)|\.$")  # what a reader of two names overlooks
 _SENTINELS = {-1, -9, -99, -100, -999, -9999}
 
 
@@ -63,12 +68,6 @@ def listing_of(
     return Listing(root, entries, classes, remarks)
 
 
-def whole_number(name: str) -> int | None:
-    """Returns the whole number that a label spells, also as a spreadsheet writes it: `2.0` or `2,00`."""
-    match = re.fullmatch(r"([-+]?[0-9]{1,18})([.,]0{1,2})?", name)
-    return int(match[1]) if match else None
-
-
 def _labelled(entries: list[Entry], remarks: Remarks, no_label: Collection[str] | None) -> list[Entry]:
     labels = {entry.label for entry in entries}
     if no_label is None:
@@ -77,9 +76,7 @@ def _labelled(entries: list[Entry], remarks: Remarks, no_label: Collection[str] 
         numbers = set(map(whole_number, no_label)) - {None}
         markers, remedy = {name for name in labels if name in no_label or whole_number(name) in numbers}, ""
     why = f"image(s) labelled {some(map(repr, sorted(markers)))}{remedy}"
-    for entry in entries:
-        if entry.label in markers:
-            remarks.skip(entry.path, why)
+    remarks.skip([entry.path for entry in entries if entry.label in markers], why)
     return [entry for entry in entries if entry.label not in markers]
 
 
@@ -147,9 +144,7 @@ def _check(classes: list[str], entries: list[Entry], source: Path) -> None:
 
 def _twins(names: Collection[str], plain: Callable[[str], object]) -> list[str]:
     """Returns the groups of names that `plain` makes equal, as text."""
-    groups = defaultdict(list)
-    for name in sorted(names):
-        groups[plain(name)].append(repr(name))
+    groups = grouped(map(plain, sorted(names)), map(repr, sorted(names)))
     return [" and ".join(group) for group in groups.values() if len(group) > 1]
 
 
@@ -164,9 +159,7 @@ def _note_merged_numbers(typed: set[str], remarks: Remarks) -> None:
 
 def _note_odd_names(classes: list[str], remarks: Remarks) -> None:
     def plain(name: str) -> object:
-        letters = re.sub(
-            r"[\s_\u200b-\u200d\ufeff]|(?<=\w)-(?=\w)|\.$", "", unicodedata.normalize("NFKC", name)
-        )
+        letters = _UNSEEN.sub("", unicodedata.normalize("NFKC", name))
         number = whole_number(letters)
         return letters.casefold() if number is None else number
 
@@ -182,3 +175,76 @@ def _note_odd_names(classes: list[str], remarks: Remarks) -> None:
             f"the label {some(joined, 3)} joins several classes, and is read as a class of its own. "
             "Multi-label data is not supported; give each image one label"
         )
+
+
+def numbered_labels(
+    arrays: Mapping[str, np.ndarray], no_label: Collection[str] | None, titles: Mapping[str, str]
+) -> tuple[list[str], dict[str, np.ndarray], list[str]]:
+    """Returns the classes, each array's class numbers or UNKNOWN, and notes. `titles` are for messages."""
+    splits = {labels: split for split, (_, labels) in PARTS.items()} | {"y_true": "truth"}
+    titles = {name: titles.get(name, name) for name in splits if name in arrays}
+    distinct = {name: _distinct(title, arrays[name]) for name, title in titles.items()}
+    # The rules are those for a CSV file's labels. They depend only on which labels occur.
+    entries = [
+        Entry(label, splits[name], label)
+        for name, (labels, _) in distinct.items()
+        for label in labels
+        if (name, label) != ("y_true", "-1")  # there it is a blank even where it could be a class
+    ]
+    listing = listing_of(Path(), entries, Path(", ".join(titles.values())), Remarks(), no_label)
+    class_of, classes = {entry.path: entry.label for entry in listing.entries}, listing.classes
+    if "classes" in arrays:
+        classes, meanings = _named_classes(arrays["classes"], arrays["y"], classes)
+        class_of = {label: meanings[name] for label, name in class_of.items()}
+    number_of = {name: number for number, name in enumerate(classes)}
+    numbers, notes = {}, list(listing.remarks.notes)
+    for name, (labels, places) in distinct.items():
+        own = [number_of[class_of[label]] if label in class_of else UNKNOWN for label in labels]
+        numbers[name] = np.array(own, np.int64)[places]
+        count = int((numbers[name] == UNKNOWN).sum())
+        markers = some(repr(label) for label in labels if label not in class_of)
+        if count == len(places):
+            raise InputError(f"{titles[name]} has no label in any row, but only {markers}; leave it out")
+        if count and name != "y_true":
+            notes.append(
+                f"{count:,} row(s) of {titles[name]} labelled {markers} are left out "
+                "(data.no_label says which labels mean none)"
+            )
+    if idle := sorted(set(classes) - set(class_of.values())):
+        notes.append(f"no row has the class {some(map(repr, idle))}, which `classes` names")
+    return classes, numbers, notes
+
+
+def _distinct(name: str, values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Returns the different labels as text, and each row's place among them."""
+    if values.dtype.kind == "f" and (missing := np.flatnonzero(np.isnan(values))).size:
+        raise InputError(f"{name} holds NaN in {len(missing):,} row(s), first in row {missing[0]}; drop them")
+    distinct, places = np.unique(values, return_inverse=True)
+    labels = [label.strip() for label in as_text(name, distinct[: MAX_CLASSES + 1])]
+    if len(distinct) > MAX_CLASSES:
+        raise InputError(f"{name} has {len(distinct):,} different labels; the limit is {MAX_CLASSES:,}")
+    if "" in labels:
+        raise InputError(f"{name} has an empty label in row {np.argmax(places == labels.index(''))}")
+    return labels, places
+
+
+def _named_classes(values: np.ndarray, y: np.ndarray, used: list[str]) -> tuple[list[str], dict[str, str]]:
+    """Returns the names in `classes`, and the one that each label in use stands for.
+
+    Numbers count places in a list of names. In a list of numbers, such as np.unique(y), they are looked up.
+    """
+    if (count := len(values)) > MAX_CLASSES:
+        raise InputError(f"classes has {count:,} entries; the limit is {MAX_CLASSES:,}")
+    names = [unicodedata.normalize("NFC", name.strip()) for name in as_text("classes", values)]
+    if twins := [repr(name) for name, times in Counter(names).items() if times > 1]:
+        raise InputError(f"classes has {some(twins)} more than once")
+    by_place, by_name = {str(place): name for place, name in enumerate(names)}, {name: name for name in names}
+    counts_places = values.dtype.kind in "SU" and y.dtype.kind not in "SU"
+    readings = [by_place, by_name] if counts_places else [by_name, by_place]
+    for reading in readings:
+        if reading.keys() >= set(used):
+            return names, reading
+    raise InputError(
+        f"the label {some(repr(label) for label in used if label not in readings[0])} is not in classes. "
+        f"A label is one of its {count:,} names, or a place in it from 0 to {count - 1}"
+    )

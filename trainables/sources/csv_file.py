@@ -4,17 +4,15 @@ import re
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
-from typing import ClassVar, Self
-
-from pydantic import model_validator
+from typing import ClassVar
 
 from ..config import InputError
 from ..data.config import Labelled
 from ..data.examples import some
 from ..data.table import Table, plain, read_table
 from .classes import listing_of
-from .files.by_name import found_by_name
 from .files.source import ImageFiles
+from .files.walk import found_by_name
 from .listing import SPLITS, Entry, Listing, Remarks, split_in, words_of
 
 _PATH_NAMES = ["path", "filepath", "imagepath", "file", "filename", "image"]
@@ -28,6 +26,7 @@ _SPLIT_HEADING = re.compile(r"k?folds?|cv|splits?|(sub)?set|partition|usage")
 
 
 class CsvFile(Labelled, ImageFiles):
+    needed_setting: ClassVar[str] = "path"
     if_missing: ClassVar[str] = (
         ". Paths start from data.root, and URLs are not fetched. If no path leads to a file, "
         "the images are looked for by name below data.root"
@@ -48,12 +47,6 @@ class CsvFile(Labelled, ImageFiles):
     annotator_column: str | None = None
     """The column that names who gave a row's label, so that no one votes twice."""
 
-    @model_validator(mode="after")
-    def _has_a_path(self) -> Self:
-        if not self.path:
-            raise InputError("csv needs a path")
-        return self
-
     @property
     def has_real_noise(self) -> bool:
         return self.label_column != self.true_label_column
@@ -63,7 +56,12 @@ class CsvFile(Labelled, ImageFiles):
         return Path(self.root) if self.root else Path(str(self.path)).parent
 
     def list_files(self) -> Listing:
-        return _list_table(self)
+        root, remarks = self.files_root, Remarks()
+        entries = _entries(self, remarks)
+        folders = {name for each in entries for name in each.path.split("/")[:-1]}
+        are_folders = {each.label for each in entries} <= folders  # as in the file that `labels` writes
+        listing = listing_of(root, entries, Path(str(self.path)), remarks, self.no_label, are_folders)
+        return listing._replace(entries=found_by_name(root, listing.entries, remarks))
 
 
 def read_label_table(config: CsvFile) -> tuple[Table, int]:
@@ -73,26 +71,21 @@ def read_label_table(config: CsvFile) -> tuple[Table, int]:
     return table, table.find([name for names in path_names for name in names], "path_column")
 
 
-def _list_table(config: CsvFile) -> Listing:
-    assert config.path
-    file, remarks = Path(config.path), Remarks()
+def _entries(config: CsvFile, remarks: Remarks) -> list[Entry]:
     table, path_column = read_label_table(config)
-    used, paths = [path_column], _filled(table, path_column)
-    truths: list[str | None] = [None] * len(paths)
-    if config.true_label_column:
-        used.append(table.find([config.true_label_column], "true_label_column"))
-        truths = [cell or None for cell in table.cells(used[-1])]
-        if not any(truths):
-            remarks.notes.append(f"the column {table.header[used[-1]]!r} is empty, so no true label is known")
-    further = {}
-    for setting, name in {"group": config.group_column, "annotator": config.annotator_column}.items():
-        if name:
-            used.append(table.find([name], f"{setting}_column"))
-            further[setting] = _identities(table, used[-1])
-    split_column = _named_split_column(table, config)
-    used += [] if split_column is None else [split_column]
+    settings = ("true_label_column", "group_column", "annotator_column")
+    named = [table.find([name], each) if (name := getattr(config, each)) else None for each in settings]
+    (true_column, group_column, annotator_column), split_column = named, _named_split_column(table, config)
+    used = [path_column, split_column, *named]
     label_columns = _label_columns(table, config, used)
     used += label_columns
+
+    paths, blank = _filled(table, path_column), [""] * len(table.rows)
+    truths = blank if true_column is None else table.cells(true_column)
+    if config.true_label_column and not any(truths):
+        remarks.notes.append(f"the column {config.true_label_column!r} is empty, so no true label is known")
+    groups = blank if group_column is None else _identities(table, group_column)
+    annotators = blank if annotator_column is None else _identities(table, annotator_column)
     if split_column is None and not config.split_column:
         split_column = _guess_split_column(table, used, remarks)
     splits = ["train"] * len(paths) if split_column is None else _splits(table, split_column)
@@ -104,15 +97,11 @@ def _list_table(config: CsvFile) -> Listing:
         # A test row needs only one label, and the true one is preferred.
         label = truth if truth and split == "test" else _label(table, row, label_columns, config)
         if label is None:
-            remarks.skip(path, "image(s) with a 1 in no class's column")
+            remarks.skip([path], "image(s) with a 1 in no class's column")
         else:
-            named = {setting: cells[row] for setting, cells in further.items()}
-            entries.append(Entry(path.replace("\\", "/"), split, label, truth, **named))
-    root = config.files_root
-    folders = {name for each in entries for name in each.path.split("/")[:-1]}
-    are_folders = {each.label for each in entries} <= folders  # as in the file that `labels` writes
-    listing = listing_of(root, entries, file, remarks, config.no_label, are_folders)
-    return Listing(root, found_by_name(root, listing.entries, remarks), listing.classes, remarks)
+            further = truth or None, groups[row], annotators[row]
+            entries.append(Entry(path.replace("\\", "/"), split, label, *further))
+    return entries
 
 
 def _filled(table: Table, column: int) -> list[str]:
@@ -143,7 +132,7 @@ def _flags(table: Table, column: int) -> list[bool] | None:
     return None
 
 
-def _label_columns(table: Table, config: CsvFile, used: Collection[int]) -> list[int]:
+def _label_columns(table: Table, config: CsvFile, used: Collection[int | None]) -> list[int]:
     """Returns the column of labels, or else one column of 0 and 1 for each class."""
     if config.label_column == "label" and not table.has("label"):
         unused = [column for column, name in enumerate(table.header) if name.strip() and column not in used]
@@ -196,7 +185,7 @@ def _splits(table: Table, column: int) -> list[str]:
     return [SPLITS[cell.lower()] for cell in cells]
 
 
-def _guess_split_column(table: Table, used: Collection[int], remarks: Remarks) -> int | None:
+def _guess_split_column(table: Table, used: Collection[int | None], remarks: Remarks) -> int | None:
     """Returns the one unused column that clearly gives the splits, if there is exactly one."""
 
     def is_clear(column: int) -> bool:

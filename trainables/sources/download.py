@@ -51,27 +51,20 @@ def _fetch_patiently(remote: Remote, root: Path) -> Exception | None:
     A busy or broken server is tried for minutes, because one node's failed download would stop a study.
     Without a network, or without the file on the server, the user is told at once.
     """
-    failures = _try_mirrors(remote, root)
-    for pause in _PAUSES if any(map(_may_pass, failures)) else ():
+    failures: list[Exception] = []
+    for pause in (*_PAUSES, None):
+        for url in remote.urls:
+            try:
+                _fetch(url, remote.md5, root / remote.name)
+                return None
+            except (OSError, http.client.HTTPException) as error:
+                failures.append(error)
+        if pause is None or not any(map(_may_pass, failures)):
+            break
         message = f"The download of {remote.name} failed ({failures[-1]}); trying again in {pause} s"
         Console(stderr=True).print(message, markup=False)
         time.sleep(pause)
-        if not (failures := _try_mirrors(remote, root)):
-            break
-    return failures[-1] if failures else None
-
-
-def _try_mirrors(remote: Remote, root: Path) -> list[Exception]:
-    """Returns each mirror's failure, or nothing if one of them gave the file."""
-    failures: list[Exception] = []
-    for url in remote.urls:
-        try:
-            _fetch(url, remote.md5, root / remote.name)
-        except (OSError, http.client.HTTPException) as error:
-            failures.append(error)
-        else:
-            return []
-    return failures
+    return failures[-1]
 
 
 def _may_pass(error: Exception) -> bool:

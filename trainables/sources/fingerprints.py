@@ -1,27 +1,27 @@
 """The three recipes for a table's fingerprints. Stored keys depend on each, byte for byte.
 
-Each returns the fingerprint of the training inputs, and that of everything. An encoder depends on the first,
-which therefore also says which splits must be held out of those inputs. A new source takes `of_table`.
+Each returns the table with the fingerprint of its training inputs, and that of everything. An encoder depends
+on the first, which therefore also says which splits must be held out. A new source takes `of_table`.
 """
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 
 from ..data.examples import SPLIT_NAMES, Examples, Side
-from .formats import Arrays
 
 
-def of_official_files(arrays: Arrays) -> tuple[str, str]:
+def of_official_files(table: Examples, arrays: list[np.ndarray]) -> Examples:
     digest, found = hashlib.sha256(), []
     for array in map(np.ascontiguousarray, arrays):
         digest.update(repr(array.shape).encode())
         digest.update(array.data)
         found.append(digest.hexdigest()[:32])
-    return found[0], found[-1]
+    return replace(table, images_fingerprint=found[0], fingerprint=found[-1])
 
 
-def of_image_files(table: Examples, by_content: bool) -> tuple[str, str]:
+def of_image_files(table: Examples, by_content: bool) -> Examples:
     parts = _parts(table, SPLIT_NAMES | {Side.ADDED: "second"})
     digest = hashlib.sha256(parts["train"].digest.tobytes() + str(["val" in parts, "test" in parts]).encode())
     if by_content:
@@ -31,10 +31,10 @@ def of_image_files(table: Examples, by_content: bool) -> tuple[str, str]:
         pairs = zip(part.given.tolist(), part.true.tolist(), strict=True)
         labels = [(split, names[given], names[true] if true >= 0 else None) for given, true in pairs]
         digest.update(part.digest.tobytes() + repr(labels).encode())
-    return of_images, digest.hexdigest()[:32]
+    return replace(table, images_fingerprint=of_images, fingerprint=digest.hexdigest()[:32])
 
 
-def of_table(table: Examples, by_content: bool) -> tuple[str, str]:
+def of_table(table: Examples, by_content: bool) -> Examples:
     parts = _parts(table, SPLIT_NAMES)
     digest = hashlib.sha256(repr((table.info.shape, list(parts))).encode())
     digest.update(parts["train"].digest.tobytes())
@@ -45,7 +45,7 @@ def of_table(table: Examples, by_content: bool) -> tuple[str, str]:
     for part in parts.values():
         for column in (part.digest, part.given, part.true.clip(min=-1)):
             digest.update(column.tobytes())
-    return of_images, digest.hexdigest()[:32]
+    return replace(table, images_fingerprint=of_images, fingerprint=digest.hexdigest()[:32])
 
 
 def _parts(table: Examples, names: dict[Side, str]) -> dict[str, Examples]:

@@ -4,16 +4,15 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..data import copies
 from ..data.cache import cached_array, entry, spooled
 from ..data.config import DataConfig
-from ..data.examples import SPLIT_NAMES, VOTE, Examples, Side, digest_of, some
+from ..data.examples import VOTE, Examples, Side, digest_of, grouped, some
 from ..data.splitting import redrawn
-from .classes import whole_number
+from ..data.table import whole_number
 
 SAMPLE_PIXELS = 2**21  # for the mean and the deviation
 _MANY_NEAR_COPIES = 0.05  # as a share of the training examples
@@ -26,18 +25,18 @@ def finished(
     table: Examples,
     config: DataConfig,
     previews: Previews | None,
-    groups: Sequence[str] | None = None,
-    annotators: Sequence[str] | None = None,
+    groups: Sequence[str],
+    annotators: Sequence[str] = (),
 ) -> Examples:
     """Returns the table with its groups, without its repeated rows, and with notes on its duplicates.
 
-    `groups` has a name for each row, or "" for none. Without `previews`, no near copies are sought.
+    `groups` and `annotators` have a name or "" for each row. Without `previews`, no near copies are sought.
     """
     holds_out = not (table.count(Side.VALIDATION) and table.count(Side.TEST))
     is_by_content = config.split_by == "content" and holds_out
     near = _near_copies(table, previews) if previews and is_by_content else np.empty((0, 2), np.uint64)
     notes = _notes_on_duplicates(table, config)
-    if groups is not None:
+    if any(groups):
         notes += _notes_on_groups(table, groups)
     elif len(np.unique(near)) > _MANY_NEAR_COPIES * table.count(Side.TRAIN):
         notes.append(
@@ -45,12 +44,12 @@ def finished(
             "So many mean that others were probably missed, which flatters the scores. The sure way is to "
             "name what each shows, in a CSV file's data.group_column or in the array `groups`"
         )
-    if len(near) or groups is not None:
-        table = replace(table, group=_joined(table, near, groups), has_named_groups=groups is not None)
+    if len(near) or any(groups):
+        table = replace(table, group=_joined(table, near, groups), has_named_groups=any(groups))
     return replace(_without_repeats(table, annotators), notes=(*table.notes, *notes))
 
 
-def moments(images: np.ndarray) -> dict[str, Any]:
+def moments(images: np.ndarray) -> dict[str, list[float]]:
     """Returns the `mean` and `std` of each channel of a sample of images."""
     values = np.asarray(images).reshape(-1, images.shape[-1]) / 255
     return {"mean": values.mean(0).round(4).tolist(), "std": values.std(0).clip(min=0.01).round(4).tolist()}
@@ -77,21 +76,16 @@ def _near_copies(table: Examples, previews: Previews) -> np.ndarray:
     return np.array(cached_array(entry("copies", (copies.VERSION, stored)) / "pairs.npy", find))
 
 
-def _joined(table: Examples, near: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
+def _joined(table: Examples, near: np.ndarray, groups: Sequence[str]) -> np.ndarray:
     """Returns for each row the digest that stands for all that it is tied to.
 
     That is the digest of a group's name, so that a new member moves nothing, or else that of one member.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    named = np.array([row for row, name in enumerate(groups or ()) if name], np.int64)
-    names = np.array([_group_digest(name) for name in groups or () if name], np.uint64)
+    named = np.array([row for row, name in enumerate(groups) if name], np.int64)
+    names = np.array([_group_digest(name) for name in groups if name], np.uint64)
     links = np.concatenate([near, np.column_stack([table.group[named], names])])
     nodes = np.unique(np.append(table.group, names))
-    first, second = nodes.searchsorted(links).T
-    graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(nodes), len(nodes)))
-    components = connected_components(graph, directed=False)[1]
+    components = copies.linked(nodes.searchsorted(links), len(nodes))
     # The member is drawn by lot. The least digest would send large groups to the test side.
     by_precedence = np.lexsort([redrawn(nodes, -1), ~np.isin(nodes, names)])
     leaders = nodes[by_precedence[np.unique(components[by_precedence], return_index=True)[1]]]
@@ -105,7 +99,7 @@ def _group_digest(name: str) -> int:
     return digest_of(f"group {plain}".encode(errors="surrogatepass"))
 
 
-def _without_repeats(table: Examples, annotators: Sequence[str] | None) -> Examples:
+def _without_repeats(table: Examples, annotators: Sequence[str]) -> Examples:
     """Makes one example of the rows that repeat a name and a picture. Their labels are its votes."""
     names = [unicodedata.normalize("NFC", name).removeprefix("./") for name in table.name]
     if len(set(names)) == len(table):
@@ -113,7 +107,7 @@ def _without_repeats(table: Examples, annotators: Sequence[str] | None) -> Examp
     numbers: dict[object, int] = {}
     identities = zip(table.split.tolist(), names, table.content.tolist(), strict=True)
     examples = np.array([numbers.setdefault(each, len(numbers)) for each in identities])
-    voters = np.arange(len(table)) if annotators is None else np.unique(annotators, return_inverse=True)[1]
+    voters = np.unique(annotators, return_inverse=True)[1] if any(annotators) else np.arange(len(table))
     cast = np.unique(np.column_stack([examples, table.given, voters]), axis=0)  # no one votes twice
     choices, counts = np.unique(cast[:, :2], axis=0, return_counts=True)
     merged = table.where(np.unique(examples, return_index=True)[1])
@@ -123,13 +117,11 @@ def _without_repeats(table: Examples, annotators: Sequence[str] | None) -> Examp
     true = merged.true.copy()
     np.maximum.at(true, examples, table.true)
     cast = cast[np.bincount(examples)[cast[:, 0]] > 1]
-    columns = [merged.content[cast[:, 0]], cast[:, 1], cast[:, 2] if annotators else np.full(len(cast), -1)]
-    return replace(
-        merged,
-        given=ranked[np.unique(ranked[:, 0], return_index=True)[1], 1],
-        true=true,
-        votes=np.asarray(np.rec.fromarrays(columns, VOTE)),
-    )
+    votes = np.empty(len(cast), VOTE)
+    votes["content"], votes["label"] = merged.content[cast[:, 0]], cast[:, 1]
+    votes["annotator"] = cast[:, 2] if any(annotators) else -1
+    winners = ranked[np.unique(ranked[:, 0], return_index=True)[1], 1]
+    return replace(merged, given=winners, true=true, votes=votes)
 
 
 def _notes_on_duplicates(table: Examples, config: DataConfig) -> list[str]:
@@ -150,11 +142,7 @@ def _notes_on_duplicates(table: Examples, config: DataConfig) -> list[str]:
 
 
 def _notes_on_groups(table: Examples, groups: Sequence[str]) -> list[str]:
-    splits: dict[str, set[int]] = {}
-    for name, split in zip(groups, table.split.tolist(), strict=True):
-        splits.setdefault(name, set()).add(split)
-    across = [repr(name) for name, found in splits.items() if name and len(found & SPLIT_NAMES.keys()) > 1]
-    note = (
-        f"the data's own splits part {len(across):,} group(s), which flatters the scores: {some(across, 3)}"
-    )
-    return [note] if across else []
+    splits = grouped(groups, table.split.tolist())
+    parted = [repr(name) for name, found in splits.items() if name and len(set(found)) > 1]
+    note = f"the data's own splits part {len(parted):,} group(s), which flatters the scores: "
+    return [note + some(parted, 3)] if parted else []

@@ -1,81 +1,89 @@
-"""`dataset: folder`: a folder for each class, and perhaps a folder for each split."""
+"""`dataset: folder`: a folder for each class, and perhaps for each split.
 
+Masks may lie beside the photographs, and a list of labels may say that the folders are not the classes.
+"""
+
+import csv
 import itertools
+import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import ClassVar
 
-from pydantic import model_validator
+import numpy as np
 
 from ..config import InputError
 from ..data.config import Vouched
-from ..data.examples import MAX_EXAMPLES, some
+from ..data.examples import MAX_EXAMPLES, grouped, some
 from .classes import listing_of
-from .files.label_lists import with_listed_labels
-from .files.masks import masks_among
+from .files.images import open_picture
 from .files.source import ImageFiles
-from .files.walk import images_below
+from .files.walk import NO_IMAGES, images_below
 from .listing import FILLER_WORDS, SPLITS, Entry, Listing, Remarks, split_in, words_of
 
 _COPIES = re.compile(r"(?i)_*(thumbs?|thumbnails?|previews?|masks?|backups?|trash|cache)")
+_MASK_MARK = re.compile(r"(?i)[ ._-]*(masks?|gt|seg(mentations?)?|labels?|ann(otations?)?)$")
+_SAMPLED_MASKS = 15
+_FLAT, _COLOURS = 0.9, 4  # at least this share of a mask's pixels has one of so many colours
+_LIST_NAME = re.compile(r"(?i)\.(jsonl|csv|tsv|txt)$")
+_LABEL_KEYS = ("label", "labels", "class", "category", "target")
+_MOST_FILES, _MOST_BYTES = 50, 2**24
+_TELLING = 0.25  # how far from chance to certainty class folders must bring a guess at the listed label
 
 Tree = dict[str, set[str]]
 """Each folder directly below the root, with the folders directly below it. All of them hold images."""
 
 
 class Folder(Vouched, ImageFiles):
-    @model_validator(mode="after")
-    def _has_a_root(self) -> Self:
-        if not self.root:
-            raise InputError("folder needs a root")
-        return self
+    needed_setting: ClassVar[str] = "root"
 
     def list_files(self) -> Listing:
-        return _list_folder(self, self.files_root)
-
-
-def _list_folder(config: Folder, root: Path) -> Listing:
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder")
-    remarks = Remarks()
-    files = list(itertools.islice(images_below(root, remarks), MAX_EXAMPLES + 1))
-    if len(files) > MAX_EXAMPLES:
-        raise InputError(f"{root} has more than the limit of {MAX_EXAMPLES:,} images")
-    masks = masks_among(root, [path for path in files if "/" in path])
-    for path in sorted(masks):
-        remarks.skip(path, "mask(s) of a photograph with the same name")
-    paths = [path.split("/") for path in files if path not in masks]
-    splits = _split_folders(_tree(paths))
-    splits_are_inside = not splits and _splits_are_inside_classes(paths)
-    found, below_classes = [], {}
-    for parts in paths:
-        path, from_class = "/".join(parts), parts[1:] if splits else parts
-        if splits and len(parts) > 1 and parts[0] not in splits:
-            remarks.skip(path, "image(s) outside the splits (name a folder train, val or test to use it)")
-        else:
-            is_inside = splits_are_inside and len(parts) > 1
-            split = SPLITS[parts[1].lower()] if is_inside else splits.get(parts[0], "train")
-            found.append(Entry(path, split, from_class[0] if len(from_class) > 1 else ""))
-            below_classes[path] = from_class
-    listed, entries = with_listed_labels(root, found, remarks), []
-    are_folders = listed == found
-    trained = {each.label for each in listed if each.split == "train"}
-    for each in listed:
-        if not each.label or (each.label == "images" and each.label not in trained):  # as in test/images/
-            remarks.skip(
-                each.path, "image(s) outside the class folders" if are_folders else "unlabelled image(s)"
+        root, remarks = self.files_root, Remarks()
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder")
+        files = list(itertools.islice(images_below(root, remarks), MAX_EXAMPLES + 1))
+        if len(files) > MAX_EXAMPLES:
+            raise InputError(f"{root} has more than the limit of {MAX_EXAMPLES:,} images")
+        masks = _masks_among(root, [path for path in files if "/" in path])
+        remarks.skip(sorted(masks), "mask(s) of a photograph with the same name")
+        found, depth = _by_folders([path for path in files if path not in masks], remarks)
+        listed = _with_listed_labels(root, found, remarks)
+        are_folders = listed == found
+        trained = {each.label for each in listed if each.split == "train"}
+        blank = {""} if "images" in trained else {"", "images"}  # as in test/images/
+        why = "image(s) outside the class folders" if are_folders else "unlabelled image(s)"
+        remarks.skip([each.path for each in listed if each.label in blank], why)
+        entries = [each for each in listed if each.label not in blank]
+        if not entries:
+            raise InputError(
+                f"{root} has no images in class folders, such as cat/1.jpg or train/cat/1.jpg"
+                + "".join(f"\n  skipped {each}" for each in remarks.skipped())
             )
+        if are_folders and depth is not None:
+            _check_classes(_tree([each.path.split("/")[depth:] for each in entries]), root, remarks)
+        if self.labels_are_true:
+            entries = [each._replace(truth=each.label) for each in entries]
+        return listing_of(root, entries, root, remarks, self.no_label, are_folders)
+
+
+def _by_folders(files: list[str], remarks: Remarks) -> tuple[list[Entry], int | None]:
+    """Returns each file's split and class, and how deep the classes lie; None if they hold the splits."""
+    paths = [path.split("/") for path in files]
+    splits = _split_folders(_tree(paths))
+    inner = {SPLITS.get(parts[1].lower()) for parts in paths if len(parts) > 1}
+    are_inside = not splits and "train" in inner and None not in inner  # as in cat/train/1.jpg
+    entries, depth = [], 1 if splits else 0
+    for path, parts in zip(files, paths, strict=True):
+        if len(parts) == 1:
+            entries.append(Entry(path, "train", ""))
+        elif splits and parts[0] not in splits:
+            remarks.skip([path], "image(s) outside the splits (name a folder train, val or test to use it)")
         else:
-            entries.append(each._replace(truth=each.label) if config.labels_are_true else each)
-    if not entries:
-        raise InputError(
-            f"{root} has no images in class folders, such as cat/1.jpg or train/cat/1.jpg"
-            + "".join(f"\n  skipped {each}" for each in remarks.skipped())
-        )
-    if are_folders and not splits_are_inside:
-        _check_classes(_tree([below_classes[each.path] for each in entries]), root, remarks)
-    return listing_of(root, entries, root, remarks, config.no_label, are_folders)
+            split = SPLITS[parts[1].lower()] if are_inside else splits.get(parts[0], "train")
+            entries.append(Entry(path, split, parts[depth] if len(parts) > depth + 1 else ""))
+    return entries, None if are_inside else depth
 
 
 def _tree(paths: list[list[str]]) -> Tree:
@@ -108,12 +116,6 @@ def _split_folders(tree: Tree) -> dict[str, str]:
     return splits
 
 
-def _splits_are_inside_classes(paths: list[list[str]]) -> bool:
-    """Returns whether the layout is cat/train/1.jpg, cat/test/2.jpg."""
-    found = {SPLITS.get(parts[1].lower()) for parts in paths if len(parts) > 1}
-    return "train" in found and None not in found
-
-
 def _check_classes(tree: Tree, root: Path, remarks: Remarks) -> None:
     """Speaks up if the folders that were taken for classes seem to be something else."""
     like_splits = {name: split for name in tree if (split := split_in(name))}
@@ -143,3 +145,115 @@ def _check_classes(tree: Tree, root: Path, remarks: Remarks) -> None:
             f"the images in {some(odd, 3)} count as ordinary images of their class. "
             "If they are copies or another split, move those folders out"
         )
+
+
+def _masks_among(root: Path, paths: list[str]) -> set[str]:
+    """Returns the files named after a photograph, as `x.png` or `x_mask.png`, that hold flat areas."""
+    namesakes, kind_of = defaultdict(list), {}
+    for path in paths:
+        top, *folders, name = path.split("/")
+        stem, dot, extension = name.rpartition(".")
+        marks = "".join(match[0] for each in [*folders, stem] if (match := _MASK_MARK.search(each)))
+        plain = [_MASK_MARK.sub("", each) for each in folders if not _MASK_MARK.fullmatch(each)]
+        namesakes[top, *plain, _MASK_MARK.sub("", stem)].append(path)
+        kind_of[path] = (marks + dot + extension).lower()
+    shared = [path for files in namesakes.values() if len(files) > 1 for path in files]
+    # The files of one kind are all masks or none, so a sample decides.
+    kinds = grouped(map(kind_of.get, shared), shared)
+    flat = {kind for kind, files in kinds.items() if _are_flat(root, files)}
+    with_photos = (files for files in namesakes.values() if any(kind_of[path] not in flat for path in files))
+    return {path for files in with_photos for path in files if kind_of[path] in flat}
+
+
+def _are_flat(root: Path, paths: list[str]) -> bool:
+    shares = []
+    for path in paths[:: max(1, len(paths) // _SAMPLED_MASKS)]:
+        with suppress(Exception):  # the full check names the file
+            image = open_picture(root / path).rgb().point(lambda value: value // 4)  # as JPEG blurs them
+            counts = sorted(count for count, _ in image.getcolors(2**18) or [])
+            shares.append(sum(counts[-_COLOURS:]) / sum(counts))
+    return bool(shares) and bool(np.median(shares) >= _FLAT)
+
+
+def _with_listed_labels(root: Path, entries: list[Entry], remarks: Remarks) -> list[Entry]:
+    """Returns the entries with the labels of Hugging Face's `metadata` files or Tiny ImageNet's list.
+
+    An image's label is "" if it has none. Any other list that its folders say next to nothing of is refused.
+    """
+    skipped = (path for why, paths in remarks.paths.items() if why.endswith(NO_IMAGES) for path in paths)
+    lists = sorted(filter(_LIST_NAME.search, skipped), key=lambda path: path.count("/"))
+    known = {path: found for path in lists if (found := _in_known_format(root, path))}
+    listed = {image: label for found in known.values() for image, label in found.items()}
+    pairs = {(each.label, listed[each.path]) for each in entries if each.path in listed}
+    folders, labels = ({pair[side] for pair in pairs} for side in (0, 1))
+    if "" in folders | labels or not len(folders) == len(labels) == len(pairs):
+        remarks.notes.append(
+            f"the labels in {', '.join(list(known)[:3])} are taken, and not their images' folders"
+        )
+        covered = tuple(path[: path.rfind("/") + 1] for path in known)
+        entries = [_relabelled(each, listed) if each.path.startswith(covered) else each for each in entries]
+    for path in [path for path in lists if path not in known][:_MOST_FILES]:
+        _check_agrees(root, path, entries)
+    return entries
+
+
+def _relabelled(entry: Entry, listed: dict[str, str]) -> Entry:
+    split = SPLITS.get(entry.path.partition("/")[0].lower(), entry.split)
+    return entry._replace(label=listed.get(entry.path, ""), split=split)
+
+
+def _in_known_format(root: Path, path: str) -> dict[str, str]:
+    """Returns the labels by their images' paths, or nothing for a file of another kind."""
+    folder, name = path[: path.rfind("/") + 1], Path(path).name
+    if name not in ("metadata.jsonl", "metadata.csv", "val_annotations.txt"):
+        return {}
+    try:
+        records = _records(root / path)
+    except (ValueError, csv.Error) as error:
+        raise InputError(
+            f"cannot read the labels in {root / path} ({error}); mend it, or move it away"
+        ) from None
+    column, folder = ("path", f"{folder}images/") if name.endswith(".txt") else ("file_name", folder)
+    return {
+        folder + str(each[column]).replace("\\", "/").removeprefix("./"): "" if label is None else str(label)
+        for each in records
+        if column in each and not isinstance(label := each.get("label", each.get("labels", [])), list | dict)
+    }
+
+
+def _check_agrees(root: Path, path: str, entries: list[Entry]) -> None:
+    folder = path[: path.rfind("/") + 1]
+    beside = [each for each in entries if each.path.startswith(folder)]
+    by_name = {each.path.rpartition("/")[2]: each.label for each in beside}
+    by_name |= {each.path.removeprefix(folder): each.label for each in beside}
+    pairs: Counter[tuple[str, str]] = Counter()
+    with suppress(OSError, ValueError, csv.Error):  # then it is no list of labels
+        for record in _records(root / path, _MOST_BYTES):
+            if key := next((each for each in _LABEL_KEYS if each in record), None):
+                names = [str(cell).removeprefix("./") for column, cell in record.items() if column != key]
+                pairs.update((by_name[name], str(record[key])) for name in names if name in by_name)
+    labels = Counter(label for _, label in pairs.elements())
+    if len(labels) < 2 or 2 * len(labels) > pairs.total() or 2 * pairs.total() < len(beside):
+        return
+    explained = sum({name: count for (name, _), count in reversed(pairs.most_common())}.values())
+    if explained - (chance := max(labels.values())) < _TELLING * (pairs.total() - chance):
+        raise InputError(
+            f"{root / path} gives the images other labels than their folders do. To train on its labels, "
+            "list them in a CSV file with the columns path, label and perhaps split, and take "
+            "`dataset: csv`. If the folders are the classes, move that file away"
+        )
+
+
+def _records(file: Path, most_bytes: int = -1) -> list[dict[str, object]]:
+    """Returns the rows by their columns' names. Without a header, those are `path` and `label`."""
+    with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+        lines = [line for line in stream.readlines(most_bytes) if line.strip()]
+    if file.suffix.lower() == ".jsonl":
+        records = [each for each in map(json.loads, lines) if isinstance(each, dict)]
+    else:
+        separator = next((each for each in "\t,;" if each in "".join(lines[:1])), " ")
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        is_headed = any(cell.strip().lower() in _LABEL_KEYS for row in rows[:1] for cell in row)
+        header = rows.pop(0) if is_headed else ["path", "label"]
+        records = [dict(zip(header, row, strict=False)) for row in rows]
+    return [{key.strip().lower(): value for key, value in record.items()} for record in records]

@@ -34,9 +34,10 @@ class Remarks:
     paths: dict[str, list[str]] = field(default_factory=dict)  # of what was skipped, by reason
     serious: set[str] = field(default_factory=set)  # the reasons that deserve a warning
 
-    def skip(self, path: str, why: str, warns: bool = True) -> None:
-        """Counts a file as skipped. `why` reads on from a number, as in "image(s) outside the folders"."""
-        self.paths.setdefault(why, []).append(path)
+    def skip(self, paths: list[str], why: str, warns: bool = True) -> None:
+        """Counts files as skipped. `why` reads on from a number, as in "image(s) outside the folders"."""
+        if paths:
+            self.paths.setdefault(why, []).extend(paths)
         if warns:
             self.serious.add(why)
 
@@ -48,12 +49,11 @@ class Remarks:
         return [f"{len(paths):,} {why} are left out: {some(paths, 3)}" for why, paths in serious] + self.notes
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     root: Path
     entries: list[Entry]
     classes: list[str]
-    remarks: Remarks = field(default_factory=Remarks)
+    remarks: Remarks
 
 
 def words_of(name: str) -> list[str]:

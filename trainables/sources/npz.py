@@ -90,11 +90,8 @@ class ArraysFile:
     def mapped(self, typed: str, scratch: Path | None = None) -> np.ndarray:
         """Returns an array of any size, mapped from a nameless file that is unpacked in `scratch`."""
         shape, dtype, order, start = self._header(typed)
-        with (
-            _naming_damage(),
-            self._archive.open(self.members[typed]) as stream,
-            TemporaryFile(dir=scratch) as file,
-        ):
+        member = self.members[typed]
+        with _naming_damage(), self._archive.open(member) as stream, TemporaryFile(dir=scratch) as file:
             shutil.copyfileobj(stream, file, 2**20)
             file.flush()
             return np.asarray(np.memmap(file, dtype, "r", start, shape, order))
@@ -189,7 +186,7 @@ def _check_images(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[ArraysFile]:
-    """Opens the file. A fault that is found inside the block becomes an InputError that names the file."""
+    """Opens the file. An InputError from inside the block is given the file's name."""
     try:
         stream = path.open("rb")
     except OSError as error:
@@ -197,9 +194,8 @@ def open_arrays(path: Path) -> Iterator[ArraysFile]:
     with stream:
         try:
             if not (start := stream.read(len(npy.MAGIC_PREFIX))).startswith(b"PK"):
-                what = (
-                    "a single .npy array, without labels" if start == npy.MAGIC_PREFIX else "not an .npz file"
-                )
+                is_single = start == npy.MAGIC_PREFIX
+                what = "a single .npy array, without labels" if is_single else "not an .npz file"
                 raise InputError(f"this is {what}; save it with np.savez('data.npz', x=x, y=y)")
             with _naming_damage():
                 archive = zipfile.ZipFile(stream)

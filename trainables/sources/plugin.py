@@ -6,7 +6,7 @@ Each command reads it once. Only that shows a change, since the function may tak
 import copy
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from ..config import InputError
 from ..data.cache import spooled
@@ -26,7 +27,6 @@ from ..plugins.tracebacks import blaming
 from ..runtime.seeding import seeded, seeded_libraries
 from .arrays import examples_of
 from .files.images import Fit, Picture, Shaping, stored_side
-from .items import LABEL_KEYS, image_and_label
 from .npz import PARTS
 
 SPLITS = dict(zip(("train", "validation", "test"), PARTS.values(), strict=True))
@@ -34,6 +34,9 @@ SPLITS = dict(zip(("train", "validation", "test"), PARTS.values(), strict=True))
 _SAMPLED = 16  # items of a split that are read twice, to find their size and any random transform
 _LARGEST_KEPT_SIDE = 256
 _NO_LABEL = -1  # Hugging Face's
+_IMAGE_KEYS, _LABEL_KEYS = ("image", "img", "pixel_values"), ("label", "labels")
+_CHANNELS = (1, 3, 4)
+_OVERSHOOT = 0.05  # bicubic resizing leaves values a little outside 0 to 1
 
 
 class DataPlugin(Vouched, Resized):
@@ -43,7 +46,7 @@ class DataPlugin(Vouched, Resized):
             return _examples(self, load, folder)
 
 
-class _Source(NamedTuple):
+class _Items(NamedTuple):
     """One split's Dataset."""
 
     title: str  # for messages
@@ -54,7 +57,7 @@ class _Source(NamedTuple):
         with blaming(f"item {index} of {self.title} failed"):
             item = self.dataset[index]
         try:
-            return image_and_label(item)
+            return _image_and_label(item)
         except (InputError, OSError) as error:  # Pillow decodes a file only now
             raise InputError(f"item {index} of {self.title} {error}") from None
 
@@ -71,13 +74,13 @@ class _Split(NamedTuple):
 
 
 def _examples(config: DataPlugin, load: Callable[..., Any], folder: Path) -> Examples:
-    sources = {split: source for split in SPLITS if (source := _source(config, load, split))}
-    if "train" not in sources:
+    datasets = {split: items for split in SPLITS if (items := _items_of(config, load, split))}
+    if "train" not in datasets:
         raise InputError(f'{config.shown_name} gives no images for "train"')
     with _fixed_draws():
-        side = config.size or _usual_side(sources["train"], config.fit)
+        side = config.size or _usual_side(datasets["train"], config.fit)
     shaping = Shaping(side, config.fit, config.resample)
-    splits = {split: _read(source, shaping, folder) for split, source in sources.items()}
+    splits = {split: _read(items, shaping, folder) for split, items in datasets.items()}
     _check_distinct(config, splits)
     shapes = {shape for each in splits.values() for shape in each.shapes}
     channels = 3 if any(len(shape) == 3 for shape in shapes) else 1
@@ -85,13 +88,11 @@ def _examples(config: DataPlugin, load: Callable[..., Any], folder: Path) -> Exa
     for split, each in splits.items():
         images, labels = SPLITS[split]
         arrays |= {images: each.pixels[..., :channels], labels: np.array(each.labels)}
-    if names := _class_names(sources, splits["train"].labels):
+    if names := _class_names(datasets, splits["train"].labels):
         arrays["classes"] = np.array(names)
         config = config.model_copy(update={"no_label": (*(config.no_label or ()), str(_NO_LABEL))})
     if config.fit == "whole":
-        arrays["contents"] = np.array(
-            [digest for each in splits.values() for digest in each.contents], np.uint64
-        )
+        arrays["contents"] = np.concatenate([np.array(each.contents, np.uint64) for each in splits.values()])
     random = " and ".join(f'"{split}"' for split, each in splits.items() if each.is_random)
     warning = (
         f"{config.shown_name} gives other items each time for {random}, as random transforms do. Each was "
@@ -113,7 +114,7 @@ def _fixed_draws() -> Iterator[None]:
         yield
 
 
-def _source(config: DataPlugin, load: Callable[..., Any], split: str) -> _Source | None:
+def _items_of(config: DataPlugin, load: Callable[..., Any], split: str) -> _Items | None:
     title = f'{config.shown_name}("{split}")'
     with _fixed_draws(), blaming(f"{title} failed"):
         dataset = load(split, **copy.deepcopy(config.plugin_settings))
@@ -129,10 +130,10 @@ def _source(config: DataPlugin, load: Callable[..., Any], split: str) -> _Source
         raise InputError(f"{title} has {length:,} items; the limit is {MAX_EXAMPLES:,}")
     if dataset is not None and not length:
         raise InputError(f"{title} has no items; return None for a split that the data lacks")
-    return _Source(title, dataset, length) if length else None
+    return _Items(title, dataset, length) if length else None
 
 
-def _usual_side(train: _Source, fit: Fit) -> int:
+def _usual_side(train: _Items, fit: Fit) -> int:
     """Returns the side for image files, but no less than the images' own if they are small and all alike."""
     sizes = [train(index)[0].shape[:2] for index in train.sample()]
     shorter, longer = statistics.median_low(map(min, sizes)), statistics.median_low(map(max, sizes))
@@ -140,12 +141,12 @@ def _usual_side(train: _Source, fit: Fit) -> int:
     return max(shorter if is_kept else 0, stored_side((shorter, longer), fit))
 
 
-def _read(source: _Source, shaping: Shaping, folder: Path) -> _Split:
+def _read(items: _Items, shaping: Shaping, folder: Path) -> _Split:
     labels, shapes, contents = [], set(), []
 
     def squares() -> Iterator[np.ndarray]:
-        for index in range(source.length):
-            image, label = source(index)
+        for index in range(items.length):
+            image, label = items(index)
             labels.append(label)
             shapes.add(image.shape)
             contents.append(digest_of(image.tobytes()))
@@ -154,7 +155,7 @@ def _read(source: _Source, shaping: Shaping, folder: Path) -> _Split:
             yield (image if image.ndim == 3 else image[..., None].repeat(3, 2))[None]
 
     with _fixed_draws():
-        pixels, again = spooled(folder, squares()), ((index, *source(index)) for index in source.sample())
+        pixels, again = spooled(folder, squares()), ((index, *items(index)) for index in items.sample())
         is_random = any((digest_of(x.tobytes()), y) != (contents[n], labels[n]) for n, x, y in again)
     return _Split(pixels, labels, shapes, contents, is_random)
 
@@ -169,16 +170,16 @@ def _check_distinct(config: DataPlugin, splits: dict[str, _Split]) -> None:
             )
 
 
-def _class_names(sources: dict[str, _Source], labels: Sequence[int | str]) -> list[str] | None:
+def _class_names(datasets: dict[str, _Items], labels: Sequence[int | str]) -> list[str] | None:
     """Returns the Dataset's own names for its labels, if they are sure to be in the labels' order."""
-    found = {split: names for split, source in sources.items() if (names := _names_in(source.dataset))}
+    found = {split: names for split, items in datasets.items() if (names := _names_in(items.dataset))}
     names = found.get("train")
     if names is None:
         return None
     for split, others in found.items():
         if others != names:
             raise InputError(
-                f"{sources[split].title} has the classes {some(others)}, and training {some(names)}, so "
+                f"{datasets[split].title} has the classes {some(others)}, and training {some(names)}, so "
                 "equal numbers may mean different classes. Give the names themselves as labels"
             )
     are_distinct = len({name.strip() for name in names}) == len(names)
@@ -193,8 +194,80 @@ def _names_in(dataset: Any) -> list[str] | None:
     if isinstance(features := getattr(dataset, "features", None), dict):
         # A column may have been renamed on the way to the items.
         named = [key for key in features if hasattr(features[key], "names")]
-        columns = [key for key in LABEL_KEYS if key in features] or named
+        columns = [key for key in _LABEL_KEYS if key in features] or named
         names = getattr(features[columns[0]], "names", names) if len(columns) == 1 else names
     if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple):
         return None
     return list(names) if all(isinstance(name, str) for name in names) else None
+
+
+def _image_and_label(item: Any) -> tuple[np.ndarray, int | str]:
+    """Returns uint8 (h, w) or (h, w, 3), and the label. An error's message follows the words "item 3"."""
+    if isinstance(item, Mapping):
+        images, labels = ([key for key in keys if key in item] for keys in (_IMAGE_KEYS, _LABEL_KEYS))
+        if len(images) != 1 or len(labels) != 1:
+            raise InputError(
+                f"has the keys {list(item)}, and needs one for the `image` and one for the `label`"
+            )
+        item = item[images[0]], item[labels[0]]
+    if not isinstance(item, Sequence) or isinstance(item, str) or len(item) != 2:
+        found = f"{len(item)} values" if isinstance(item, tuple | list) else type(item).__name__
+        raise InputError(f"should be a pair (image, label), not {found}")
+    return _image(item[0]), _label(item[1])
+
+
+def _label(label: Any) -> int | str:
+    if isinstance(label, Tensor | np.ndarray | np.generic):
+        if (count := int(np.prod(label.shape))) != 1:
+            raise InputError(f"has a label of {count} values; if it is one-hot, give its argmax")
+        label = label.item()
+    if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
+        return int(label)
+    if not isinstance(label, str):
+        raise InputError(f"has the label {label!r:.40}, and needs a whole number or a name")
+    return label
+
+
+def _image(image: Any) -> np.ndarray:
+    if isinstance(image, Tensor):
+        return _from_array((image.double() if image.is_floating_point() else image).numpy(force=True))
+    if isinstance(image, np.ndarray):
+        return _from_array(image)
+    if not isinstance(image, Image.Image):
+        raise InputError(
+            f"has an image of type {type(image).__name__}, not a PIL image, an array or a tensor"
+        )
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _from_array(np.asarray(image))
+    is_grey = image.mode in ("1", "L") and not image.has_transparency_data
+    return np.asarray(image.convert("L") if is_grey else Picture(image).rgb())
+
+
+def _from_array(values: np.ndarray) -> np.ndarray:
+    shape = values.shape
+    if values.ndim == 3 and shape[0] in _CHANNELS and shape[2] not in _CHANNELS:
+        values = values.transpose(1, 2, 0)
+    is_picture = values.ndim == 2 or (values.ndim == 3 and values.shape[2] in _CHANNELS)
+    if not is_picture or not values.size:
+        hint = ". For vectors, take `dataset: arrays`" if values.ndim == 1 else ""
+        raise InputError(f"has an image of shape {shape}, not h x w, c x h x w or h x w x c{hint}")
+    if values.dtype != np.uint8:
+        values = _as_bytes(values)
+    if values.shape[2:] == (4,):
+        return _image(Image.fromarray(values))
+    return values[..., 0] if values.shape[2:] == (1,) else values
+
+
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"has pixels of type {values.dtype}, not numbers")
+    least, greatest = values.min(), values.max()
+    if values.dtype.kind in "iu" and 0 <= least <= greatest <= 255:
+        return values.astype(np.uint8)
+    if values.dtype.kind in "bf" and -_OVERSHOOT <= least <= greatest <= 1 + _OVERSHOOT:
+        within = values if 0 <= least <= greatest <= 1 else values.clip(0, 1)
+        return np.rint(within * 255.0).astype(np.uint8)
+    raise InputError(
+        f"has {values.dtype} pixels from {least:.4g} to {greatest:.4g}. Give whole numbers from 0 to 255 or "
+        "floats from 0 to 1, and leave Normalize out: the network normalises by itself"
+    )

@@ -35,23 +35,45 @@ class _WebSet(ImageFiles):
             f"Point data.root at the folder that holds {self.list_file}"
         )
 
-    def _remarks(self) -> Remarks:
-        return Remarks([_CENTRAL_SQUARE] if self.fit == "crop" else [])
+    def _listing(self, entries: list[Entry], classes: list[str]) -> Listing:
+        remarks = Remarks([_CENTRAL_SQUARE] if self.fit == "crop" else [])
+        return Listing(self.files_root, entries, classes, remarks)
 
 
 class WebVision(_WebSet):
     list_file: ClassVar[str] = "info/train_filelist_google.txt"
 
     def list_files(self) -> Listing:
-        classes = list(map(str, range(self.info.classes)))
-        return Listing(self.files_root, _of_webvision(self, self.files_root), classes, self._remarks())
+        """Lists the first 50 classes of the Google images. The clean validation images are the test set."""
+        root, count, folders = self.files_root, self.info.classes, ("val_images_256", "val_images")
+        tests = next((name for name in folders if (root / name).is_dir()), folders[0])
+        train, test = _labelled(root / self.list_file), _labelled(root / "info/val_filelist.txt")
+        entries = [Entry(path, "train", str(n)) for path, n in train if n < count]
+        entries += [Entry(f"{tests}/{path}", "test", str(n), str(n)) for path, n in test if n < count]
+        if self.second_test and self.second_test.dataset == "imagenet":
+            folder = Path(self.second_test.root or root / "imagenet").absolute()
+            if not (found := list(_imagenet(folder, root, count))):
+                raise InputError(f"{folder} holds no ImageNet validation image of the first {count} classes")
+            entries += [Entry(str(path), "second", str(n), str(n)) for path, n in found]
+        return self._listing(entries, list(map(str, range(count))))
 
 
 class Clothing1M(_WebSet):
     list_file: ClassVar[str] = "noisy_train_key_list.txt"
 
     def list_files(self) -> Listing:
-        return Listing(self.files_root, _of_clothing1m(self.files_root), _CLOTHES.split(), self._remarks())
+        """Leaves out the clean validation list, because nothing may choose by true labels."""
+        root, classes, entries = self.files_root, _CLOTHES.split(), []
+        prefix = "" if (root / "images").is_dir() else "images/"  # the archives also unpack without it
+        for split, kind in {"train": "noisy", "test": "clean"}.items():
+            labels = dict(_labelled(file := root / f"{kind}_label_kv.txt"))
+            for path in _lines(root / f"{kind}_{split}_key_list.txt"):
+                if labels.get(path, len(classes)) >= len(classes):
+                    raise InputError(f"{file} has no class below {len(classes)} for {path}")
+                label = classes[labels[path]]
+                truth = label if kind == "clean" else None
+                entries.append(Entry(path.removeprefix(prefix), split, label, truth))
+        return self._listing(entries, classes)
 
 
 def _lines(file: Path) -> Iterator[str]:
@@ -69,25 +91,6 @@ def _labelled(file: Path) -> Iterator[tuple[str, int]]:
         yield path[0], int(label)
 
 
-def _of_webvision(config: WebVision, root: Path) -> list[Entry]:
-    """Lists the first 50 classes of the Google images. The clean validation images are the test set."""
-    count, folders = config.info.classes, ("val_images_256", "val_images")
-    tests = next((name for name in folders if (root / name).is_dir()), folders[0])
-    entries = [Entry(path, "train", str(n)) for path, n in _labelled(root / config.list_file) if n < count]
-    entries += [
-        Entry(f"{tests}/{path}", "test", str(n), str(n))
-        for path, n in _labelled(root / "info/val_filelist.txt")
-        if n < count
-    ]
-    if config.second_test and config.second_test.dataset == "imagenet":
-        folder = Path(config.second_test.root or root / "imagenet").absolute()
-        found = [Entry(str(path), "second", str(n), str(n)) for path, n in _imagenet(folder, root, count)]
-        if not found:
-            raise InputError(f"{folder} holds no ImageNet validation image of the first {count} classes")
-        entries += found
-    return entries
-
-
 def _imagenet(folder: Path, root: Path, count: int) -> Iterator[tuple[Path, int]]:
     """Yields ImageNet's validation images, from a list file or from folders named by number or synset."""
     images = folder / "val" if (folder / "val").is_dir() else folder
@@ -99,24 +102,3 @@ def _imagenet(folder: Path, root: Path, count: int) -> Iterator[tuple[Path, int]
         names = [line.split()[0] for line in _lines(root / "info/synsets.txt")][:count]
     for number, name in enumerate(names):
         yield from ((images / name / path, number) for path in images_below(images / name))
-
-
-def _of_clothing1m(root: Path) -> list[Entry]:
-    """Lists the noisy training and the clean test images.
-
-    The clean validation list is left unused, because nothing may choose by true labels.
-    """
-    classes, entries = _CLOTHES.split(), []
-    prefix = "" if (root / "images").is_dir() else "images/"  # the archives also unpack without that level
-    lists = {
-        "train": ("noisy_train_key_list", "noisy_label_kv"),
-        "test": ("clean_test_key_list", "clean_label_kv"),
-    }
-    for split, (keys, values) in lists.items():
-        labels = dict(_labelled(root / f"{values}.txt"))
-        for path in _lines(root / f"{keys}.txt"):
-            if labels.get(path, len(classes)) >= len(classes):
-                raise InputError(f"{root / values}.txt has no class below {len(classes)} for {path}")
-            label = classes[labels[path]]
-            entries.append(Entry(path.removeprefix(prefix), split, label, label if split == "test" else None))
-    return entries

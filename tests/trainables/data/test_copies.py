@@ -10,8 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn import datasets
 from support import stand_in
 
-from trainables.data.copies import linked, near_pictures, near_vectors
-from trainables.data.nearby import nearby
+from trainables.data.copies import linked, near_pictures, near_vectors, nearby
 
 
 def resized(pixels, side, resample=Image.Resampling.BICUBIC):

@@ -8,7 +8,7 @@ from study import StudyError
 from study.store.keys import encoder_key
 from trainables.data.examples import NO_CLASS
 from trainables.data.load import load
-from trainables.data.noise import corruptions
+from trainables.data.noise import images as corruptions
 from trainables.sources.registry import examples_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")

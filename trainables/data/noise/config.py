@@ -12,6 +12,7 @@ from ...plugins.settings import Interface, Pluggable
 from ..catalog import CLASS_MAPS, DatasetInfo
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Kind = Literal["none", "symmetric", "asymmetric", "pair", "instance", "matrix", "gaussian", "file"]
 
 _FIELDS = {
     "none": set(),
@@ -46,9 +47,7 @@ class NoiseConfig(Pluggable):
         built_in_only=("includes_true_class", "map", "matrix", "std", "sigma", "path", "key"),
     )
 
-    kind: Literal["none", "symmetric", "asymmetric", "pair", "instance", "matrix", "gaussian", "file"] = (
-        "none"
-    )
+    kind: Kind = "none"
     """How labels are changed. A plug-in is named as `"file.py:function"`."""
     rate: Share = 0.0
     """For `symmetric`, `asymmetric`, `pair`, `instance` and plug-ins: the share of labels drawn anew."""

@@ -13,9 +13,10 @@ import torch
 
 from ...config import InputError, match_name
 from ..catalog import DatasetInfo
-from .numbering import in_words, renumbering
+from ..examples import grouped, some
 
 _MAX_BYTES = 2**27
+_DEVIATIONS = 2.5  # how clearly swapped class numbers must fit better than any others
 _SHORT_KEYS = {"worst": "worse_label", "aggregate": "aggre_label", "fine": "noisy_label"}
 
 
@@ -128,14 +129,13 @@ def fitted_labels(
         )
     if own_are_true and clean is not None and not np.array_equal(clean, own):
         fits = clean.shape == own.shape and clean.min() >= 0 and clean.max() < classes
-        if fits and (moves := renumbering(own, clean, classes)):
-            raise InputError(f"{path}: {in_words(moves, info.names)}")
-        raise InputError(f"{path}: its clean labels are not the data's, so the images are in another order")
+        cause = "its clean labels are not the data's, so the images are in another order"
+        raise InputError(f"{path}: {(fits and _renumbering(own, clean, info)) or cause}")
     chance = int(np.bincount(labels, minlength=classes) @ np.bincount(own, minlength=classes)) / len(own) ** 2
     agreement = float((labels == own).mean())
     if agreement < min(1, chance + 3 * math.sqrt(chance * (1 - chance) / len(own))):
-        if moves := renumbering(own, labels, classes):
-            raise InputError(f"{path}: {in_words(moves, info.names)}")
+        if cause := _renumbering(own, labels, info):
+            raise InputError(f"{path}: {cause}")
         raise InputError(
             f"{path} agrees with the data's own labels on {agreement:.1%} of the images, which is chance; "
             "they seem to be in another order"
@@ -151,5 +151,36 @@ def numbering_warning(path: str, key: str | None, own: np.ndarray, info: Dataset
     labels, clean = read_labels(path, key)
     if clean is not None and np.array_equal(clean, own):
         return None
-    moves = renumbering(own, labels, info.classes)
-    return f"{Path(path).name}: {in_words(moves, info.names)}, or this counts as noise" if moves else None
+    doubt = _renumbering(own, labels, info)
+    return f"{Path(path).name}: {doubt}, or this counts as noise" if doubt else None
+
+
+def _renumbering(own: np.ndarray, other: np.ndarray, info: DatasetInfo) -> str:
+    """Says which classes of `own` seem to have another number in `other`, if any do.
+
+    Noise moves a class's labels one way. A different numbering moves most of them, and moves another
+    class's into their place, so only closed cycles count.
+    """
+    pairs, counts = np.unique(own * info.classes + other, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    labels, given = np.divmod(pairs[order], info.classes)
+    # Each class's other labels and their counts, most first.
+    ranked = grouped(labels.tolist(), zip(given.tolist(), counts[order].tolist(), strict=True))
+    usual = {label: found[0][0] for label, found in ranked.items()}
+    moves: dict[int, int] = {}
+    while usual:
+        chain, label = {}, next(iter(usual))
+        while label in usual:
+            chain[label] = usual.pop(label)
+            label = chain[label]
+        cycle = list(chain)[list(chain).index(label) :] if label in chain else []
+        first = sum(ranked[each][0][1] for each in cycle)
+        second = sum(count for each in cycle for _, count in ranked[each][1:2])
+        if len(cycle) > 1 and first - second > _DEVIATIONS * math.sqrt(first + second):
+            moves |= {each: chain[each] for each in cycle}
+    named = {label: f" ({name})" for label, name in enumerate(info.names) if name != str(label)}
+    shown = some((f"{label}{named.get(label, '')} → {moves[label]}" for label in sorted(moves)), 100)
+    return shown and (
+        f"its class numbering seems to differ from the data's (data → file: {shown}). "
+        "Renumber the file's labels to match"
+    )

@@ -178,9 +178,8 @@ def _decode(file: Path | str | io.BytesIO, for_side: int | None = None) -> Pictu
         deep = np.asarray(image)
     elif re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", layout) and not has_deep_planes:
         deep = np.asarray(image)[..., :3].astype(np.uint16) * 256 + _low_bytes(file, layout)
-    return Picture(
-        image, deep, has_more_frames, reduction=reduction, is_jpeg=opened.format in ("JPEG", "MPO")
-    )
+    is_jpeg = opened.format in ("JPEG", "MPO")
+    return Picture(image, deep, has_more_frames, reduction=reduction, is_jpeg=is_jpeg)
 
 
 def _reduce(opened: ImageFile.ImageFile, side: int) -> Reduction | None:
@@ -240,11 +239,16 @@ def readable_extensions() -> frozenset[str]:
     return frozenset(each for each, name in Image.registered_extensions().items() if name in formats)
 
 
+def size_of(file: str) -> tuple[int, int]:
+    """Returns an image's width and height from its header alone."""
+    with warnings.catch_warnings(action="ignore"), Image.open(file, formats=readable_formats()) as image:
+        return image.size
+
+
 def is_image(file: str) -> bool:
     """Returns whether the file starts as an image does. If it cannot be opened, the full check says why."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=readable_formats()):
-            return True
+        return bool(size_of(file))
     except Exception as error:  # Pillow's decoders raise many kinds
         return isinstance(error, OSError) and error.errno is not None
 
@@ -256,19 +260,6 @@ def reason(error: Exception) -> str:
     if isinstance(error, Image.UnidentifiedImageError):
         return "not an image that can be read"
     return getattr(error, "strerror", None) or str(error)
-
-
-def usual_size(files: list[str]) -> tuple[int, int]:
-    """Returns the median shorter and the median longer side of the files that open."""
-    sizes = []
-    for file in files:
-        try:
-            with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
-                sizes.append(sorted(image.size))
-        except Exception:  # the full check names the file
-            continue
-    shorter, longer = np.sort(sizes or [[32, 32]], axis=0)[len(sizes) // 2].tolist()
-    return shorter, longer
 
 
 def shown(name: str) -> str:

@@ -19,14 +19,12 @@ from rich.progress import track
 
 from ...data.cache import entry, writing
 from ...data.examples import InputFile, digest_of
-from .depth import fitting_range
 from .images import THUMBNAIL, Shaping, open_picture, reason
 
-_FORMAT = 3  # raise it when the record or the decoding changes
-_THUMBNAIL_BYTES = 3 * THUMBNAIL**2
+_FORMAT = 4  # raise it when the record or the decoding changes
 _CHUNK = 256
 _CHECKED_BYTES = 2**28  # of a larger set, each command checks an even sample
-_NO_ROW = -1
+_WHITES = (255, 1023, 4095, 16383, 65535)  # of 8, 10, 12, 14 and 16 bits
 _IDENTIFYING_SIDE = 128  # a JPEG that is far larger is identified as if it were decoded for this side
 
 Identity = Literal["full", "reduced"] | None
@@ -35,10 +33,9 @@ Identity = Literal["full", "reduced"] | None
 RECORD = np.dtype(
     [
         ("stamp", "<u8"),  # of the file's path, size and times
-        ("row", "<i8"),  # in the pixel file; none yet if it has more than 8 bits and no scale
+        ("row", "<i8"),  # of its pixels and its thumbnail; -1 while it has more than 8 bits and no scale
         ("digest", "<u8"),  # of the stored pixels; 0 if there are none
-        ("content", "<u8"),  # a digest of the whole picture, at any stored size and scale; see `decode`
-        ("thumbnail", "<i8"),  # its row in their file, if it has a `content` and pixels
+        ("content", "<u8"),  # a digest of the whole picture, at any stored size and scale; see `Identity`
         ("width", "<u4"),
         ("height", "<u4"),
         ("darkest", "u1"),  # as stored
@@ -60,7 +57,7 @@ class Pixels(NamedTuple):
     file: InputFile
     thumbnails: InputFile  # of the whole pictures, whatever their stored size
     records: np.ndarray  # one for each image, in the list's order
-    faults: dict[int, str]  # why an image could not be read, by its position
+    unreadable: dict[int, str]  # the reason for each such image, by its position
     pixel_range: tuple[float, float] | None
 
 
@@ -98,9 +95,10 @@ def decode(
     """Reads the images that the cache lacks. A file that failed before is tried again."""
     files = [located(os.path.join(root, path)) for path in paths]  # noqa: PTH118
     with writing(folder := entry("files", (_FORMAT, str(root.absolute()), shaping, identity))):
-        pixels = _Shelf(folder, shaping, identity).fill(files, pixel_range)
-        if not _matches_digests(pixels):
-            pixels = _Shelf(folder, shaping, identity, afresh=True).fill(files, pixel_range)
+        shelf = _Shelf(folder, shaping, identity)
+        if not _matches_digests(pixels := shelf.fill(files, pixel_range)):
+            shelf.clear()
+            pixels = shelf.fill(files, pixel_range)
     return pixels
 
 
@@ -118,32 +116,35 @@ def _matches_digests(pixels: Pixels) -> bool:
 class _Shelf:
     """One folder of the cache. Its lock must be held."""
 
-    def __init__(self, folder: Path, shaping: Shaping, identity: Identity, afresh: bool = False) -> None:
-        self._shaping, self._identity, self._row_bytes = shaping, identity, 3 * shaping.size**2
-        if afresh or not self._open(next(folder.glob("*.index"), None)):
-            # The new files get a new name, so that no running job takes them for the old ones.
-            index = folder / f"{uuid.uuid4().hex}.index"
-            for suffix in (".pixels", ".thumbnails", ".index"):
-                for file in folder.glob(f"*{suffix}"):
-                    file.unlink()
-                index.with_suffix(suffix).touch()
-            self._open(index)
+    def __init__(self, folder: Path, shaping: Shaping, identity: Identity) -> None:
+        self._shaping, self._identity = shaping, identity
+        self._row_bytes = {".pixels": 3 * shaping.size**2, ".thumbnails": 3 * THUMBNAIL**2 if identity else 0}
+        self._index = next(folder.glob("*.index"), folder / "missing.index")
+        if not self._open():
+            self.clear()
 
-    def _open(self, index: Path | None) -> bool:
+    def clear(self) -> None:
+        # The new files get a new name, so that no running job takes them for the old ones.
+        self._index = self._index.with_stem(uuid.uuid4().hex)
+        for suffix in (*self._row_bytes, ".index"):
+            for file in self._index.parent.glob(f"*{suffix}"):
+                file.unlink()
+            self._index.with_suffix(suffix).touch()
+        self._open()
+
+    def _open(self) -> bool:
         """Returns False if the files are missing or damaged. Drops what an interruption left half written."""
-        if index is None:
+        files = {self._index.with_suffix(suffix): size for suffix, size in self._row_bytes.items()}
+        if not all(map(Path.is_file, files)) or not self._index.is_file():
             return False
-        self._index = index
-        self._pixels, self._thumbnails = map(index.with_suffix, (".pixels", ".thumbnails"))
-        if not (self._pixels.is_file() and self._thumbnails.is_file()):
+        self._rows = min(file.stat().st_size // size for file, size in files.items() if size)
+        self._records = np.fromfile(self._index, RECORD)
+        if ((self._records["row"] < -1) | (self._records["row"] >= self._rows)).any():
             return False
-        self._rows = _whole_rows(self._pixels, self._row_bytes)
-        self._thumbnail_rows = _whole_rows(self._thumbnails, _THUMBNAIL_BYTES)
-        self._records = np.fromfile(index, RECORD, _whole_rows(index, RECORD.itemsize))
-        limits = {"row": self._rows, "thumbnail": self._thumbnail_rows}
-        return all(
-            ((self._records[name] >= _NO_ROW) & (self._records[name] < limits[name])).all() for name in limits
-        )
+        os.truncate(self._index, self._records.nbytes)
+        for file, size in files.items():
+            os.truncate(file, self._rows * size)
+        return True
 
     def fill(self, files: list[Located], pixel_range: tuple[float, float] | None) -> Pixels:
         """Stores the images that are missing, and returns all of them.
@@ -151,71 +152,78 @@ class _Shelf:
         An image of more than 8 bits is read twice: for its values, which decide the set's scale, and then
         at that scale.
         """
-        records, faults = self._read_missing(files, None)
-        deep = np.flatnonzero(records["is_deep"]).tolist()
-        if deep:
-            pixel_range = pixel_range or fitting_range(records[deep])
+        records, unreadable = self._read_missing(files, None)
+        if deep := np.flatnonzero(records["is_deep"]).tolist():
+            pixel_range = pixel_range or _fitting_range(records[deep])
             scaled = [
                 Located(files[each].file, digest_of(f"{files[each].stamp} {pixel_range}".encode()))
                 for each in deep
             ]
             records[deep], later = self._read_missing(scaled, pixel_range)
-            faults |= {deep[position]: why for position, why in later.items()}
-        file = InputFile(self._pixels, (self._rows, self._shaping.size, self._shaping.size, 3))
-        thumbnails = InputFile(self._thumbnails, (self._thumbnail_rows, THUMBNAIL, THUMBNAIL, 3))
-        return Pixels(file, thumbnails, records, faults, pixel_range if deep else None)
+            unreadable |= {deep[position]: why for position, why in later.items()}
+        side = self._shaping.size
+        file = InputFile(self._index.with_suffix(".pixels"), (self._rows, side, side, 3))
+        thumbnails = InputFile(self._index.with_suffix(".thumbnails"), (self._rows, THUMBNAIL, THUMBNAIL, 3))
+        return Pixels(file, thumbnails, records, unreadable, pixel_range if deep else None)
 
     def _read_missing(
         self, files: list[Located], pixel_range: tuple[float, float] | None
     ) -> tuple[np.ndarray, dict[int, str]]:
-        def read(position: int) -> _Read | str:
+        unreadable: dict[int, str] = {}
+
+        def read(position: int) -> _Read | None:
             try:
                 return _read(files[position], self._shaping, pixel_range, self._identity)
             except Exception as error:  # Pillow's decoders raise many kinds
-                return reason(error)
+                unreadable[position] = reason(error)
+                return None
 
         known = {stamp: number for number, stamp in enumerate(self._records["stamp"].tolist())}
         numbers = np.array([known.get(file.stamp, -1) for file in files])
         records = np.zeros(len(files), RECORD)
-        faults: dict[int, str] = {}
         records[numbers >= 0] = self._records[numbers[numbers >= 0]]
         if not (missing := np.flatnonzero(numbers < 0).tolist()):
-            return records, faults
-        rows = dict(self._records[["digest", "row"]].tolist())
-        thumbnails = dict(self._records[self._records["thumbnail"] >= 0][["content", "thumbnail"]].tolist())
+            return records, unreadable
+        pictures = self._records[["digest", "content"]].tolist()
+        rows = dict(zip(pictures, self._records["row"].tolist(), strict=True))
         chunks = [missing[first : first + _CHUNK] for first in range(0, len(missing), _CHUNK)]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for chunk in track(chunks, "Reading images", console=Console(stderr=True)):
-                images = dict(zip(chunk, pool.map(read, chunk), strict=True))
-                faults |= {position: each for position, each in images.items() if isinstance(each, str)}
-                if done := {position: each for position, each in images.items() if not isinstance(each, str)}:
-                    records[list(done)] = self._append(list(done.values()), rows, thumbnails)
-        self._open(self._index)
-        return records, faults
+                images = list(filter(None, pool.map(read, chunk)))
+                records[[each for each in chunk if each not in unreadable]] = self._append(images, rows)
+        self._open()
+        return records, unreadable
 
-    def _append(self, images: list[_Read], rows: dict[int, int], thumbnails: dict[int, int]) -> np.ndarray:
-        """Stores the images and returns their records. The dicts have the rows that are stored so far."""
-        with self._pixels.open("ab") as pixel_file, self._thumbnails.open("ab") as thumbnail_file:
+    def _append(self, images: list[_Read], rows: dict[tuple[int, int], int]) -> np.ndarray:
+        """Stores the images and returns their records. `rows` has those stored so far, by their digests."""
+        pixel_file, thumbnail_file = map(self._index.with_suffix, self._row_bytes)
+        with pixel_file.open("ab") as of_pixels, thumbnail_file.open("ab") as of_thumbnails:
             for record, pixels, thumbnail in images:
-                digest, content = int(record["digest"]), int(record["content"])
-                if pixels and digest not in rows:  # a moved or copied file takes no more room
-                    rows[digest] = pixel_file.tell() // self._row_bytes
-                    pixel_file.write(pixels)
-                if thumbnail and content not in thumbnails:
-                    thumbnails[content] = thumbnail_file.tell() // _THUMBNAIL_BYTES
-                    thumbnail_file.write(thumbnail)
-                record["row"] = rows[digest] if pixels else _NO_ROW
-                record["thumbnail"] = thumbnails[content] if thumbnail else _NO_ROW
+                picture = int(record["digest"]), int(record["content"])
+                if pixels and picture not in rows:  # a moved or copied file takes no more room
+                    rows[picture] = of_pixels.tell() // len(pixels)
+                    of_pixels.write(pixels)
+                    of_thumbnails.write(thumbnail)
+                record["row"] = rows.get(picture, -1)
         records = b"".join(each.record.tobytes() for each in images)
         with self._index.open("ab") as file:  # after the pixels, so that a record means that they are whole
             file.write(records)
         return np.frombuffer(records, RECORD)
 
 
-def _whole_rows(file: Path, row_bytes: int) -> int:
-    rows = file.stat().st_size // row_bytes
-    os.truncate(file, rows * row_bytes)
-    return rows
+def _fitting_range(deep: np.ndarray) -> tuple[float, float]:
+    """Returns the narrowest usual range that holds the values of these records, or else their own range.
+
+    Cameras and scanners save 12 bits in 16-bit files, so the file's type does not give the range.
+    """
+    low, high = float(deep["low"].min()), float(deep["high"].max())
+    whites: tuple[int, ...] = _WHITES
+    if deep["is_float"].any():  # a float of 1.1 is near white, not near the black of 8 bits
+        whites = tuple(white for white in (1, *_WHITES) if high > white / 16)
+    fitting = [white for white in whites if low >= 0 and high <= white]
+    if fitting:
+        return 0.0, float(fitting[0])
+    return low, high if high > low else low + 1
 
 
 def _read(

@@ -1,6 +1,7 @@
 """A source that is a list of image files. It only has to list them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -15,13 +16,13 @@ from ...data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
 from .. import fingerprints
 from ..finishing import SAMPLE_PIXELS, finished, moments
 from ..listing import Entry, Listing
-from .depth import depth_notes
-from .images import Shaping, shown, stored_side, usual_size
+from .images import Shaping, shown, size_of, stored_side
 from .pixels import Pixels, decode, located
 
 _SIDES = {name: side for side, name in SPLIT_NAMES.items()} | {"second": Side.ADDED}
 _NAMED = 20  # unreadable files, in a message
 _SAMPLED = 25  # files, for their usual size
+_FAINT_LEVELS, _BLANK_LEVELS = 8, 4
 
 
 class ImageFiles(Resized):
@@ -73,17 +74,12 @@ class ImageFiles(Resized):
         table = self._table(listing, pixels, entries, records)
 
         def previews(chosen: Examples) -> tuple[Iterable[np.ndarray], np.ndarray]:
-            contents, firsts = np.unique(records["content"], return_index=True)
-            found = records[firsts[contents.searchsorted(chosen.content)]]
-            sides = np.minimum(found["width"], found["height"])
-            return batches_of(pixels.thumbnails.mapped(), found["thumbnail"]), sides
+            sides = np.zeros(pixels.file.shape[0], int)
+            sides[records["row"]] = np.minimum(records["width"], records["height"])
+            return batches_of(pixels.thumbnails.mapped(), chosen.row), sides[chosen.row]
 
         groups, annotators = [each.group for each in entries], [each.annotator for each in entries]
-        table = finished(
-            table, self, previews, groups if any(groups) else None, annotators if any(annotators) else None
-        )
-        of_images, of_everything = fingerprints.of_image_files(table, needs_content)
-        return replace(table, images_fingerprint=of_images, fingerprint=of_everything)
+        return fingerprints.of_image_files(finished(table, self, previews, groups, annotators), needs_content)
 
     def _table(self, listing: Listing, pixels: Pixels, entries: list[Entry], records: np.ndarray) -> Examples:
         numbers = {None: UNKNOWN} | {name: number for number, name in enumerate(listing.classes)}
@@ -114,11 +110,11 @@ class ImageFiles(Resized):
 
     def _usable(self, listing: Listing, pixels: Pixels) -> np.ndarray:
         """Returns the entries that can be used. Any other is an error, unless `skip_unreadable` is set."""
-        faults = dict(pixels.faults)
+        reasons = dict(pixels.unreadable)
         if not (self.allow_truncated or (self.is_official and not self.skip_unreadable)):
             why = "truncated; data.allow_truncated reads what is there"
-            faults |= dict.fromkeys(np.flatnonzero(pixels.records["is_truncated"]).tolist(), why)
-        named = [shown(f"{listing.entries[each].path} ({why})") for each, why in sorted(faults.items())]
+            reasons |= dict.fromkeys(np.flatnonzero(pixels.records["is_truncated"]).tolist(), why)
+        named = [shown(f"{listing.entries[each].path} ({why})") for each, why in sorted(reasons.items())]
         if named and not self.skip_unreadable:
             lines = named[:_NAMED]
             if len(named) > _NAMED:
@@ -128,15 +124,14 @@ class ImageFiles(Resized):
             raise InputError(
                 "\n  ".join([f"{heading}, looking from {listing.root}:", *lines])
                 + "\nMend them, or set data.skip_unreadable to true to go on without them"
-                + (self.if_missing if "missing" in faults.values() else "")
+                + (self.if_missing if "missing" in reasons.values() else "")
             )
-        for each in named:
-            listing.remarks.skip(each, "unreadable image(s)")
-        return np.setdiff1d(np.arange(len(listing.entries)), list(faults))
+        listing.remarks.skip(named, "unreadable image(s)")
+        return np.setdiff1d(np.arange(len(listing.entries)), list(reasons))
 
     def _oddities(self, paths: list[str], records: np.ndarray, pixels: Pixels) -> list[str]:
         """Returns warnings of images that are stored with less than their files hold."""
-        notes = depth_notes(records, pixels.pixel_range)
+        notes = _depth_notes(records, pixels.pixel_range)
         if self.pixel_range and not pixels.pixel_range:
             notes.append("data.pixel_range has no effect, because no image has more than 8 bits")
         partly_read = {
@@ -151,5 +146,38 @@ class ImageFiles(Resized):
 
 def size_in(listing: Listing) -> tuple[int, int]:
     """Returns the usual shorter and longer side of the listed pictures, from a few of them."""
-    sample = listing.entries[:: max(1, len(listing.entries) // _SAMPLED)]
-    return usual_size([located(str(listing.root / each.path)).file for each in sample])
+    sizes = []
+    for each in listing.entries[:: max(1, len(listing.entries) // _SAMPLED)]:
+        with suppress(Exception):  # the full check names the file
+            sizes.append(sorted(size_of(located(str(listing.root / each.path)).file)))
+    shorter, longer = np.sort(sizes or [[32, 32]], axis=0)[len(sizes) // 2].tolist()
+    return shorter, longer
+
+
+def _depth_notes(records: np.ndarray, pixel_range: tuple[float, float] | None) -> list[str]:
+    """Returns warnings about images that lose their content on the way to 8 bits, or never had any."""
+    deep, notes = records[records["is_deep"]], []
+    if pixel_range and len(deep):
+        black, white = pixel_range
+        if len(deep) < len(records):
+            notes.append(
+                f"{len(deep):,} of {len(records):,} images have more than 8 bits, and are scaled from "
+                f"{black:g} to {white:g}. If they should look otherwise beside the rest, set data.pixel_range"
+            )
+        spans = np.diff(deep["bulk"].clip(black, white))[:, 0] * 255 / (white - black)
+        had_more = deep["is_float"] | (np.diff(deep["bulk"])[:, 0] > spans + 1)
+        faint = deep[(spans < _FAINT_LEVELS) & had_more]
+        if len(faint) >= len(deep) / 10:
+            low, high = np.median(faint["bulk"], axis=0)
+            return [
+                *notes,
+                f"{len(faint):,} image(s) are nearly flat on the scale from {black:g} to {white:g}, as most "
+                f"of their values lie between {low:g} and {high:g}. Set data.pixel_range to what matters",
+            ]
+    blank = int((records["brightest"] - records["darkest"] < _BLANK_LEVELS).sum())
+    if blank >= len(records) / 4:
+        notes.append(
+            f"{blank:,} of {len(records):,} images are nearly one flat grey as stored. Check whether their "
+            "content is too dark, cut off by `fit: crop`, or white on a transparent ground"
+        )
+    return notes

@@ -1,14 +1,20 @@
-"""Finds the image files below a folder, and passes over what other programs leave there."""
+"""Finds the image files below a folder: all but other programs' litter, or those that a list names."""
 
+import itertools
 import os
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from ...config import InputError
 from ...data.cache import cache_folder
-from ..listing import Remarks
+from ...data.examples import MAX_EXAMPLES, some
+from ..listing import Entry, Remarks
 from .images import is_image, readable_extensions
+from .pixels import located
 
 # A file with such a name is an error if it cannot be read. HEIC never can be, but must not go unnoticed.
 IMAGE_NAME = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|avif|p[pg]m|heic)$")
@@ -45,10 +51,10 @@ def _walk(folder: str, prefix: str, remarks: Remarks, cache: str) -> Iterator[st
     for each in found:
         path = prefix + each.name
         if _LITTER.fullmatch(each.name):
-            remarks.skip(path, "hidden or system file(s) and folder(s)", warns=False)
+            remarks.skip([path], "hidden or system file(s) and folder(s)", warns=False)
         elif each.is_dir():
             if (is_store and each.name in _STORE_FOLDERS) or _is_output(each.path, cache):
-                remarks.skip(path, "folder(s) that noisestudy wrote", warns=False)
+                remarks.skip([path], "folder(s) that noisestudy wrote", warns=False)
             else:
                 yield from _walk(each.path, f"{path}/", remarks, cache)
         elif IMAGE_NAME.search(each.name) or _is_unusual_image(each):
@@ -80,4 +86,73 @@ def _skip_other(path: str, remarks: Remarks) -> None:
     why = f"{extension or 'extensionless'} {NO_IMAGES}"
     if why not in remarks.paths and len(remarks.paths) >= _MOST_REASONS:
         why = f"other {NO_IMAGES}"
-    remarks.skip(path, why, warns=not _DOCUMENT.fullmatch(extension))
+    remarks.skip([path], why, warns=not _DOCUMENT.fullmatch(extension))
+
+
+def found_by_name(root: Path, entries: list[Entry], remarks: Remarks) -> list[Entry]:
+    """Returns the entries with the paths of the files below `root` that have their names.
+
+    That suits another machine's paths, URLs, and ids without an extension. If any path is right as typed,
+    nothing changes: the others are then really missing, and a namesake elsewhere would be another image.
+    """
+    paths = (os.path.join(root, entry.path) for entry in entries)  # noqa: PTH118
+    if not root.is_dir() or any(os.path.isfile(located(path).file) for path in paths):  # noqa: PTH113
+        return entries
+    index, typed_as = _Index(root), dict[str, str]()
+    for typed in dict.fromkeys(entry.path for entry in entries):
+        files = index.matches(typed)
+        if len(files) > 1:
+            raise InputError(
+                f"{typed} is not in {root}, and several files there have its name: {some(files)}. "
+                "Point data.root at the folder with the right ones, or write the paths out"
+            )
+        if files and typed_as.setdefault(files[0], typed) != typed:
+            raise InputError(
+                f"{typed_as[files[0]]} and {typed} are not in {root}, and only {files[0]} has their name. "
+                "Write the paths as they are below data.root"
+            )
+    found = {typed: file for file, typed in typed_as.items()}
+    if found:
+        typed, file = next(iter(found.items()))
+        remarks.notes.append(
+            f"no path leads to a file as it is written, so {len(found):,} image(s) were found by name "
+            f"below data.root, such as {file} for {typed}"
+        )
+    return [entry._replace(path=found.get(entry.path, entry.path)) for entry in entries]
+
+
+class _Index:
+    """The images below a folder, by every tail of their path: `a/b.png`, `a/b`, `b.png` and `b`."""
+
+    def __init__(self, root: Path) -> None:
+        self._files: dict[str, list[str]] = defaultdict(list)
+        self._folders: set[str] = set()
+        for file in itertools.islice(images_below(root), MAX_EXAMPLES):
+            *folders, name = _parts(file)
+            self._folders.update(folders)
+            for ending in {name, Path(name).stem}:
+                for first in range(len(folders) + 1):
+                    self._files["/".join([*folders[first:], ending])].append(file)
+
+    def matches(self, typed: str) -> list[str]:
+        """Returns the files that share the longest tail with a typed path."""
+        decoded = unquote(typed)
+        spellings = [
+            typed,
+            re.sub(r"\?[^/]*$", "", decoded).replace("?d=", ""),  # a URL
+            unquote(typed.partition("?")[0]),  # a signed URL, whose query may hold slashes
+            re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]+$)", r"\1", decoded),  # Label Studio's prefix for an upload
+        ]
+        for parts in map(_parts, spellings):
+            for first in range(len(parts)):
+                if files := self._files.get("/".join(parts[first:])):
+                    # If there is a folder cat, then a missing cat/1.png is not dog/1.png.
+                    if first and parts[first - 1] in self._folders:
+                        tail = len(parts) - first
+                        return [file for file in files if file.count("/") < tail]
+                    return files
+        return []
+
+
+def _parts(path: str) -> list[str]:
+    return unicodedata.normalize("NFC", path).casefold().split("/")
