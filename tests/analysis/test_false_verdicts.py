@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from analysis import Outcomes, decide, shown
-from trainables.measures.parts import swings
+from trainables.measures.scoring import swings
 
 PLANS = [[2], [3], [10], [2, 3], [2, 4], [3, 6], [2, 4, 8], [3, 6, 12], [4, 12, 24], list(range(2, 22))]
 DEVIATIONS = [0.3, 0.7, 1.5, 3, 8, 30]  # of a seed's gain, in rows
