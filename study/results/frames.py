@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from search_spaces.columns import MEASURE_COLUMNS, RUN_COLUMNS, TEST_SIZES, column_of
-
 from ..store.evidence import final_run, trial_evidence
+from ..store.facts import MEASURE_COLUMNS, RUN_COLUMNS, TEST_SIZES, column_of
 from ..store.folders import Folder, Store
 from ..store.manifest import CellEntry, Manifest, RunEntry, TableLayout, result_of
 from ..store.records import JobKind, Result, Status

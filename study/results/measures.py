@@ -2,9 +2,8 @@
 
 import pandas as pd
 
-from search_spaces.columns import MEASURES, METRICS
-
 from ..errors import StudyError
+from ..store.facts import MEASURES, METRICS
 from ..store.folders import Store
 from ..store.manifest import CellEntry, Manifest, RunEntry, result_of
 from ..store.records import JobKind, Status
