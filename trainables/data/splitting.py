@@ -1,5 +1,6 @@
 """Decides on which side each example falls: training, validation or test."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +26,22 @@ def keyed(examples: Examples, config: DataConfig, fingerprint: str) -> str:
     """Returns one of the data's fingerprints as a key holds it: with the sides, if groups have moved any."""
     moved = _drawn(examples, config)[1] if config.may_be_mislabelled else ""
     return hash_of(fingerprint, moved) if moved else fingerprint
+
+
+def untested_warning(examples: Examples, config: DataConfig, seeds: Iterable[int]) -> str:
+    """Returns a sentence if a held-out test side lacks a class under one of these seeds, or else nothing."""
+    if examples.has_test:
+        return ""
+    untested: set[int] = set()
+    for each in {config.for_seed(seed) for seed in seeds}:
+        run = split(examples, each)
+        untested.update(np.setdiff1d(run.given[run.side == Side.TRAIN], run.given[run.side == Side.TEST]))
+    names = some(repr(name) for label, name in enumerate(examples.class_names) if label in untested)
+    return names and (
+        f"the held-out test side{' of some seeds' if config.split_seed == 'run' else ''} has no example of "
+        f"the class {names}, so the scores say nothing of it. Give the data a test split of its own, or "
+        "that class more examples"
+    )
 
 
 def _drawn(examples: Examples, config: DataConfig) -> tuple[np.ndarray, str]:
