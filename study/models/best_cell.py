@@ -12,17 +12,26 @@ import torch
 from pydantic import ValidationError
 
 from search_spaces.paths import Tree, patched, read
-from trainables.inference.predictor import Predictor
+from trainables.data.examples import Examples
+from trainables.data.load import load
+from trainables.inference.predictor import Predictor, has_own_predict
+from trainables.inference.trained_networks import OwnPredictor
+from trainables.plugins import loader
 from trainables.run_config import RunConfig
+from trainables.sources.registry import examples_for
+from trainables.training.finetune import finetuning
 
 from ..errors import StudyError
-from ..store.features import FrozenEncoder
+from ..store import keys
+from ..store.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..store.folders import Folder, Store
+from ..store.history import MODELS_FILE
 from ..store.job_files import load_tensors
 from ..store.manifest import CellEntry, Manifest, RunEntry, open_study, result_of
 from ..store.records import RESOLVED_FILE, JobKind, ResolvedCell, Status, weights_file
 from .stored_plugins import as_trained
 
+_CPU = torch.device("cpu")
 _MOST_LISTED = 20
 
 
@@ -61,11 +70,11 @@ class Chosen:
     def weights(self, run: RunEntry) -> dict[str, torch.Tensor]:
         """Loads the state of one of `runs`, at the epoch that validation chose."""
         assert run.key
-        folder, cpu = self.store.folder(JobKind.RUN, run.key), torch.device("cpu")
+        folder = self.store.folder(JobKind.RUN, run.key)
         # Without validation every prediction is taken at the last epoch, so weights.pt serves them all.
         has_own_epoch = self.cell.ensemble and self.cell.validation
         name = weights_file("ensemble" if has_own_epoch else "")
-        weights = load_tensors(folder, name, cpu)
+        weights = load_tensors(folder, name, _CPU)
         if weights is None:
             raise StudyError(f"{folder.path} has lost its {name}; delete that folder and run the study again")
         return weights
@@ -76,6 +85,50 @@ class Chosen:
             [self.frozen_encoder(run).checksum_and_dimension()[1], 1, 1] if run.features else self.cell.shape
         )
         return Predictor(self.config, self.weights(run), shape, len(self.cell.class_names))
+
+    def scored_model(self, run: RunEntry) -> torch.nn.Module:
+        """Returns a module that gives the probabilities that the run was scored on."""
+        if has_own_predict(self.config):
+            return self._own_predictor(run)
+        if (name := self.config.network.hub_name) and self.folder.read(MODELS_FILE) is None:
+            self._training_data(run, f"the study kept no copy of the settings of {name}, so they are checked")
+        return self.predictor(run)
+
+    def _training_data(self, run: RunEntry, reason: str) -> Examples:
+        """Returns the run's data. Refuses unless it and all else that the run was made of are unchanged."""
+        config = self.config.for_seed(run.seed)
+        data = examples_for(config.data, config.noise)
+        if data is None:
+            raise StudyError(
+                f"{reason} on the training data, which is not on this machine; run the study again"
+            )
+        for each in (data, data.uncorrected()):  # the first corrections may have been made since the run
+            if keys.run_key(config, each, run.seed) == run.key:
+                return each
+        raise StudyError(
+            f"{reason} on the training data, but that or the network's files have changed; "
+            "run the study again"
+        )
+
+    def _own_predictor(self, run: RunEntry) -> OwnPredictor:
+        """Builds the run's method again on its training data, and checks that it scores as the run did."""
+        config = self.config.for_seed(run.seed)
+        reason = f"{loader.shown(config.method.name)} has a predict() of its own, so it is rebuilt"
+        data = self._training_data(run, reason)
+        encoder, features = None, None
+        if run.features:
+            features = StoredFeatures(self.frozen_encoder(run), data, _CPU).arrays()
+        elif run.encoder:
+            encoder = pretrained_weights(self.store, run.encoder)
+        method = finetuning(config, data, run.seed, _CPU, encoder, features).loop.method
+        predictor = OwnPredictor(method, config, self.weights(run))
+        result = result_of(self.store, run)
+        stored = (result.of_ensemble() if config.ensemble else result).test_acc
+        if stored is not None:
+            predictor.require_accuracy(
+                load(data, config.data, config.noise, run.seed, _CPU, features)[1].test, stored
+            )
+        return predictor
 
 
 def choose(study_dir: str | Path, named: str | None) -> Chosen:

@@ -11,7 +11,6 @@ from trainables.inference.predictor import ModelNotes, export, is_exported
 from ..errors import for_users
 from ..results.output_file import check_no_input, check_replaceable, replacing, target_of
 from .best_cell import choose
-from .stored_plugins import scored_model
 
 _FILE = "model.pt2"
 _OURS = "a model from `noisestudy export`"
@@ -47,7 +46,7 @@ def export_model(
             seed=run.seed,
             key=run.key,
         )
-        model = scored_model(chosen, run)
+        model = chosen.scored_model(run)
         if run.features:
             model = nn.Sequential(chosen.frozen_encoder(run).module, model)
         export(model, about, staged)

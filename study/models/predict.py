@@ -16,11 +16,10 @@ from trainables.config import InputError
 from trainables.data.examples import some
 from trainables.data.split import as_floats
 from trainables.inference.predictor import Exported, shaping_of
-from trainables.sources.array_labels import as_text
 from trainables.sources.arrays import squares
 from trainables.sources.files.images import read_image, reason, shown
 from trainables.sources.files.walk import images_below
-from trainables.sources.npz import PARTS, known_name, open_arrays
+from trainables.sources.npz import PARTS, as_text, known_name, open_arrays
 
 from ..errors import StudyError, for_users
 

@@ -6,38 +6,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import torch
-from torch import nn
+from typing import Any
 
 from search_spaces.paths import Tree, patched, read
 from trainables.config import InputError
 from trainables.data.cache import cache_folder
-from trainables.data.examples import Examples
-from trainables.data.load import load
-from trainables.inference.own_predict import OwnPredictor
-from trainables.inference.predictor import has_own_predict
-from trainables.networks import hub_models
-from trainables.networks.hub_files import CONFIG, PROCESSORS
+from trainables.networks.hub_files import CONFIG, PROCESSORS, settings_texts
 from trainables.plugins import loader
 from trainables.run_config import FILE_PATHS
-from trainables.sources.registry import examples_for
-from trainables.training.finetune import finetuning
 
 from ..errors import StudyError
-from ..store import keys, upgrade
-from ..store.features import StoredFeatures, pretrained_weights
+from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import MODELS_FILE
 from ..store.kept_arrays import arrays_in, restore_arrays
-from ..store.manifest import RunEntry, result_of
 from ..store.records import PLUGINS_FILE, VERSIONS_FILE
 
-if TYPE_CHECKING:
-    from .best_cell import Chosen
-
-_CPU = torch.device("cpu")
 _PATHS = ("network.name", "data.dataset", "noise.kind", "pretrain.objective", "method.name")
 
 
@@ -72,7 +56,7 @@ def _with_version(name: str, version: str, study: Folder) -> str:
 def _with_settings(name: str, texts: dict[str, str]) -> str:
     """Returns the published model's name, or else a folder with the settings that it had."""
     with suppress(InputError, OSError, ValueError):
-        if hub_models.settings_texts(name) == texts:
+        if settings_texts(name) == texts:
             return name
     files = {file: texts[file].encode() for file in (CONFIG, *PROCESSORS) if file in texts}
     return str(_unpacked(files))
@@ -104,45 +88,5 @@ def _stored_copies(name: str, study: Folder) -> Iterator[str]:
         yield f"{folder / Path(file).name}:{attribute}"
 
 
-def scored_model(chosen: "Chosen", run: RunEntry) -> nn.Module:
-    """Returns a module that gives the probabilities that the run was scored on."""
-    if has_own_predict(chosen.config):
-        return _own_predictor(chosen, run)
-    if (name := chosen.config.network.hub_name) and chosen.folder.read(MODELS_FILE) is None:
-        _training_data(chosen, run, f"the study kept no copy of the settings of {name}, so they are checked")
-    return chosen.predictor(run)
-
-
-def _training_data(chosen: "Chosen", run: RunEntry, reason: str) -> Examples:
-    """Returns the run's data. Refuses unless it and all else that the run was made of are unchanged."""
-    config = chosen.config.for_seed(run.seed)
-    data = examples_for(config.data, config.noise)
-    if data is None:
-        raise StudyError(f"{reason} on the training data, which is not on this machine; run the study again")
-    for each in (data, data.uncorrected()):  # the first corrections may have been made since the run
-        if keys.run_key(config, each, run.seed) == run.key:
-            return each
-    raise StudyError(
-        f"{reason} on the training data, but that or the network's files have changed; run the study again"
-    )
-
-
-def _own_predictor(chosen: "Chosen", run: RunEntry) -> OwnPredictor:
-    """Builds the run's method again on its training data, and checks that it scores as the run did."""
-    config = chosen.config.for_seed(run.seed)
-    reason = f"{loader.shown(config.method.name)} has a predict() of its own, so it is rebuilt"
-    data = _training_data(chosen, run, reason)
-    encoder, features = None, None
-    if run.features:
-        features = StoredFeatures(chosen.frozen_encoder(run), data, _CPU).arrays()
-    elif run.encoder:
-        encoder = pretrained_weights(chosen.store, run.encoder)
-    method = finetuning(config, data, run.seed, _CPU, encoder, features).loop.method
-    predictor = OwnPredictor(method, config, chosen.weights(run))
-    result = result_of(chosen.store, run)
-    stored = (result.of_ensemble() if config.ensemble else result).test_acc
-    if stored is not None:
-        predictor.require_accuracy(
-            load(data, config.data, config.noise, run.seed, _CPU, features)[1].test, stored
-        )
-    return predictor
+def scored_model(chosen: Any, run: Any) -> Any:
+    return chosen.scored_model(run)

@@ -11,7 +11,7 @@ from yaml import safe_dump
 
 from study import StudyError, load_study, plan_study, run_study
 from study.on_ray.submit import stage
-from trainables.methods.registry import find_method, method_version, pin_sources, plugin_sources
+from trainables.methods.registry import find_method, method_version
 from trainables.plugins import loader
 from trainables.plugins.digest import code_digest
 
@@ -100,7 +100,7 @@ def test_an_edit_to_a_module_gives_a_new_key_and_the_new_code(tmp_path, layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_what_is_sent_serves_without_the_files(tmp_path, layout):
     name = write_layout(tmp_path / "home", layout)
-    version, sources = method_version(name), plugin_sources(["ce", name])
+    version, sources = method_version(name), loader.sources([name])
     file = tmp_path / "home/s.yaml"
     file.write_text(safe_dump(tiny_study({"method": "mine/my.py:Mine"})))
     stage(load_study(file), file, [], tmp_path / "sent")
@@ -110,7 +110,7 @@ def test_what_is_sent_serves_without_the_files(tmp_path, layout):
         del sys.modules[module]
     submitted = load_study(tmp_path / "sent/study.yaml").cells[0].config.method.name
     assert (find_method(submitted).factor(), method_version(submitted)) == (7, version)
-    pin_sources(sources)
+    loader.pin(sources)
     assert (find_method(name).factor(), method_version(name)) == (7, version)
 
 
@@ -125,7 +125,7 @@ def test_a_plug_in_without_modules_of_its_own_is_keyed_by_its_code_alone(tmp_pat
     sys.path.append(str(tmp_path / "libs"))
     name = f"{tmp_path}/yaml.py:Mine"
     assert method_version(name) == f"Mine@{code_digest({'': text.encode()})}"
-    assert plugin_sources([name]) == {f"{tmp_path}/yaml.py": text.encode()}
+    assert loader.sources([name]) == {f"{tmp_path}/yaml.py": text.encode()}
 
 
 @pytest.mark.parametrize(("start", "helper"), [("", "utils.py"), (ADDS_LIB, "lib/utils.py")])
@@ -192,7 +192,7 @@ def test_ray_s_workers_train_with_modules_that_they_cannot_see(tmp_path, monkeyp
     name, run_on_ray = write_layout(tmp_path, "in a function"), api.run_on_ray
 
     def without_the_files(*arguments, **options):
-        pin_sources(plugin_sources([name]))
+        loader.pin(loader.sources([name]))
         shutil.rmtree(tmp_path / "mine")
         run_on_ray(*arguments, **options)
 

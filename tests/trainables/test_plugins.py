@@ -90,6 +90,6 @@ def test_a_plug_in_can_extend_a_built_in_method(folder):
 
 @pytest.mark.parametrize("file", ["loop.py", "finetune.py"])
 def test_the_loop_names_no_method(file):
-    words = set(re.findall(r"\w+", (ROOT / "trainables" / file).read_text(encoding="utf-8").lower()))
+    words = set(re.findall(r"\w+", (ROOT / "trainables/training" / file).read_text(encoding="utf-8").lower()))
     assert len(METHODS) >= 27
     assert not words & {*METHODS, *(method.__name__.lower() for method in METHODS.values())}

@@ -1,29 +1,40 @@
 """The conformance check for a plug-in of any kind."""
 
 import inspect
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import nn
+import numpy as np
+import torch
+from torch import Tensor, nn
 
 from ..config import InputError, match_name, user_path
+from ..data.catalog import USER_DATA
+from ..data.config import DataConfig
+from ..data.examples import SPLIT_NAMES
 from ..data.noise.config import NoiseConfig
-from ..measures.plugins import MeasureConfig
+from ..data.noise.labels import flipped, noise_generator
+from ..inference.predictor import traced
+from ..measures.plugins import MeasureConfig, PluginMeasure
 from ..methods.base import Method
 from ..methods.registry import find_method
 from ..networks.config import NetworkConfig
+from ..networks.network import Encoder, blank_encoder
 from ..objectives.base import Objective
 from ..objectives.registry import find_objective
 from ..plugins import loader
 from ..plugins.tracebacks import described
+from ..runtime.seeding import seeded
 from ..sources.registry import AnySource
-from . import functions
-from .conformance import ConformanceError, check_method
-from .objectives import check_objective, objective_config
+from .conformance import ConformanceError, Remarks, check_method, check_objective, require
 
 KINDS = ("network", "data", "noise", "objective", "method", "measure")
 _RATE = 0.4  # of a noise, unless the settings give one
+_IMAGES, _LABELS = 4, 2000
+_PRETRAINING = {"epochs": 3, "batch_size": 16, "optim": {"name": "adam", "lr": 1e-3}, "views": {"pad": 1}}
 # The starts of the names that people give to the first of two parameters.
 _OF_NETWORKS, _OF_MEASURES = ("chan", "in_chan", "num_chan"), ("prob", "pred", "score", "logit", "out")
 
@@ -63,10 +74,10 @@ def check_plugin(
         if kind == "objective":
             return Checked(kind, *check_objective(config))
         if kind == "network":
-            return Checked(kind, *functions.check_network(config, channels, size))
+            return Checked(kind, *_check_network(config, channels, size))
         if kind == "data":
-            return Checked(kind, *functions.check_data(config))
-        check = functions.check_noise if kind == "noise" else functions.check_measure
+            return Checked(kind, *_check_data(config))
+        check = _check_noise if kind == "noise" else _check_measure
         return Checked(kind, *check(config, classes))
     except (Exception, SystemExit) as error:
         is_plain = isinstance(error, InputError | ConformanceError)
@@ -101,9 +112,103 @@ def _config(kind: str, name: str, settings: dict[str, Any]) -> Any:
     if kind == "method":
         return find_method(name).Config.model_validate({**settings, "name": name})
     if kind == "objective":
-        return objective_config(find_objective(name), name, settings)
+        return find_objective(name).Config.model_validate({**_PRETRAINING, **settings, "objective": name})
     if kind == "noise":
         return NoiseConfig.read({"rate": _RATE, **settings, "kind": name})
     if kind == "data":
         return AnySource.read({**settings, "dataset": name})
     return (NetworkConfig if kind == "network" else MeasureConfig).read({**settings, "name": name})
+
+
+def _check_network(config: NetworkConfig, channels: int, size: int) -> Remarks:
+    """Checks that seeds, checkpoints and batch sizes cannot change the network's results."""
+
+    def trained_on(encoder: Encoder) -> Tensor:
+        with seeded(torch.device("cpu"), "step"):
+            return encoder.train()(images)
+
+    images = torch.rand(_IMAGES, channels, size, size, generator=torch.Generator().manual_seed(0))
+    encoder, twin, other = (blank_encoder(config, (channels, size, size), seed) for seed in (0, 0, 1))
+    weights = encoder.state_dict()
+    require(
+        all(torch.equal(value, weights[name]) for name, value in twin.state_dict().items()),
+        "one seed gave two sets of first weights; draw them from torch's own generator",
+    )
+    features = trained_on(encoder)
+    require(bool(features.isfinite().all()), "its features are not finite")
+    require(
+        torch.equal(features, trained_on(twin)),
+        "one seed gave two results in training; draw random numbers only from torch",
+    )
+    if features.requires_grad:
+        features.square().mean().backward()
+    gradients = [each.grad for each in encoder.parameters() if each.grad is not None]
+    require(all(each.isfinite().all() for each in gradients), "its gradients are not finite")
+    other.load_state_dict(encoder.state_dict())
+    with torch.no_grad():
+        expected = encoder.eval()(images)
+        require(torch.equal(expected, encoder(images)), "it draws random numbers in evaluation mode too")
+        require(
+            torch.equal(expected, other.eval()(images)),
+            "it depends on values outside state_dict(), so it cannot be restored; keep them in buffers",
+        )
+        alone = encoder(images[:1])
+    require(
+        alone.shape == expected[:1].shape
+        and bool((alone - expected[:1]).norm() <= 1e-3 * expected[0].norm()),
+        "in evaluation mode an image's features depend on the rest of its batch, or on the batch's size",
+    )
+    count = sum(each.numel() for each in encoder.parameters())
+    found = (
+        f"maps {channels}x{size}x{size} images to {encoder.features:,} features, with {count:,} parameters"
+    )
+    warnings = [] if gradients else ["nothing in it is trained"]
+    try:
+        traced(encoder, images)
+    except Exception as error:
+        warnings.append(f"`export` will not work, as torch.export cannot trace it: {described(error, 200)}")
+    return [found], warnings
+
+
+def _check_data(config: DataConfig) -> Remarks:
+    """Reads every item."""
+    data = config.fetch_examples()
+    sizes = ", ".join(
+        f"{data.count(side):,} {name}" for side, name in SPLIT_NAMES.items() if data.count(side)
+    )
+    shape = "x".join(map(str, data.info.shape))
+    return [f"gives {sizes} images of {shape} in {data.info.classes:,} classes"], list(data.notes)
+
+
+def _check_noise(config: NoiseConfig, classes: int) -> Remarks:
+    """Checks that the seed decides the noise."""
+    info, labels = replace(USER_DATA, classes=classes), np.arange(_LABELS) % classes
+
+    def drawn(seed: int, rate: float = config.rate) -> np.ndarray:
+        at_rate = config.model_copy(update={"rate": rate})
+        return flipped(labels, at_rate, info, noise_generator(config, "train", seed))
+
+    noisy, warnings = drawn(0), []
+    require(np.array_equal(noisy, drawn(0)), "one seed gave two sets of labels; draw only from `generator`")
+    if np.array_equal(noisy, drawn(1)):
+        warnings.append("two seeds gave the same labels, so a table's spread will not include the noise's")
+    if at_zero := (drawn(0, rate=0) != labels).mean():
+        warnings.append(f"it changes {at_zero:.1%} of the labels at a rate of 0")
+    return [f"changes {(noisy != labels).mean():.1%} of the labels at a rate of {config.rate:g}"], warnings
+
+
+def _check_measure(config: MeasureConfig, classes: int) -> Remarks:
+    """Checks that the predictions decide the value, whatever the order of the images."""
+    generator, measure = torch.Generator().manual_seed(0), PluginMeasure(config)
+    labels = torch.arange(_LABELS) % classes
+    guesses = torch.randn(_LABELS, classes, generator=generator)
+    informed = (guesses + 3 * torch.eye(classes)[labels]).softmax(1)
+    good, poor = measure(informed, labels), measure(guesses.softmax(1), labels)
+    require(math.isfinite(good) and math.isfinite(poor), "its value is not finite")
+    require(good == measure(informed, labels), "the same predictions gave two values")
+    order, warnings = torch.randperm(_LABELS, generator=generator), []
+    if not math.isclose(good, measure(informed[order], labels[order]), rel_tol=1e-4, abs_tol=1e-6):
+        warnings.append("its value depends on the order of the images")
+    if good != poor and (good < poor) != config.lower_is_better:
+        warnings.append(f"if {'lower' if good < poor else 'higher'} is better, set its `lower_is_better` so")
+    return [f"gives {good:.4g} for good predictions, and {poor:.4g} for guesses"], warnings

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from ..data.catalog import DatasetInfo
-from ..data.split import Split
-from ..data.vector_split import VectorSplit
+from ..data.split import Split, VectorSplit
 from ..head import HeadFactory
 from ..methods.base import Epoch, Method, Setup
 from ..networks.config import NetworkConfig
@@ -112,7 +111,7 @@ def made_up_images(
     rows = torch.arange(count, device=device)
     network = run.network.model_copy(update={"pretrained": False, "weights": None, "weights_prefix": None})
     normalisation = [0.5] * channels, [0.25] * channels
-    networks = NetworkFactory(network, info, normalisation, 0, device, frozen=frozen, for_timing=True)
+    networks = NetworkFactory(network, info, normalisation, 0, device, frozen=frozen, is_blank=True)
     return Split(pixels, rows, rows % info.classes), networks
 
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..augment.views import ViewConfig, random_view
 from ..data.split import as_floats, evaluation_batch
-from ..networks.config import NetworkConfig
-from ..networks.naming import encoder_size
+from ..networks.config import NetworkConfig, encoder_size
 from ..networks.network import Encoder
+from ..networks.stored_names import load_stored
 from ..networks.weights import starting_weights
 from ..runtime.seeding import derive_seed, seeded
 from .addresses import AddressTable
@@ -36,7 +36,7 @@ def frozen_encoder(
         encoder = Encoder(network, height, *(_GREY if channels == 1 else _IMAGENET))
     if state is None:
         state = encoder.state_dict() | starting_weights(network, (channels, height, width))
-    encoder.load_state_dict(state, strict=True)
+    load_stored(encoder, state)
     encoder.autocast = False  # vectors from different machines must fit together, and fit the exported model
     return encoder.eval().requires_grad_(False)
 

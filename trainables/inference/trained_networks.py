@@ -1,24 +1,29 @@
-"""Rebuilds the networks of a finished run from its stored weights."""
+"""Rebuilds a finished run's networks, or its whole method, from its stored weights."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from ..config import InputError
+from ..data.catalog import USER_DATA
 from ..data.split import Split
-from ..data.vector_split import VectorSplit
-from ..head import head_network
+from ..made_up import MadeUpRun
 from ..measures.examiner import restored
-from ..methods.base import Setup
+from ..measures.scoring import as_probabilities
+from ..methods.base import Method
 from ..methods.registry import METHODS
-from ..networks.network import Encoder, Network
+from ..networks.stored_names import load_stored
+from ..networks.weight_files import State, below
+from ..plugins import loader
+from ..plugins.tracebacks import blaming
 from ..run_config import RunConfig
 from ..runtime.seeding import seeded
-from ..training.finetune import ASSUMED_RATE
 
-_CPU = torch.device("cpu")
+# Accuracy may differ by this much between devices, in points, and always by one image.
+_TOLERANCE = 1.0
 
 
 def trained_networks(
@@ -28,15 +33,23 @@ def trained_networks(
 
     A plug-in may have wrapped or altered its networks, so its own `__init__` has to build them.
     """
-    stored = _StoredRun(run, weights, shape, classes)
+    attributes = ["network", "peer"] if run.ensemble else ["network"]
+    states = {name: below(weights, f"{name}.") for name in attributes}
     if run.method.name in METHODS:
-        return stored.plain_networks()
+        return [_plain_network(run, state, shape) for state in states.values()]
+
+    def plugin_networks(seed: int) -> list[nn.Module]:
+        # A network may read the method's other state. State with a row for each image has another shape here.
+        method = restored(_made_up(run, shape, classes, seed).method(), weights)
+        networks = [load_stored(method.get_submodule(name), state) for name, state in states.items()]
+        return [getattr(each, "_orig_mod", each) for each in networks]  # from inside torch.compile's wrapper
+
     try:
-        own, twins = stored.plugin_networks(seed=0), stored.plugin_networks(seed=1)
+        own, twins = plugin_networks(seed=0), plugin_networks(seed=1)
     except Exception as error:
         # Its __init__ may need the real images, which is no obstacle if its networks are the usual ones.
-        if stored.fits_plain_networks():
-            return stored.plain_networks()
+        with suppress(KeyError, RuntimeError, InputError):
+            return [_plain_network(run, state, shape) for state in states.values()]
         raise InputError(
             f"cannot rebuild the network of {run.method.name} ({type(error).__name__}: {error!s:.200}). "
             "If it was edited, run the study again. If not, let its __init__ work on any training images"
@@ -53,67 +66,43 @@ def trained_networks(
     return own
 
 
-class _StoredRun:
-    def __init__(
-        self, run: RunConfig, weights: Mapping[str, Tensor], shape: Sequence[int], classes: int
-    ) -> None:
-        self._run = run
-        self._weights = weights
-        self._channels, self._size, _ = shape
-        self._classes = classes
-        self._attributes = ["network", "peer"] if run.ensemble else ["network"]
+def _made_up(run: RunConfig, shape: Sequence[int], classes: int, seed: int = 0) -> MadeUpRun:
+    # The last class gets more images for each seed, so that the class shares differ too.
+    labels = torch.arange(2 * classes + 8 * (seed + 1)).clamp(max=2 * classes - 1) // 2
+    info = replace(USER_DATA, classes=classes, shape=(shape[0], shape[1], shape[2]))
+    return MadeUpRun(run, info, run.batch_size, labels, seed)
 
-    def _state_of(self, attribute: str) -> dict[str, Tensor]:
-        prefix = f"{attribute}."
-        return {name.removeprefix(prefix): w for name, w in self._weights.items() if name.startswith(prefix)}
 
-    def _untrained(self, classes: int) -> Network:
-        if self._run.on_vectors:
-            return head_network(self._run, self._channels, classes)
-        # The stored weights bring the normalisation that the run was trained with.
-        encoder = Encoder(self._run.network, self._size, [0.0] * self._channels, [1.0] * self._channels)
-        return Network(encoder, classes)
+def _plain_network(run: RunConfig, state: State, shape: Sequence[int]) -> nn.Module:
+    """The stored weights bring the normalisation that the run was trained with."""
+    return load_stored(_made_up(run, shape, len(state["classifier.bias"])).networks(), state).eval()
 
-    def plain_networks(self) -> list[nn.Module]:
-        networks: list[nn.Module] = []
-        for state in map(self._state_of, self._attributes):
-            networks.append(self._untrained(len(state["classifier.bias"])).eval())
-            networks[-1].load_state_dict(state)
-        return networks
 
-    def fits_plain_networks(self) -> bool:
-        try:
-            self.plain_networks()
-        except (KeyError, RuntimeError, InputError):
-            return False
-        return True
+class OwnPredictor(nn.Module):
+    """Maps images in [0, 1], or vectors, to the probabilities that the run was scored on."""
 
-    def plugin_networks(self, seed: int) -> list[nn.Module]:
-        """Builds the method on made-up training images, which depend on `seed`, and takes its networks."""
-        run, classes = self._run, self._classes
-        with seeded(_CPU, "made-up images", seed):
-            # The last class gets more images for each seed, so that the class shares differ too.
-            labels = torch.arange(2 * classes + 8 * (seed + 1)).clamp(max=2 * classes - 1) // 2
-            pixels = torch.randint(256, (4, self._size, self._size, self._channels), dtype=torch.uint8)
-            train = Split(pixels, torch.arange(len(labels)) % len(pixels), labels)
-            if run.on_vectors:
-                train = VectorSplit(torch.randn(4, 1, self._channels), torch.arange(len(labels)) % 4, labels)
-            setup = Setup(
-                train,
-                classes,
-                run.epochs,
-                run.batch_size,
-                run.augment,
-                lambda index: self._untrained(classes),
+    def __init__(self, method: Method, run: RunConfig, weights: Mapping[str, Tensor]) -> None:
+        """`method` is built as the run's was, on the same training data."""
+        super().__init__()
+        self._name, self._is_ensemble = loader.shown(run.method.name), run.ensemble
+        with blaming(f"the stored state does not fit {self._name}"):
+            load_stored(method, weights)
+        self.method = method
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        predictions = self.method.predict(images)
+        name = "ensemble" if self._is_ensemble else next(iter(predictions))
+        return as_probabilities(type(self.method), name, predictions[name])
+
+    def require_accuracy(self, split: Split, stored: float) -> None:
+        """Raises InputError unless it has the accuracy on `split` that the run recorded, in per cent."""
+        with seeded(torch.device("cpu"), "score"), blaming(f"the predict() of {self._name} failed"):
+            chosen = torch.cat([self(images).argmax(1) for images in split.in_order()])
+        found = 100 * int((chosen == split.labels).sum()) / len(split)
+        if abs(found - stored) > max(_TOLERANCE, 100 / len(split)) + 1e-6:
+            raise InputError(
+                f"rebuilt from its stored state, {self._name} scores {found:.1f}% where its run had "
+                f"{stored:.1f}%. Its predict() depends on values that are not in its state_dict(); keep them "
+                "in buffers or parameters"
             )
-            if run.method_class.needs_noise_rate(run.method):
-                setup = replace(setup, noise_rate=ASSUMED_RATE / (seed + 1))
-            method = run.method_class(run.method, setup).eval()
-        # A network may read the method's other state. State with a row for each image has another shape here.
-        restored(method, self._weights)
-        networks = []
-        for attribute in self._attributes:
-            network = method.get_submodule(attribute)
-            network.load_state_dict(self._state_of(attribute))
-            networks.append(getattr(network, "_orig_mod", network))  # from inside torch.compile's wrapper
-        return networks

@@ -1,12 +1,14 @@
-"""Which network a run uses, and which weights it starts from."""
+"""Which network a run uses, and which weights it starts from, and what images it takes."""
 
 import re
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from ..config import InputError, is_stored, match_name
+from ..config import InputError, is_stored, match_name, user_path
 from ..plugins.settings import Interface, Pluggable
 from . import hub_files, hub_models, timm_models
 
@@ -77,6 +79,31 @@ class NetworkConfig(Pluggable):
         is_published = source.strip().lower() in ("timm", "hf_hub") or Path(str(name)).is_dir()
         return bool(colon) and (source.endswith(".py") or (function.isidentifier() and not is_published))
 
+    @classmethod
+    def located(cls, section: Any, folder: Path) -> Any:
+        """Returns the typed section with a model's folder or a plug-in made absolute against `folder`.
+
+        A built-in name wins over a folder, and a model's folder over a Hub id.
+        """
+        if not isinstance(section, dict):
+            return section
+        name = str(section.get("name"))
+        if not (folder / name).is_dir() and (cls.names_a_plugin(name) or name.endswith(".py")):
+            return super().located(section, folder)
+        if not isinstance(section.get("name"), str | Path) or _is_built_in(name):
+            return section
+        path = user_path(name, folder)
+        is_path = name.startswith((".", "/", "~", "$")) or (path / hub_files.CONFIG).is_file()
+        if is_path or (not hub_files.hub_id(name) and ("/" in name or (name and path.exists()))):
+            name = str(path.absolute())
+        elif not hub_files.hub_id(name):
+            return section
+        if section.get("pretrained") is False:
+            raise InputError(
+                f"{name} always brings its weights; for random ones take a name like 'timm:resnet50'"
+            )
+        return {key: value for key, value in section.items() if key != "pretrained"} | {"name": name}
+
     @field_validator("name", mode="before")
     @classmethod
     def _is_known(cls, name: Any) -> str:
@@ -84,7 +111,8 @@ class NetworkConfig(Pluggable):
             return str(name)
         source, colon, model = str(name).partition(":")
         if colon and source.lower() == "timm":
-            return f"timm:{timm_models.checked_name(model.strip())}"
+            timm_models.published(model := model.strip().lower())
+            return f"timm:{model}"
         if hub_files.is_folder(str(name)):
             return str(name)
         return hub_files.hub_id(str(name)) or built_in_name(name)
@@ -124,15 +152,15 @@ class NetworkConfig(Pluggable):
             )
         if self.pretrained and self.weights:
             raise InputError("take either `pretrained` or `weights`")
-        if self.pretrained:
-            timm_models.check_has_weights(self.timm_name)
+        if self.pretrained and not timm_models.published(self.timm_name).has_weights:
+            raise InputError(f"timm has no pretrained weights for {self.timm_name}")
         return self
 
     def unused_fields(self) -> set[str]:
         if self.plugin:
             return set()
         unused = set() if self.name == MLP else {"hidden"}
-        has_two_vectors = self.hub_name and hub_models.pools_in_classifier(self.hub_name)
+        has_two_vectors = self.hub_name and _pools_in_classifier(self.hub_name)
         return unused if has_two_vectors else unused | {"pooling"}
 
     @property
@@ -144,3 +172,74 @@ class NetworkConfig(Pluggable):
     @property
     def timm_name(self) -> str:
         return self.name.removeprefix("timm:") if self.name.startswith("timm:") else ""
+
+
+def _is_built_in(name: str) -> bool:
+    try:
+        return name.lower().startswith("timm:") or bool(built_in_name(name))
+    except InputError:
+        return False
+
+
+def hub_model(network: NetworkConfig) -> hub_models.HubModel:
+    """Returns the model that `hub_name` names, as its settings now stand. It downloads no weights."""
+    folder = hub_files.model_folder(network.hub_name)
+    settings = tuple(file.read_bytes() for file in hub_files.settings_files(folder))
+    return _opened(network.hub_name, folder, network.pooling, settings)
+
+
+@cache
+def _opened(name: str, folder: Path, pooling: str, settings: tuple[bytes, ...]) -> hub_models.HubModel:
+    if hub_files.is_timm(folder):
+        try:
+            return timm_models.TimmModel(name, folder)
+        except InputError:
+            raise
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(f"the {hub_files.CONFIG} of {name} is not as timm writes it ({error})") from None
+    from .hub_transformers import TransformersModel  # here, because the library takes seconds to import
+
+    return TransformersModel(name, folder, follows_classifier=pooling == "classifier")
+
+
+def _pools_in_classifier(name: str) -> bool:
+    """Whether `network.pooling` makes a difference. A model without a classifier is not even opened."""
+    with suppress(InputError):  # the settings of an earlier run may name a folder that is gone
+        if hub_files.classifier_class(hub_files.model_folder(name)):
+            return hub_model(NetworkConfig(name=name)).pools_in_classifier
+    return False
+
+
+def encoder_size(network: NetworkConfig) -> int:
+    """Returns the side of the images that the encoder works on, or 0 if it has no size of its own."""
+    if network.size:
+        return network.size
+    if network.hub_name:
+        return hub_model(network).preprocessing.size
+    if network.timm_name and (network.pretrained or network.weights):
+        return int(timm_models.published(network.timm_name).input_size[1])
+    return 0
+
+
+def image_file_defaults(network: NetworkConfig) -> dict[str, int | str]:
+    """Returns the `data` settings that read image files as this encoder expects them."""
+    defaults: dict[str, int | str] = {"size": size} if (size := encoder_size(network)) else {}
+    if network.hub_name:
+        defaults["resample"] = hub_model(network).preprocessing.resample
+    return defaults
+
+
+def check_network(network: NetworkConfig, shape: tuple[int, int, int]) -> None:
+    """Raises InputError unless the network can take images of this shape. It downloads no weights."""
+    channels, size, _ = shape
+    if network.hub_name:
+        if not (network.size or hub_model(network).preprocessing.is_square):
+            raise InputError(
+                f"{network.name} takes images that are not square, and all are square here. To use it on "
+                "squares, which gives other features than its own, set network.size"
+            )
+        hub_models.feature_count(hub_model(network), encoder_size(network))
+        if hub_files.is_folder(network.hub_name) and not network.weights:
+            hub_files.fetch_weights(network.hub_name)
+    elif network.timm_name:
+        timm_models.NamedModel(network.timm_name, channels, size, network.size)

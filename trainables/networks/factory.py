@@ -10,6 +10,7 @@ from ..data.catalog import DatasetInfo
 from ..runtime.seeding import seeded
 from .config import NetworkConfig
 from .network import Encoder, Network
+from .stored_names import load_stored
 from .weights import starting_weights
 
 
@@ -24,7 +25,7 @@ class NetworkFactory:
     device: torch.device
     pretrained: dict[str, Tensor] | None = None
     frozen: bool = False
-    for_timing: bool = False  # leaves outside weights out, so that nothing is downloaded
+    is_blank: bool = False  # leaves outside weights out, so that nothing is downloaded
 
     def __call__(self, index: int = 0) -> Network:
         """Builds the run's network number `index`. Its weights depend only on that and on the seed."""
@@ -32,8 +33,8 @@ class NetworkFactory:
             encoder = Encoder(self.config, self.info.shape[1], *self.normalisation)
             network = Network(encoder, self.info.classes, self.frozen)
         if self.pretrained is not None:
-            encoder.load_state_dict(self.pretrained, strict=True)
-        elif not self.for_timing and (outside := starting_weights(self.config, self.info.shape)):
+            load_stored(encoder, self.pretrained)
+        elif not self.is_blank and (outside := starting_weights(self.config, self.info.shape)):
             encoder.load_state_dict(encoder.state_dict() | outside, strict=True)
         if self.device.type == "cuda" and distributed.world_size() > 1:
             synchronise_batch_norm(network, self.config)

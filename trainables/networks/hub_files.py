@@ -73,6 +73,16 @@ def read_json(file: Path) -> dict[str, Any]:
     return content
 
 
+def settings_files(folder: Path) -> list[Path]:
+    """Returns the files that, with the weights, decide a model's features."""
+    return [folder / file for file in (CONFIG, *PROCESSORS) if (folder / file).is_file()]
+
+
+def settings_texts(name: str) -> dict[str, str]:
+    """Returns the text of those files, by their names."""
+    return {file.name: file.read_text("utf-8") for file in settings_files(model_folder(name))}
+
+
 def is_timm(folder: Path) -> bool:
     """Whether the model is in timm's format. transformers' configs have `architectures`, in the plural."""
     return "architecture" in read_json(folder / CONFIG)

@@ -1,82 +1,60 @@
-"""Encoders that are named by a Hub id or a folder, in either transformers' format or timm's."""
+"""What is shared by the encoders that are named by a Hub id or a folder, whichever library's they are."""
 
 import re
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import torch
 from torch import nn
 
 from ..config import InputError
-from . import hub_files
-from .hub_format import ModelFormat, Preprocessing
+from .hub_files import settings_texts  # noqa: F401
 from .weight_files import State, below
 
 # torch.compile, FSDP and activation checkpointing put these in the names, wherever they wrapped a part.
 _WRAPPERS = re.compile(r"\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
 
 
-def _format(name: str, pooling: str = "classifier") -> ModelFormat:
-    folder = hub_files.model_folder(name)
-    return _opened(name, folder, pooling, tuple(file.read_bytes() for file in settings_files(folder)))
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a model expects its images. The statistics are for pixels from 0 to 1, in RGB order."""
+
+    size: int
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    resample: str = "bicubic"  # one of Pillow's filters
+    is_bgr: bool = False
+    is_assumed: bool = False  # the model's files do not say, so these are ImageNet's
+    is_square: bool = True  # if not, `size` is only one of the sides
 
 
-@cache
-def _opened(name: str, folder: Path, pooling: str, settings: tuple[bytes, ...]) -> ModelFormat:
-    # Each library takes seconds to import, so only the one that is needed is.
-    if hub_files.is_timm(folder):
-        from .hub_timm import TimmFormat
+class HubModel(ABC):
+    """One model's settings, as read from its folder."""
 
-        try:
-            return TimmFormat(name, folder)
-        except InputError:
-            raise
-        except (AttributeError, TypeError, ValueError) as error:
-            raise InputError(f"the {hub_files.CONFIG} of {name} is not as timm writes it ({error})") from None
-    from .hub_transformers import TransformersFormat
+    name: str
+    preprocessing: Preprocessing
 
-    return TransformersFormat(name, folder, follows_classifier=pooling == "classifier")
+    @property
+    def pools_in_classifier(self) -> bool:
+        """Whether the features are what a saved classifier reads, and differ from the tower's own vector."""
+        return False
 
+    @abstractmethod
+    def build(self, size: int) -> nn.Module:
+        """Returns layers from normalised images of this size to pooled features, with any weights."""
 
-def settings_files(folder: Path) -> list[Path]:
-    """Returns the files that, with the weights, decide a model's features."""
-    return [folder / file for file in (hub_files.CONFIG, *hub_files.PROCESSORS) if (folder / file).is_file()]
+    @abstractmethod
+    def load(self, saved: State, size: int) -> State:
+        """Returns the saved entries under the names of those layers, and none that the library made up."""
 
-
-def settings_texts(name: str) -> dict[str, str]:
-    """Returns the text of those files, by their names."""
-    return {file.name: file.read_text("utf-8") for file in settings_files(hub_files.model_folder(name))}
+    @abstractmethod
+    def patch_size(self, layers: nn.Module) -> int | None:
+        """Returns the side of a vision transformer's patches."""
 
 
-def preprocessing(name: str) -> Preprocessing:
-    return _format(name).preprocessing
-
-
-def pools_in_classifier(name: str) -> bool:
-    """Whether `network.pooling` makes a difference. A model without a classifier is not even opened."""
-    with suppress(InputError):  # the settings of an earlier run may name a folder that is gone
-        if hub_files.classifier_class(hub_files.model_folder(name)):
-            return _format(name).pools_in_classifier
-    return False
-
-
-def build(name: str, pooling: str, size: int) -> tuple[nn.Module, int]:
-    """Returns layers from normalised images to features, and the number of features.
-
-    Every weight is zero until weights are loaded, so this is quick and needs no download of them.
-    """
-    model = _format(name, pooling)
-    features = _features(model, size)
-    return _blank(model, size), features
-
-
-def check_size(name: str, pooling: str, size: int) -> None:
-    """Raises InputError unless the model can encode images of this size."""
-    _features(_format(name, pooling), size)
-
-
-def _blank(model: ModelFormat, size: int) -> nn.Module:
+def blank_layers(model: HubModel, size: int) -> nn.Module:
+    """Returns layers whose every weight is zero, so this is quick and needs no download of the weights."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         layers = model.build(size)
         for parameter in layers.parameters():
@@ -85,11 +63,11 @@ def _blank(model: ModelFormat, size: int) -> nn.Module:
 
 
 @cache
-def _features(model: ModelFormat, size: int) -> int:
-    """Returns the number of features, from one trial of the model on an image of this size."""
+def feature_count(model: HubModel, size: int) -> int:
+    """Returns the number of features, from one image of this size. Raises InputError if that fails."""
     images = torch.zeros(1, len(model.preprocessing.mean), size, size)
     try:
-        layers = _blank(model, size).eval().to(memory_format=torch.channels_last)
+        layers = blank_layers(model, size).eval().to(memory_format=torch.channels_last)
         if (patch := model.patch_size(layers)) and size % patch:  # the model would drop the margin
             below = size - size % patch
             raise ValueError(f"its patches have {patch} pixels, so take a multiple such as {below or patch}")
@@ -106,13 +84,12 @@ def _features(model: ModelFormat, size: int) -> int:
     return int(features)
 
 
-def networks_in(saved: State, name: str, pooling: str, size: int, is_own_file: bool) -> dict[str, State]:
-    """Returns each whole set of weights for what `build` gives, by the prefix under which it was saved.
+def networks_in(saved: State, model: HubModel, size: int, is_own_file: bool) -> dict[str, State]:
+    """Returns each whole set of weights for the model's layers, by the prefix under which it was saved.
 
     Raises InputError, with a clause that says why, if there is none.
     """
-    model = _format(name, pooling)
-    blank = _blank(model, size)
+    blank = blank_layers(model, size)
     networks: dict[str, State] = {}
     faults = []
     for prefix in _prefixes(saved, blank):
@@ -136,7 +113,7 @@ def _prefixes(saved: State, blank: nn.Module) -> list[str]:
     return ["", *sorted(prefix for prefix in prefixes if len(below(saved, prefix)) >= fewest)]
 
 
-def _whole(entries: State, model: ModelFormat, size: int, wanted: State, is_own_file: bool) -> State:
+def _whole(entries: State, model: HubModel, size: int, wanted: State, is_own_file: bool) -> State:
     """Returns the wanted entries. A file of the model's own may have more layers than its config uses."""
     fits = all(entry in entries and entries[entry].shape == value.shape for entry, value in wanted.items())
     with torch.random.fork_rng(devices=[]):

@@ -18,7 +18,7 @@ from transformers.utils import logging
 
 from ..config import InputError
 from . import hub_files
-from .hub_format import ModelFormat, Preprocessing
+from .hub_models import HubModel, Preprocessing
 from .stored_names import converting
 from .weight_files import State, below
 
@@ -34,7 +34,7 @@ class _Layers(nn.Module):
     def __init__(self, model: Any, size: int, option_takers: Iterable[nn.Module]) -> None:
         super().__init__()
         self.model = model
-        self._options: dict[str, Any] = {"return_dict": True}
+        self._options = {"return_dict": True}
         if any(
             "interpolate_pos_encoding" in inspect.signature(each.forward).parameters for each in option_takers
         ):
@@ -61,7 +61,7 @@ class Tower(_Layers):
         self._shuffled = (size // model.config.patch_size) ** 2 if model.config.model_type == "vit_mae" else 0
 
     def forward(self, images: Tensor) -> Tensor:
-        options = dict(self._options)
+        options: dict[str, object] = dict(self._options)
         if self._shuffled:  # MAE sorts its patches by random numbers, even if it masks none
             options["noise"] = torch.arange(self._shuffled, device=images.device).expand(images.shape[0], -1)
         output = self.model(pixel_values=images, **options)
@@ -137,7 +137,7 @@ def _on_images(model_class: Any) -> Any:
     return model_class if getattr(model_class, "main_input_name", None) == "pixel_values" else None
 
 
-class TransformersFormat(ModelFormat):
+class TransformersModel(HubModel):
     def __init__(self, name: str, folder: Path, follows_classifier: bool) -> None:
         self.name, self._folder = name, folder
         kind = hub_files.read_json(folder / hub_files.CONFIG).get("model_type")
@@ -185,7 +185,7 @@ class TransformersFormat(ModelFormat):
         if channels not in (1, 3):
             raise InputError(f"{self.name} takes images of {channels} channels, not grey or RGB ones")
         if not any((self._folder / file).is_file() for file in hub_files.PROCESSORS):
-            grey: dict[str, Any] = {"mean": (0.449,), "std": (0.226,)} if channels == 1 else {}
+            grey: Any = {"mean": (0.449,), "std": (0.226,)} if channels == 1 else {}
             return Preprocessing(size, **grey, is_assumed=True)
         processor = transformers.AutoImageProcessor.from_pretrained(self._folder, trust_remote_code=False)
         mode = "RGB" if channels == 3 else "L"

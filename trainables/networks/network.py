@@ -7,9 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..config import InputError
+from ..plugins.tracebacks import blaming
 from ..runtime.compute import note_batch_size, uses_bfloat16
+from ..runtime.seeding import seeded, seeded_libraries
 from . import builders, hub_models, timm_models
-from .config import NetworkConfig
+from .config import MLP, NetworkConfig, hub_model
+
+_MAX_FEATURES = 1_000_000
 
 
 class Encoder(nn.Module):
@@ -24,15 +29,18 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         size, self._published = config.size or image_size, None
-        if name := config.hub_name:
-            self._published = hub_models.preprocessing(name)
+        if config.hub_name:
+            model = hub_model(config)
+            self._published = model.preprocessing
             size, mean, std = config.size or self._published.size, self._published.mean, self._published.std
-            self.layers, self.features = hub_models.build(name, config.pooling, size)
-        elif name := config.timm_name:
-            size, self.features = timm_models.sizes(name, len(mean), size, may_resize=not config.size)
-            self.layers = timm_models.build(name, len(mean), size)
+            self.features = hub_models.feature_count(model, size)
+            self.layers = hub_models.blank_layers(model, size)
+        elif config.timm_name:
+            named = timm_models.NamedModel(config.timm_name, len(mean), image_size, config.size)
+            size, self.features, self.layers = named.size, named.features, named.build()
         else:
-            self.layers, self.features = builders.build(config, len(mean), size)
+            build = plugin_layers if config.plugin else _built_in_layers
+            self.layers, self.features = build(config, len(mean), size)
         self.register_buffer("mean", torch.tensor(config.mean or mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(config.std or std).view(-1, 1, 1))
         if not config.plugin:
@@ -70,6 +78,47 @@ class Encoder(nn.Module):
             with torch.autocast(images.device.type, torch.bfloat16):
                 return self.layers(images).float()
         return self.layers(images)
+
+
+def _built_in_layers(config: NetworkConfig, channels: int, size: int) -> tuple[nn.Module, int]:
+    layers = builders.builder(config.name)(
+        channels, size, config.hidden if config.name == MLP else config.width
+    )
+    # Read off the last layer with weights, which spares a pass through the network.
+    weighted = [each for each in layers.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
+    return layers, len(weighted[-1].weight)
+
+
+def plugin_layers(config: NetworkConfig, channels: int, size: int) -> tuple[nn.Module, int]:
+    """Returns a plug-in network's layers, and the number of features that they give."""
+    name = f"the network {config.shown_name}"
+    with seeded_libraries(torch.initial_seed()), blaming(f"{name} failed to build"):
+        layers = config.call_plugin(channels, size)
+    if not isinstance(layers, nn.Module):
+        raise InputError(f"{name} must return a torch.nn.Module, not {type(layers).__name__}")
+    # The first pass also gives lazy layers their weights. A lone image shows a careless `squeeze`.
+    features, _ = (_feature_count(layers.cpu().eval(), (n, channels, size, size), name) for n in (2, 1))
+    if not 1 <= features <= _MAX_FEATURES:
+        raise InputError(f"{name} gives {features:,} features, not 1 to {_MAX_FEATURES:,}")
+    return layers.train(), features
+
+
+def _feature_count(layers: nn.Module, shape: tuple[int, ...], name: str) -> int:
+    with torch.no_grad(), blaming(f"{name} failed on images of shape {shape}"):
+        features = layers(torch.zeros(shape))
+    if isinstance(features, Tensor) and features.dim() == 2 and len(features) == shape[0]:
+        return features.shape[1]
+    found = f"the shape {tuple(features.shape)}" if isinstance(features, Tensor) else type(features).__name__
+    raise InputError(
+        f"{name} must map n images to one tensor of n x d features, but for {shape} it gives {found}. "
+        "End it with a pooling layer and nn.Flatten(), and leave the classifier out"
+    )
+
+
+def blank_encoder(config: NetworkConfig, shape: Sequence[int], seed: int = 0) -> Encoder:
+    """Returns an encoder for images of this shape, without any starting weights or the data's statistics."""
+    with seeded(torch.device("cpu"), "blank encoder", seed):
+        return Encoder(config, shape[1], [0.5] * shape[0], [0.25] * shape[0])
 
 
 class Network(nn.Module):

@@ -1,150 +1,195 @@
-"""Encoders from timm, which is imported only for a study that names one."""
+"""Encoders from timm, by name or from a published model's files. Only a study with one imports timm."""
 
 import difflib
 import sys
+from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ..config import InputError
+from . import hub_files
+from .hub_models import HubModel, Preprocessing
 from .stored_names import converting
 from .weight_files import State
 
 
-def checked_name(name: str) -> str:
-    """Returns the name as timm spells it. Raises InputError if timm has no such model."""
+def published(name: str) -> Any:
+    """Returns what timm knows of a named model and its weights. Raises InputError if it has no such model."""
     import timm
 
-    name = name.lower()
     if ":" in name or not timm.is_model(name):
         close = difflib.get_close_matches(name, timm.list_models(), n=1)
         raise InputError(
             f"timm has no model '{name}'" + (f"; did you mean 'timm:{close[0]}'?" if close else "")
         )
     try:
-        timm.get_pretrained_cfg(name)
+        return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError as error:
         raise InputError(str(error)) from None
-    return name
-
-
-def _published(name: str) -> Any:
-    import timm
-
-    return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-
-
-def published_size(name: str) -> int:
-    return int(_published(name).input_size[1])
-
-
-def check_has_weights(name: str) -> None:
-    if not _published(name).has_weights:
-        raise InputError(f"timm has no pretrained weights for {name}")
 
 
 def weights_name(name: str) -> str:
     """Returns the model's name with the tag of its weights, as a later timm may default to another tag."""
-    return f"{name.partition('.')[0]}.{_published(name).tag}"
+    return f"{name.partition('.')[0]}.{published(name).tag}"
 
 
-def build(name: str, channels: int, size: int | None = None) -> nn.Module:
-    """Returns the model without its classifier and with random weights, for images of `size` pixels."""
-    return with_conversion(_create(name, channels, False, **size_options(name, channels, size)))
+def published_statistics(name: str) -> dict[str, list[float]]:
+    """Returns the `mean` and `std` that the published model's images were normalised with."""
+    return {statistic: list(getattr(published(name), statistic)) for statistic in ("mean", "std")}
 
 
-def with_conversion(layers: nn.Module) -> nn.Module:
-    """Lets the layers load weights that an earlier timm named otherwise."""
-    return converting(layers, "timm", _converted)
+class NamedModel:
+    """`timm:NAME`, which timm builds for the data's channels and without its classifier."""
+
+    def __init__(self, name: str, channels: int, image_size: int, asked_size: int | None) -> None:
+        """Images keep their size if the published model takes it, or else are resized to the model's own.
+
+        For a size that was asked for, the model is built anew if need be, as a vision transformer can be.
+        """
+        self.name, self.channels, self.size = name, channels, asked_size or image_size
+        self.options: dict[str, int] = {}  # most models take any size untold
+        features = _tried(name, channels, self.size)
+        if isinstance(features, str) and not asked_size:
+            self.size = published(name).input_size[1]
+            features = _tried(name, channels, self.size)
+        elif isinstance(features, str):
+            self.options = {"img_size": self.size}
+            when_told = _tried(name, channels, self.size, **self.options)
+            if "unexpected keyword" not in str(when_told):
+                features = when_told
+        if isinstance(features, str):
+            shown = f"{self.size}x{self.size}"
+            raise InputError(f"{name} cannot take images of {shown} ({features}); change network.size")
+        self.features = features
+
+    def build(self) -> nn.Module:
+        """Returns the layers, with random weights."""
+        return converting(self._created(pretrained=False), "timm", _converted)
+
+    def _created(self, **options: Any) -> nn.Module:
+        return _create(self.name, num_classes=0, in_chans=self.channels, **self.options, **options)
+
+    def pretrained_layers(self) -> State:
+        """Returns the published weights. timm adapts them to the channels and the size."""
+        try:
+            return self._created(pretrained=True).state_dict()
+        except Exception as error:
+            raise InputError(
+                f"could not fetch the pretrained {self.name} from the Hugging Face Hub ({error!s:.200}). "
+                "Without a connection, give a downloaded file as network.weights"
+            ) from error
+
+    def resized_layers(self, layers: State) -> State:
+        """Returns weights for the published size adapted to this one, as timm adapts those it fetches."""
+        source = {
+            "state_dict": dict(layers),
+            "input_size": (self.channels, *published(self.name).input_size[1:]),
+        }
+        try:
+            return self._created(pretrained=True, pretrained_cfg_overlay=source).state_dict()
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"timm cannot adapt {self.name}'s weights to {self.size}x{self.size} ({error!s:.200}); "
+                "leave network.size out"
+            ) from error
+
+    def normalisation(self) -> State:
+        """Returns the published statistics as an `Encoder` holds them. Grey images get their average."""
+        state = {}
+        for statistic, listed in published_statistics(self.name).items():
+            values = torch.tensor(listed, dtype=torch.float32)
+            state[statistic] = (values if len(values) == self.channels else values.mean()).view(-1, 1, 1)
+        return state
+
+
+@cache
+def _tried(name: str, channels: int, size: int, **options: int) -> int | str:
+    """Returns the number of features that the model gives for an image of this size, or why it gives none."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        try:
+            model = _create(name, pretrained=False, num_classes=0, in_chans=channels, **options).eval()
+            if options and (patch := _patch_size(model)) and size % patch:  # timm would drop the margin
+                return f"its patches have {patch} pixels, so take a multiple of that"
+            return int(model(torch.zeros(1, channels, size, size)).shape[1])
+        except (RuntimeError, AssertionError, ValueError, TypeError, ZeroDivisionError) as error:
+            return str(error)
+
+
+class _ZerosForRandom(TorchFunctionMode):
+    """Skips the drawing of initial weights, which takes seconds for a large model."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
+            tensor = args[0] if args else kwargs["tensor"]
+            tensor.detach().zero_()
+            return tensor
+        return func(*args, **kwargs)
+
+
+class TimmModel(HubModel):
+    """A model on the Hub or in a folder, in timm's format."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        import timm
+
+        self.name, self._source = name, f"local-dir:{folder}"
+        config = hub_files.read_json(folder / hub_files.CONFIG)
+        if not timm.is_model(str(config["architecture"])):
+            raise InputError(
+                f"{name} is a {config['architecture']}, which timm {timm.__version__} lacks; upgrade timm"
+            )
+        published = config.get("pretrained_cfg", config)  # early files have no section for it
+        channels, size, width = published.get("input_size", (3, 224, 224))
+        self._has_fixed_size = published.get("fixed_input_size", False)
+        self.preprocessing = Preprocessing(size, is_assumed=True, is_square=size == width)
+        if "mean" in published and "std" in published:
+            mean, std = (tuple(published[each])[:channels] for each in ("mean", "std"))
+            named = str(published.get("interpolation"))
+            resample = named if named.upper() in Image.Resampling.__members__ else "bicubic"
+            self.preprocessing = Preprocessing(size, mean, std, resample, is_square=size == width)
+
+    def _created(self, size: int, **options: Any) -> nn.Module:
+        if self._has_fixed_size and size != self.preprocessing.size:
+            options["img_size"] = size  # timm then interpolates the position embeddings as it loads them
+        with _ZerosForRandom():
+            return _create(self._source, **options)
+
+    def build(self, size: int) -> nn.Module:
+        return converting(self._created(size, num_classes=0), "timm", _converted)
+
+    def load(self, saved: State, size: int) -> State:
+        # timm insists on every entry only if the model keeps its published classifier.
+        source = {"state_dict": dict(saved), "source": "", "file": None}
+        try:
+            return self._created(size, pretrained=True, pretrained_cfg_overlay=source).state_dict()
+        except (RuntimeError, AssertionError, ValueError, KeyError) as error:
+            raise InputError(f"timm says: {' '.join(str(error).split()):.300}") from None
+
+    def patch_size(self, layers: nn.Module) -> int | None:
+        return _patch_size(layers)
+
+
+def _create(source: str, **options: Any) -> nn.Module:
+    import timm
+
+    return timm.create_model(source, **options)
+
+
+def _patch_size(layers: nn.Module) -> int | None:
+    patch = getattr(getattr(layers, "patch_embed", None), "patch_size", None)
+    return patch[0] if isinstance(patch, tuple) else None
 
 
 def _converted(layers: nn.Module, state: State) -> State:
     """Uses the function with which timm reads the older files of the layers' family."""
     convert = getattr(sys.modules[type(layers).__module__], "checkpoint_filter_fn", None)
     return convert(state, layers) if convert else state
-
-
-def _create(name: str, channels: int, pretrained: bool, **options: Any) -> nn.Module:
-    import timm
-
-    return timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=channels, **options)
-
-
-def size_options(name: str, channels: int, size: int | None) -> dict[str, int]:
-    """Returns what timm must be told to build the model for this size. Most models take any size untold."""
-    if size is None or isinstance(_try_size(name, channels, size), int):
-        return {}
-    return {"img_size": size}
-
-
-@cache
-def _try_size(name: str, channels: int, size: int, **options: int) -> int | str:
-    """Returns the number of features that the model gives for an image of this size, or why it gives none."""
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        try:
-            model = _create(name, channels, False, **options).eval()
-            patch = getattr(getattr(model, "patch_embed", None), "patch_size", None)
-            if options and isinstance(patch, tuple) and size % patch[0]:  # timm would drop the margin
-                return f"its patches have {patch[0]} pixels, so take a multiple of that"
-            return int(model(torch.zeros(1, channels, size, size)).shape[1])
-        except (RuntimeError, AssertionError, ValueError, TypeError, ZeroDivisionError) as error:
-            return str(error)
-
-
-def sizes(name: str, channels: int, image_size: int, may_resize: bool) -> tuple[int, int]:
-    """Returns the side of the model's input and the number of its features.
-
-    Images keep their size if the published model takes it. If not, they are resized to the model's own size
-    where `may_resize`. Otherwise the model is built for their size, as a vision transformer can be.
-    """
-    size, features = image_size, _try_size(name, channels, image_size)
-    if isinstance(features, str) and may_resize:
-        size = _published(name).input_size[1]
-        features = _try_size(name, channels, size)
-    elif isinstance(features, str):
-        when_told = _try_size(name, channels, size, img_size=size)
-        if "unexpected keyword" not in str(when_told):
-            features = when_told
-    if isinstance(features, str):
-        raise InputError(f"{name} cannot take images of {size}x{size} ({features}); change network.size")
-    return size, features
-
-
-def pretrained_layers(name: str, channels: int, size: int | None) -> State:
-    """Returns the published weights. timm adapts them to the channels and the size."""
-    try:
-        with torch.random.fork_rng(devices=[]):
-            return _create(name, channels, True, **size_options(name, channels, size)).state_dict()
-    except Exception as error:
-        raise InputError(
-            f"could not fetch the pretrained {name} from the Hugging Face Hub ({error!s:.200}). "
-            "Without a connection, give a downloaded file as network.weights"
-        ) from error
-
-
-def resized_layers(name: str, channels: int, size: int | None, layers: State) -> State:
-    """Returns weights for the published size adapted to `size`, as timm adapts those that it fetches."""
-    source = {"state_dict": dict(layers), "input_size": (channels, *_published(name).input_size[1:])}
-    try:
-        with torch.random.fork_rng(devices=[]):
-            return _create(name, channels, True, img_size=size, pretrained_cfg_overlay=source).state_dict()
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise InputError(
-            f"timm cannot adapt {name}'s weights to {size}x{size} ({error!s:.200}); leave network.size out"
-        ) from error
-
-
-def published_statistics(name: str) -> dict[str, list[float]]:
-    """Returns the `mean` and `std` that the published model's images were normalised with."""
-    return {statistic: list(getattr(_published(name), statistic)) for statistic in ("mean", "std")}
-
-
-def normalisation(name: str, channels: int) -> State:
-    """Returns the published statistics as an `Encoder` holds them. Grey images get the channels' average."""
-    state = {}
-    for statistic, published in published_statistics(name).items():
-        values = torch.tensor(published, dtype=torch.float32)
-        state[statistic] = (values if len(values) == channels else values.mean()).view(-1, 1, 1)
-    return state

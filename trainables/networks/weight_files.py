@@ -1,4 +1,4 @@
-"""Reads the tensors in a user's weights file. No code from the file is ever run."""
+"""Reads the tensors in a user's file, and finds a network's among them. No code from the file is ever run."""
 
 import re
 import warnings
@@ -77,7 +77,11 @@ def read_tensors(path: str) -> State:
     raise InputError(f"{path} holds no tensors. {_HOW_TO_SAVE}")
 
 
-def below(saved: State, prefix: str) -> State:
+def as_prefix(path: str) -> str:
+    return f"{path.rstrip('.')}.".lstrip(".")
+
+
+def below(saved: Mapping[str, Tensor], prefix: str) -> State:
     return {name.removeprefix(prefix): value for name, value in saved.items() if name.startswith(prefix)}
 
 
@@ -114,3 +118,80 @@ def _tensors(saved: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
     elif isinstance(saved, Mapping):
         for key, value in saved.items():
             yield from _tensors(value, f"{path}{key}.")
+
+
+def layers_by_name(
+    saved: State, wanted: State, file: str, network: str, chosen: str | None
+) -> tuple[str, State]:
+    """Returns the prefix of the `wanted` entries in a file, and their values. A partial fit is refused."""
+    needed = {name: value for name, value in wanted.items() if not name.endswith("num_batches_tracked")}
+    if len(needed) not in _matches(saved, needed).values():
+        saved = _with_layer_names(saved, needed)
+    prefix = _prefix(saved, needed, file, chosen)
+    found = below(saved, prefix)
+    # Anything else in the file is a head or an optimizer's state, unless it lies in a stage of the network.
+    stages = {_stage(name) for name in wanted if name.count(".") > 1}
+    faults = [f"it lacks {name}" for name in needed if name not in found]
+    faults += [f"it also has {name}" for name in found if name not in wanted and _stage(name) in stages]
+    faults += [
+        f"{name} is {tuple(found[name].shape)}, not {tuple(wanted[name].shape)}"
+        for name in needed
+        if name in found and found[name].shape != wanted[name].shape
+    ]
+    if faults:
+        more = f" (and {len(faults) - 1} more differences)" if len(faults) > 1 else ""
+        raise InputError(
+            f"{file} does not fit {network}: {faults[0]}{more}. Name the network that it was "
+            f"saved from, or rename its entries: it has names like {next(iter(saved))}, and {network} "
+            f"like {next(iter(needed))}"
+        )
+    return prefix, {name: found.get(name, value) for name, value in wanted.items()}
+
+
+def _stage(name: str) -> str:
+    return re.sub(r"\d", "", name.partition(".")[0])
+
+
+def _matches(saved: State, needed: State) -> dict[str, int]:
+    """Counts the needed names that the file has under each prefix of the first one."""
+    first = next(iter(needed))
+    prefixes = [name.removesuffix(first) for name in saved if f".{name}".endswith(f".{first}")]
+    return {prefix: sum(prefix + name in saved for name in needed) for prefix in prefixes}
+
+
+def _prefix(saved: State, needed: State, file: str, chosen: str | None) -> str:
+    """Returns what the file puts before the layers' names, such as `state_dict.module.encoder.`."""
+    matches = _matches(saved, needed)
+    whole = [prefix for prefix, count in matches.items() if count == len(needed)]
+    if chosen is not None:
+        prefix = as_prefix(chosen)
+        if whole and prefix not in whole:
+            raise InputError(f"{file} has no network under {prefix!r}, only under {whole[:5]}")
+        return prefix
+    if len(whole) > 1:
+        raise InputError(f"{file} holds several networks; set network.weights_prefix to one of {whole[:5]}")
+    return max(matches, key=matches.__getitem__, default="")
+
+
+def _with_layer_names(saved: State, needed: State) -> State:
+    """Gives the numbered layers of each `nn.Sequential(*model.children())` in the file their names back.
+
+    The layers are matched in order. Only a head of linear layers may follow them.
+    """
+    children = list(dict.fromkeys(name.partition(".")[0] for name in needed))
+    first_entry = re.escape(next(iter(needed)).partition(".")[2])
+    starts = (re.fullmatch(rf"(.*\.|)\d+\.{first_entry}", name) for name in saved)
+    for prefix in dict.fromkeys(start[1] for start in starts if start):
+        entries = {name: value for name, value in below(saved, prefix).items() if re.match(r"\d+\.", name)}
+        numbers = sorted({name.partition(".")[0] for name in entries}, key=int)
+        child_at = dict(zip(numbers, children, strict=False))
+        renamed, head = {}, []
+        for name, value in entries.items():
+            number, _, rest = name.partition(".")
+            if number in child_at:
+                renamed[f"{child_at[number]}.{rest}"] = value
+            else:
+                head.append(value)
+        if needed.keys() <= renamed.keys() and all(value.dim() <= 2 for value in head):
+            saved = saved | {prefix + name: value for name, value in renamed.items()}
+    return saved

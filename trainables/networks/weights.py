@@ -1,26 +1,32 @@
-"""Fits starting weights, from a user's file or a published model, to an encoder. A partial fit is refused."""
+"""An encoder's starting weights, from a file, a published model or a plug-in, and their part in a key."""
 
 import hashlib
+import os
 import re
-from contextlib import suppress
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..config import InputError
 from ..plugins import loader
-from ..plugins.watching import watching
 from ..runtime.seeding import seeded
-from . import builders, hub_files, hub_models, timm_models
-from .config import NetworkConfig
-from .naming import encoder_size
-from .network import Encoder
-from .weight_files import State, below, read_tensors
+from . import hub_files, hub_models, timm_models
+from .config import NetworkConfig, encoder_size, hub_model
+from .network import blank_encoder, plugin_layers
+from .weight_files import State, as_prefix, below, layers_by_name, read_tensors
 
 _CPU = torch.device("cpu")
 _STATISTICS = ("mean", "std")
+# The system's files, code, and hidden folders, in which libraries keep their caches and tokens.
+_NOT_THE_USERS = re.compile(r"^/(dev|proc|sys|etc|usr/share)/|/\.\w|\.(py|pyc|lock)$")
+_watchers: list[list[tuple[str, int]]] = []  # each holds the paths that were opened, with their flags
 
 
 def weights_identity(config: NetworkConfig) -> str | None:
@@ -51,12 +57,12 @@ def loaded_by_plugin(config: NetworkConfig, shape: tuple[int, int, int]) -> str 
         return None
     channels, size = shape[0], config.size or shape[1]
     try:
-        with watching() as code:
+        with _watching() as code:
             loader.find_function(config.plugin)
         with seeded(_CPU, "first build"):
-            first = builders.build(config, channels, size)[0].state_dict()
-        with seeded(_CPU, "second build"), watching() as files:
-            layers, _ = builders.build(config, channels, size)
+            first = plugin_layers(config, channels, size)[0].state_dict()
+        with seeded(_CPU, "second build"), _watching() as files:
+            layers, _ = plugin_layers(config, channels, size)
     except InputError:  # the plug-in's trial reports it
         return None
     parts = sorted(_digest(file).encode() for file in files - code)
@@ -67,6 +73,32 @@ def loaded_by_plugin(config: NetworkConfig, shape: tuple[int, int, int]) -> str 
     if any(len(weight.unique()) > 2 for weight in fixed_weights):
         parts += [hashlib.sha256(value.double().numpy().tobytes()).digest() for value in fixed.values()]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:32] if parts else None
+
+
+@contextmanager
+def _watching() -> Iterator[set[str]]:
+    """Gives a set that, after the block, holds the user's files that it read and did not write."""
+    _listen()
+    _watchers.append([])
+    read: set[str] = set()
+    try:
+        yield read
+    finally:
+        opened = _watchers.pop()
+    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    paths = {path for path, _ in opened} - {path for path, flags in opened if flags & os.O_CREAT}
+    own = (path for path in paths if not path.startswith(libraries) and not _NOT_THE_USERS.search(path))
+    read.update(path for path in own if Path(path).is_file())
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_note)  # a hook cannot be removed, so it is added once and is idle in between
+
+
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    if _watchers and event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+        _watchers[-1].append((os.fsdecode(arguments[0]), arguments[2]))
 
 
 def is_trained_elsewhere(config: NetworkConfig) -> bool:
@@ -89,7 +121,7 @@ def _hub_identity(config: NetworkConfig) -> str:
     weights = [Path(config.weights)] if config.weights else hub_files.present_weights(folder)
     if not weights:
         return f"not downloaded: {config.name}"
-    digests = [_digest(str(file)) for file in [*hub_models.settings_files(folder), *weights]]
+    digests = [_digest(str(file)) for file in [*hub_files.settings_files(folder), *weights]]
     return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:32]
 
 
@@ -99,7 +131,7 @@ def download_notice(config: NetworkConfig) -> str | None:
         return None
     if hub_files.present_weights(hub_files.model_folder(config.hub_name)):
         return None
-    layers, _ = hub_models.build(config.hub_name, config.pooling, encoder_size(config))
+    layers = hub_models.blank_layers(hub_model(config), encoder_size(config))
     megabytes = sum(value.nbytes for value in layers.state_dict().values()) / 1e6
     return (
         f"`run` would download the weights of {config.name} from the Hugging Face Hub "
@@ -110,7 +142,7 @@ def download_notice(config: NetworkConfig) -> str | None:
 def normalisation_warning(config: NetworkConfig) -> str | None:
     """Returns a warning if no one has said how the images were normalised when the weights were trained."""
     if config.hub_name:
-        if not hub_models.preprocessing(config.hub_name).is_assumed or (config.mean and config.std):
+        if not hub_model(config).preprocessing.is_assumed or (config.mean and config.std):
             return None
         return (
             f"{config.name} does not say how its images were normalised, so ImageNet's mean and deviation "
@@ -165,31 +197,27 @@ def _holds_normalisation(path: str, digest: str) -> bool:
 
 @lru_cache(maxsize=2)
 def _load(config: NetworkConfig, shape: tuple[int, int, int], identity: str) -> State:
-    channels, size, _ = shape
-    statistics: State = {}
-    if config.hub_name:
-        layers, statistics = _of_published(config)
-    elif config.weights is not None:
-        layers, statistics = _from_file(read_tensors(config.weights), config, channels, size)
-    else:
-        layers = timm_models.pretrained_layers(config.timm_name, channels, config.size)
-    if config.timm_name:
-        statistics = timm_models.normalisation(config.timm_name, channels) | statistics
-    state = {f"layers.{name}": value for name, value in layers.items()}
-    return state | {name: value for name, value in statistics.items() if not getattr(config, name)}
+    with torch.random.fork_rng(devices=[]):
+        if config.hub_name:
+            state = _of_hub_model(config)
+        else:
+            state = _of_named_model(config, shape) if config.timm_name else _of_file(config, shape)
+    return {
+        name: value for name, value in state.items() if name not in _STATISTICS or not getattr(config, name)
+    }
 
 
-def _of_published(config: NetworkConfig) -> tuple[State, State]:
-    """Does for a published model what `_from_file` does, with its own files or with `weights`."""
+def _of_hub_model(config: NetworkConfig) -> State:
+    """Takes the model's own files, or else `weights`."""
     name, source = config.hub_name, config.weights or config.name
     files = [config.weights] if config.weights else hub_files.fetch_weights(name)
     saved = {entry: value for file in files for entry, value in read_tensors(str(file)).items()}
     if any(".lora_" in entry for entry in saved):
         raise hub_files.adapter_refusal(source)
-    chosen = f"{(config.weights_prefix or '').rstrip('.')}.".lstrip(".")
+    chosen = as_prefix(config.weights_prefix or "")
     try:
         networks = hub_models.networks_in(
-            below(saved, chosen), name, config.pooling, encoder_size(config), is_own_file=not config.weights
+            below(saved, chosen), hub_model(config), encoder_size(config), is_own_file=not config.weights
         )
     except InputError as error:
         remedy = ". Name the model that they were saved from" if config.weights else ""
@@ -203,120 +231,39 @@ def _of_published(config: NetworkConfig) -> tuple[State, State]:
             f"network.weights_prefix to one of {prefixes[:5]}"
         )
     [layers] = networks.values()
-    _refuse_nan(layers, source)
-    return layers, _statistics_beside(saved, prefixes[0].removesuffix("model."))
+    return _as_encoder(layers, source, saved, prefixes[0].removesuffix("model."))
 
 
-def _from_file(saved: State, config: NetworkConfig, channels: int, size: int) -> tuple[State, State]:
-    """Returns the encoder's layers, and the mean and deviation if the file has them."""
-
-    def fitted_to(network: NetworkConfig) -> tuple[State, State]:
-        with torch.random.fork_rng(devices=[]):
-            wanted = Encoder(network, size, [0.0] * channels, [1.0] * channels).layers.state_dict()
-        return _fit(saved, wanted, network)
-
+def _of_named_model(config: NetworkConfig, shape: tuple[int, int, int]) -> State:
+    """Takes timm's weights, or else `weights`. timm's normalisation serves unless the file has one."""
+    model = timm_models.NamedModel(config.timm_name, shape[0], shape[1], config.size)
+    if config.weights is None:
+        return model.normalisation() | _as_encoder(model.pretrained_layers(), config.name, {}, "")
     try:
-        return fitted_to(config)
+        return model.normalisation() | _of_file(config, shape)
     except InputError:
-        if not (config.timm_name and timm_models.size_options(config.timm_name, channels, config.size)):
+        if not model.options:
             raise
     # The file may hold a transformer's position embeddings for the size that it was published at.
-    layers, statistics = fitted_to(config.model_copy(update={"size": None}))
-    return timm_models.resized_layers(config.timm_name, channels, config.size, layers), statistics
+    state = model.normalisation() | _of_file(config.model_copy(update={"size": None}), shape)
+    return state | _as_encoder(model.resized_layers(below(state, "layers.")), config.weights, {}, "")
 
 
-def _fit(saved: State, wanted: State, config: NetworkConfig) -> tuple[State, State]:
+def _of_file(config: NetworkConfig, shape: tuple[int, int, int]) -> State:
+    file, wanted = str(config.weights), blank_encoder(config, shape).layers.state_dict()
     if not wanted:
-        raise InputError(f"{config.shown_name} has no weights that {config.weights} could set")
+        raise InputError(f"{config.shown_name} has no weights that {file} could set")
+    saved = read_tensors(file)
     if not (config.timm_name or config.plugin):
         saved = {name.replace(".shortcut.", ".downsample."): value for name, value in saved.items()}
-    needed = {name: value for name, value in wanted.items() if not name.endswith("num_batches_tracked")}
-    if not _whole_prefixes(saved, needed):
-        saved = _with_layer_names(saved, needed)
-    prefix = _prefix(saved, needed, config)
-    found = below(saved, prefix)
-    # Anything else in the file is a head or an optimizer's state, unless it lies in a stage of the network.
-    stages = {_stage(name) for name in wanted if name.count(".") > 1}
-    faults = [f"it lacks {name}" for name in needed if name not in found]
-    faults += [f"it also has {name}" for name in found if name not in wanted and _stage(name) in stages]
-    faults += [
-        f"{name} is {tuple(found[name].shape)}, not {tuple(wanted[name].shape)}"
-        for name in needed
-        if name in found and found[name].shape != wanted[name].shape
-    ]
-    if faults:
-        more = f" (and {len(faults) - 1} more differences)" if len(faults) > 1 else ""
-        raise InputError(
-            f"{config.weights} does not fit {config.name}: {faults[0]}{more}. Name the network that it was "
-            f"saved from, or rename its entries: it has names like {next(iter(saved))}, and {config.name} "
-            f"like {next(iter(needed))}"
-        )
-    layers = {name: found.get(name, value) for name, value in wanted.items()}
-    _refuse_nan(layers, str(config.weights))
-    return layers, _statistics_beside(saved, prefix)
+    prefix, layers = layers_by_name(saved, wanted, file, config.name, config.weights_prefix)
+    return _as_encoder(layers, file, saved, prefix)
 
 
-def _refuse_nan(layers: State, source: str) -> None:
+def _as_encoder(layers: State, source: str, saved: State, prefix: str) -> State:
+    """Names the layers as an `Encoder` does, with any normalisation that a store's file has beside them."""
     if broken := [name for name, value in layers.items() if value.isnan().any()]:
         raise InputError(f"{source} has NaN in {broken[0]}; take weights from before it diverged")
-
-
-def _statistics_beside(saved: State, prefix: str) -> State:
-    """Returns the normalisation that a file from a store carries beside the layers under this prefix."""
     beside = below(saved, prefix.removesuffix("layers.")) if prefix.endswith("layers.") else {}
-    return {name: beside[name] for name in _STATISTICS if name in beside}
-
-
-def _stage(name: str) -> str:
-    return re.sub(r"\d", "", name.partition(".")[0])
-
-
-def _matches(saved: State, needed: State) -> dict[str, int]:
-    """Counts the needed names that the file has under each prefix of the first one."""
-    first = next(iter(needed))
-    prefixes = [name.removesuffix(first) for name in saved if f".{name}".endswith(f".{first}")]
-    return {prefix: sum(prefix + name in saved for name in needed) for prefix in prefixes}
-
-
-def _whole_prefixes(saved: State, needed: State) -> list[str]:
-    return [prefix for prefix, count in _matches(saved, needed).items() if count == len(needed)]
-
-
-def _prefix(saved: State, needed: State, config: NetworkConfig) -> str:
-    """Returns what the file puts before the layers' names, such as `state_dict.module.encoder.`."""
-    whole = _whole_prefixes(saved, needed)
-    if config.weights_prefix is not None:
-        prefix = f"{config.weights_prefix.rstrip('.')}.".lstrip(".")
-        if whole and prefix not in whole:
-            raise InputError(f"{config.weights} has no network under {prefix!r}, only under {whole[:5]}")
-        return prefix
-    if len(whole) > 1:
-        raise InputError(
-            f"{config.weights} holds several networks; set network.weights_prefix to one of {whole[:5]}"
-        )
-    matches = _matches(saved, needed)
-    return max(matches, key=matches.__getitem__, default="")
-
-
-def _with_layer_names(saved: State, needed: State) -> State:
-    """Gives the numbered layers of each `nn.Sequential(*model.children())` in the file their names back.
-
-    The layers are matched in order. Only a head of linear layers may follow them.
-    """
-    children = list(dict.fromkeys(name.partition(".")[0] for name in needed))
-    first_entry = re.escape(next(iter(needed)).partition(".")[2])
-    starts = (re.fullmatch(rf"(.*\.|)\d+\.{first_entry}", name) for name in saved)
-    for prefix in dict.fromkeys(start[1] for start in starts if start):
-        entries = {name: value for name, value in below(saved, prefix).items() if re.match(r"\d+\.", name)}
-        numbers = sorted({name.partition(".")[0] for name in entries}, key=int)
-        child_at = dict(zip(numbers, children, strict=False))
-        renamed, head = {}, []
-        for name, value in entries.items():
-            number, _, rest = name.partition(".")
-            if number in child_at:
-                renamed[f"{child_at[number]}.{rest}"] = value
-            else:
-                head.append(value)
-        if needed.keys() <= renamed.keys() and all(value.dim() <= 2 for value in head):
-            saved = saved | {prefix + name: value for name, value in renamed.items()}
-    return saved
+    statistics = {name: beside[name] for name in _STATISTICS if name in beside}
+    return {f"layers.{name}": value for name, value in layers.items()} | statistics

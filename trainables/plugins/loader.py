@@ -24,8 +24,7 @@ from typing import Any
 
 from ..config import InputError, user_path
 from .imports import REDIRECT, Redirection, is_reserved
-from .modules import Module, Unit, find_unit, read_source
-from .packages import installed_file, is_module, own_file
+from .modules import Module, Unit, find_unit, installed_file, own_file, read_source
 from .tracebacks import NAMESPACE, blaming, described, installed_modules
 
 _PACKED = ".modules.json"  # after a plug-in's path, names the packed unit that is sent along with it
@@ -39,6 +38,11 @@ _digests_in_keys: dict[str, str] = {}
 
 def is_plugin(name: str) -> bool:
     return ":" in name
+
+
+def is_module(source: str) -> bool:
+    """Whether what stands before the colon is a module's name, and not a file's."""
+    return not source.endswith(".py") and all(part.isidentifier() for part in source.split("."))
 
 
 def absolute_name(name: str, folder: Path) -> str:
@@ -87,7 +91,7 @@ def run_afresh(name: str) -> Iterator[Callable[..., Any]]:
         return
     importer = _Importer(_load(file)[0], copy=uuid.uuid4().hex)
     try:
-        yield getattr(_import(importer), name.rpartition(":")[2])
+        yield getattr(importer.run(), name.rpartition(":")[2])
     finally:
         importer.withdraw()
 
@@ -135,10 +139,6 @@ def pin(files: Mapping[str, bytes]) -> None:
     for file in files:
         _pinned.pop(file + _PACKED, None)  # an earlier version may have had modules
     _pinned.update(files)
-
-
-def is_pinned(name: str) -> bool:
-    return name.rpartition(":")[0] in _pinned
 
 
 @contextmanager
@@ -247,17 +247,7 @@ def _noting_additions(added: list[str]) -> Iterator[None]:
 @cache
 def _run(unit: Unit) -> ModuleType:
     """Imports the unit's plug-in, under a package name that no other unit has."""
-    return _import(_Importer(unit))
-
-
-def _import(importer: "_Importer") -> ModuleType:
-    sys.meta_path.insert(0, importer)
-    try:
-        return importlib.import_module(f"{importer.namespace}.{importer.main}")
-    except (Exception, SystemExit) as error:
-        reason = described(error).replace(f"{importer.namespace}.", "")
-        importer.withdraw()
-        raise InputError(f"{importer.path} failed to load: {reason}") from error
+    return _Importer(unit).run()
 
 
 class _Importer:
@@ -274,6 +264,15 @@ class _Importer:
             has_package = unit.main.package in self._modules
             main = unit.main if has_package else unit.main.model_copy(update={"name": "_plug_in"})
         self._modules[main.name], self.main = main, main.name
+
+    def run(self) -> ModuleType:
+        sys.meta_path.insert(0, self)
+        try:
+            return importlib.import_module(f"{self.namespace}.{self.main}")
+        except (Exception, SystemExit) as error:
+            reason = described(error).replace(f"{self.namespace}.", "")
+            self.withdraw()
+            raise InputError(f"{self.path} failed to load: {reason}") from error
 
     def withdraw(self) -> None:
         """Makes Python forget it, and all that it has served."""

@@ -4,6 +4,7 @@ A module is the user's own unless it belongs to Python, to noisestudy or to an i
 """
 
 import hashlib
+import importlib.util
 import os
 import sys
 import sysconfig
@@ -17,6 +18,7 @@ from pydantic import BaseModel
 from ..config import InputError
 from .digest import code_digest
 from .imports import folders_up, imports_of, is_reserved
+from .tracebacks import blaming
 
 _OUR_COMMON_NAMES = ("study", "analysis")  # a module of the user's may have these names too
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -157,7 +159,7 @@ class _Search:
         homes = {each.parent for each in place.folders or filter(None, [place.file])}
         if beside.name not in _LIBRARY_FOLDERS:
             homes.discard(beside)
-        return None if any(map(holds_libraries, homes)) else place
+        return None if any(map(_holds_libraries, homes)) else place
 
 
 def _absolute(folder: str) -> Path:
@@ -180,11 +182,35 @@ def _place_in(folders: Sequence[Path], name: str) -> _Place | None:
     return _Place(None, bare) if bare else None
 
 
-def file_in(folder: Path, module: str) -> Path | None:
-    """Returns the file that a module with this dotted name has below `folder`, if there is one."""
+def own_file(module: str, folder: Path) -> Path | None:
+    """Returns the file of a module of the user's own, or None for one of an installed library.
+
+    It looks in `folder` first, and then wherever Python would.
+    """
     *packages, last = module.split(".")
-    place = _place_in([folder.joinpath(*packages)], last)
-    return place.file if place else None
+    beside = _place_in([folder.joinpath(*packages)], last)
+    if beside and beside.file and not is_reserved(module):
+        return beside.file
+    file = installed_file(module)
+    root = file.parents[module.count(".") + (file.name == "__init__.py")]
+    return None if is_reserved(module) or file.suffix != ".py" or _holds_libraries(root) else file
+
+
+def installed_file(module: str) -> Path:
+    """Returns the file that Python would import this module from."""
+    spec = None
+    with blaming(f"{module} failed to load"):
+        try:
+            spec = importlib.util.find_spec(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):  # then its package lacks some other module
+                raise
+    if spec is None or not spec.has_location:
+        raise InputError(
+            f"there is no module {module}, installed or beside the study file. For a file, write "
+            f"{module.replace('.', '/')}.py before the colon"
+        )
+    return Path(str(spec.origin))
 
 
 def _editable_place(name: str) -> _Place | None:
@@ -197,7 +223,7 @@ def _editable_place(name: str) -> _Place | None:
 
 
 @cache
-def holds_libraries(folder: Path) -> bool:
+def _holds_libraries(folder: Path) -> bool:
     """Whether an installer filled this folder, as with `pip install --target`."""
     return (
         not _LIBRARY_FOLDERS.isdisjoint(folder.parts)

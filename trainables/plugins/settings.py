@@ -2,17 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, cast
 
 from pydantic import AfterValidator, Field, PydanticUserError, TypeAdapter, create_model
-from pydantic.fields import FieldInfo
 
 from ..config import Config, InputError
 from . import loader
 
+_Field = tuple[Any, Any]  # a setting's type and default, for `create_model`
 _BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
@@ -79,8 +79,21 @@ class Pluggable(Config):
         name = section.get(cls.interface.field)
         if not cls.names_a_plugin(name):
             return cls
-        function = loader.find_function(str(name))
-        return cast(type[Self], _subclass(cls, function, str(name), tuple(sorted(map(str, section)))))
+        function, idle = loader.find_function(str(name)), cls.interface.built_in_only
+        fields, takes_any = _signature(function, str(name), cls.interface.given)
+        taken = {*cls.model_fields, *dir(cls)} - set(idle)  # the names that the section keeps for itself
+        typed = sorted(map(str, section))
+        free = [key for key in typed if takes_any and key not in {*fields, *taken} and key.isidentifier()]
+        own, shown = (*fields, *free), loader.shown(str(name))
+        if clashes := [key for key in own if key in taken or key.startswith("_") or hasattr(Pluggable, key)]:
+            raise InputError(
+                f"{shown} cannot have a setting called {clashes[0]}, which has a meaning of its own here; "
+                "rename it"
+            )
+        if strays := [key for key in typed if key in idle and key not in own]:
+            has = f"its settings are {', '.join(own)}" if own else "it has no settings"
+            raise InputError(f"{shown} takes no {strays[0]}; {has}")
+        return cast(type[Self], _with_settings(cls, function, str(name), own))
 
     @classmethod
     def read(cls, section: Any, context: Any = None) -> Any:
@@ -119,16 +132,13 @@ class _HashedAsJson(Config):
         return hash(self.model_dump_json())
 
 
-class Signature(NamedTuple):
-    """What a function takes beyond the arguments that it is given."""
+@cache
+def _signature(
+    function: Callable[..., Any], name: str, given: Sequence[str]
+) -> tuple[dict[str, _Field], bool]:
+    """Returns the settings of the plug-in `name`, and whether it takes any other too.
 
-    fields: dict[str, Any]  # for `create_model`: each setting's type and default
-    takes_any: bool
-
-
-def signature_of(function: Callable[..., Any], name: str, given: Sequence[str]) -> Signature:
-    """Returns the settings of the plug-in `name`. Raises InputError if it cannot take `given` by position.
-
+    Raises InputError if it cannot take `given` by position.
     A parameter that YAML cannot spell, such as `activation=nn.ReLU`, is no setting and keeps its default.
     """
     called = name.rpartition(":")[2]
@@ -152,10 +162,10 @@ def signature_of(function: Callable[..., Any], name: str, given: Sequence[str]) 
             raise InputError(
                 f"a study file cannot spell the parameter {each.name} of {called}; give it a default"
             )
-    return Signature(fields, any(each.kind is each.VAR_KEYWORD for each in parameters))
+    return fields, any(each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def _field(parameter: inspect.Parameter, function: Callable[..., Any]) -> tuple[Any, Any] | None:
+def _field(parameter: inspect.Parameter, function: Callable[..., Any]) -> _Field | None:
     default, annotation = parameter.default, parameter.annotation
     is_required = default is parameter.empty
     if parameter.name.startswith("_") or not (is_required or _is_plain(default)):
@@ -190,52 +200,17 @@ def _is_plain(value: object) -> bool:
     return value is None or type(value) in (bool, int, str)
 
 
-def _own_fields(
-    signature: Signature, name: str, taken: Collection[str], typed: Collection[str]
-) -> dict[str, Any]:
-    """Returns the function's fields. `taken` are the names that the section keeps for itself."""
-    fields = dict(signature.fields)
-    if signature.takes_any:
-        fields |= {key: (_ANY, ...) for key in typed if key not in {*fields, *taken} and key.isidentifier()}
-    for key in fields:
-        if key in taken or key.startswith("_") or hasattr(Pluggable, key):
-            raise InputError(
-                f"{loader.shown(name)} cannot have a setting called {key}, which has a meaning of its own "
-                "here; rename it"
-            )
-    return fields
-
-
-def _subclass(
-    base: type[Pluggable], function: Callable[..., Any], name: str, typed: tuple[str, ...]
-) -> type[Pluggable]:
-    interface, signature = base.interface, _cached_signature(function, name, base.interface.given)
-    taken = {*base.model_fields, *dir(base)} - set(interface.built_in_only)
-    own = tuple(_own_fields(signature, name, taken, typed))
-    if strays := [key for key in typed if key in interface.built_in_only and key not in own]:
-        has = f"its settings are {', '.join(own)}" if own else "it has no settings"
-        raise InputError(f"{loader.shown(name)} takes no {strays[0]}; {has}")
-    return _with_settings(base, function, name, own)
-
-
-_cached_signature = cache(signature_of)
-
-
 @cache
 def _with_settings(
     base: type[Pluggable], function: Callable[..., Any], name: str, own: tuple[str, ...]
 ) -> type[Pluggable]:
     """Equal sections must get one class, or pydantic would not take them for equal."""
-    interface, signature = base.interface, _cached_signature(function, name, base.interface.given)
-    # Left out of dumps, so that a stored or sent section holds just what may be typed.
-    idle = {key: _never_dumped(base.model_fields[key]) for key in interface.built_in_only}
-    fields = {key: signature.fields.get(key, (_ANY, ...)) for key in own}
-    fields = {interface.field: (str, ...), **idle, **fields}
+    declared, takes_any = _signature(function, name, base.interface.given)
+    fields: Any = {base.interface.field: (str, ...)}
+    for key in base.interface.built_in_only:  # a stored or sent section holds just what may be typed
+        fields[key] = Any, Field(base.model_fields[key].default, exclude=True)
+    fields |= {key: declared.get(key, (_ANY, ...)) for key in own}
     bases: Any = (_HashedAsJson, base)
     subclass = cast(type[Pluggable], create_model(base.__name__, __base__=bases, **fields))
-    subclass.own_settings, subclass.takes_any_setting = own, signature.takes_any
+    subclass.own_settings, subclass.takes_any_setting = own, takes_any
     return subclass
-
-
-def _never_dumped(field: FieldInfo) -> tuple[Any, Any]:
-    return Any, Field(field.default, exclude=True)

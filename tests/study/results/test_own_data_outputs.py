@@ -1,11 +1,15 @@
 """Awkward image files, from a study through to its suspects and its model."""
 
 import os
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from image_files import write_stripes
+from PIL import Image
 from support import cli, run, tiny_study
 
 from study import export_model, find_suspects, predict_images
@@ -68,3 +72,16 @@ def test_a_study_may_live_among_its_images(tmp_path):
     first = run(study_of(tmp_path, 1), tmp_path / "results")
     shutil.copy(tmp_path / "a/0_0.png", first.directory / "report/curves.png")
     assert run(study_of(tmp_path, 1), tmp_path / "results").runs["key"].tolist() == first.runs["key"].tolist()
+
+
+def test_the_notes_of_a_grey_model_say_how_to_make_its_one_channel(tmp_path):
+    file = export_model(run(tiny_study({"epochs": 1}), tmp_path).directory)[0]
+    exported = Exported.load(Path(file))
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)).save(
+        tmp_path / "a.png"
+    )
+    formula = re.search(r"one channel, take (.*? B)\.", exported.about["preprocessing"])[1]
+    colours = torch.tensor(np.array(Image.open(tmp_path / "a.png"))).permute(2, 0, 1) / 255
+    grey = eval(re.sub(r" ([RGB])", r" * \1", formula), dict(zip("RGB", colours, strict=True)))
+    [confidence] = predict_images(file, tmp_path / "a.png")["confidence"]
+    assert exported.module(grey[None, None]).max().item() == pytest.approx(confidence, abs=1e-4)

@@ -17,8 +17,7 @@ from search_spaces.paths import SpaceError
 from study import load_study
 from study.store.keys import run_key
 from trainables.config import InputError
-from trainables.networks.config import NetworkConfig
-from trainables.networks.naming import image_file_defaults
+from trainables.networks.config import NetworkConfig, image_file_defaults
 from trainables.networks.provenance import outside_data_note
 from trainables.networks.stored_names import with_published_names
 from trainables.networks.weights import normalisation_warning

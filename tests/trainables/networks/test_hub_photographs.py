@@ -12,7 +12,8 @@ from support import data_config, tiny_config
 from torchvision import transforms
 
 from trainables.config import InputError
-from trainables.networks import hub_files, hub_models
+from trainables.networks import hub_files
+from trainables.networks.config import NetworkConfig, hub_model
 from trainables.sources.files.images import Shaping, read_image
 
 
@@ -76,7 +77,7 @@ def test_a_published_model_s_features_agree_with_its_library_s(name, size, tmp_p
                 pictures, return_tensors="pt"
             )
             expected = transformers.AutoModel.from_pretrained(folder)(**pixels).pooler_output
-        resample = hub_models.preprocessing(name).resample
+        resample = hub_model(NetworkConfig(name=name)).preprocessing.resample
         stored = torch.tensor(np.stack([read_image(file, Shaping(size, "crop", resample)) for file in files]))
         ours = encoder_of(name, size=size)(stored.permute(0, 3, 1, 2) / 255)
     assert torch.cosine_similarity(ours, expected).min() > 0.99

@@ -71,6 +71,23 @@ def test_timm_s_own_conversion_reads_names_that_it_has_since_changed(monkeypatch
     assert new(IMAGES).equal(old(IMAGES))
 
 
+@pytest.mark.parametrize("features", [None, {}])
+def test_a_weight_that_a_later_timm_adds_names_the_version_that_reads_the_store(features, tmp_path):
+    directory = run(study_of("timm:test_resnet", features=features), tmp_path).directory
+    [file] = tmp_path.glob("runs/*/weights.pt" if features is None else "features/*/encoder.pt")
+    torch.save(
+        {name: value for name, value in torch.load(file).items() if "layers.bn1.bias" not in name}, file
+    )
+    with pytest.raises(StudyError, match=r"finds no bn1\.bias .* Install the timm that"):
+        export_model(directory)
+
+
+def test_a_plug_in_may_load_a_part_of_a_library_s_layers():
+    encoder = Encoder(NetworkConfig(name="timm:test_resnet"), 8, [0.0], [1.0])
+    encoder.load_state_dict({"layers.bn1.bias": torch.ones_like(encoder.layers.bn1.bias)}, strict=False)
+    assert encoder.layers.bn1.bias.eq(1).all()
+
+
 def test_a_checkpoint_with_other_names_is_not_resumed_since_its_optimizer_would_not_fit():
     settings, journal = {"epochs": 2, "data.limit": 40}, MemoryJournal()
     tiny_loop(**settings).run(journal, until=1)

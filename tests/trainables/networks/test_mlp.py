@@ -14,7 +14,7 @@ from study.config.yaml_file import parse_yaml
 from study.store.keys import features_key, identity
 from trainables import Epoch, Phase
 from trainables.data.noise.labels import expected_wrong
-from trainables.head import head_network
+from trainables.inference.predictor import Predictor
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -37,8 +37,7 @@ def test_on_vectors_it_learns_what_no_linear_head_can(tmp_path):
     assert runs["test_acc"][0] < 75 and runs["test_acc"][1] > 90
 
     stored = stored_weights(tmp_path / "out", runs["key"][1])
-    head = head_network(load_study(study).cells[1].config, 2, 2)
-    head.load_state_dict({name.removeprefix("network."): value for name, value in stored.items()})
+    head = Predictor(load_study(study).cells[1].config, stored, [2, 1, 1], 2)
     assert head(torch.tensor([[1.0, 1], [1, -1], [-1, -1]])).argmax(1).tolist() == [1, 0, 1]
 
     by_features = resolve({"data": base["data"], "features": {"head": "mlp", "hidden": [32]}}, Path.cwd())

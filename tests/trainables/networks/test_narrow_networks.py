@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from trainables.networks.encoders import Block
+from trainables.networks.builders import Block
 
 
 @pytest.mark.parametrize("channels", [2, 4, 7, 12])
