@@ -13,7 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
 from study import embed_study
-from study.planning.machine import usable_cpus
+from study.jobs.resources import usable_cpus
 
 from .figures import Figure, apart, in_turn, ratio, seconds_of
 

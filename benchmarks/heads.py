@@ -13,9 +13,9 @@ import torch.nn.functional as F
 
 from study import load_study
 from study.execution.job_queue import JobQueue
-from study.execution.worker import work
+from study.jobs.worker import Worker
 from study.planning.plan import Plan
-from study.planning.resources import Allocation
+from study.jobs.resources import Allocation
 from study.store.folders import Store
 from study.store.records import Status
 
@@ -65,10 +65,11 @@ def next_run(study: dict[str, Any], out: Path, runs: int) -> Callable[[], None]:
     """Returns a function that takes one more seed through the worker, from loading to the stored result."""
     plan = Plan(load_study(study | {"seeds": list(range(runs))}), Store(out))
     queue, allocation = JobQueue(plan, 1, lambda event: None), Allocation("inline", 1, 1, 0, 60)
+    worker = Worker(plan.store, torch.device("cpu"))
 
     def run() -> None:
         job, _ = queue.start()
-        work(job, plan.store, allocation, torch.device("cpu"))
+        worker.work(job, allocation)
         result = job.folder(plan.store).result()
         assert result and result.status == Status.DONE, result
 

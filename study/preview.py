@@ -10,17 +10,15 @@ from .config.loading import Study, StudySource, as_study
 from .disks import naming_full_disks
 from .errors import StudyError
 from .execution.node_checks import require_usable_card
+from .jobs.resources import Allocation, Capacity
 from .planning.changed_defaults import changed_defaults_notice
+from .planning.checks import absent_data, check_plugins, plan_warnings
 from .planning.cost import Tally, tally
 from .planning.data_summary import describe_data
 from .planning.estimate import estimate_seconds
 from .planning.packing import allocate_for, gpu_warnings
 from .planning.plan import Plan
-from .planning.plan_warnings import absent_data, plan_warnings
-from .planning.rehearsal import check_plugins
-from .planning.resources import Allocation, Capacity
 from .store.folders import Store
-from .store.records import JobKind
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class StudyPlan:
     warnings: list[str]
     seconds: float | None = None  # on this machine, if `timed` and if it can run here
     data: list[str] = field(default_factory=list)  # what was read of each data set, in words
-    allocations: dict[JobKind, Allocation] = field(default_factory=dict)  # by kind of job; as for `seconds`
+    allocations: dict[str, Allocation] = field(default_factory=dict)  # by kind of job; as for `seconds`
 
 
 @naming_full_disks()
@@ -48,7 +46,7 @@ def plan_study(study: Study | StudySource, out: str | Path = "results", *, timed
     cells = {planned.cell.title: tally(plan, [planned]) for planned in plan.cells}
     total = tally(plan)
     warnings = list(filter(None, [changed_defaults_notice(plan, total), *plan_warnings(plan)]))
-    allocations: dict[JobKind, Allocation] = {}
+    allocations: dict[str, Allocation] = {}
     if timed and total.new_jobs:
         capacity = Capacity.of_this_machine()
         with contextlib.suppress(StudyError):  # the study may be meant for a larger machine

@@ -5,61 +5,42 @@ An engine (inline, or Ray) only takes jobs from the queue, and tells it when the
 
 import heapq
 import itertools
-import math
 import time
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import defaultdict, deque
 from typing import Literal
 
-from ..planning.cost import job_flop, tally
-from ..planning.jobs import EmbeddingJob, Job
-from ..planning.plan import CellPlan, Plan
-from ..search.trials import Search
+from ..jobs.base import Job
+from ..planning.cost import tally
+from ..planning.plan import News, Plan, Task
 from ..store.job_files import write_result
-from ..store.records import ERROR_FILE, RESULT_FILE, JobKind, Result, Stage, Status
+from ..store.records import ERROR_FILE, RESULT_FILE, Result, Status
 from .events import Event, Listener, Notice
 from .time_limit import DEADLINE_FILE
 
-# Priorities. Within one, the job that heads the longest chain of work goes first.
-_RESTART, _ENCODER, _EMBEDDING, _RUN, _EXTRA = range(5)
+_RESTART = 0  # the first priority. Within one, the job that heads the longest chain of work goes first
 _LISTED_AHEAD = 32  # jobs whose folders are listed together
 
 
-@dataclass(frozen=True)
-class _Item:
-    job: Job
-    priority: int
-    title: str
-    owner: CellPlan
-    search: Search | None = None
-
-
 class JobQueue:
-    """Queues a job only once its inputs exist, so that no job holds a GPU while it waits for another."""
+    """Queues a job only once its inputs exist, so that no job holds a GPU while it waits for another.
 
-    def __init__(self, plan: Plan, slots: int, listener: Listener) -> None:
+    With `only`, it has just those tasks, and saves no manifest.
+    """
+
+    def __init__(self, plan: Plan, slots: int, listener: Listener, only: list[Task] | None = None) -> None:
         self._plan = plan
         self._listener = listener
-        self._items: dict[str, _Item] = {}  # submitted and not ended
+        self._items: dict[str, Task] = {}  # submitted and not ended
         self._ready: list[tuple[int, float, int, str]] = []  # a heap, whose entries end with a key
         self._files_before: dict[str, list[str]] = {}  # in the folders of the jobs that start soon
         self._arrivals = itertools.count()
-        self._waiting_for: dict[str, list[_Item]] = defaultdict(list)  # by the key of an input
-        self._concurrency = self._trials_at_once(slots)
+        self._waiting_for: dict[str, list[Task]] = defaultdict(list)  # by the key of an input
+        self._is_whole_study = only is None
         self._passed: set[tuple[str, int]] = set()
         self._news: list[Notice] = []  # of looks, to follow the line for the job that completed them
         self._bookkeeping_due = 0.0
-        self._advance(plan.cells)
+        self._take(plan.begin(slots) if only is None else News(only, []))
         self.save()
-
-    def _trials_at_once(self, slots: int) -> int:
-        """Returns how many trials of one search may run together: as few as keep the machine busy.
-
-        One at a time is reproducible, and lets the sampler learn from every earlier trial.
-        """
-        spec = self._plan.study.spec.search
-        searches = {planned.searches[0].key for planned in self._plan.cells if planned.searches}
-        return (spec and spec.concurrency) or math.ceil(slots / max(1, len(searches)))
 
     @property
     def finished(self) -> bool:
@@ -99,11 +80,9 @@ class JobQueue:
         item = self._items.pop(job.key)
         result = result or job.folder(self._plan.store).result()
         assert result, "a job ends by writing its result"
-        self._plan.results[job.key] = result
-        self._left.flop -= job_flop(job, item.owner)
+        self._flop_left -= item.flop
         self._jobs_left -= 1
-        self._wake(job)
-        self._advance([planned for planned in self._plan.cells if self._depends_on(planned, item)])
+        self._take(self._plan.record(job, result), job)
         if time.monotonic() >= self._bookkeeping_due or self.finished:
             self.save()
         self._announce("ended", item)
@@ -116,108 +95,43 @@ class JobQueue:
         Both take longer as a study grows, so saves are spaced to take a twentieth of the time at most.
         """
         started = time.monotonic()
-        self._plan.manifest().save(self._plan.store)
-        self._left = tally(self._plan)
-        self._jobs_left = self._left.new_jobs
+        if self._is_whole_study:
+            self._plan.manifest().save(self._plan.store)
+            left = tally(self._plan)
+            self._flop_left, self._jobs_left = left.flop, left.new_jobs
+        else:
+            self._flop_left, self._jobs_left = sum(each.flop for each in self._items.values()), 0
         spent = time.monotonic() - started
         self._bookkeeping_due = started + (20 * spent if spent > 0.05 else 0)
 
-    def _depends_on(self, planned: CellPlan, item: _Item) -> bool:
-        if planned.finals:  # a run that has just ended may still lack a measure
-            has_measures = planned.finals[0].config.measures or self._plan.study.layout.measure != "accuracy"
-            return bool(has_measures) and any(job.key == item.job.key for job in planned.finals)
-        searches = (planned.leader or planned).searches
-        return item.job.kind in (JobKind.ENCODER, JobKind.FEATURES) or item.search in searches
+    def _take(self, news: News, ended: Job | None = None) -> None:
+        """Queues the new tasks and those that waited for `ended`, or lets each wait for its next input.
 
-    def _advance(self, cells: list[CellPlan]) -> None:
-        """Submits what these cells can do next, and then the seeds that any new look calls for."""
-        # A job whose input has failed ends as it is submitted, so this goes on until nothing moves.
-        while True:
-            for planned in sorted(cells, key=lambda each: each.leader is not None):  # leaders first
-                while self._submit_next_stage(planned):
-                    pass
-            if not (looks := self._plan.take_looks()):
-                return
-            self._news += [Notice(notice=str(look)) for look in looks]
-            judged = dict.fromkeys(cell for look in looks for cell in (look.baseline, look.cell))
-            cells = [self._plan.by_cell[cell] for cell in judged]
-
-    def _submit_next_stage(self, planned: CellPlan) -> bool:
-        """Submits a cell's next trial or its final runs. Returns whether there may be more to submit."""
-        self._plan.extend(planned)
-        title, results = planned.cell.title, self._plan.results
-        if planned.finals:
-            for job in planned.finals:
-                self._submit(_Item(job, _RUN, f"{title}, seed {job.seed}", planned))
-                if scoring := self._plan.scoring(job):
-                    self._submit(_Item(scoring, _RUN, f"{title}, scoring seed {job.seed}", planned))
-            for number, job in planned.audits.items():
-                self._submit(_Item(job, _EXTRA, f"{title}, audit of trial {number}", planned))
-            if planned.theory:
-                self._submit(_Item(planned.theory, _EXTRA, f"{title}, theory", planned))
-            return False
-        if planned.leader:
-            return False
-        search = planned.searches[-1]
-        for number, job in enumerate(search.trials):
-            if job.key not in results:
-                self._submit(_Item(job, _RUN, f"{title}, {search.name_of(number)}", planned, search))
-        unfinished = sum(job.key not in results for job in search.trials)
-        unlimited = search.next_is_independent and not search.spec.concurrency
-        if len(search.trials) < search.budget and (unlimited or unfinished < self._concurrency):
-            self._plan.look_up([search.propose(results)])
-            return True
-        return search.winner(results) is not None
-
-    def _submit(self, item: _Item) -> None:
-        job = item.job
-        if job.key in self._plan.results or job.key in self._items:
-            return
-        self._items[job.key] = item
-        inputs = self._plan.inputs(job, item.owner)
-        shards = [each.key for each in inputs if isinstance(each, EmbeddingJob)]
-        of_trial = f" for {item.title}" if item.search and item.search.stage == Stage.PRETRAIN else ""
-        for each in inputs:
-            title = f"{job.config.network.name} on {job.config.data.dataset}"
-            if each.key in shards:
-                title = f"embedding with {title}, shard {shards.index(each.key) + 1} of {len(shards)}"
-                self._submit(_Item(each, _EMBEDDING, title, item.owner))
-            else:
-                self._submit(_Item(each, _ENCODER, f"pretraining {title}{of_trial}", item.owner))
-        self._release(item)
-
-    def _release(self, item: _Item) -> None:
-        """Makes a job ready to start, or lets it wait for the next input that has not ended.
-
-        If an input failed or diverged, the job ends in the same way.
+        If an input failed or diverged, the job ends in the same way, and more may follow from that.
         """
-        job, results = item.job, self._plan.results
-        for each in self._plan.inputs(job, item.owner):
-            if (result := results.get(each.key)) is None:
-                self._waiting_for[each.key].append(item)
-                return
-            if result.status != Status.DONE:
-                what = "embedding" if isinstance(each, EmbeddingJob) else f"encoder {each.key}"
-                error = f"its {what} {result.status}: {result.error}"
-                results[job.key] = write_result(job.folder(self._plan.store), result.status, error)
+        results, tasks = self._plan.results, deque(self._admitted(news, ended))
+        while tasks:
+            task = tasks.popleft()
+            job = task.job
+            unmet = (
+                each
+                for each in task.inputs
+                if each.key not in results or results[each.key].status != Status.DONE
+            )
+            if (needed := next(unmet, None)) is None:
+                heapq.heappush(self._ready, (task.priority, -task.chain, next(self._arrivals), job.key))
+            elif (result := results.get(needed.key)) is None:
+                self._waiting_for[needed.key].append(task)
+            else:
+                error = f"its {needed.as_input} {result.status}: {result.error}"
+                result = write_result(job.folder(self._plan.store), result.status, error)
                 del self._items[job.key]
-                self._wake(job)
-                return
-        heapq.heappush(self._ready, (item.priority, -self._chain(item), next(self._arrivals), job.key))
+                tasks += self._admitted(self._plan.record(job, result), job)
 
-    def _chain(self, item: _Item) -> float:
-        """Returns the arithmetic of a job and of its cell's jobs that can only come after it, in turn."""
-        owner, own = item.owner, job_flop(item.job, item.owner)
-        if item.priority == _RUN and not item.search:
-            return own
-        later_runs = 1.0  # the final ones, which run side by side
-        if search := None if owner.finals or not owner.searches else owner.searches[-1]:
-            later_runs += (search.budget - len(search.trials)) / self._concurrency
-        return own + later_runs * job_flop(owner.typical(self._plan.study.spec.seeds[0]), owner)
-
-    def _wake(self, ended: Job) -> None:
-        for waiting in self._waiting_for.pop(ended.key, []):
-            self._release(waiting)
+    def _admitted(self, news: News, ended: Job | None) -> list[Task]:
+        self._items |= {task.job.key: task for task in news.tasks}
+        self._news += [Notice(notice=text) for text in news.notices]
+        return [*(self._waiting_for.pop(ended.key, []) if ended else []), *news.tasks]
 
     def _clear_last_start(self, job: Job) -> bool:
         """Removes what an earlier, failed start of the next job left behind. Returns whether there was one.
@@ -239,7 +153,7 @@ class JobQueue:
             job.folder(store).remove(name)
         return bool(files)
 
-    def _announce(self, what: Literal["started", "ended"], item: _Item) -> None:
+    def _announce(self, what: Literal["started", "ended"], item: Task) -> None:
         job = item.job
         event = Event(
             what=what,
@@ -247,11 +161,11 @@ class JobQueue:
             key=job.key,
             title=item.title,
             epochs=job.epochs,
-            images=len(job.addresses) if isinstance(job, EmbeddingJob) else 0,
-            flop=job_flop(job, item.owner),
-            flop_left=max(0.0, self._left.flop),
+            images=job.vectors,
+            flop=item.flop,
+            flop_left=max(0.0, self._flop_left),
             jobs_left=0 if self.finished else max(self._jobs_left, len(self._items)),
-            tunes=item.owner.cell.title if item.search else "",
+            tunes=item.cell if item.search else "",
             best=item.search.best_so_far(self._plan.results) if item.search else "",
         )
         self._listener(event)

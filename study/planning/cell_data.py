@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -9,23 +10,39 @@ from search_spaces.paths import SpaceError
 from trainables.config import InputError
 from trainables.data.config import DataConfig
 from trainables.data.examples import Examples, Side
-from trainables.data.labelling import validating
+from trainables.data.labelling import for_run, validating
 from trainables.data.noise.label_files import numbering_warning, read_labels
 from trainables.data.splitting import split
-from trainables.networks.weights import starting_weights
+from trainables.measures.plugins import MeasureConfig, try_measure
+from trainables.networks.weights import loaded_by_plugin, starting_weights
 from trainables.run_config import RunConfig
 from trainables.sources.registry import examples_for
 
 from ..config.cells import Cell
-from ..config.loading import check_jacobian
+from ..config.loading import Study, check_jacobian
 from ..config.resolve import check_classes
 from ..config.spec import StudySpec
 from ..errors import StudyError, for_users
-from .class_facts import check_measures
-from .corrected_facts import before_noise
+from ..jobs.base import TEST_SHARE, DataSize
 
 
-def checked_data(
+def study_data(study: Study, download: bool) -> list[Examples | None]:
+    """Returns each cell's data, or None where it is not on this machine. Refuses data that does not suit."""
+    loaded_by_plugin.cache_clear()
+    find = cache(DataConfig.fetch_examples if download else DataConfig.find_examples)
+    data_of = {cell: _checked_data(cell, study.spec, find, download) for cell in study.cells}
+    for cell, leader in leaders(study).items():
+        _check_tuning_rows(cell, leader, data_of[cell], data_of[leader])
+    return list(data_of.values())
+
+
+def leaders(study: Study) -> dict[Cell, Cell]:
+    """Returns, for each cell that `tune_in` spares a search, the cell whose winner it takes."""
+    by_labels = {tuple(cell.labels.values()): cell for cell in study.cells}
+    return {cell: by_labels[tuple(cell.tuned_in.values())] for cell in study.cells if cell.borrowed}
+
+
+def _checked_data(
     cell: Cell, spec: StudySpec, find: Callable[[DataConfig], Examples | None], download: bool
 ) -> Examples | None:
     """Returns the cell's data, or None if `find` lacks it. Raises StudyError if the cell cannot use it."""
@@ -36,7 +53,8 @@ def checked_data(
         data = examples_for(config.data, config.noise, find)
         if download or (data and config.network.weights):
             starting_weights(config.network, (data or config.data).info.shape)
-        check_measures(config, (data or config.data).info.classes)
+        for measure in config.measures:
+            _try_once(measure, measure.version, (data or config.data).info.classes or 10)
         for seed in spec.seeds if config.data.split_seed == "run" else [0]:
             if data:  # this refuses a tail that is too long, and groups that are too few
                 split(data, config.data.for_seed(seed))
@@ -47,7 +65,7 @@ def checked_data(
     return data
 
 
-def check_tuning_rows(cell: Cell, leader: Cell, data: Examples | None, theirs: Examples | None) -> None:
+def _check_tuning_rows(cell: Cell, leader: Cell, data: Examples | None, theirs: Examples | None) -> None:
     """Refuses a cell that takes the winner of a search which saw the labels of its held-out test rows."""
     if not (data and theirs) or data.has_test:
         return
@@ -61,28 +79,43 @@ def check_tuning_rows(cell: Cell, leader: Cell, data: Examples | None, theirs: E
         )
 
 
-def split_sizes(config: RunConfig, data: Examples | None) -> tuple[int, int]:
-    """Returns the numbers of training and of validation images."""
+def before_noise(config: RunConfig, data: Examples) -> Examples:
+    """Returns the examples with seed 0's sides and no synthetic noise. Many jobs ask for the same."""
+    if (case := (config.data, config.noise)) not in data.memo:
+        data.memo[case] = for_run(data, config.data, config.noise, seed=None)
+    found: Examples = data.memo[case]
+    return found
+
+
+def data_size(config: RunConfig, data: Examples | None) -> DataSize:
     if data is None:
-        trained, validated, _ = config.data.split_sizes(config.data.info.images)
-        return trained + config.noise.added_images, validated
+        info = config.data.info
+        trained, validated, _ = config.data.split_sizes(info.images)
+        return DataSize(info, trained + config.noise.added_images, validated, TEST_SHARE * info.images)
     run = before_noise(config, data)
-    if "sizes" not in run.memo:
-        run.memo["sizes"] = len(run.on(Side.TRAIN, Side.ADDED)), len(validating(run, config.data))
-    trained, validated = run.memo["sizes"]
-    return trained, validated
+    if "size" not in run.memo:
+        parts = run.on(Side.TRAIN, Side.ADDED), validating(run, config.data), run.on(Side.TEST)
+        run.memo["size"] = DataSize(data.info, *map(len, parts))
+    size: DataSize = run.memo["size"]
+    return size
+
+
+@cache
+def _try_once(measure: MeasureConfig, version: str, classes: int) -> None:
+    """Tries a plug-in measure on made-up predictions. Raises InputError with the user's file and line."""
+    try_measure(measure, classes)
 
 
 def _check_sizes(cell: Cell, spec: StudySpec, data: Examples | None) -> None:
     config, resources = cell.config, spec.resources
-    trained, held_out = split_sizes(config, data)
+    _, trained, held_out, tested = data_size(config, data)
     where = f"data (in the cell {cell.title})" if cell.arms else "base.data"
     if data and config.data.trusted_validation and not held_out:
         raise StudyError(
             f"{where}: trusted_validation needs rows in {config.data.corrections} that name validation "
             "images and have the source random. Run without it, and review `noisestudy suspects --sample 100`"
         )
-    if data and not len(before_noise(config, data).on(Side.TEST)):
+    if data and not tested:
         if Side.TEST in before_noise(config, data).side:
             raise StudyError(f"{where}: {config.data.corrections} drops every test image")
         raise StudyError(f"{where}: no test image can be held out of so few; add images or a test split")

@@ -1,8 +1,16 @@
-"""What a report must be able to say about a cell, without its data or its code."""
+"""What a report must be able to say about a cell's noise, classes and corrections, without its data."""
 
-from search_spaces.paths import read
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from search_spaces.paths import MISSING, read
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples, Side
+from trainables.data.labelling import for_run, scored
+from trainables.data.noise.config import NoiseConfig
 from trainables.data.noise.labels import expected_wrong
 from trainables.measures.validation import balanced_note
 from trainables.methods.base import TOLD_ASYMMETRIC, warmup_cautions
@@ -11,11 +19,32 @@ from trainables.run_config import RunConfig
 from trainables.sources.csv_file import CsvFile
 from trainables.training.finetune import ASSUMED_RATE
 
+from ..config.loading import Study, with_settings
+from ..config.measure_check import with_measure
+from ..jobs.scoring import measure_facts
 from ..store import keys
 from ..store.manifest import CellFacts
-from .cell_data import split_sizes
-from .class_facts import class_footnotes, imbalance_warning, measure_facts
-from .corrected_facts import before_noise, count_corrections, label_footnotes
+from .cell_data import before_noise, data_size
+
+_UNEQUAL = 4  # the largest class over the smallest, from which accuracy misleads
+_FALSE_ALARMS = 0.001  # the chance that a small sample of equal classes is taken for unequal ones
+_BALANCE = {
+    "logit": "adjusts its logits by the given labels' frequencies",
+    "weights": "weighs each class by the inverse frequency of its given labels",
+}
+
+_sizes: dict[object, dict[str, np.ndarray]] = {}
+
+
+class Counts(NamedTuple):
+    """How many images a person has checked, and what came of it."""
+
+    checked: int = 0
+    relabelled: int = 0
+    dropped: int = 0
+    ranked_in_validation: int = 0  # relabelled or dropped, after a model had singled them out
+    ranked_in_test: int = 0
+    changes_test: bool = False
 
 
 def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
@@ -35,11 +64,11 @@ def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
         noise_rate=rate,
         ensemble=config.ensemble,
         footnotes=_footnotes(config, info, has_truth)
-        + label_footnotes(config, data)
-        + class_footnotes(config),
+        + _label_footnotes(config, data)
+        + _class_footnotes(config),
         measures=measure_facts(config),
         imbalance=imbalance_warning(config, data),
-        validation=split_sizes(config, data)[1],
+        validation=data_size(config, data).validated,
         classes=info.classes,
         class_names=list(info.names or map(str, range(info.classes))),
         shape=list(info.shape),
@@ -67,7 +96,7 @@ def _tested_on(config: RunConfig, data: Examples | None) -> str:
 def _follows_seed(config: RunConfig, data: Examples | None) -> list[str]:
     parts = ["encoder"] if config.encoder_follows_seed else []
     if config.data.split_seed == "run":
-        if split_sizes(config, data)[1] and not (data and data.count(Side.VALIDATION)):
+        if data_size(config, data).validated and not (data and data.count(Side.VALIDATION)):
             parts.append("validation")
         if data and not data.has_test:
             parts.append("test")
@@ -110,3 +139,123 @@ def _noise_in_words(config: RunConfig) -> str:
         return added
     own = f"real, from the column {data.label_column}" if isinstance(data, CsvFile) else "the data's own"
     return own if added == "none" else f"{own}, plus {added}"
+
+
+def count_corrections(config: RunConfig, data: Examples | None) -> Counts:
+    """Under synthetic noise every checked label counts as relabelled, since each seed's noise differs."""
+    if data is None or not data.checked.any():
+        return Counts()
+    run = before_noise(config, data)
+    run = run.where(run.checked & (run.side != Side.UNUSED))
+    is_test = run.side == Side.TEST
+    changed = run.dropped | (run.labels != run.given) | (config.noise.is_synthetic & ~is_test)
+    ranked = run.side[changed & ~run.sampled]
+    return Counts(
+        checked=len(run),
+        relabelled=int((changed & ~run.dropped).sum()),
+        dropped=int(run.dropped.sum()),
+        ranked_in_validation=0 if config.data.trusted_validation else int((ranked == Side.VALIDATION).sum()),
+        ranked_in_test=int((ranked == Side.TEST).sum()),
+        changes_test=bool(changed[is_test].any()),
+    )
+
+
+def _label_footnotes(config: RunConfig, data: Examples | None) -> list[str]:
+    """Returns what the caption says of the cell's labels. Each reads on from the cell's name."""
+    if data is None:
+        return []
+    counts, run, notes = count_corrections(config, data), before_noise(config, data), []
+    if counts.relabelled or counts.dropped:
+        note = f"has corrections: {counts.relabelled:,} label(s) set and {counts.dropped:,} image(s) dropped"
+        if counts.ranked_in_validation or counts.ranked_in_test:
+            note += (
+                f". Of these, {counts.ranked_in_validation:,} in validation and {counts.ranked_in_test:,} in "
+                "the test set came up by a model's ranking, which favours that model"
+            )
+        if config.data.split_seed == "run":
+            note += " (counted in the split of seed 0; with another seed, corrected images change sides)"
+        if counts.changes_test:
+            note += (
+                ". The test set itself has changed, so part of any gain over uncorrected labels is only that"
+            )
+        notes.append(note)
+    if config.data.trusted_validation:
+        trusted = data_size(config, data).validated
+        notes.append(
+            f"has trusted validation: {trusted:,} randomly checked label(s) choose its epoch and settings, "
+            "in place of noisy ones"
+        )
+    kinds = {Side.TEST: ("is scored on", "test"), Side.TRAIN: ("has its noise measured on", "training")}
+    for side, (measured, name) in kinds.items():
+        true = run.true[(run.side == side) & ~run.dropped]
+        if 0 < (known := np.count_nonzero(true >= 0)) < len(true):
+            notes.append(f"{measured} the {known:,} of {len(true):,} {name} images with a true label")
+    return notes
+
+
+def _class_footnotes(config: RunConfig) -> list[str]:
+    """Returns the caption's remarks on how a cell treats unequal classes, each to follow a row's name."""
+    notes = [_BALANCE[config.balance]] if config.balance else []
+    if config.balance and "balance" in config.method_class.ignores:
+        notes = ["draws equal classes itself, so `balance` is not applied"]
+    if ratio := config.data.long_tail:
+        notes.append(f"trains on classes that were thinned to a long tail of {ratio:g} to 1")
+    return notes
+
+
+def suited_to_classes(study: Study, data_of: Sequence[Examples | None]) -> Study:
+    """Returns the study with the defaults for unequal classes, on which plain accuracy misleads.
+
+    Balanced accuracy then fills the table, and chooses epochs and trials. `data_of` has each cell's data.
+    """
+    cells = list(zip(study.cells, data_of, strict=True))
+    # Published figures are plain accuracies.
+    is_left_open = "measure" not in study.spec.table.model_fields_set and not study.spec.published
+    if is_left_open and any(imbalance_warning(cell.config, data) for cell, data in cells):
+        study = replace(study, layout=with_measure(study.layout, "balanced", study.cells))
+    # Only the training labels decide this, since no test label may reach a choice.
+    by_class = {
+        cell: {"select.by": "balanced"}
+        for cell, data in cells
+        if data
+        and read(cell.settings, "select.by") is MISSING
+        and _are_unequal(_class_sizes(cell.config, data.uncorrected())["train"])
+    }
+    return with_settings(study, by_class) if by_class else study
+
+
+def imbalance_warning(config: RunConfig, data: Examples | None) -> str:
+    """Returns a sentence if the classes are so unequal that plain accuracy misleads, or else nothing."""
+    if data is None:
+        return ""
+    sizes = _class_sizes(config, data)
+    advice = "Set table.measure to balanced, macro_f1 or worst_class"
+    if _are_unequal(test := sizes["test"]):
+        return (
+            f"The test classes are unequal ({test.max():,} to {test.min():,} in size), so plain accuracy "
+            f"misleads: always naming the largest class scores {test.max() / test.sum():.0%}. {advice}"
+        )
+    if _are_unequal(train := sizes["train"]):
+        return (
+            f"The training classes are unequal ({train.max():,} to {train.min():,} in size), so plain "
+            f"accuracy can hide that the rare ones are lost. {advice}"
+        )
+    return ""
+
+
+def _class_sizes(config: RunConfig, data: Examples) -> dict[str, np.ndarray]:
+    """Returns the size of each class that has images, in training and in the test set."""
+    # Remembered, because every cell is asked at each save of the manifest, and many share their data.
+    if (key := (data.fingerprint, config.data)) not in _sizes:
+        run = for_run(data, config.data, NoiseConfig(), seed=None)
+        labels = {"train": run.on(Side.TRAIN).labels, "test": scored(run).labels}
+        _sizes[key] = {name: np.unique(each, return_counts=True)[1] for name, each in labels.items()}
+    return _sizes[key]
+
+
+def _are_unequal(sizes: np.ndarray) -> bool:
+    if len(sizes) < 2 or sizes.max() < _UNEQUAL * sizes.min():
+        return False
+    from scipy.special import chdtrc  # here, as it takes a tenth of the time of `plan` to import
+
+    return bool(chdtrc(len(sizes) - 1, ((sizes - sizes.mean()) ** 2).sum() / sizes.mean()) < _FALSE_ALARMS)

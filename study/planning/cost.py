@@ -4,74 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from torch import nn
 
-from trainables.networks.config import NetworkConfig
-from trainables.networks.network import Encoder
-
-from ..search.trials import Search
+from ..jobs.base import Job
+from ..jobs.run import RunJob
+from ..store.manifest import RunEntry
 from ..store.records import JobKind, Stage
-from .cell_data import split_sizes
-from .jobs import EmbeddingJob, EncoderJob, Job, RunJob
-from .plan import CellPlan, Plan
+from .cell_plan import CellPlan
+from .plan import Plan
 
-# A head's time goes into the overhead of its steps. For each vector that is like this much arithmetic.
-_HEAD_FLOP = 2e5
-
-
-class EncoderFacts(NamedTuple):
-    multiply_adds: int  # in the forward pass of one image
-    features: int
-
-
-def training_flop(network: NetworkConfig, shape: tuple[int, int, int]) -> float:
-    """Returns the floating-point operations to train on one image.
-
-    A multiply-add counts as two, and the backward pass costs twice the forward pass.
-    """
-    return 6.0 * encoder_facts(network, shape).multiply_adds
-
-
-@cache
-def encoder_facts(network: NetworkConfig, shape: tuple[int, int, int]) -> EncoderFacts:
-    channels, height, width = shape
-    counts = []
-
-    def count(layer: nn.Conv2d | nn.Linear, inputs: object, output: torch.Tensor) -> None:
-        counts.append(output.numel() * layer.weight[0].numel())
-
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        encoder = Encoder(network, height, [0.0] * channels, [1.0] * channels).eval()
-        for layer in encoder.modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear):
-                layer.register_forward_hook(count)
-        encoder(torch.zeros(1, channels, height, width))
-    return EncoderFacts(max(1, sum(counts)), encoder.features)  # a plug-in may have no such layer
-
-
-def images_visited(job: Job, planned: CellPlan) -> int:
-    """Returns the training images of each epoch, summed over the job's epochs."""
-    return job.images_visited(split_sizes(planned.cell.config, planned.data)[0])
-
-
-def trains_a_head(job: Job) -> bool:
-    """Returns whether the job works on vectors alone, and so never builds an encoder."""
-    return job.config.on_vectors and not isinstance(job, EncoderJob | EmbeddingJob)
-
-
-def image_flop(job: Job, planned: CellPlan) -> float:
-    """Returns the arithmetic for each image that the job visits."""
-    one_pass = _HEAD_FLOP if trains_a_head(job) else training_flop(job.config.network, planned.info.shape)
-    return job.passes * one_pass
-
-
-def job_flop(job: Job, planned: CellPlan) -> float:
-    return images_visited(job, planned) * image_flop(job, planned)
+_Job = TypeVar("_Job", bound=Job)
 
 
 class Work(NamedTuple):
@@ -86,14 +30,14 @@ class Work(NamedTuple):
 class Tally:
     """Counts jobs. One that several cells share counts once, and the new work is an upper bound."""
 
-    cached: Counter[JobKind] = field(default_factory=Counter)
-    new: Counter[JobKind] = field(default_factory=Counter)
+    cached: Counter[str] = field(default_factory=Counter)
+    new: Counter[str] = field(default_factory=Counter)
     epochs: int = 0
     flop: float = 0
     head_flop: float = 0  # the part of `flop` that only stands for the heads' time
     new_vectors: int = 0  # images and views to embed
     least: "Tally | None" = None  # with planned looks: the work if every contrast closes at its next one
-    _stored_vectors: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # by their key
+    _stored_vectors: dict[str | None, np.ndarray] = field(default_factory=dict, repr=False)  # by their key
     work: list[Work] = field(default_factory=list, repr=False)
     _seen: set[object] = field(default_factory=set, repr=False)
 
@@ -140,81 +84,33 @@ class Tally:
         return most if least == most else f"{least} to {most}"
 
     def add_cell(self, plan: Plan, planned: CellPlan, with_later_looks: bool = True) -> None:
-        config = planned.cell.config
-        follows_seed = config.encoder_follows_seed or config.data.split_seed == "run"
-        typical = planned.typical(plan.study.spec.seeds[0])
-        unchosen = typical.key, *planned.cell.samples  # cells of equal settings may differ in what is tuned
-        for entry, known in [
-            *plan.entries(planned),
-            *(plan.later_entries(planned) if with_later_looks else []),
-        ]:
-            job: Job = known or (RunJob.of(config, planned.data, entry.seed) if follows_seed else typical)
-            identity: object = known.key if known else (*unchosen, entry.role, entry.seed, entry.trial)
-            encoder: object = job.encoder
-            if not known and entry.stage == Stage.PRETRAIN:
-                search = planned.searches[0]
-                job, identity = search.typical, (search.key, entry.trial)
-                encoder = identity, "encoder"
-            elif not known and planned.cell.encoder_space:
-                # The winner of the pretraining search is counted there, but not its other seeds.
-                has_its_own = config.encoder_follows_seed and entry.role == "final"
-                encoder = (planned.searches[0].key, "seed", entry.seed) if has_its_own else None
-            self._add(plan, planned, job, identity, is_trial=entry.may_be_pruned)
-            if encoder and (identity not in plan.results or encoder in plan.results):
-                self._add(plan, planned, job.encoder_job(), encoder)
-            if job.features and (encoder or not job.encoder):
-                self._add_features(plan, planned, job, identity, None if encoder == job.encoder else encoder)
-        for scoring in filter(None, map(plan.scoring, planned.finals)):
-            self._add(plan, planned, scoring, scoring.key)
-            if scoring.features:
-                self._add_features(plan, planned, scoring, scoring.key)
-        spec = plan.study.spec
-        if spec.search and spec.search.asha and planned.cell.space and not planned.finals:
-            trials = Search.budget_for(planned.cell.space, spec.search)
-            for number in range(math.ceil(spec.search.asha.audit * (trials - 1))):
-                self._add(plan, planned, typical, (typical.key, "audit", number))
-        if spec.theory:
-            job = planned.theory or typical.theory_job(planned.data, spec.theory)
-            is_open = (
-                planned.cell.encoder_space and not planned.theory
-            )  # a search has yet to pick the encoder
-            self._add(plan, planned, job, (job.key, "theory") if is_open else job.key)
-            if job.features and not is_open:
-                self._add_features(plan, planned, job, job.key)
+        for entry, job in [*planned.entries(), *(planned.later_entries() if with_later_looks else [])]:
+            self._add(plan, planned, job or _stand_in(planned, entry), is_trial=entry.may_be_pruned)
+        for other in [*plan.scorings(planned.finals), *planned.further.values(), *_jobs_ahead(plan, planned)]:
+            self._add(plan, planned, other)
 
-    def _add_features(
-        self, plan: Plan, planned: CellPlan, job: Job, identity: object, unknown_encoder: object = None
-    ) -> None:
-        """Counts the vectors that a job reads. `unknown_encoder` names one that a search has yet to draw."""
-        assert job.features
-        demand = plan.shards.demand_of(job, planned.data)
-        if demand not in self._seen and not unknown_encoder:
-            self._seen.add(demand)
-            earlier = self._stored_vectors.get(job.features)
-            stored = demand.stored if earlier is None else np.union1d(earlier, demand.stored)
-            self._stored_vectors[job.features] = stored
-        if identity not in plan.results:
-            for shard in demand.shards:
-                self._add(
-                    plan, planned, shard, (unknown_encoder, shard.key) if unknown_encoder else shard.key
-                )
-
-    def _add(self, plan: Plan, planned: CellPlan, job: Job, identity: object, is_trial: bool = False) -> None:
-        if identity in self._seen:
+    def _add(self, plan: Plan, planned: CellPlan, job: Job, is_trial: bool = False) -> None:
+        if job.key in self._seen:
             return
-        self._seen.add(identity)
-        if identity in plan.results:
+        self._seen.add(job.key)
+        is_cached = job.key in plan.results
+        for each in plan.inputs(job, planned):
+            if not is_cached or each.key in plan.results:
+                self._add(plan, planned, each)
+        if job.reads_features and (demand := plan.shards.demand_of(job, planned.data)) not in self._seen:
+            self._seen.add(demand)
+            earlier = self._stored_vectors.get(job.features, demand.stored)
+            self._stored_vectors[job.features] = np.union1d(earlier, demand.stored)
+        if is_cached:
             self.cached[job.kind] += 1
             return
         self.new[job.kind] += 1
         self.work.append(Work(job, planned, is_trial))
-        if isinstance(job, EmbeddingJob):
-            self.new_vectors += len(job.addresses)
-        else:
-            self.epochs += job.epochs
-        flop = job_flop(job, planned)
+        self.new_vectors += job.vectors
+        self.epochs += 0 if job.vectors else job.epochs
+        flop = job.flop(planned.size)
         self.flop += flop
-        self.head_flop += flop if trains_a_head(job) else 0
+        self.head_flop += flop if job.trains_a_head else 0
 
 
 def tally(plan: Plan, cells: list[CellPlan] | None = None) -> Tally:
@@ -225,3 +121,44 @@ def tally(plan: Plan, cells: list[CellPlan] | None = None) -> Tally:
         if counts.least:
             counts.least.add_cell(plan, planned, with_later_looks=False)
     return counts
+
+
+def _stand_in(planned: CellPlan, entry: RunEntry) -> RunJob:
+    """Returns a run like one that a search has yet to choose. Its keys are made up where they are unknown."""
+    cell, job = planned.cell, planned.typical
+    if entry.stage == Stage.PRETRAIN:
+        search = planned.searches[0]
+        return _renamed(search.typical, name := f"{search.key} {entry.trial}", encoder=f"{name} encoder")
+    # Cells of equal settings may differ in what is tuned.
+    name = f"{job.key} {list(cell.samples)} {entry.role} {entry.seed} {entry.trial}"
+    if not cell.encoder_space:
+        follows_seed = cell.config.encoder_follows_seed or cell.config.data.split_seed == "run"
+        job = RunJob.of(cell.config, planned.data, entry.seed) if follows_seed else job
+        return job.model_copy(update={"key": name})
+    # The winner of the pretraining search is counted there, but not its other seeds.
+    has_its_own = cell.config.encoder_follows_seed and entry.role == "final"
+    return _renamed(job, name, f"{planned.searches[0].key} seed {entry.seed}" if has_its_own else None)
+
+
+def _jobs_ahead(plan: Plan, planned: CellPlan) -> list[Job]:
+    """Returns stand-ins for the audits and further jobs of a cell that waits for a search."""
+    cell, spec = planned.cell, plan.study.spec.search
+    if planned.finals or not spec:
+        return []
+    jobs = plan.further_jobs(planned.typical, planned)
+    if cell.encoder_space:
+        jobs = [_renamed(job, f"{job.key} ahead", encoder=None) for job in jobs]
+    if spec.asha and cell.space:
+        for number in range(math.ceil(spec.asha.audit * (planned.stages[Stage.FINETUNE] - 1))):
+            jobs.append(_stand_in(planned, RunEntry(role="audit", seed=spec.seed, trial=number)))
+    return jobs
+
+
+def _renamed(job: _Job, key: str, encoder: str | None) -> _Job:
+    """Returns the job on another encoder, or on one that is counted elsewhere."""
+    features = job.features and encoder and f"{encoder} features"
+    return job.model_copy(update={"key": key, "encoder": encoder, "features": features})
+
+
+def trains_a_head(job: Job) -> bool:
+    return job.trains_a_head

@@ -7,7 +7,7 @@ from trainables.data.examples import Examples, Side
 from trainables.data.splitting import split
 from trainables.run_config import RunConfig
 
-from .corrected_facts import count_corrections
+from .cell_facts import count_corrections
 from .plan import Plan
 
 _MOST_CLASSES = 20  # beyond this, only the largest and the smallest are shown

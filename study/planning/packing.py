@@ -1,4 +1,4 @@
-"""Estimates a job's memory on a card, to pack small jobs several to a card and to warn of large ones."""
+"""Allocates for each kind of job. From a job's memory it packs small ones on a card, and warns of large."""
 
 import math
 from dataclasses import replace
@@ -12,12 +12,14 @@ from trainables.data.examples import STREAMED_BYTES
 from trainables.data.split import evaluation_batch
 from trainables.runtime.cards import GIB
 
+from ..config.loading import Study
 from ..errors import StudyError
-from ..store.records import JobKind, Stage
-from .cost import Work, tally, trains_a_head
-from .jobs import EncoderJob
-from .plan import CellPlan, Plan
-from .resources import Allocation, Capacity, Node, allocate
+from ..jobs.base import job_kinds
+from ..jobs.resources import Allocation, Capacity, Node
+from ..store.records import Stage
+from .cell_plan import CellPlan
+from .cost import Work, tally
+from .plan import Plan
 
 _MOST_PER_CARD = 8  # processes take turns on a card, so more would only wait
 _CONTEXT_BYTES = 0.5 * GIB  # what CUDA itself takes of the card in each process
@@ -27,7 +29,6 @@ _FRAGMENTATION = 1.25  # what torch's allocator holds, over what tensors need
 _FEWEST_COPIES, _MOST_COPIES = 3, 6  # of the weights: gradients, optimizer state, and the best epochs
 _LIVE_TENSORS = 4  # at once, in a pass without gradients
 _WIDEST = 4096  # features of an encoder, assumed so that it need not be built
-_STAGES = {JobKind.RUN: Stage.FINETUNE, JobKind.ENCODER: Stage.PRETRAIN}
 
 
 class Need(NamedTuple):
@@ -37,15 +38,21 @@ class Need(NamedTuple):
     most: float
 
 
-def allocate_for(plan: Plan, capacity: Capacity, inline: bool) -> dict[JobKind, Allocation]:
+def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Allocation]:
+    """Returns the allocation for each kind of job, without packing. Refuses one that could never be met."""
+    kinds = [kind for kind in job_kinds() if kind.is_wanted(study)]
+    kinds.sort(key=lambda kind: kind.stage is None)  # first those that the study file has a section for
+    return {kind.kind: kind.allocation(study.spec.resources, capacity, inline) for kind in kinds}
+
+
+def allocate_for(plan: Plan, capacity: Capacity, inline: bool) -> dict[str, Allocation]:
     """Returns the allocation for each kind of job. Small jobs are packed if the study leaves `gpus` unset."""
     allocations = allocate(plan.study, capacity, inline)
     if inline or not capacity.gpus:
         return allocations
-    work = tally(plan).work
-    for kind, stage in _STAGES.items():
-        if kind in allocations and getattr(plan.study.spec.resources, stage).gpus is None:
-            count = _jobs_per_card(kind, work, allocations[kind], capacity)
+    for kind, work in _work_by_kind(plan).items():
+        if getattr(plan.study.spec.resources, str(work[0].job.stage)).gpus is None:
+            count = _jobs_per_card(work, allocations[kind], capacity)
             if count > 1:  # rounded down, because Ray counts in ten-thousandths
                 allocations[kind] = replace(allocations[kind], gpus=10_000 // count / 10_000, packed=True)
     return allocations
@@ -53,42 +60,44 @@ def allocate_for(plan: Plan, capacity: Capacity, inline: bool) -> dict[JobKind, 
 
 def gpu_warnings(plan: Plan, capacity: Capacity, inline: bool = False) -> list[str]:
     """Returns a warning, with its remedy, for each stage whose largest job may not fit the smallest card."""
+    if not capacity.gpus:
+        return []
     try:
-        allocations = allocate(plan.study, capacity, inline) if capacity.gpus else {}
+        allocations = allocate(plan.study, capacity, inline)
     except StudyError:  # which `run` reports
         return []
     warnings: list[str] = []
-    for kind in filter(allocations.__contains__, _STAGES):
+    for kind, work in _work_by_kind(plan).items():
         allocation = allocations[kind]
         known = [node for node in capacity.nodes if node.card_bytes and allocation.workers_on(node)]
-        work = (
-            [each for each in tally(plan).work if each.job.kind == kind] if known and allocation.gpus else []
-        )
-        fits = [(need(each, allocation, node), node, each) for node in _distinct(known) for each in work]
-        if fits:
+        if known and allocation.gpus:
+            fits = [(need(each, allocation, node), node, each) for node in _distinct(known) for each in work]
             worst = max(fits, key=lambda fit: _overflow(fit[0], fit[1]))
             warnings += filter(None, [_warning(*worst, allocation)])
     return warnings
 
 
+def _work_by_kind(plan: Plan) -> dict[str, list[Work]]:
+    """Returns the work that is left of the kinds that have a section of `resources`."""
+    work = tally(plan).work
+    found = {
+        kind.kind: [each for each in work if each.job.kind == kind.kind] for kind in plan.kinds if kind.stage
+    }
+    return {kind: own for kind, own in found.items() if own}
+
+
 def need(work: Work, allocation: Allocation, node: Node) -> Need:
     """Returns bounds on the memory that each worker of this job takes on one of `node`'s cards."""
-    config, planned = work.job.config, work.planned
-    if trains_a_head(work.job):
+    job, planned, _ = work
+    if job.trains_a_head:
         return Need(_CONTEXT_BYTES, _CONTEXT_BYTES + _vector_bytes(planned))
     bfloat16 = node.has_bfloat16 and allocation.precision != "float32"
-    size = footprint(config.network, planned.info.shape, bfloat16)
-    method, networks = config.method_class, 1
-    if isinstance(work.job, EncoderJob):
-        fewest_views = most_views = 2.0
-    else:
-        networks = method.network_count(config.method)
-        is_trained = not config.freeze_encoder and method.passes >= 1
-        fewest_views, most_views = (1, method.passes * networks) if is_trained else (0, 0)
+    size = footprint(job.config.network, planned.info.shape, bfloat16)
+    fewest_views, most_views = job.views_held
     each_view = size.activations * math.ceil(_batch_size(work) / allocation.workers)
     scored = min(planned.info.images, evaluation_batch(*planned.info.shape[1:], torch.device("cuda")))
     peak = max(most_views * each_view, _LIVE_TENSORS * size.widest * scored)
-    fixed, weights = _CONTEXT_BYTES + _resident_bytes(planned), networks * size.weights
+    fixed, weights = _CONTEXT_BYTES + _resident_bytes(planned), job.networks * size.weights
     return Need(
         fixed + (_FEWEST_COPIES if fewest_views else 1) * weights + fewest_views * each_view,
         fixed + _MOST_COPIES * weights + peak,
@@ -97,7 +106,7 @@ def need(work: Work, allocation: Allocation, node: Node) -> Need:
 
 def _batch_size(work: Work) -> int:
     """Returns the job's batch size, or the largest that its search may draw."""
-    path = "pretrain.batch_size" if isinstance(work.job, EncoderJob) else "batch_size"
+    path = "pretrain.batch_size" if work.job.stage == Stage.PRETRAIN else "batch_size"
     own, searched = work.job.batch_size, work.planned.cell.space_of(Stage.of(path)).get(path)
     drawn = searched.values if searched and not work.planned.finals else ()
     return min(int(max([own, *drawn])), work.planned.info.images)
@@ -129,23 +138,22 @@ def _distinct(nodes: list[Node]) -> list[Node]:
     return list({(node.card_bytes, node.has_bfloat16): node for node in nodes}.values())
 
 
-def _jobs_per_card(kind: JobKind, work: list[Work], allocation: Allocation, capacity: Capacity) -> int:
+def _jobs_per_card(work: list[Work], allocation: Allocation, capacity: Capacity) -> int:
     """Returns how many jobs of this kind can share a card on every node: 1 if anything is unknown."""
     nodes = [node for node in capacity.nodes if allocation.workers_on(node)]
-    own = [each for each in work if each.job.kind == kind]
-    if not own or allocation.workers > 1 or not all(node.card_bytes for node in nodes):
+    if allocation.workers > 1 or not all(node.card_bytes for node in nodes):
         return 1
-    if any(_searches_networks(each.planned) for each in own):
+    if any(_searches_networks(each.planned) for each in work):
         return 1
     # Ray fills one card before it takes the next, so a few small jobs would leave the other cards idle.
-    limits = [_MOST_PER_CARD, len(own) // capacity.gpus]
+    limits = [_MOST_PER_CARD, len(work) // capacity.gpus]
     for node in nodes:
         limits.append(node.cpus // allocation.cpus // node.gpus)
         if node.memory_bytes:
             limits.append(node.memory_bytes // _HOST_BYTES // node.gpus)
     if min(limits) > 1:  # only then is it worth building the networks
         for node in _distinct(nodes):
-            most = max(need(each, allocation, node).most for each in own)
+            most = max(need(each, allocation, node).most for each in work)
             limits.append((node.card_bytes or 0) // (_FRAGMENTATION * most + _SPARE_BYTES))
     return max(1, int(min(limits)))
 
@@ -166,7 +174,7 @@ def _warning(needed: Need, node: Node, work: Work, allocation: Allocation) -> st
     share = node.card_bytes / allocation.per_card
     if needed.most <= share:
         return None
-    stage, is_encoder = _STAGES[work.job.kind], isinstance(work.job, EncoderJob)
+    stage, is_encoder = work.job.stage, work.job.stage == Stage.PRETRAIN
     verdict, size = ("will not", "at least") if needed.least > share else ("may not", "up to")
     amount = needed.least if needed.least > share else needed.most
     room = f"a card has {node.card_bytes / GIB:.1f} GiB"
@@ -175,7 +183,7 @@ def _warning(needed: Need, node: Node, work: Work, allocation: Allocation) -> st
     remedies = [f"lower base.{'pretrain.' if is_encoder else ''}batch_size"]
     if allocation.per_card > 1:
         remedies.insert(0, f"raise resources.{stage}.gpus or leave it unset")
-    elif is_encoder or work.job.config.method_class.data_parallel:
+    elif work.job.can_be_split:
         workers = allocation.workers * math.ceil(amount / share)
         remedies.insert(
             0, f"set resources.{stage}.workers to {workers}, which splits each batch over that many cards"

@@ -7,7 +7,7 @@ names them. One belongs to a cell if that cell, with the trial's values, gives t
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -21,9 +21,7 @@ from ..store.folders import Store
 from ..store.manifest import CellEntry, Manifest
 from ..store.records import JobKind, Result, Stage, Status
 from ..store.search_records import PastTrial
-
-if TYPE_CHECKING:
-    from .trials import Search
+from .trials import Search
 
 
 class _Ended(NamedTuple):
@@ -41,7 +39,7 @@ class TrialHistory:
         self._latest = {trial.key: trial for trial in _trials_of(stored)} if stored else {}
         self._all = {trial.key: trial for trial in (stored.dropped_trials if stored else [])} | self._latest
 
-    def kept_by(self, search: "Search") -> list[PastTrial]:
+    def kept_by(self, search: Search) -> list[PastTrial]:
         """Returns the earlier trials that count in this search.
 
         The choice is made once and then read from the manifest, since it is part of the search's key.
@@ -55,7 +53,7 @@ class TrialHistory:
             self._kept[search.plain_key] = kept if is_changed else []
         return self._kept[search.plain_key]
 
-    def dropped_trials(self, cells: list[CellEntry], searches: Iterable["Search"]) -> list[PastTrial]:
+    def dropped_trials(self, cells: list[CellEntry], searches: Iterable[Search]) -> list[PastTrial]:
         """Returns the earlier trials that these cells no longer have. `prune` spares them, for `keep`."""
         current = {run.key for cell in cells for run in cell.runs}
         dropped = {key: trial for key, trial in self._all.items() if key not in current}
@@ -63,7 +61,7 @@ class TrialHistory:
         dropped |= {trial.key: trial for search in searches for trial, _ in self._ended(search, unplaced)}
         return list(dropped.values())
 
-    def warnings(self, searches: Collection["Search"]) -> list[str]:
+    def warnings(self, searches: Collection[Search]) -> list[str]:
         """Returns what the user should know before a changed search runs."""
         current = {job.key for search in searches for job in search.trials}
         current |= {trial.key for search in searches for trial in search.kept}
@@ -91,7 +89,7 @@ class TrialHistory:
             warning += " that lie outside the new space, or repeat one that is kept"
         return [warning]
 
-    def _ended(self, search: "Search", trials: Iterable[PastTrial]) -> Iterator[_Ended]:
+    def _ended(self, search: Search, trials: Iterable[PastTrial]) -> Iterator[_Ended]:
         """Yields those of the trials that have ended and were trained for this search's cell and stage."""
         groups = defaultdict(list)
         for trial in trials:
@@ -106,7 +104,7 @@ class TrialHistory:
                         if result and result.status.is_settled:
                             yield _Ended(each.model_copy(update={"search": origin}), result)
 
-    def _search_of(self, trial: PastTrial, search: "Search") -> str | None:
+    def _search_of(self, trial: PastTrial, search: Search) -> str | None:
         """Returns the key of the search that trained the trial, if it did so for a cell like this one."""
         try:
             config = search.job_at(trial.values, None).config
@@ -122,7 +120,7 @@ class TrialHistory:
     def _stored_searches(self) -> list[str]:
         return upgrade.stored_searches(self._store)
 
-    def _fitting(self, search: "Search", trials: Iterable[PastTrial]) -> list[PastTrial]:
+    def _fitting(self, search: Search, trials: Iterable[PastTrial]) -> list[PastTrial]:
         """Returns one trial for each point of the search's space that these have tried."""
         by_point: dict[str, _Ended] = {}
         for trial, result in self._ended(search, trials):
@@ -133,7 +131,7 @@ class TrialHistory:
                     by_point[name] = _Ended(trial, result)
         return self._rejudged(search, list(by_point.values()))
 
-    def _rejudged(self, search: "Search", ended: list[_Ended]) -> list[PastTrial]:
+    def _rejudged(self, search: Search, ended: list[_Ended]) -> list[PastTrial]:
         """Returns the trials, with `again` set on each stopped one whose verdict no longer holds.
 
         It holds if the new search has a rung at that epoch, and keeps a trial that did better there.
@@ -155,7 +153,7 @@ class TrialHistory:
         return sorted(judged, key=lambda trial: trial.again)
 
 
-def _point_in(search: "Search", trial: PastTrial) -> Point | None:
+def _point_in(search: Search, trial: PastTrial) -> Point | None:
     """Returns the trial's point in the search's space, or None if the search would never try it."""
     try:
         point = point_of(search.cell, search.stage, trial.values)

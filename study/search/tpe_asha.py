@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import optuna
 from optuna.trial import TrialState
-from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
 from search_spaces.ranges import Draw, Space
 from trainables.runtime.seeding import derive_seed
@@ -71,6 +70,8 @@ class Asha:
     """Judges the trials of one search. It counts time in rungs: the epochs at which trials are compared."""
 
     def __init__(self, reduction: int) -> None:
+        from ray.tune.schedulers import ASHAScheduler  # here, so that a search without ASHA loads no Ray
+
         self._reduction = reduction
         self._scheduler = ASHAScheduler(
             time_attr="time",
@@ -87,4 +88,4 @@ class Asha:
         verdict = self._scheduler.on_trial_result(
             None, trial, {"time": self._reduction**rung, "score": score}
         )
-        return bool(verdict == TrialScheduler.CONTINUE)
+        return bool(verdict == self._scheduler.CONTINUE)

@@ -1,30 +1,29 @@
 """One search: its trials, kept in the store, and its winner."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from search_spaces.paths import Values, within
-from search_spaces.ranges import Draw, Space, space_size
+from search_spaces.ranges import Draw, Space
 from trainables.data.examples import Examples
 from trainables.run_config import RunConfig
 from trainables.runtime.seeding import derive_seed
-from trainables.training.loop import Row
-from trainables.training.selection import selected_score
+from trainables.selection import Row, selected_score
 
 from ..config.cells import Cell
 from ..config.search_spec import RANDOM_TRIALS, SearchSpec
 from ..config.start_points import point_of
-from ..planning.jobs import Job, RunJob
+from ..jobs.base import Job
+from ..jobs.run import RunJob
 from ..store import keys, upgrade
 from ..store.folders import Store
 from ..store.records import FORMAT, Result, Stage, Status
-from ..store.search_records import Origin, best_trial, score_in_words, trial_in_words
+from ..store.search_records import Origin, PastTrial, best_trial, score_in_words, trial_in_words
 from .rungs import ladder, preparatory_epochs, settled
 
 if TYPE_CHECKING:
-    from .kept_trials import TrialHistory
     from .tpe_asha import Asha, Tpe
 
 
@@ -44,7 +43,7 @@ class Search:
         spec: SearchSpec,
         data: Examples | None,
         store: Store,
-        history: "TrialHistory | None" = None,
+        kept_by: Callable[["Search"], list[PastTrial]],
     ) -> None:
         self.stage = stage
         self.cell = cell
@@ -73,7 +72,7 @@ class Search:
         }
         self._ladder = ladder(self.asha, shapes) if self.asha else []
         self.plain_key = self._find_key(shapes)  # as if it kept nothing
-        self.kept = history.kept_by(self) if history and spec.keep else []
+        self.kept = kept_by(self) if spec.keep else []
         # Kept trials steer the sampler and ASHA, so a search that keeps others is another search.
         kept = [(trial.key, trial.again) for trial in self.kept]
         self.key = keys.digest("search", self.plain_key, kept) if kept else self.plain_key
@@ -123,11 +122,6 @@ class Search:
             return False
         never_used = self._conditional.intersection(*(job.config.unused_paths() for job in jobs))
         return not (self._conditional_values and never_used)
-
-    @staticmethod
-    def budget_for(space: Space, spec: SearchSpec) -> int:
-        """Returns the most trials that a search of `space` takes. No point is tried twice."""
-        return int(min(spec.trials, space_size(space)))
 
     @cached_property
     def trials(self) -> list[RunJob]:
@@ -199,11 +193,14 @@ class Search:
             for number in sorted(stopped[:count])
         }
 
-    @property
-    def next_is_independent(self) -> bool:
-        """Whether the next trial's draw and fate are the same however many earlier ones have ended."""
+    def wants_trial(self, results: Mapping[str, Result], at_once: int) -> bool:
+        """Returns whether another trial may be drawn now. `at_once` counts unless the study file says."""
+        if len(self.trials) >= self.budget:
+            return False
         is_blind = self.spec.sampler != "tpe" or len(self.trials) < max(RANDOM_TRIALS, len(self._given))
-        return self.asha is None and is_blind
+        if is_blind and not (self.asha or self.spec.concurrency):
+            return True  # its draw and its fate are the same however many earlier ones have ended
+        return sum(job.key not in results for job in self.trials) < (self.spec.concurrency or at_once)
 
     def propose(self, results: Mapping[str, Result]) -> RunJob:
         """Draws the next trial and records it."""

@@ -11,6 +11,7 @@ from .config import DataConfig
 from .examples import STREAMED_BYTES, Examples, Side
 from .labelling import for_run, scored, validating
 from .noise.config import NoiseConfig
+from .resident import on_device
 from .split import Split, StreamedSplit, VectorSplit
 
 Features = Sequence[np.ndarray]
@@ -62,7 +63,7 @@ def load(
 def _splits(parts: list[Examples], inputs: np.ndarray, device: torch.device) -> list[Split]:
     """Returns each part's rows of `inputs`. They share one copy of those on the device."""
     is_streamed = isinstance(inputs, np.memmap) and inputs.nbytes > STREAMED_BYTES
-    resident = torch.from_numpy(inputs).to("cpu" if is_streamed else device)
+    resident = torch.from_numpy(inputs) if is_streamed else on_device(inputs, device)
     splits: list[Split] = []
     for part in parts:
         rows, labels = (torch.from_numpy(each).to(device) for each in (part.row, part.labels))

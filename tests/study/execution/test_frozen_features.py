@@ -30,8 +30,8 @@ from study import (
     predict_images,
     run_study,
 )
+from study.jobs import features as stored
 from study.planning.plan import Plan
-from study.store import features as stored
 from study.store import keys
 from study.store.folders import Store
 from study.store.manifest import open_study

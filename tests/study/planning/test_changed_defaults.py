@@ -23,10 +23,10 @@ from study.store import keys
 from trainables.baseline import BASELINE, row_names
 from trainables.methods.registry import METHODS
 from trainables.objectives.registry import OBJECTIVES
+from trainables.optim import OptimConfig
 from trainables.run_config import RunConfig
 from trainables.sources.registry import SOURCES
 from trainables.theory.config import TheoryConfig
-from trainables.training.optim import OptimConfig
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -150,7 +150,7 @@ def test_stored_settings_that_lack_a_field_take_its_baseline():
 
 PLUGIN = """
 from trainables import Method, MethodConfig
-from trainables.training.optim import OptimConfig
+from trainables.optim import OptimConfig
 
 class Mine(Method):
     class Config(MethodConfig):

@@ -6,8 +6,8 @@ import pytest
 from support import CPU, run, tiny_config, tiny_study
 
 from study import plan_study
+from study.jobs.resources import Capacity, Node
 from study.planning import estimate
-from study.planning.resources import Capacity, Node
 from trainables.checks import pace
 from trainables.checks.pace import Pace, Sample, finetuning_pace
 from trainables.methods.registry import METHODS

@@ -9,7 +9,7 @@ from support import cli, queue_for, run, tiny_study
 from study import StudyError, load_study, plan_study, report_study
 from study.execution.events import Notice
 from study.execution.job_queue import JobQueue
-from study.planning.jobs import RunJob
+from study.jobs.run import RunJob
 from study.planning.plan import Plan
 from study.store.folders import Store
 from study.store.job_files import write_result

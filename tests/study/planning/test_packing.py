@@ -8,9 +8,9 @@ from support import tiny_study
 from torch import nn
 
 from study import load_study
+from study.jobs.resources import Capacity, Node
 from study.planning.packing import allocate_for, gpu_warnings
 from study.planning.plan import Plan
-from study.planning.resources import Capacity, Node
 from study.store.folders import Store
 from trainables.checks import footprint as measuring
 from trainables.networks.config import NetworkConfig
@@ -139,7 +139,7 @@ def test_a_container_s_limits_count_and_not_its_host_s_size(files, cpus, memory,
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr("study.planning.machine._CGROUP", tmp_path)
+    monkeypatch.setattr("study.jobs.resources._CGROUP", tmp_path)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(128), raising=False)
     (found,) = Capacity.of_this_machine().nodes
     assert (found.cpus, found.memory_bytes) == (cpus, memory or psutil.virtual_memory().total)

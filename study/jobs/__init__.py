@@ -1,0 +1,1 @@
+"""One file for each kind of job, and the worker that carries jobs out."""

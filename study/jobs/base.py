@@ -1,0 +1,257 @@
+"""A job is one unit of work that can be sent to a worker. A kind of job is a subclass of `Job`."""
+
+import json
+import pkgutil
+import platform
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple, Self
+
+import torch
+from pydantic import BaseModel, computed_field
+
+from trainables import distributed
+from trainables.checks.pace import Pace, Sample
+from trainables.data.catalog import DatasetInfo
+from trainables.data.examples import Examples
+from trainables.features.embedding import embedding_seconds
+from trainables.run_config import RunConfig
+from trainables.runtime.compute import precision_on
+from trainables.sources.registry import examples_for
+
+from ..config.loading import Study
+from ..config.spec import ResourcesSpec
+from ..errors import StudyError
+from ..store.folders import Folder, Store
+from ..store.job_files import StoreJournal
+from ..store.records import Environment, Stage
+from ..version import release
+from .arithmetic import HEAD_FLOP, training_flop
+from .resources import Allocation, Capacity, allocation_for
+
+ENCODER_PRIORITY, EMBEDDING_PRIORITY, RUN_PRIORITY, LAST_PRIORITY = range(1, 5)
+TEST_SHARE = 0.2  # of data that is yet to be downloaded
+
+
+class DataSize(NamedTuple):
+    """All that a job's cost needs to know of its data."""
+
+    info: DatasetInfo
+    trained: int
+    validated: int
+    tested: float
+
+
+class EpochKind(NamedTuple):
+    """Jobs that agree in all of this train at one pace."""
+
+    method: str  # "" if the job trains none
+    settings: str
+    flop: float  # for each image in an epoch
+    trains: Literal["network", "head", "nothing"]
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What a worker gives a job to work with."""
+
+    store: Store
+    folder: Folder  # the job's own
+    allocation: Allocation
+    device: torch.device
+    until: int | None  # the epoch after which a job that trains must pause at a checkpoint
+
+    @property
+    def writes(self) -> bool:
+        """Whether this is the one worker of the job that writes its files."""
+        return distributed.rank() == 0
+
+    def journal(self) -> StoreJournal:
+        return StoreJournal(self.folder, self.device, self.allocation.checkpoint_seconds, self.writes)
+
+    def write_environment(self) -> None:
+        allocation, device = self.allocation, self.device
+        environment: Environment = {
+            "noisestudy": release(),
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "transformers": version("transformers"),
+            "timm": version("timm"),
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine(),
+            "precision": precision_on(device, allocation.precision),
+            "threads": allocation.cpus,
+            "workers": distributed.world_size(),
+            "engine": allocation.engine,
+            "compiled": allocation.compile,
+            "host": platform.node(),
+        }
+        self.folder.write_json("environment.json", environment)
+
+
+class Job(BaseModel, frozen=True):
+    """A subclass must give `kind`, `key_for` and `work`. The rest describes a job that trains nothing."""
+
+    kind: ClassVar[str]  # its folder in the store
+    files: ClassVar[tuple[str, ...]] = (  # regular expressions; a subclass lists only those that it adds
+        r"(config|environment|facts|curves|result)\.json",
+        r"error\.txt",
+        r"checkpoint\.pt",
+    )
+    about: ClassVar[str] = "config.json"  # the file that names its inputs' keys, which `prune` then keeps
+    unbundled: ClassVar[tuple[str, ...]] = ()  # how the paths start that a bundle leaves out
+    priority: ClassVar[int] = LAST_PRIORITY
+    stage: ClassVar[Stage | None] = None  # the section of `resources` that is its own, if one is
+
+    key: str
+    config: RunConfig
+    seed: int
+    encoder: str | None = None  # the key of the pretrained encoder that it starts from
+    features: str | None = None  # the key of the stored features that it reads or adds to
+
+    def __init_subclass__(cls, **options: bool) -> None:
+        if "kind" in vars(cls):
+            _KINDS[cls.kind] = cls
+
+    @computed_field
+    def class_path(self) -> str:
+        """Tells `read_job` where the class is."""
+        return f"{type(self).__module__}:{type(self).__qualname__}"
+
+    @classmethod
+    def is_wanted(cls, study: Study) -> bool:
+        """Returns whether the study can have jobs of this kind."""
+        return True
+
+    @classmethod
+    def for_cell(cls, run: "Job", data: Examples | None, study: Study) -> Self | None:
+        """Returns the job that a cell has beside its runs, if any. `run` is the cell's first final run."""
+        return None
+
+    @classmethod
+    def allocation(cls, asked: ResourcesSpec, capacity: Capacity, inline: bool) -> Allocation:
+        """Returns what each job gets: what its stage asks for, or else one worker of a run."""
+        if cls.stage:
+            return allocation_for(cls.stage, asked, capacity, inline)
+        run = allocation_for(Stage.FINETUNE, asked, capacity, inline)
+        return replace(run, engine="inline" if inline else "tune", workers=1, compile=False)
+
+    def key_for(self, data: Examples) -> str:
+        """Returns the key that this job has on `data`, so that a worker can check its copy of the data."""
+        raise NotImplementedError
+
+    def work(self, place: Workplace) -> None:
+        """Does the job and writes its result, unless it pauses first."""
+        raise NotImplementedError
+
+    def inputs(self) -> list["Job"]:
+        """Returns the jobs that must end first. The plan adds the shards of the features that it reads."""
+        return []
+
+    def title(self, cell: str) -> str:
+        """Returns what the lines of progress call it, given the title of its cell."""
+        return f"{cell}, {self.kind}"
+
+    @property
+    def as_input(self) -> str:
+        """What the error of a job that waited for it in vain calls it."""
+        return f"input {self.key}"
+
+    def folder(self, store: Store) -> Folder:
+        return store.folder(self.kind, self.key)
+
+    def examples(self) -> Examples:
+        """Returns the job's data, as this process finds it."""
+        data = examples_for(self.config.data, self.config.noise)
+        if data is None or self.key_for(data) != self.key:
+            raise StudyError(
+                "the data, the weights or the method's file changed after the study started; run it again"
+            )
+        return data
+
+    @cached_property
+    def epochs(self) -> int:
+        return 0
+
+    @property
+    def vectors(self) -> int:
+        """How many images and views it embeds."""
+        return 0
+
+    @property
+    def reads_features(self) -> bool:
+        return self.features is not None
+
+    @property
+    def trains_a_head(self) -> bool:
+        """Whether it works on vectors alone, and so never builds an encoder."""
+        return self.config.on_vectors
+
+    @property
+    def batch_size(self) -> int:
+        return self.config.batch_size
+
+    @property
+    def passes(self) -> float:
+        """How often an epoch trains on each image, counting every view and network."""
+        return 0
+
+    @property
+    def networks(self) -> int:
+        return 1
+
+    @property
+    def views_held(self) -> tuple[float, float]:
+        """The fewest and the most views of a batch whose activations a step holds at once."""
+        return 0, 0
+
+    @property
+    def can_be_split(self) -> bool:
+        """Whether several workers can share each of its batches."""
+        return False
+
+    def images_visited(self, size: DataSize) -> int:
+        """Returns the training images of each epoch, summed over the job's epochs."""
+        return self.epochs * size.trained
+
+    def images_scored(self, size: DataSize) -> float:
+        """Returns the images that it evaluates between its epochs, summed over those."""
+        return 0
+
+    def image_flop(self, size: DataSize) -> float:
+        """Returns the arithmetic for each image that it visits."""
+        one_pass = HEAD_FLOP if self.trains_a_head else training_flop(self.config.network, size.info.shape)
+        return self.passes * one_pass
+
+    def flop(self, size: DataSize) -> float:
+        return self.images_visited(size) * self.image_flop(size)
+
+    def epoch_kind(self, size: DataSize) -> EpochKind:
+        return EpochKind("", repr(self.config.network), self.image_flop(size), "nothing")
+
+    def pace(self, info: DatasetInfo, sample: Sample, device: torch.device) -> Pace:
+        """Times the job on made-up data."""
+        return self.forward_pace(info, sample.batch_size * sample.steps, device)
+
+    def forward_pace(self, info: DatasetInfo, images: int, device: torch.device) -> Pace:
+        """Scales the job's pace from its network's forward pass, which is a third of a training pass."""
+        forward = embedding_seconds(self.config.network, info.shape, images, device)
+        return Pace(3 * forward * self.passes, forward)
+
+
+_KINDS: dict[str, type[Job]] = {}  # in the order of their definition
+
+
+def job_kinds() -> list[type[Job]]:
+    """Returns every kind of job. Each comes before the kinds that it needs, which are done earlier."""
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        import_module(f".{module.name}", __package__)
+    return sorted(_KINDS.values(), key=lambda kind: kind.priority)[::-1]
+
+
+def read_job(text: str) -> Job:
+    """Returns the job that `model_dump_json` wrote. Its plug-ins must be in place by then."""
+    kind: type[Job] = pkgutil.resolve_name(json.loads(text)["class_path"])
+    return kind.model_validate_json(text)

@@ -1,0 +1,155 @@
+"""The job that pretrains an encoder, and what all jobs share that train or that start from an encoder."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from search_spaces.paths import Tree, patched, read
+from trainables.checks.pace import Pace, Sample, pretraining_pace
+from trainables.data.catalog import DatasetInfo
+from trainables.data.examples import Examples
+from trainables.networks.stored_names import with_published_names
+from trainables.objectives.config import PretrainConfig
+from trainables.run_config import RunConfig
+from trainables.runtime.compiling import graph_compiler
+from trainables.runtime.seeding import as_number
+from trainables.training.loop import Loop, Outcome, State
+from trainables.training.pretrain import pretraining
+
+from ..config.loading import Study
+from ..store import keys
+from ..store.folders import Folder, Store
+from ..store.job_files import save_tensors, write_result
+from ..store.records import JobKind, Stage, Status, weights_file
+from .base import ENCODER_PRIORITY, DataSize, EpochKind, Job, Workplace
+from .features import FrozenEncoder, StoredFeatures, pretrained_weights
+
+
+class EncoderJob(Job, frozen=True):
+    """Pretrains an encoder."""
+
+    kind = JobKind.ENCODER
+    files = (r"weights\.pt",)
+    priority = ENCODER_PRIORITY
+    stage = Stage.PRETRAIN
+
+    @classmethod
+    def is_wanted(cls, study: Study) -> bool:
+        return any(cell.config.pretrain for cell in study.cells)
+
+    def key_for(self, data: Examples) -> str:
+        return keys.encoder_key(self.config, data)
+
+    def work(self, place: Workplace) -> None:
+        loop = pretraining(self.config, self.examples(), place.device)
+        if place.writes:
+            settings = encoder_settings(self.config)
+            place.folder.write_json("config.json", {"seed": self.seed, "encoder": None, **settings})
+            place.folder.write_json("facts.json", {})
+        if outcome := train(loop, place):
+            save_weights(place.folder, loop, {"": outcome.weights})
+            write_result(place.folder, Status.DONE)
+
+    def title(self, cell: str) -> str:
+        return f"pretraining {self.config.network.name} on {self.config.data.dataset}"
+
+    @property
+    def as_input(self) -> str:
+        return f"encoder {self.key}"
+
+    @property
+    def pretrain(self) -> PretrainConfig:
+        assert self.config.pretrain
+        return self.config.pretrain
+
+    @cached_property
+    def epochs(self) -> int:
+        return self.pretrain.epochs
+
+    @property
+    def trains_a_head(self) -> bool:
+        return False
+
+    @property
+    def batch_size(self) -> int:
+        return self.pretrain.batch_size
+
+    @property
+    def passes(self) -> float:
+        return self.config.objective_class.passes
+
+    @property
+    def views_held(self) -> tuple[float, float]:
+        return 2, 2
+
+    @property
+    def can_be_split(self) -> bool:
+        return True
+
+    def epoch_kind(self, size: DataSize) -> EpochKind:
+        settings = self.config.network, self.pretrain.views, self.batch_size
+        return EpochKind("", repr(settings), self.image_flop(size), "network")
+
+    def pace(self, info: DatasetInfo, sample: Sample, device: torch.device) -> Pace:
+        return pretraining_pace(self.config, info, sample, device)
+
+
+class FromEncoder(Job, frozen=True):
+    """A job that starts from the study's pretrained encoder or its frozen features, if it has them."""
+
+    def inputs(self) -> list[Job]:
+        if not (self.encoder and self.config.pretrain):
+            return []
+        return [EncoderJob(key=self.encoder, config=self.config, seed=as_number(self.config.pretrain.seed))]
+
+    def encoder_job(self) -> Job:
+        return self.inputs()[0]
+
+    def start(
+        self, place: Workplace, data: Examples
+    ) -> tuple[dict[str, Tensor] | None, list[np.ndarray] | None]:
+        """Returns the pretrained weights that the job starts from, or else its frozen features."""
+        if self.features:
+            return None, self.stored_features(place.store, data, place.device).arrays()
+        return pretrained_weights(place.store, self.encoder) if self.encoder else None, None
+
+    def frozen_encoder(self, store: Store, data: Examples) -> FrozenEncoder:
+        assert self.features
+        return FrozenEncoder(store, self.features, self.config, data.info.shape, self.encoder)
+
+    def stored_features(self, store: Store, data: Examples, device: torch.device) -> StoredFeatures:
+        return StoredFeatures(self.frozen_encoder(store, data), data, device)
+
+
+def encoder_settings(config: RunConfig) -> Tree:
+    """Returns the settings that make an encoder, for a job's config.json."""
+    whole = config.model_dump(mode="json")
+    return patched({}, {path: read(whole, path) for path in keys.ENCODER_SECTIONS})
+
+
+def train(loop: Loop, place: Workplace) -> Outcome | None:
+    """Runs the loop. Returns its outcome if it reached its end, and this worker is to save what it made."""
+    if place.allocation.compile:
+        loop.compiler = graph_compiler(place.device)
+    if place.writes:
+        place.write_environment()
+    journal = place.journal()
+    outcome = loop.run(journal, place.until)
+    journal.publish(outcome.curves)
+    if not place.writes or outcome.status == "paused":
+        return None
+    if outcome.status == "diverged":
+        error = f"a loss or weight was not finite in epoch {len(outcome.curves) + 1}"
+        write_result(place.folder, Status.DIVERGED, error)
+        return None
+    return outcome
+
+
+def save_weights(folder: Folder, loop: Loop, states: Mapping[str, State]) -> None:
+    """Saves each state in the file that its name gives."""
+    for name, state in states.items():
+        stored = with_published_names(loop.method, state)
+        save_tensors(folder, weights_file(name), {path: value.cpu() for path, value in stored.items()})

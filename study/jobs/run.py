@@ -1,0 +1,181 @@
+"""The job that trains a method on noisy labels."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import torch
+
+from trainables.checks.pace import Pace, Sample, finetuning_pace
+from trainables.data.catalog import DatasetInfo
+from trainables.data.examples import Examples
+from trainables.measures.examiner import restored
+from trainables.measures.truth import FIT_SAMPLE
+from trainables.methods.base import MethodConfig
+from trainables.run_config import RunConfig
+from trainables.runtime.seeding import seeded
+from trainables.selection import REPORTABLE, selected_row
+from trainables.training.finetune import Assembly, finetuning
+from trainables.training.loop import Outcome, State
+
+from ..store import keys
+from ..store.evidence import PARTS_FILE
+from ..store.folders import Folder
+from ..store.job_files import write_result
+from ..store.records import JobKind, Row, Stage, Status
+from ..store.scores import CONFUSION_FILE, LAST
+from .arithmetic import encoder_facts
+from .base import RUN_PRIORITY, DataSize, EpochKind, Workplace
+from .encoder import FromEncoder, save_weights, train
+
+
+class RunJob(FromEncoder, frozen=True):
+    """A trial of a search, or a final seed."""
+
+    kind = JobKind.RUN
+    files = (r"(noise|confusion|parts)\.json", r"weights(\.ensemble|\.last)?\.pt")
+    priority = RUN_PRIORITY
+    stage = Stage.FINETUNE
+
+    search: str | None = None  # the key of its search, if it is a trial
+
+    @classmethod
+    def of(cls, config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> "RunJob":
+        return cls.for_seeds(config, data, [seed], search)[0]
+
+    @classmethod
+    def for_seeds(
+        cls, config: RunConfig, data: Examples | None, seeds: list[int], search: str | None = None
+    ) -> list["RunJob"]:
+        """Returns the run of each seed. Where their settings are equal, those are hashed only once."""
+        if len(seeds) > 1 and config.for_seed(0) != config.for_seed(1):
+            return [cls.of(config, data, seed, search) for seed in seeds]
+        config = config.for_seed(seeds[0])
+        encoder = keys.encoder_key(config, data) if config.pretrain else None
+        features = keys.features_key(config, data) if config.features else None
+        return [
+            cls(key=key, config=config, seed=seed, encoder=encoder, features=features, search=search)
+            for seed, key in zip(seeds, keys.run_keys(config, data, seeds, search), strict=True)
+        ]
+
+    def key_for(self, data: Examples) -> str:
+        return keys.run_key(self.config, data, self.seed, self.search)
+
+    def work(self, place: Workplace) -> None:
+        # A trial takes no measure of the user's, so that not even a fault in one can steer the search.
+        config = self.config.model_copy(update={"measures": ()}) if self.search else self.config
+        data = self.examples()
+        assembly = finetuning(config, data, self.seed, place.device, *self.start(place, data))
+        if place.writes:
+            self._describe(place.folder, assembly)
+        if outcome := train(assembly.loop, place):
+            if self.search:  # nothing ever reads a trial's weights
+                _save_trial_swings(place.folder, assembly, outcome)
+            else:
+                self._keep(place.folder, assembly, outcome)
+            write_result(place.folder, Status.DONE)
+
+    def _describe(self, folder: Folder, assembly: Assembly) -> None:
+        assert assembly.examiner
+        inputs = {"encoder": self.encoder} | ({"features_key": self.features} if self.features else {})
+        # Rows that differ only in `ensemble` and `measures` share runs.
+        settings = self.config.model_dump(mode="json", exclude={"ensemble", "measures"})
+        folder.write_json("config.json", {"seed": self.seed, **inputs, **settings})
+        folder.write_json("facts.json", {**assembly.facts, **assembly.examiner.sizes()})
+        if assembly.noise_matrix:
+            folder.write_json("noise.json", {"counts": assembly.noise_matrix}, indent=None)
+
+    def _keep(self, folder: Folder, assembly: Assembly, outcome: Outcome) -> None:
+        """Saves the weights of each chosen epoch, and what the test set shows of them."""
+        curves, last = outcome.curves, assembly.loop.method.state_dict()
+        chosen = {
+            name: selected_row(curves, column)["epoch"]
+            for name, column in REPORTABLE.items()
+            if name in outcome.kept
+        }
+        states = {name: outcome.kept[name] for name in chosen}
+        if self.config.measures and len(curves) not in chosen.values():
+            states[LAST] = last  # an edited measure is then scored there too
+        save_weights(folder, assembly.loop, states)
+        # The last state comes first, because restoring another overwrites it.
+        by_epoch = {len(curves): last} | {epoch: states[name] for name, epoch in chosen.items()}
+        save_evidence(folder, assembly, by_epoch, chosen, curves)
+
+    def title(self, cell: str) -> str:
+        return f"{cell}, seed {self.seed}"
+
+    @cached_property
+    def epochs(self) -> int:
+        return self.config.total_epochs
+
+    @property
+    def networks(self) -> int:
+        return self.config.method_class.network_count(self.config.method)
+
+    @property
+    def passes(self) -> float:
+        return self.config.method_class.passes * self.networks
+
+    @property
+    def views_held(self) -> tuple[float, float]:
+        is_trained = not self.config.freeze_encoder and self.config.method_class.passes >= 1
+        return (1, self.passes) if is_trained else (0, 0)
+
+    @property
+    def can_be_split(self) -> bool:
+        return self.config.method_class.data_parallel
+
+    def images_visited(self, size: DataSize) -> int:
+        config, images = self.config, size.trained
+        if config.balanced_batches:
+            images = min(images, config.balanced_batches * config.batch_size)
+        if config.max_steps:
+            images = min(images, config.max_steps * config.batch_size)
+        extra = config.method_class.extra_steps(config.method) * min(images, config.batch_size)
+        return self.epochs * images + extra
+
+    def images_scored(self, size: DataSize) -> float:
+        return self.epochs * (size.validated + size.tested + min(size.trained, FIT_SAMPLE))
+
+    def epoch_kind(self, size: DataSize) -> EpochKind:
+        config = self.config
+        settings = config.network, config.method, config.augment, config.batch_size, config.freeze_encoder
+        flop = self.image_flop(size)
+        return EpochKind(config.method.name, repr(settings), flop, "head" if config.on_vectors else "network")
+
+    def pace(self, info: DatasetInfo, sample: Sample, device: torch.device) -> Pace:
+        config = self.config
+        dimension = encoder_facts(config.network, info.shape).features if config.features else None
+        try:
+            return finetuning_pace(config, info, sample, device, dimension)
+        except Exception:  # a method need not work in a late epoch without the ones before it
+            plain = config.model_copy(update={"method": MethodConfig(name="ce")})
+            pace = finetuning_pace(plain, info, sample, device, dimension)
+            return Pace(pace.training * self.passes, pace.scoring)
+
+
+def save_evidence(
+    folder: Folder, assembly: Assembly, states: dict[int, State], chosen: Mapping[str, int], curves: list[Row]
+) -> None:
+    """Saves how each test measure depends on the choice of test rows, at the epochs that have a state.
+
+    Also saves each prediction's confusion matrix, at its epoch in `chosen`.
+    """
+    assert assembly.examiner
+    loop, examiner, rows, confusions = assembly.loop, assembly.examiner, [], {}
+    for epoch, state in states.items():
+        with seeded(loop.device, loop.seed, "score", epoch):
+            rows.append({"epoch": epoch, **examiner.kept_swings(loop.method, state, curves[epoch - 1])})
+    for name, epoch in chosen.items():
+        with seeded(loop.device, loop.seed, "score", epoch):
+            confusions[name] = examiner.kept_confusion(loop.method, states[epoch], curves[epoch - 1], name)
+    folder.write_json(PARTS_FILE, rows, indent=None)
+    folder.write_json(CONFUSION_FILE, confusions, indent=None)
+
+
+def _save_trial_swings(folder: Folder, assembly: Assembly, outcome: Outcome) -> None:
+    """Saves how a trial's score depends on the choice of validation rows, to pair it with other trials."""
+    assert assembly.validator
+    loop, epoch = assembly.loop, selected_row(outcome.curves)["epoch"]
+    with seeded(loop.device, loop.seed, "score", epoch):
+        swings = assembly.validator.swings(restored(loop.method, outcome.weights), loop.select.config.by)
+    folder.write_json(PARTS_FILE, [{"epoch": epoch, **swings}], indent=None)

@@ -1,0 +1,70 @@
+"""Setbacks: faults of the store, a node or a GPU that interrupt a job without deciding its result."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from pydantic import BaseModel
+
+from ..errors import NodeError, StoreError
+
+# cuBLAS and cuDNN report their faults, a failed allocation included, as plain RuntimeErrors.
+_DEVICE_WORDS = ("CUDA error", "CUBLAS_STATUS_", "CUDNN_STATUS_")
+_MEMORY_WORDS = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+
+
+class Setback(BaseModel, frozen=True):
+    """Why a job stopped early. `device` is a fault of the GPU, and `memory` a GPU that is full."""
+
+    cause: Literal["store", "node", "device", "memory"]
+    message: str
+    node: str | None = None  # Ray's id of the node where it happened, on a cluster
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.cause in ("device", "memory")
+
+
+class SetbackError(Exception):
+    """Carries a setback out of a worker."""
+
+    @property
+    def setback(self) -> Setback:
+        return self.args[0]
+
+
+def as_setback(error: BaseException) -> Setback | None:
+    """Returns the setback behind an exception, or None if the exception is the job's own fault."""
+    if isinstance(error, SetbackError):
+        return error.setback
+    if isinstance(error, StoreError | NodeError):
+        return Setback(cause="store" if isinstance(error, StoreError) else "node", message=str(error))
+    # The earliest exception comes first, because cleaning up on a broken GPU raises further ones.
+    for each in reversed(list(_chain(error))):
+        is_named = isinstance(each, RuntimeError) and any(word in str(each) for word in _DEVICE_WORDS)
+        if is_named or isinstance(each, torch.AcceleratorError | torch.OutOfMemoryError):
+            is_full = isinstance(each, torch.OutOfMemoryError) or any(w in str(each) for w in _MEMORY_WORDS)
+            return Setback(cause="memory" if is_full else "device", message=_first_line(each))
+    return None
+
+
+def broken_gpu(error: BaseException, device: torch.device) -> Setback | None:
+    """Returns a setback if the GPU has stopped answering, whatever exception the job ended with."""
+    if device.type == "cuda":
+        try:
+            torch.zeros(1, device=device).item()
+        except RuntimeError:
+            return Setback(cause="device", message=_first_line(error))
+    return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]

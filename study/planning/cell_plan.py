@@ -1,0 +1,135 @@
+"""One cell's work, as far as it is known."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from search_spaces.paths import Values
+from trainables.data.catalog import DatasetInfo
+from trainables.data.examples import Examples
+from trainables.run_config import RunConfig
+
+from ..config.cells import Cell
+from ..config.loading import Study
+from ..config.published import published_notes
+from ..jobs.base import DataSize, Job
+from ..jobs.run import RunJob
+from ..search.trials import Search
+from ..store.manifest import CellEntry, RunEntry, TunedBefore
+from ..store.records import JobKind, Stage
+from ..store.search_records import Tuning
+from .cell_data import data_size
+from .cell_facts import cell_facts
+from .looks import SeedCounts
+
+
+@dataclass(eq=False)
+class CellPlan:
+    """Each stage of the cell's search waits for the winner of the last, and its final runs for all."""
+
+    cell: Cell
+    data: Examples | None
+    study: Study
+    seed_counts: SeedCounts
+    searches: list[Search] = field(default_factory=list)
+    leader: "CellPlan | None" = None  # with `tune_in`, the cell whose winner it takes
+    chosen: Values = field(default_factory=dict)
+    config: RunConfig | None = None  # of its final runs, once its searches have chosen
+    seed_jobs: list[RunJob] = field(default_factory=list)  # for each of the study's seeds, needed or not
+    audits: dict[int, RunJob] = field(default_factory=dict)  # by trial
+    further: dict[str, Job] = field(default_factory=dict)  # by kind; see `Job.for_cell`
+
+    @cached_property
+    def stages(self) -> dict[Stage, int]:
+        """The stages that it searches, each with the trials that the study file gives it."""
+        spec = self.study.spec.search
+        return {
+            each: self.cell.budget(each, spec.trials) for each in Stage if spec and self.cell.space_of(each)
+        }
+
+    @property
+    def finals(self) -> list[RunJob]:
+        """The first of `seed_jobs`, as many as it needs so far."""
+        return self.seed_jobs[: self.seed_counts.due(self.cell)]
+
+    @property
+    def awaited_search(self) -> Search | None:
+        """The search, its own or its leader's, that must end before the cell can go on."""
+        return None if self.seed_jobs else (self.leader or self).searches[-1]
+
+    @cached_property
+    def size(self) -> DataSize:
+        return data_size(self.cell.config, self.data)
+
+    @property
+    def info(self) -> DatasetInfo:
+        return self.size.info
+
+    @cached_property
+    def typical(self) -> RunJob:
+        """A run like those whose settings a search has yet to choose."""
+        if self.seed_jobs and not self.chosen:
+            return self.seed_jobs[0]
+        return RunJob.of(self.cell.config, self.data, self.study.spec.seeds[0])
+
+    def entries(self) -> Iterator[tuple[RunEntry, RunJob | None]]:
+        """Yields every run that the cell will have, with its job if that is known yet."""
+        spec = self.study.spec
+        for position, (stage, budget) in enumerate(self.stages.items()):
+            assert spec.search
+            search = self.searches[position] if position < len(self.searches) else None
+            for number in range(search.budget if search else budget):
+                entry = RunEntry(role="search", stage=stage, seed=spec.search.seed, trial=number)
+                if search and number < len(search.trials):
+                    entry.rungs = search.rungs(search.trials[number])
+                    yield _filled(entry, search.trials[number], search.fixed | search.values(number))
+                else:
+                    yield entry, None
+        for number, job in self.audits.items():
+            search, entry = self.searches[-1], RunEntry(role="audit", seed=job.seed, trial=number)
+            yield _filled(entry, job, search.fixed | search.values(number))
+        yield from self._final_entries(range(self.seed_counts.due(self.cell)))
+
+    def later_entries(self) -> Iterator[tuple[RunEntry, RunJob | None]]:
+        """Yields the final runs that the cell gets only if a contrast is still open at a later look."""
+        counts = self.seed_counts
+        return self._final_entries(range(counts.due(self.cell), counts.possible(self.cell)))
+
+    def _final_entries(self, positions: range) -> Iterator[tuple[RunEntry, RunJob | None]]:
+        for position in positions:
+            entry = RunEntry(role="final", seed=self.study.spec.seeds[position])
+            yield _filled(entry, self.seed_jobs[position], self.chosen) if self.seed_jobs else (entry, None)
+
+    def manifest_entry(self, tuned_before: TunedBefore | None) -> CellEntry:
+        cell, study = self.cell, self.study
+        space, theory = cell.encoder_space | cell.space, self.further.get(JobKind.THEORY)
+        return CellEntry(
+            labels=cell.labels,
+            title=cell.title,
+            **cell_facts(self.config or cell.config, self.data).model_dump(exclude_unset=True),
+            published=study.published.get(tuple(cell.labels.values())),
+            published_notes=published_notes(
+                study.spec.published, study.axes, study.replaced_axes, cell.labels
+            ),
+            searches=[search.key for search in self.searches],
+            theory=theory and theory.key,
+            jobs=[job.key for job in self.further.values()],
+            space={path: (each.kind, list(each.values)) for path, each in space.items()},
+            tuning=Tuning(
+                sampler=study.spec.search.sampler if study.spec.search else "tpe",
+                origins={search.stage: search.origins for search in self.searches},
+                limits=cell.limits,
+                tuned_in=cell.tuned_in,
+                borrowed=list(cell.borrowed),
+            ),
+            tuned_before=tuned_before,
+            runs=[entry for entry, _ in self.entries()],
+            looks=self.seed_counts.record(cell),
+            later=[entry for entry, _ in self.later_entries()],
+        )
+
+
+def _filled(entry: RunEntry, job: RunJob, values: Values) -> tuple[RunEntry, RunJob]:
+    entry.key, entry.encoder, entry.epochs, entry.values = job.key, job.encoder, job.epochs, values
+    entry.features = job.features
+    return entry, job

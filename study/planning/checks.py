@@ -1,0 +1,167 @@
+"""Refuses a study whose plug-ins fail, before any work starts, and warns of what can run but looks wrong."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from search_spaces.paths import expand, read
+from trainables.checks.rehearsal import method_warning, takes_equal_views, try_plugins
+from trainables.config import InputError
+from trainables.data.catalog import DatasetInfo
+from trainables.data.examples import Side
+from trainables.methods.base import warmup_cautions
+from trainables.networks.weights import download_notice, normalisation_warning
+from trainables.objectives.config import PretrainConfig
+from trainables.plugins import loader
+from trainables.run_config import RunConfig
+from trainables.sources.registry import other_sources
+
+from ..config.cells import Cell
+from ..config.loading import Study
+from ..errors import StudyError
+from ..jobs.run import RunJob
+from ..store.folders import Store
+from .cell_data import study_data
+from .cell_facts import imbalance_warning
+from .cell_plan import CellPlan
+from .plan import Plan
+
+
+def check_study(study: Study, store: Store) -> None:
+    """Downloads and checks the study's data, so that a bad study is refused before the store is made."""
+    data_of = study_data(study, download=True)
+    if study.plugins and not (store.root / RunJob.kind).files():  # else only a plan knows what work is left
+        for cell, data in zip(study.cells, data_of, strict=True):
+            _try_plugins(study, cell, (data or cell.config.data).info)
+
+
+def check_plugins(plan: Plan) -> None:
+    """Tries the plug-ins of the cells that have work left."""
+    for planned in _with_work_left(plan):
+        _try_plugins(plan.study, planned.cell, planned.info)
+
+
+def _try_plugins(study: Study, cell: Cell, info: DatasetInfo) -> None:
+    """Raises StudyError if a plug-in network, noise or objective fails, at any end of a searched range."""
+    with _naming(cell):
+        _check_normalisation(cell.config, info.shape[0])
+        try_plugins(cell.config, info)
+        if cell.config.plugins and _may_try_methods(study):
+            _check_views(cell, info)
+    for path, value in _searched_settings(cell):
+        with _naming(cell, f" at {path} = {value}, which the search may draw"):
+            try_plugins(cell.configure({path: value}), info)
+
+
+def _may_try_methods(study: Study) -> bool:
+    return not study.spec.resources.max_minutes  # else one may hang, and only a job can be ended
+
+
+def _check_views(cell: Cell, info: DatasetInfo) -> None:
+    """Refuses a method that compares views where there are none, unless the user switched them off."""
+    config = cell.config
+    is_switched_off = read(cell.settings, "augment") == expand("augment", "none")
+    if not is_switched_off and takes_equal_views(config, info):
+        stored = ", and store some with `features: {views: 4}`" if config.on_vectors else ""
+        raise InputError(
+            f"the method {loader.shown(config.method.name)} draws two views of each batch, but they would "
+            f"be equal. For images, set `augment`, as in `augment: {{pad: 1}}`{stored}. If equal views are "
+            "meant, write `augment: none`"
+        )
+
+
+def _with_work_left(plan: Plan) -> list[CellPlan]:
+    """Leaves out a data set that is not on this machine, if its classes are unknown without it."""
+    with_plugins = [each for each in plan.cells if each.cell.config.plugins and each.info.classes]
+    return [
+        each
+        for each in with_plugins
+        if not each.finals or any(job.key not in plan.results for job in each.finals)
+    ]
+
+
+def _searched_settings(cell: Cell) -> Iterator[tuple[str, object]]:
+    """Yields sample values of the plug-in network's and the plug-in objective's own settings."""
+    sections = {path.partition(".")[0] for path in cell.config.plugins} & {"network", "pretrain"}
+    for path, values in cell.samples.items():
+        section, name, *_ = *path.split("."), ""
+        if section in sections and not (section == "pretrain" and name in PretrainConfig.model_fields):
+            yield from ((path, value) for value in values)
+
+
+def _check_normalisation(config: RunConfig, channels: int) -> None:
+    """Refuses a `mean` or `std` without one value for each channel, which only reading a plug-in shows."""
+    for name, values in {"mean": config.network.mean, "std": config.network.std}.items():
+        if config.data.plugin and values is not None and len(values) != channels:
+            raise InputError(f"network.{name}: the images have {channels} channel(s), so give {channels}")
+
+
+@contextmanager
+def _naming(cell: Cell, detail: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        where = f"in the cell {cell.title}{detail}: " if cell.arms or detail else ""
+        raise StudyError(f"{where}{error}") from None
+
+
+def plan_warnings(plan: Plan) -> list[str]:
+    """Returns the warnings about the study file, its data and its methods, each once."""
+    found = [*plan.study.warnings, *plan.history.warnings(plan.searches.values())]
+    if _may_try_methods(plan.study):
+        rehearsed = (method_warning(planned.cell.config, planned.info) for planned in _with_work_left(plan))
+        found += filter(None, rehearsed)
+    for planned in plan.cells:
+        found += _about_data(planned) + _about_method(planned.cell.config)
+        if plan.study.layout.measure == "accuracy":
+            found += filter(None, [imbalance_warning(planned.cell.config, planned.data)])
+        if warning := _about_normalisation(planned.cell.config):
+            found.append(warning)
+    found += filter(
+        None, map(download_notice, dict.fromkeys(cell.config.network for cell in plan.study.cells))
+    )
+    return list(dict.fromkeys(found))
+
+
+def absent_data(plan: Plan) -> list[str]:
+    """Returns the data sets that `run` would download."""
+    configs = [planned.cell.config for planned in plan.cells if planned.data is None]
+    sources = {
+        each for config in configs for each in (config.data, *other_sources(config.data, config.noise))
+    }
+    return sorted({each.dataset for each in sources if each.can_be_downloaded and not each.input_stamp()})
+
+
+def _about_data(planned: CellPlan) -> list[str]:
+    config, data, found = planned.cell.config, planned.data, []
+    if config.data.limit and data and config.data.limit > (count := data.count(Side.TRAIN)):
+        found.append(f"data.limit is {config.data.limit}, but {config.data.shown_name} has {count} images")
+    if data is None and not config.data.input_stamp() and not config.data.can_be_downloaded:
+        found.append(f"{config.data.dataset} was not found; `run` needs data.root to point at it")
+    if data:
+        found += data.notes
+    if config.noise.kind == "file" and config.noise.path and not Path(config.noise.path).exists():
+        found.append(f"{config.noise.path} was not found; `run` needs it")
+    if config.data.validation and not planned.size.validated:
+        found.append("data.validation is too small to hold out an image, so the last epoch is reported")
+    return found
+
+
+def _about_normalisation(config: RunConfig) -> str | None:
+    warning = normalisation_warning(config.network)
+    if warning and config.features and not (config.pretrain or config.network.hub_name):
+        return (
+            f"{config.network.weights} does not say how its images were normalised, so its features are made "
+            "with ImageNet's mean and deviation. If it was trained with others, set network.mean and "
+            "network.std"
+        )
+    return warning
+
+
+def _about_method(config: RunConfig) -> list[str]:
+    method, noise = config.method, config.noise
+    found = warmup_cautions(config.method_class, method, config.epochs)
+    is_noisy = noise.changes_labels or noise.added_images or config.has_real_noise
+    if config.method_class.needs_noise_rate(method) and not is_noisy:
+        found = [*found, "is told a noise rate of 0 where the study adds no noise"]
+    return [f"{method.name} {text}" for text in found]
