@@ -13,12 +13,12 @@ import torch.nn.functional as F
 
 from study import load_study
 from study.execution.job_queue import JobQueue
+from study.jobs.resources import Allocation
 from study.jobs.worker import Worker
 from study.planning.plan import Plan
-from study.jobs.resources import Allocation
 from study.store.folders import Store
-from study.store.records import Status
 
+from ..store.facts import Status
 from .commands import NOISESTUDY, cold
 from .figures import Figure, use_one_core
 

@@ -12,8 +12,9 @@ from typing import Literal
 from ..jobs.base import Job
 from ..planning.cost import tally
 from ..planning.plan import News, Plan, Task
+from ..store.facts import Status
 from ..store.job_files import write_result
-from ..store.records import ERROR_FILE, RESULT_FILE, Result, Status
+from ..store.records import ERROR_FILE, RESULT_FILE, Result
 from .events import Event, Listener, Notice
 from .time_limit import DEADLINE_FILE
 

@@ -14,10 +14,9 @@ import torch
 from pydantic import BaseModel, computed_field
 
 from trainables import distributed
-from trainables.checks.pace import Pace, Sample
+from trainables.checks.costs import Pace, Sample, embedding_seconds
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
-from trainables.features.embedding import embedding_seconds
 from trainables.run_config import RunConfig
 from trainables.runtime.compute import precision_on
 from trainables.sources.registry import examples_for
@@ -25,9 +24,10 @@ from trainables.sources.registry import examples_for
 from ..config.loading import Study
 from ..config.spec import ResourcesSpec
 from ..errors import StudyError
+from ..store.facts import Stage
 from ..store.folders import Folder, Store
 from ..store.job_files import StoreJournal
-from ..store.records import Environment, Stage
+from ..store.records import Environment
 from ..version import release
 from .arithmetic import HEAD_FLOP, training_flop
 from .resources import Allocation, Capacity, allocation_for

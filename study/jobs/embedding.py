@@ -18,9 +18,10 @@ from trainables.run_config import RunConfig
 from ..config.loading import Study
 from ..config.spec import ResourcesSpec
 from ..store import keys
+from ..store.facts import Status
 from ..store.folders import Store
 from ..store.job_files import write_result
-from ..store.records import JobKind, Row, Status
+from ..store.records import JobKind, Row
 from ..store.vector_files import VectorFiles, is_among
 from .base import EMBEDDING_PRIORITY, TEST_SHARE, DataSize, Job, Workplace
 from .encoder import FromEncoder

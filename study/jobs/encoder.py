@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from search_spaces.paths import Tree, patched, read
-from trainables.checks.pace import Pace, Sample, pretraining_pace
+from trainables.checks.costs import Pace, Sample, pretraining_pace
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
 from trainables.networks.stored_names import with_published_names
@@ -21,9 +21,10 @@ from trainables.training.pretrain import pretraining
 
 from ..config.loading import Study
 from ..store import keys
+from ..store.facts import Stage, Status
 from ..store.folders import Folder, Store
 from ..store.job_files import save_tensors, write_result
-from ..store.records import JobKind, Stage, Status, weights_file
+from ..store.records import JobKind, weights_file
 from .base import ENCODER_PRIORITY, DataSize, EpochKind, Job, Workplace
 from .features import FrozenEncoder, StoredFeatures, pretrained_weights
 

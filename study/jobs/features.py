@@ -22,8 +22,8 @@ from trainables.runtime.compute import settings_for
 from trainables.training.pretrain import encoder_weights
 
 from ..errors import StudyError
-from ..store.folders import Store
-from ..store.job_files import DamagedFileError, load_tensors, save_tensors
+from ..store.folders import DamagedFileError, Store
+from ..store.job_files import load_tensors, save_tensors
 from ..store.records import FORMAT, JobKind, weights_file
 from ..store.vector_files import VectorFiles, is_among
 

@@ -14,7 +14,7 @@ from trainables.runtime.compute import Precision, has_bfloat16
 
 from ..config.spec import ResourcesSpec
 from ..errors import StudyError
-from ..store.records import Stage
+from ..store.facts import Stage
 
 Engine = Literal["inline", "tune", "train"]
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-from trainables.checks.pace import Pace, Sample, finetuning_pace
+from trainables.checks.costs import Pace, Sample, finetuning_pace
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
 from trainables.measures.examiner import restored
@@ -18,11 +18,11 @@ from trainables.training.finetune import Assembly, finetuning
 from trainables.training.loop import Outcome, State
 
 from ..store import keys
-from ..store.evidence import PARTS_FILE
+from ..store.facts import Stage, Status
 from ..store.folders import Folder
 from ..store.job_files import write_result
-from ..store.records import JobKind, Row, Stage, Status
-from ..store.scores import CONFUSION_FILE, LAST
+from ..store.records import JobKind, Row
+from ..store.scores import CONFUSION_FILE, LAST, PARTS_FILE
 from .arithmetic import encoder_facts
 from .base import RUN_PRIORITY, DataSize, EpochKind, Workplace
 from .encoder import FromEncoder, save_weights, train

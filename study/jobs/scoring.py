@@ -2,7 +2,6 @@
 
 from typing import Self
 
-from search_spaces.columns import column_of
 from trainables.data.examples import Examples
 from trainables.run_config import RunConfig
 from trainables.runtime.seeding import seeded
@@ -12,10 +11,10 @@ from trainables.training.loop import State
 from ..config.loading import Study
 from ..errors import StudyError
 from ..store import keys
+from ..store.facts import MeasureFacts, Status, TableLayout, column_of
 from ..store.folders import Store
 from ..store.job_files import load_tensors, write_result
-from ..store.manifest import MeasureFacts, TableLayout
-from ..store.records import JobKind, Result, Status, weights_file
+from ..store.records import JobKind, Result, weights_file
 from ..store.scores import LAST, SCORES_FILE, reported, scoring_key
 from .base import RUN_PRIORITY, Workplace
 from .encoder import FromEncoder

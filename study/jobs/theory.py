@@ -10,8 +10,9 @@ from trainables.theory.measure import measure
 from ..config.loading import Study
 from ..config.spec import ResourcesSpec
 from ..store import keys
+from ..store.facts import Status
 from ..store.job_files import write_result
-from ..store.records import JobKind, Status
+from ..store.records import JobKind
 from .base import Job, Workplace
 from .encoder import FromEncoder, encoder_settings
 from .resources import Allocation, Capacity

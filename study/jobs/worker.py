@@ -13,9 +13,10 @@ from trainables.runtime.compute import settings_for
 
 from ..disks import naming_full_disks
 from ..errors import StoreError
+from ..store.facts import Status
 from ..store.folders import Store
 from ..store.job_files import write_result
-from ..store.records import ERROR_FILE, Status
+from ..store.records import ERROR_FILE
 from .base import Job, Workplace
 from .resources import Allocation, usable_cpus
 from .setbacks import Setback, SetbackError, as_setback, broken_gpu

@@ -23,7 +23,7 @@ from ..config.loading import Study, with_settings
 from ..config.measure_check import with_measure
 from ..jobs.scoring import measure_facts
 from ..store import keys
-from ..store.manifest import CellFacts
+from ..store.facts import CellFacts
 from .cell_data import before_noise, data_size
 
 _UNEQUAL = 4  # the largest class over the smallest, from which accuracy misleads

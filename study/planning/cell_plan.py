@@ -15,9 +15,9 @@ from ..config.published import published_notes
 from ..jobs.base import DataSize, Job
 from ..jobs.run import RunJob
 from ..search.trials import Search
-from ..store.manifest import CellEntry, RunEntry, TunedBefore
-from ..store.records import JobKind, Stage
-from ..store.search_records import Tuning
+from ..store.facts import Stage, TunedBefore, Tuning
+from ..store.manifest import CellEntry, RunEntry
+from ..store.records import JobKind
 from .cell_data import data_size
 from .cell_facts import cell_facts
 from .looks import SeedCounts

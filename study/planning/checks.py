@@ -9,6 +9,7 @@ from trainables.checks.rehearsal import method_warning, takes_equal_views, try_p
 from trainables.config import InputError
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Side
+from trainables.data.splitting import untested_warning
 from trainables.methods.base import warmup_cautions
 from trainables.networks.weights import download_notice, normalisation_warning
 from trainables.objectives.config import PretrainConfig
@@ -140,6 +141,7 @@ def _about_data(planned: CellPlan) -> list[str]:
         found.append(f"{config.data.dataset} was not found; `run` needs data.root to point at it")
     if data:
         found += data.notes
+        found += filter(None, [untested_warning(data, config.data, planned.study.spec.seeds)])
     if config.noise.kind == "file" and config.noise.path and not Path(config.noise.path).exists():
         found.append(f"{config.noise.path} was not found; `run` needs it")
     if config.data.validation and not planned.size.validated:

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..jobs.base import Job
 from ..jobs.run import RunJob
+from ..store.facts import Stage
 from ..store.manifest import RunEntry
-from ..store.records import JobKind, Stage
+from ..store.records import JobKind
 from .cell_plan import CellPlan
 from .plan import Plan
 

@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from trainables.checks.pace import Pace, Sample, rough_pace
+from trainables.checks.costs import Pace, Sample, rough_pace
 from trainables.runtime.compute import settings_for
 
 from ..errors import StudyError
@@ -15,7 +15,7 @@ from ..jobs.arithmetic import training_flop
 from ..jobs.base import EpochKind
 from ..jobs.resources import Allocation, Capacity
 from ..search.rungs import rung_epochs
-from ..store.records import Stage
+from ..store.facts import Stage
 from .cost import Work
 from .packing import allocate
 from .plan import Plan

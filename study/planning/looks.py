@@ -12,7 +12,7 @@ from ..config.cells import Cell
 from ..config.loading import Study
 from ..imports import own_analysis
 from ..store import keys
-from ..store.manifest import Looks
+from ..store.facts import Looks
 from ..store.records import Row
 
 if TYPE_CHECKING:

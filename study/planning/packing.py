@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from trainables.checks.footprint import footprint
+from trainables.checks.costs import footprint
 from trainables.data.examples import STREAMED_BYTES
 from trainables.data.split import evaluation_batch
 from trainables.runtime.cards import GIB
@@ -16,7 +16,7 @@ from ..config.loading import Study
 from ..errors import StudyError
 from ..jobs.base import job_kinds
 from ..jobs.resources import Allocation, Capacity, Node
-from ..store.records import Stage
+from ..store.facts import Stage
 from .cell_plan import CellPlan
 from .cost import Work, tally
 from .plan import Plan

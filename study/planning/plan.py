@@ -16,10 +16,11 @@ from ..jobs.scoring import ScoreJob, measure_facts
 from ..search.kept_trials import TrialHistory
 from ..search.trials import Search
 from ..store import upgrade
-from ..store.evidence import final_run
+from ..store.facts import Stage
 from ..store.folders import Store
 from ..store.manifest import Manifest
-from ..store.records import Result, Row, Stage
+from ..store.records import Result, Row
+from ..store.scores import final_run
 from .cell_data import leaders, study_data
 from .cell_facts import suited_to_classes
 from .cell_plan import CellPlan

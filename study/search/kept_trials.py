@@ -17,10 +17,10 @@ from search_spaces.points import Point
 from ..config.start_points import point_of
 from ..errors import StoreError, StudyError
 from ..store import keys, upgrade
+from ..store.facts import Stage, Status
 from ..store.folders import Store
-from ..store.manifest import CellEntry, Manifest
-from ..store.records import JobKind, Result, Stage, Status
-from ..store.search_records import PastTrial
+from ..store.manifest import CellEntry, Manifest, PastTrial
+from ..store.records import JobKind, Result
 from .trials import Search
 
 

@@ -11,8 +11,9 @@ from search_spaces.ranges import Draw, Space
 from trainables.runtime.seeding import derive_seed
 
 from ..config.search_spec import RANDOM_TRIALS
+from ..store.facts import Status
 from ..store.optuna_states import optuna_state
-from ..store.records import Result, Status
+from ..store.records import Result
 
 _TPE_ATTEMPTS = 5
 

@@ -18,9 +18,10 @@ from ..config.start_points import point_of
 from ..jobs.base import Job
 from ..jobs.run import RunJob
 from ..store import keys, upgrade
+from ..store.facts import Origin, Stage, Status
 from ..store.folders import Store
-from ..store.records import FORMAT, Result, Stage, Status
-from ..store.search_records import Origin, PastTrial, best_trial, score_in_words, trial_in_words
+from ..store.manifest import PastTrial, best_trial, score_in_words, trial_in_words
+from ..store.records import FORMAT, Result
 from .rungs import ladder, preparatory_epochs, settled
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import yaml
 from search_spaces.axes import label_of, same_number
 from search_spaces.paths import Tree, Values, expand, leaves, patched
 from trainables.config import InputError, user_path
-from trainables.networks.naming import located_network
+from trainables.networks.config import NetworkConfig
 from trainables.plugins import loader
 from trainables.run_config import FILE_PATHS
 
@@ -206,7 +206,7 @@ class _Paths:
             if path in FILE_PATHS:
                 return str(user_path(value, self._folder))
             if path == "network.name":
-                return located_network({"name": value}, self._folder)["name"]
+                return NetworkConfig.located({"name": value}, self._folder)["name"]
             if path in _NAME_PLUGINS and loader.is_plugin(value):
                 return loader.absolute_name(value, self._folder)
         return value

@@ -20,8 +20,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from study import StudyError, export_model, find_suspects, plan_study, predict_images
 from study.models.best_cell import choose
-from study.store.folders import Store
-from study.store.job_files import DamagedFileError, load_tensors, save_tensors
+from study.store.folders import DamagedFileError, Store
+from study.store.job_files import load_tensors, save_tensors
 from trainables import check_method
 from trainables.inference.predictor import Exported
 

@@ -8,8 +8,8 @@ from support import CPU, run, tiny_config, tiny_study
 from study import plan_study
 from study.jobs.resources import Capacity, Node
 from study.planning import estimate
-from trainables.checks import pace
-from trainables.checks.pace import Pace, Sample, finetuning_pace
+from trainables.checks import costs as pace
+from trainables.checks.costs import Pace, Sample, finetuning_pace
 from trainables.methods.registry import METHODS
 from trainables.networks.network import Encoder
 
@@ -20,8 +20,8 @@ ONE_RUN = 4 * (120 + 61)
 @pytest.fixture
 def seconds(tmp_path, monkeypatch):
     """The estimate without its fixed start, on two cores that train on an image a second."""
-    monkeypatch.setattr(estimate, "finetuning_pace", lambda *_: Pace(training=1, scoring=0.1))
-    monkeypatch.setattr(estimate, "pretraining_pace", lambda *_: Pace(training=2, scoring=0))
+    monkeypatch.setattr("study.jobs.run.finetuning_pace", lambda *_: Pace(training=1, scoring=0.1))
+    monkeypatch.setattr("study.jobs.encoder.pretraining_pace", lambda *_: Pace(training=2, scoring=0))
     monkeypatch.setattr(Capacity, "of_this_machine", lambda *_, **__: Capacity((Node(2, 0),)))
 
     def seconds(**sections):

@@ -14,7 +14,8 @@ from study.planning.plan import Plan
 from study.store.folders import Store
 from study.store.job_files import write_result
 from study.store.manifest import open_study
-from study.store.records import Status
+
+from ..store.facts import Status
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

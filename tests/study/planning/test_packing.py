@@ -12,7 +12,7 @@ from study.jobs.resources import Capacity, Node
 from study.planning.packing import allocate_for, gpu_warnings
 from study.planning.plan import Plan
 from study.store.folders import Store
-from trainables.checks import footprint as measuring
+from trainables.checks import costs as measuring
 from trainables.networks.config import NetworkConfig
 from trainables.runtime.cards import GIB
 
@@ -41,7 +41,7 @@ def per_card(plan, *nodes, kind="runs", inline=False):
 
 def test_a_footprint_is_what_backward_needs(monkeypatch):
     layers = nn.Sequential(nn.Conv2d(3, 5, 1, bias=False), nn.ReLU(), nn.Conv2d(5, 7, 1, bias=False))
-    monkeypatch.setattr(measuring, "Encoder", lambda *arguments: layers)
+    monkeypatch.setattr(measuring, "blank_encoder", lambda *arguments: layers)
     measure, network = measuring.footprint.__wrapped__, NetworkConfig(name="convnet4")
     state = torch.get_rng_state()
     # The first layer keeps the image. The ReLU and the last layer keep one tensor between them.
