@@ -1,64 +1,70 @@
-"""Reads the axes of a study, and multiplies them into cells: one for each combination of their values."""
+"""Reads the axes of a study, and `ablate`, the short form of an axis whose arms go without components."""
 
 import difflib
 import itertools
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from .paths import STAGES, Place, SpaceError, Tree, Values, expand, leaves, patched, stated, within
+from .paths import Place, SpaceError, Values, leaves, within
+from .writers import AblationArm, Arm, ListedArm, Where
+
+ABLATION = "ablation"  # the axis that `ablate` makes
 
 
-@dataclass(frozen=True, eq=False)
-class Arm:
-    """One value of an axis: its label in the table, and the settings that it changes in `base`."""
+class Axes(dict[str, list[Arm]]):
+    """The arms of each axis. The methods read what other sections say of them, and raise SpaceError."""
 
-    axis: str
-    label: str
-    patch: Values
-    place: Place
+    def __init__(self, typed: Mapping[str, Any], ablation: list[Arm], replaced: Collection[str]) -> None:
+        """`replaced` holds the axes that --set gave anew. They may have lost labels that the file names."""
+        self.replaced = set(replaced)
+        if ablation:  # it comes first, so that its arms are the rows
+            self[ABLATION] = ablation
+        for name, values in typed.items():
+            if name in self:
+                raise SpaceError(
+                    ("axes", name),
+                    "`ablate` makes an axis of this name. Edit its components under `ablate`, change its "
+                    "cells with `adjust`, or call this axis something else",
+                )
+            self[name] = _read_axis(name, values)
+        for first, second in itertools.combinations(self.values(), 2):
+            _check_independent(first, second)
 
-    @cached_property
-    def fields(self) -> list[str]:
-        """The paths of the single values that it sets."""
-        return [leaf for path, value in self.patch.items() for leaf, _ in leaves(expand(path, value), path)]
+    def labels(self, axis: str, place: Place) -> list[str]:
+        if axis not in self:
+            raise SpaceError(place, f"there is no axis '{axis}'{_closest(axis, list(self))}")
+        return [arm.label for arm in self[axis]]
 
-    @cached_property
-    def says(self) -> Values:
-        """What it sets, by path, with empty sections included."""
-        return {leaf: said for path in self.patch for leaf, said in stated(path, self.patch[path]).items()}
+    def label(self, axis: str, typed: Any, place: Place, may_be_lost: bool = False) -> str:
+        """Returns the label that is meant. A number finds its own however it is spelt: 0.2 finds `0.20`."""
+        labels, text = self.labels(axis, place), label_of(typed)
+        same = [label for label in labels if same_number(label, text)]
+        if text in labels or (may_be_lost and axis in self.replaced and not same):
+            return text
+        if len(same) != 1:
+            raise SpaceError(place, f"the axis '{axis}' has no label '{text}'{_closest(text, labels)}")
+        return same[0]
+
+    def where(self, typed: Mapping[str, Any], entry: Place) -> Where:
+        """Reads the `where` of an entry, which has a label or a list of labels for each axis."""
+        found = {}
+        for axis, labels in typed.items():
+            place = (*entry, "where", axis)
+            if labels == []:
+                raise SpaceError(place, "name at least one label, or leave the axis out")
+            listed = labels if isinstance(labels, list) else [labels]
+            found[axis] = {self.label(axis, label, place, may_be_lost=True) for label in listed}
+        return found
+
+    def touching(self, section: str) -> list[str]:
+        """Returns the axes of which an arm writes in this section."""
+        return [name for name, arms in self.items() if any(arm.touches(section) for arm in arms)]
 
     @property
-    def is_listed(self) -> bool:
-        """Whether it comes from a list of values, so that its label is its value."""
-        return isinstance(self.place[-1], int)
-
-    def place_of(self, path: str) -> Place:
-        """Returns the place of the patch in which `path` was typed."""
-        return self.place
-
-    def touches(self, section: str) -> bool:
-        return any(within(path, section) for path in self.patch)
-
-    def sets(self, path: str) -> bool:
-        """Returns whether it gives `path` a value. Replacing the section around `path` is not enough."""
-        return any(
-            within(said, path) or (within(path, said) and value != {}) for said, value in self.says.items()
-        )
-
-    def label_names(self, value: Any) -> bool:
-        """Returns whether the label spells `value`, as `SimCLR + ELR` does `elr` and `5 epochs` does 5."""
-        if isinstance(value, bool) or not isinstance(value, str | int | float):
-            return False
-        if isinstance(value, str):
-            words = r"[\s_-]*".join(map(re.escape, re.split(r"[\s_-]+", value)))
-            return bool(re.search(rf"(?<![^\W_]){words}(?![^\W_])", self.label, re.IGNORECASE))
-        return value in map(float, re.findall(r"(?<![\w.])\d*\.?\d+(?:e-?\d+)?", self.label))
-
-
-Axes = dict[str, list[Arm]]
+    def components(self) -> dict[str, list[str]]:
+        """For each component that is ablated, the labels of the arms that have it."""
+        arms = [arm for arm in self.get(ABLATION, []) if isinstance(arm, AblationArm)]
+        return {name: [arm.label for arm in arms if arm.has[name]] for name in (arms[0].has if arms else [])}
 
 
 def label_of(value: Any) -> str:
@@ -70,31 +76,11 @@ def label_of(value: Any) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def checked_label(axes: Axes, axis: str, typed: Any, place: Place, lenient: bool = False) -> str:
-    """Returns the label that another section of the file refers to, or raises SpaceError.
-
-    A number finds its label however it is spelt, so 0.2 finds `0.20`. With `lenient` the label may be absent.
-    """
-    check_axis(axes, axis, place)
-    labels, text = [arm.label for arm in axes[axis]], label_of(typed)
-    same = [label for label in labels if label == text or same_number(label, text)]
-    if text in labels or (lenient and not same):
-        return text
-    if len(same) != 1:
-        raise SpaceError(place, f"the axis '{axis}' has no label '{text}'{_closest(text, labels)}")
-    return same[0]
-
-
 def same_number(first: str, second: str) -> bool:
     try:
         return float(first) == float(second)
     except ValueError:
         return False
-
-
-def check_axis(axes: Axes, name: str, place: Place) -> None:
-    if name not in axes:
-        raise SpaceError(place, f"there is no axis '{name}'{_closest(name, list(axes))}")
 
 
 def _closest(typed: str, names: list[str]) -> str:
@@ -104,51 +90,31 @@ def _closest(typed: str, names: list[str]) -> str:
     return f"; there are {', '.join(names)}" if names else ""
 
 
-def read_axes(axes: Mapping[str, Any], ablation: Sequence[Arm] = ()) -> Axes:
-    """Returns the arms of each axis. Those that `ablate` made come first, so that they are the rows."""
-    read = {ablation[0].axis: list(ablation)} if ablation else {}
-    for name, values in axes.items():
-        if name in read:
-            raise SpaceError(
-                ("axes", name),
-                "`ablate` makes an axis of this name. Edit its components under `ablate`, change its cells "
-                "with `adjust`, or call this axis something else",
-            )
-        read[name] = _read_axis(name, values)
-    for first, second in itertools.combinations(read.values(), 2):
-        _check_independent(first, second)
-    return read
-
-
 def _read_axis(name: str, values: Any) -> list[Arm]:
     place = ("axes", name)
     if not isinstance(values, list | Mapping) or not values:
         raise SpaceError(
             place, "an axis is a list of values, such as [0.2, 0.8], or a mapping of labels to patches"
         )
-    if isinstance(values, list):
-        arms = [
-            Arm(name, label_of(value), {name: value}, (*place, index)) for index, value in enumerate(values)
-        ]
-    else:
-        arms = [_read_arm(name, label, patch) for label, patch in values.items()]
-    seen = set()
-    for arm in arms:
-        if arm.label in seen:
-            raise SpaceError(arm.place, f"{arm.label} is listed twice")
-        seen.add(arm.label)
-    return arms
+    if isinstance(values, Mapping):  # the file's reader has refused a repeated label
+        return [_read_arm(name, label, patch) for label, patch in values.items()]
+    arms: dict[str, Arm] = {}
+    for index, value in enumerate(values):
+        if (label := label_of(value)) in arms:
+            raise SpaceError((*place, index), f"{label} is listed twice")
+        arms[label] = ListedArm.of(name, label, {name: value}, (*place, index))
+    return list(arms.values())
 
 
-def _read_arm(axis: str, label: Any, patch: Any) -> Arm:
+def _read_arm(axis: str, label: str, patch: Any) -> Arm:
     place = ("axes", axis, label)
-    if not isinstance(patch, Mapping | None):
+    if not isinstance(patch, dict | None):
         raise SpaceError(
             place, f"a label takes a patch, such as {{method: elr}} or {{optim.lr: 0.1}}, not {patch!r}"
         )
-    if not label_of(label).strip():
+    if not label.strip():
         raise SpaceError(place, "a label cannot be blank")
-    return Arm(axis, label_of(label), {str(path): value for path, value in (patch or {}).items()}, place)
+    return Arm.of(axis, label, patch or {}, place)
 
 
 def _check_independent(first: list[Arm], second: list[Arm]) -> None:
@@ -173,26 +139,50 @@ def _check_independent(first: list[Arm], second: list[Arm]) -> None:
             )
 
 
-def cells(base: Tree, axes: Axes) -> Iterator[tuple[tuple[Arm, ...], Tree]]:
-    """Yields every combination of arms, with the settings it makes. The last axis varies fastest."""
-    switches = {
-        section: [name for name, arms in axes.items() if any(arm.touches(section) for arm in arms)]
-        for section in STAGES
-        if base.get(section) is None
-    }
-    for arms in itertools.product(*axes.values()):
-        for section, names in switches.items():
-            _check_stays_off(section, [arm for arm in arms if arm.axis in names])
-        yield arms, patched(base, {path: value for arm in arms for path, value in arm.patch.items()})
+def read_ablation(form: str, patches: Mapping[str, Any], full: str) -> list[Arm]:
+    """Returns the arms that `ablate` makes. The first is the one that the others are compared with.
+
+    `form` is `without`, for one component off at a time, or `adding`, for all off and then one more on in
+    each arm. `patches` has the patch that switches each off, and `full` labels the arm with all of them.
+    """
+    names = list(patches)
+    for position, name in enumerate(names):
+        earlier = {each: patches[each] for each in names[:position]} if form == "adding" else {}
+        _check_component(("ablate", form, name), patches[name], earlier)
+    if form == "without":
+        off = [(full, []), *((f"without {name}", [name]) for name in names)]
+    else:
+        between = [(f"with {' + '.join(names[:on])}", names[on:]) for on in range(1, len(names))]
+        off = [("none", names), *between, (full, [])]
+    if [label for label, _ in off].count(full) > 1:
+        raise SpaceError(("ablate", "full"), f"another arm is called '{full}' too")
+    return [_arm_without(switched_off, label, form, patches) for label, switched_off in off]
 
 
-def _check_stays_off(section: str, arms: Sequence[Arm]) -> None:
-    """Refuses an edit, such as one under `pretrain.`, that would add the section to the row without it."""
-    plain = [arm for arm in arms if not arm.touches(section)]
-    editing = [arm for arm in arms if arm.touches(section) and section not in arm.patch]
-    if plain and editing and not any(section in arm.patch for arm in arms):
+def _check_component(place: Place, patch: Any, earlier: Mapping[str, Values]) -> None:
+    """`earlier` has the components that are added before this one, of which none may be a part of it."""
+    name = str(place[-1])
+    if not name.strip():
+        raise SpaceError(place, "a component's name cannot be blank")
+    if not isinstance(patch, Mapping) or not patch:
         raise SpaceError(
-            editing[0].place,
-            f"this would switch {STAGES[section]} on for '{plain[0].label}' of the axis '{plain[0].axis}'. "
-            f"Put these settings in the arms that have it, or set base.{section}",
+            place,
+            "a component takes the patch that switches it off, such as {method.w_cc: 0} or {pretrain: none}",
         )
+    for section, part in itertools.product(patch, earlier):
+        if any(path != section and within(path, section) for path in earlier[part]):
+            raise SpaceError(
+                place, f"this replaces {section}, of which '{part}' is a part; list '{name}' first"
+            )
+
+
+def _arm_without(off: list[str], label: str, form: str, patches: Mapping[str, Values]) -> Arm:
+    """Returns the arm without these components. What an earlier one sets, a later one leaves alone."""
+    patch: Values = {}
+    places: dict[str, Place] = {}
+    for name in off:
+        own = [path for path in patches[name] if not any(within(path, earlier) for earlier in patch)]
+        patch |= {path: patches[name][path] for path in own}
+        places |= dict.fromkeys(own, ("ablate", form, name))
+    has = {name: name not in off for name in patches}
+    return AblationArm.of(ABLATION, label, patch, ("ablate", form, *off[:1]), has=has, places=places)

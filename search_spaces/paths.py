@@ -1,6 +1,7 @@
 """Reads and writes nested settings by dotted paths, such as `optim.lr`."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -38,6 +39,11 @@ class SpaceError(ValueError):
     def __init__(self, place: Place, message: str) -> None:
         super().__init__(message)
         self.place = place
+
+
+def letters(name: object) -> str:
+    """Returns a name without what people spell in different ways: case, spaces, `_` and `-`."""
+    return re.sub(r"[\s_-]", "", str(name)).casefold()
 
 
 def expand(path: str, value: Any) -> Any:

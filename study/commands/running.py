@@ -141,8 +141,10 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 
 def _explain_gaps(result: "StudyResult", out: str) -> None:
+    from search_spaces.facts import Status
+
     from ..store.folders import Store
-    from ..store.records import JobKind, Status
+    from ..store.records import JobKind
 
     runs = result.runs
     failed = runs[runs["status"] == Status.FAILED]

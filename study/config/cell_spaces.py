@@ -1,26 +1,25 @@
 """Decides which settings are searched in each cell, and over which ranges."""
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from search_spaces.ablations import AblationArm
-from search_spaces.axes import Arm
-from search_spaces.defaults import fine_tuning_range, optimizer_space
-from search_spaces.head_defaults import head_optimizer_space
+from search_spaces.axes import Axes
+from search_spaces.defaults import fine_tuning_range, head_optimizer_space, optimizer_space
 from search_spaces.paths import STAGES, SpaceError, sections_around, within
 from search_spaces.ranges import Range, Space, read_space
+from search_spaces.writers import AblationArm
 from trainables.methods.base import Method
 from trainables.run_config import RunConfig
 
-from ..store.records import Stage
+from ..store.facts import Stage
 from .cells import Cell
 from .defaults import fine_tunes
 from .resolve import paths_of
 from .search_spec import SearchSpec
 from .spec import MAX_RUNS
 from .start_points import with_starts
-from .tune_in import leaders, on_offer
 from .validation_errors import did_you_mean
 from .variation import Variation, sample_values, value_at
 
@@ -39,12 +38,14 @@ _NOT_SEARCHABLE = {
 }
 
 
-def with_spaces(cells: list[Cell], search: SearchSpec) -> list[Cell]:
+def with_spaces(cells: list[Cell], axes: Axes, search: SearchSpec | None) -> list[Cell]:
     """Returns the cells, each with the part of the search space that has an effect on it.
 
     A cell that `tune_in` leaves out gets no space, but the paths that it takes from another cell's winner.
     """
-    typed, leader_of = read_space(search.typed_ranges), leaders(cells, search)
+    if not search:
+        return cells
+    typed, leader_of = read_space(search.typed_ranges), _leaders(cells, axes, search)
     known = {each for cell in cells for each in paths_of(cell.config, typed)}
     for path in typed:
         _check_searchable(path, known, "no cell has this setting")
@@ -62,18 +63,15 @@ def with_spaces(cells: list[Cell], search: SearchSpec) -> list[Cell]:
     searching = dict(zip(searching, with_starts(list(searching.values()), search), strict=True))
     for cell in searching.values():
         _check_budget(cell, search)
+        if shared := [path for path in cell.samples if path in axes]:
+            raise SpaceError(("axes", shared[0]), "a searched setting has this name too; choose another")
     return [searching.get(cell) or _following(cell, searching[leader_of[cell]], cells) for cell in cells]
 
 
 def _keeps_own_value(path: str, cell: Cell, search: SearchSpec) -> bool:
     """Returns whether an arm's value wins over a typed range. Elsewhere, having both is taken for a slip."""
-    if search.tune_in:
-        return _sets_itself(path, cell)
-    return any(isinstance(arm, AblationArm) and arm.sets(path) for arm in cell.arms)
-
-
-def _sets_itself(path: str, cell: Cell) -> bool:
-    return any(arm.sets(path) for arm in [*cell.arms, *cell.adjustments])
+    setter = cell.setter_of(path)
+    return bool(setter and search.tune_in) or isinstance(setter, AblationArm)
 
 
 def _check_typed_path(path: str, searching: list[Cell], search: SearchSpec) -> None:
@@ -87,8 +85,8 @@ def _check_typed_path(path: str, searching: list[Cell], search: SearchSpec) -> N
         raise SpaceError(place, "this setting has no effect in any cell")
     for cell in users:
         _check_suits_head(path, cell)
-        if arm := _fixing_arm(path, cell):
-            raise SpaceError(place, f"'{arm.label}' of '{arm.axis}' sets this too; search it or set it")
+        if setter := cell.setter_of(path):
+            raise SpaceError(place, f"{setter.name} sets this too; search it or set it")
 
 
 def _check_suits_head(path: str, cell: Cell) -> None:
@@ -118,9 +116,34 @@ def _check_budget(cell: Cell, search: SearchSpec) -> None:
             )
 
 
+def _leaders(cells: list[Cell], axes: Axes, search: SearchSpec) -> dict[Cell, Cell]:
+    """Returns, for each cell that does not search, its leader: the cell whose winner it takes."""
+    tuned = {}
+    for axis, typed in search.tune_in.items():
+        place = ("search", "tune_in", axis)
+        is_label = isinstance(typed, list) and any(arm.patch.get(axis) == typed for arm in axes.get(axis, []))
+        if isinstance(typed, list) and not is_label:
+            if len(typed) != 1:
+                raise SpaceError(place, "name one label, whose winner the others on this axis take")
+            [typed] = typed
+        tuned[axis] = axes.label(axis, typed, place)
+    by_labels = {tuple(cell.labels.values()): cell for cell in cells}
+    found = {cell: by_labels[tuple((cell.labels | tuned).values())] for cell in cells}
+    return {cell: leader for cell, leader in found.items() if leader is not cell}
+
+
 def _following(cell: Cell, leader: Cell, cells: list[Cell]) -> Cell:
-    """Returns the cell with the paths that it takes from its leader's winner. Its own values win."""
-    offered = {path: each for path, each in on_offer(cell, leader).items() if not _sets_itself(path, cell)}
+    """Returns the cell with the paths that it takes from its leader's winner. Its own values win.
+
+    A method's own settings pass only to the same method, or to one that extends it or that it extends.
+    """
+    mine, theirs = cell.config.method_class, leader.config.method_class
+    is_related = issubclass(mine, theirs) or issubclass(theirs, mine)
+    offered = {
+        path: each
+        for path, each in (leader.encoder_space | leader.space).items()
+        if (is_related or not within(path, "method")) and not cell.setter_of(path)
+    }
     try:
         taking = _with_space(cell, offered, cells)
     except SpaceError as error:
@@ -129,6 +152,22 @@ def _following(cell: Cell, leader: Cell, cells: list[Cell]) -> Cell:
         _check_suits_head(path, cell)
     borrowed = taking.encoder_space | taking.space
     return replace(cell, tuned_in=leader.labels, borrowed=borrowed, samples=taking.samples)
+
+
+def tune_in_warnings(cells: list[Cell]) -> list[str]:
+    """Returns a warning for the cells that take a learning rate which was tuned for another optimizer."""
+    by_labels = {tuple(cell.labels.values()): cell for cell in cells}
+    titles = defaultdict(list)
+    for cell in cells:
+        if "optim.lr" in cell.borrowed and "optim.name" not in cell.borrowed:
+            mine, theirs = cell.config.optim.name, by_labels[tuple(cell.tuned_in.values())].config.optim.name
+            if mine != theirs:
+                titles[mine, theirs].append(cell.title)
+    return [
+        f"{each[0]}{f' and {len(each) - 1} more' if len(each) > 1 else ''} would run {mine} at the optim.lr "
+        f"that is tuned for {theirs}; set optim.lr in the arm, whose own value wins over search.tune_in"
+        for (mine, theirs), each in titles.items()
+    ]
 
 
 def _check_searchable(path: str, known: set[str], if_unknown: str) -> None:
@@ -140,12 +179,6 @@ def _check_searchable(path: str, known: set[str], if_unknown: str) -> None:
         raise SpaceError(place, if_unknown + did_you_mean(path, sorted(known)))
     if inner := sorted(each for each in known if each.startswith(f"{path}.")):
         raise SpaceError(place, f"this is a section; search a field of it, such as {inner[0]}")
-
-
-def _fixing_arm(path: str, cell: Cell) -> Arm | None:
-    """Returns the arm or the entry of `adjust` that sets `path` in this cell, if one does."""
-    arms = [*cell.arms, *cell.adjustments]
-    return next((arm for arm in arms if any(within(fixed, path) for fixed in arm.fields)), None)
 
 
 def _default_space(cell: Cell, with_objective: bool) -> Space:
@@ -168,7 +201,7 @@ def _default_space(cell: Cell, with_objective: bool) -> Space:
         space |= {path: each for path, each in inherited.items() if _accepts(cell, path, each)}
         space |= _own_space(kind, config)
     paths = space.keys() - {f"method.{name}" for name in config.method.unsearched_fields()}
-    return {path: space[path] for path in sorted(paths) if not _fixing_arm(path, cell)}
+    return {path: space[path] for path in sorted(paths) if not cell.setter_of(path)}
 
 
 def _accepts(cell: Cell, path: str, each: Range) -> bool:
@@ -198,17 +231,17 @@ def _own_space(method: type[Method], config: RunConfig) -> Space:
 def _with_space(cell: Cell, space: Space, cells: list[Cell]) -> Cell:
     """Returns the cell with each path of `space` that has an effect on it at some point of the space."""
     known = paths_of(cell.config, space)
-    samples, faults = {}, {}
+    samples, errors = {}, {}
     for path, each in space.items():
         if path in known and not _is_switched_off(path, cell, cells):
             try:
                 samples[path] = _samples(cell, path, each)
             except SpaceError as error:
-                faults[path] = error
+                errors[path] = error
     never_used = Variation(cell.config, space, samples).never_used
-    used = [path for path in [*faults, *samples] if not any(within(path, each) for each in never_used)]
-    if used and used[0] in faults:
-        raise faults[used[0]]
+    used = [path for path in [*errors, *samples] if not any(within(path, each) for each in never_used)]
+    if used and used[0] in errors:
+        raise errors[used[0]]
     return replace(
         cell,
         encoder_space={path: space[path] for path in used if Stage.of(path) == Stage.PRETRAIN},

@@ -1,31 +1,26 @@
 """A cell of the table is one combination of the axes' values. This module resolves each cell's settings."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from search_spaces.adjustments import Adjustment
-from search_spaces.axes import Arm, Axes, cells
-from search_spaces.paths import STAGES, Place, SpaceError, Tree, Values, expand, patched, within
+from search_spaces.merge import Takes, TypedCell
+from search_spaces.paths import MISSING, SpaceError, Tree, Values, expand, letters, patched, read, within
 from search_spaces.points import Point
 from search_spaces.ranges import Space
-from trainables.checks.rehearsal import need_of_images
+from search_spaces.writers import Arm, Writer
 from trainables.run_config import RunConfig
 
-from ..store.keys import digest, identity
-from ..store.records import Stage
-from .resolve import resolve
-from .variation import Variation
+from ..store.facts import Stage
+from .resolve import DEFAULT_METHOD, paths_of, resolve
+from .variation import Variation, value_at
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
-    arms: tuple[Arm, ...]
-    adjustments: tuple[Arm, ...]
-    settings: Tree  # as typed, before defaults
+class Cell(TypedCell):
     folder: Path
     config: RunConfig  # before any search
     encoder_space: Space = field(default_factory=dict)  # searched first: the paths under `pretrain.`
@@ -36,12 +31,13 @@ class Cell:
     borrowed: Space = field(default_factory=dict)  # the part of that cell's space which it takes
 
     @property
-    def labels(self) -> dict[str, str]:
-        return {arm.axis: arm.label for arm in self.arms}
+    def adjustments(self) -> list[Writer]:
+        return [writer for _, writer in self.writes if not isinstance(writer, Arm)]
 
     @property
-    def title(self) -> str:
-        return title_of(self.arms)
+    def has_inputs_in_key(self) -> bool:
+        """Whether its key holds the content of a published model, of weights or of a label file."""
+        return bool(self.config.network.hub_name or self.config.network.weights or self.config.noise.path)
 
     @cached_property
     def variation(self) -> Variation:
@@ -65,15 +61,8 @@ class Cell:
                 low, high = min(each.values), max(each.values)
                 step = 1 if type(self.samples[path][0]) is int else 1e-6 * min(abs(low) or 1, high - low)
                 beyond = {low: low - step, high: high + step}
-                found[path] = [end for end, value in beyond.items() if not self._takes({path: value})]
+                found[path] = [end for end, value in beyond.items() if not self.varied(path, value)]
         return found
-
-    def _takes(self, values: Mapping[str, Any]) -> bool:
-        try:
-            self.configure(values)
-        except SpaceError:
-            return False
-        return True
 
     def space_of(self, stage: Stage) -> Space:
         """Returns the ranges that the search of this stage draws from."""
@@ -83,92 +72,60 @@ class Cell:
         """Returns the cell's config with `values`, by path, in place of its own."""
         return resolve(patched(self.settings, values), self.folder) if values else self.config
 
+    def varied(self, path: str, value: Any) -> RunConfig | None:
+        """Returns the cell's config with one value changed, or None if that is not valid."""
+        return _if_valid(patched(self.settings, {path: value}), self.folder)
 
-def title_of(arms: Sequence[Arm]) -> str:
-    return ", ".join(f"{arm.axis}={arm.label}" for arm in arms) or "base"
+    def runs_with(self, path: str, value: Any) -> bool:
+        """Returns whether the cell has `value` at `path`, however either of them is spelt."""
+        typed = read(self.settings, path)
+        if value == {}:  # says only that the section is there
+            return isinstance(typed, Mapping) or value_at(self.config, path) is not None
+        if typed == value:
+            return True
+        other = self.varied(path, value)
+        return other is not None and other.model_dump() == self.config.model_dump()
 
-
-def typed_cells(
-    base: Tree, axes: Axes, adjustments: list[Adjustment]
-) -> Iterator[tuple[tuple[Arm, ...], tuple[Arm, ...], Tree]]:
-    """Yields each cell's arms, the entries of `adjust` that apply to it, and the settings that they make."""
-    for arms, settings in cells(expand("", base), axes):
-        applied = tuple(each.arm for each in adjustments if each.matches(arms))
-        for adjustment in applied:
-            for section, name in STAGES.items():
-                edits_inside = adjustment.touches(section) and section not in adjustment.patch
-                if edits_inside and settings.get(section) is None:
-                    raise SpaceError(
-                        adjustment.place, f"this would switch {name} on in the cell {title_of(arms)}"
-                    )
-            settings = patched(settings, adjustment.patch)
-        yield arms, applied, settings
-
-
-def build_cells(base: Tree, axes: Axes, adjustments: list[Adjustment], folder: Path) -> list[Cell]:
-    """Returns every cell with its resolved config, as yet without a search."""
-    return [_resolve_cell(*typed, folder) for typed in typed_cells(base, axes, adjustments)]
+    def has_no_place(self, path: str) -> bool:
+        """Returns whether `path` is switched off in the cell, or belongs to another method or objective."""
+        if within(path, "method") or (within(path, "pretrain") and self.config.pretrain):
+            return ".".join(path.split(".")[:2]) not in paths_of(self.config)
+        return self.is_switched_off(path)
 
 
-def _resolve_cell(arms: tuple[Arm, ...], adjustments: tuple[Arm, ...], settings: Tree, folder: Path) -> Cell:
+def resolved(cell: TypedCell, folder: Path) -> Cell:
+    """Returns the cell with its config, as yet without a search."""
+    with as_typed_in(cell):
+        return Cell(cell.arms, cell.settings, cell.writes, folder, resolve(cell.settings, folder))
+
+
+@contextmanager
+def as_typed_in(cell: TypedCell) -> Iterator[None]:
+    """Moves an error from its place inside the cell's run to the place in the file that wrote it."""
     try:
-        config = resolve(settings, folder)
-        if fault := need_of_images(config):
-            raise SpaceError(
-                ("method",),
-                f"{config.method_class.__name__} works on images but not on vectors, where `batch.images` "
-                f"has the shape (B, d) and the encoder has no layers. It raised {fault}",
-            )
-        return Cell(arms, adjustments, settings, folder, config)
+        yield
     except SpaceError as error:
-        place = _origin(error.place, [*reversed(adjustments), *arms])
-        depends_on_cell = arms and error.place[0] in ("method", "ensemble", "noise")
-        where = f" (in the cell {title_of(arms)})" if depends_on_cell else ""
-        raise SpaceError(place, f"{error}{where}") from None
+        depends_on_cell = cell.arms and error.place[0] in ("method", "ensemble", "noise")
+        where = f" (in the cell {cell.title})" if depends_on_cell else ""
+        raise SpaceError(cell.place_of(error.place), f"{error}{where}") from None
 
 
-def _origin(inside: Place, arms: Sequence[Arm]) -> Place:
-    """Returns where in the file a place inside a run was typed."""
-    path = ".".join(map(str, inside))
-    writes = [
-        (typed, arm) for arm in arms for typed in arm.patch if within(path, typed) or within(typed, path)
-    ]
-    if not writes:
-        return ("base", *inside)
-    typed, arm = max(writes, key=lambda write: len(write[0]))
-    rest = inside[typed.count(".") + 1 :]
-    return (*arm.place, *rest) if arm.is_listed else (*arm.place_of(typed), typed, *rest)
+def suiting(base: Tree, folder: Path) -> Takes:
+    """Returns the test of whether a cell whose section was replaced can take a field of the base's."""
+    meant_for = read(expand("", base), "method.name")
+
+    def takes(cell: TypedCell, path: str, filled: TypedCell) -> bool:
+        method = read(cell.settings, "method.name")
+        is_same = letters(meant_for) == letters(DEFAULT_METHOD if method is MISSING else method)
+        if within(path, "method") and meant_for is not MISSING and not is_same:
+            return False  # a setting of the same name may mean something else to another method
+        return bool(_if_valid(filled.settings, folder) or not _if_valid(cell.settings, folder))
+
+    return takes
 
 
-def check_every_arm_matters(built: list[Cell], axes: Axes) -> None:
-    """Refuses two arms that give the same runs in all cells. In some they may, as noises do at rate 0."""
-    work: dict[Arm, list[str]] = defaultdict(list)
-    for cell in built:
-        config = cell.config
-        settings = identity(config, used_elsewhere=cell.variation.conditional)
-        # A key has the data's fingerprint in place of its files, and of some of the settings that read them.
-        key = digest(settings, config.data.model_dump_json(), config.ensemble, sorted(cell.samples))
-        key += "".join(each.called + each.version for each in config.measures)
-        for arm in cell.arms:
-            work[arm].append(key)
-    for arms in axes.values():
-        first_with: dict[tuple[str, ...], Arm] = {}
-        for arm in arms:
-            twin = first_with.setdefault(tuple(work[arm]), arm)
-            if twin is not arm and not (_is_set_alike(arm, twin, built) or _is_set_alike(twin, arm, built)):
-                raise SpaceError(
-                    arm.place,
-                    f"'{arm.label}' changes nothing: it gives the same runs as '{twin.label}'. "
-                    "Its settings repeat the base or the defaults, or have no effect here",
-                )
-
-
-def _is_set_alike(arm: Arm, twin: Arm, built: list[Cell]) -> bool:
-    """Returns whether `adjust` gives one arm's cells alone a value that only its twin sets for itself.
-
-    The file that `best` prints does so, where a search chose the very value that another arm fixes.
-    """
-    mine, theirs = (
-        {each for cell in built if one in cell.arms for each in cell.adjustments} for one in (arm, twin)
-    )
-    return any(twin.sets(path) and not arm.sets(path) for each in mine - theirs for path in each.says)
+def _if_valid(settings: Tree, folder: Path) -> RunConfig | None:
+    try:
+        return resolve(settings, folder)
+    except SpaceError:
+        return None

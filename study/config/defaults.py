@@ -11,18 +11,18 @@ from itertools import takewhile
 
 from search_spaces.defaults import FINE_TUNING_RATES
 from search_spaces.paths import Tree, expand, merged
-from trainables.data.catalog import DATASETS, OWN_DATA
+from trainables.data.catalog import DATASETS, USER_DATA
 from trainables.data.config import DataConfig
 from trainables.head import HEAD_DEFAULTS, VECTORS
 from trainables.methods.base import Method
 from trainables.methods.registry import METHODS
-from trainables.networks.naming import image_file_defaults
+from trainables.networks.config import image_file_defaults
 from trainables.networks.weights import is_trained_elsewhere
 from trainables.objectives.base import Objective
 from trainables.objectives.config import PretrainConfig
+from trainables.optim import OptimConfig
 from trainables.run_config import RunConfig
 from trainables.sources.files.source import ImageFiles
-from trainables.training.optim import OptimConfig
 
 _FINE_TUNING_CLIP = 5
 
@@ -74,7 +74,7 @@ def _layered(method: type[Method], dataset: str, on_vectors: bool, objective: ty
     general, specific = _inherited(method, "method", _sources(dataset, on_vectors))
     layers = [
         general,
-        DATASETS.get(dataset, OWN_DATA).defaults,
+        DATASETS.get(dataset, USER_DATA).defaults,
         HEAD_DEFAULTS if on_vectors else {},
         specific,
     ]
@@ -86,7 +86,7 @@ def _layered(method: type[Method], dataset: str, on_vectors: bool, objective: ty
 def _sources(dataset: str, on_vectors: bool) -> list[str]:
     """Returns the names in `dataset_defaults` that apply. A data plug-in has those of `arrays`."""
     name = "arrays" if DataConfig.names_a_plugin(dataset) else dataset
-    return [VECTORS] if on_vectors else [DATASETS.get(dataset, OWN_DATA).family, name]
+    return [VECTORS] if on_vectors else [DATASETS.get(dataset, USER_DATA).family, name]
 
 
 def _inherited(kind: type[Method], section: str, sources: list[str]) -> tuple[Tree, Tree]:

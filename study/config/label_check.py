@@ -1,13 +1,10 @@
-"""Checks, after all patches, that each cell's settings are what its labels and the command line say."""
+"""Checks, after the merge, that each cell runs what its labels say, and that no two arms run the same."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from search_spaces.ablations import AblationArm
-from search_spaces.adjustments import Adjustment
-from search_spaces.axes import Arm, Axes, label_of
+from search_spaces.axes import Axes, label_of
 from search_spaces.paths import (
     MISSING,
     STAGES,
@@ -16,33 +13,20 @@ from search_spaces.paths import (
     Tree,
     Values,
     expand,
-    optional_section,
     overlap,
     read,
     within,
 )
+from search_spaces.writers import AblationArm, Arm, ListedArm, spells
 
-from ..errors import StudyError
+from ..store.keys import digest, identity
 from .cells import Cell
-from .resolve import paths_of
+from .resolve import DEFAULT_METHOD
 from .variation import value_at
 
-_UNLESS_TYPED = {"method.name": "ce", "pretrain": None, "features": None}  # what makes a row the plain one
+_UNLESS_TYPED = {"method.name": DEFAULT_METHOD, "pretrain": None, "features": None}  # these make a row plain
 _MAX_NAMED = 4
-_STOP_SEARCHING = "give search.space without it, or add --set search=null"
 _USE_DOTS = "a mapping replaces its whole section, so edit single fields with dotted keys, as in optim.lr"
-
-
-@dataclass
-class Request:
-    """What one `--set` says about runs."""
-
-    text: str  # as typed
-    path: str  # inside a run
-    says: Values  # by path, without what a later --set replaced
-    before: Values  # what `base` had at those paths
-    arm: tuple[str, str] | None = None  # the axis and the label, if it edits one arm
-    opens: tuple[str, ...] = ()  # the axes that switch a section on, which this switches on for all
 
 
 def typed_value(settings: Tree, path: str) -> Any:
@@ -51,86 +35,58 @@ def typed_value(settings: Tree, path: str) -> Any:
     return _UNLESS_TYPED.get(path, MISSING) if value is MISSING else value
 
 
-def _holds(cell: Cell, path: str, value: Any) -> bool:
-    """Returns whether the cell runs with `value` at `path`, however either of them is spelt."""
-    typed = read(cell.settings, path)
-    if isinstance(value, Mapping) and not value:  # says only that the section is there
-        return isinstance(typed, Mapping) or value_at(cell.config, path) is not None
-    if typed == value:
-        return True
-    try:
-        return cell.configure({path: value}).model_dump() == cell.config.model_dump()
-    except SpaceError:
-        return False
-
-
-def _last_writer(cell: Cell, path: str, but: Arm | None = None) -> Arm | None:
-    """Returns the arm or the entry of `adjust` that had the last word on `path`."""
-    for arm in [*reversed(cell.adjustments), *cell.arms]:
-        if arm is not but and any(overlap(path, written) for written in arm.patch):
-            return arm
-    return None
-
-
-def name_of(arm: Arm) -> str:
-    """Returns what a message calls an arm, or an entry of `adjust`."""
-    return f"adjust[{arm.place[1]}]" if arm.place[0] == "adjust" else f"'{arm.label}' of '{arm.axis}'"
-
-
-def _listing(names: Sequence[str]) -> str:
+def listing(names: Sequence[str]) -> str:
     names = list(dict.fromkeys(names))
     rest = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return "; ".join(names[:_MAX_NAMED]) + rest
 
 
-def check_labels(base: Tree, axes: Axes, adjustments: list[Adjustment], cells: list[Cell]) -> list[str]:
+def check_labels(base: Tree, axes: Axes, cells: list[Cell]) -> list[str]:
     """Refuses a cell whose label spells out a value that it does not run with.
 
     Returns warnings for the cells that lose any other setting of their arms. An entry of `adjust` that
     names an arm may change that arm's settings, since that is what `adjust` is for.
     """
-    named_axes = {each.arm: set(each.where) for each in adjustments}
     claims = {arm: _claims(arm, arms, expand("", base)) for arms in axes.values() for arm in arms}
     doubts: dict[str, list[str]] = defaultdict(list)
     for cell in cells:
         for arm in cell.arms:
             for path, value in claims[arm].items():
-                if doubt := _check_claim(cell, arm, path, value, named_axes):
+                if doubt := _check_claim(cell, arm, path, value):
                     doubts[doubt].append(cell.title)
-    return [f"in {_listing(titles)}, {doubt}" for doubt, titles in doubts.items()]
+    return [f"in {listing(titles)}, {doubt}" for doubt, titles in doubts.items()]
 
 
-def _check_claim(cell: Cell, arm: Arm, path: str, value: Any, named_axes: dict[Arm, set[str]]) -> str | None:
+def _check_claim(cell: Cell, arm: Arm, path: str, value: Any) -> str | None:
     """Returns a doubt about whether the cell runs with the value that its arm stands for, or refuses it."""
-    meaning = f"{name_of(arm)} stands for {path} = {label_of(value)}"
+    meaning = f"{arm.name} stands for {path} = {label_of(value)}"
     if path in cell.samples and path not in arm.says:
         return f"{meaning}, but the search draws that setting; set it in the arm to keep it fixed"
-    if _holds(cell, path, value):
+    writer = cell.writer_of(path)
+    if not writer or cell.runs_with(path, value):
         return None
-    writer = _last_writer(cell, path, but=arm) or arm
-    is_spelt_out = (arm.is_listed and path in arm.says) or arm.label_names(value)
-    if _has_no_place(cell, path):
+    is_spelt_out = (isinstance(arm, ListedArm) and path in arm.says) or spells(arm.label, value)
+    is_named = arm.axis in writer.where
+    if cell.has_no_place(path):
         # A baseline row may go without what the columns vary, but a noise rate in a heading reads as a fact.
-        is_baseline = arm.is_listed and not within(path, "noise")
-        is_meant = is_baseline or (not is_spelt_out and arm.axis in named_axes.get(writer, ()))
-        return None if is_meant else f"{meaning}, but {name_of(writer)} switches that off"
-    sets_it = writer.sets(path)
-    is_named = arm.axis in named_axes.get(writer, ())
-    if isinstance(arm, AblationArm) and path in arm.says and not (sets_it and is_named):
-        # The table's ticks would show a component as off that is on.
-        remedy = f"list the labels of '{arm.axis}' that it is for under `where`" if sets_it else _USE_DOTS
+        is_baseline = isinstance(arm, ListedArm) and not within(path, "noise")
+        is_meant = is_baseline or (is_named and not is_spelt_out)
+        return None if is_meant else f"{meaning}, but {writer.name} switches that off"
+    is_meant = is_named and writer.sets(path)
+    is_ticked = isinstance(arm, AblationArm) and path in arm.says  # the table shows the component as off
+    if not writer.sets(path):
+        remedy = _USE_DOTS
+    elif is_ticked and not is_meant:
+        remedy = f"list the labels of '{arm.axis}' that it is for under `where`"
+    elif is_spelt_out:
+        remedy = "narrow it, or give the axis labels of its own"
+    else:
+        remedy = f"name '{arm.axis}' under `where` if that is meant"
+    if is_spelt_out or (is_ticked and not is_meant):
         raise SpaceError(
             writer.place, f"{meaning}, but this overwrites it in the cell {cell.title}; {remedy}"
         )
-    if is_spelt_out:
-        remedy = "narrow it, or give the axis labels of its own" if sets_it else _USE_DOTS
-        raise SpaceError(
-            writer.place, f"{meaning}, but this overwrites it in the cell {cell.title}; {remedy}"
-        )
-    if sets_it and is_named:
-        return None
-    remedy = f"name '{arm.axis}' under `where` if that is meant" if sets_it else _USE_DOTS
-    return f"{meaning}, but {name_of(writer)} overwrites it; {remedy}"
+    return None if is_meant else f"{meaning}, but {writer.name} overwrites it; {remedy}"
 
 
 def _claims(arm: Arm, siblings: list[Arm], base: Tree) -> Values:
@@ -142,92 +98,53 @@ def _claims(arm: Arm, siblings: list[Arm], base: Tree) -> Values:
     return {
         path: value
         for path, value in kept.items()
-        if arm.label_names(value) or (path in _UNLESS_TYPED and not isinstance(value, Mapping))
+        if spells(arm.label, value) or (path in _UNLESS_TYPED and not isinstance(value, Mapping))
     } | arm.says
 
 
-def check_requests(requests: list[Request], cells: list[Cell]) -> list[str]:
-    """Refuses a --set that no cell runs with. Returns warnings for one that only some cells run with."""
-    warnings = []
-    for request in requests:
-        in_scope = [cell for cell in cells if request.arm is None or request.arm in cell.labels.items()]
-        reached, obstacles, ablated, misnamed = [], [], [], []
-        for cell in in_scope:
-            for path, value in request.says.items():
-                if _has_no_place(cell, path) and read(cell.settings, path) != value:
-                    continue
-                if any(within(searched, path) for searched in cell.samples) and value != {}:
-                    obstacles.append(f"the search draws {path} ({_STOP_SEARCHING})")
-                elif _holds(cell, path, value):
-                    reached.append(cell.title)
-                    misnamed += _misnamed(cell, request, path)
-                elif isinstance(_last_writer(cell, path), AblationArm):  # which is what that arm is for
-                    ablated.append(_obstacle(cell, path))
-                else:
-                    obstacles.append(_obstacle(cell, path))
-        if request.says and in_scope and not reached:
-            reason = _listing(obstacles + ablated) or f"no cell has {request.path}"
-            raise StudyError(f"--set {request.text} would change nothing, as {reason}")
-        if obstacles:
-            warnings.append(f"--set {request.text} holds only in part, as {_listing(obstacles)}")
-        if misnamed:
-            warnings.append(
-                f"--set {request.text} also changes {_listing(misnamed)}, so the label may no longer say "
-                "what runs; to change only some rows, set it on their arms, as in axes.AXIS.LABEL.PATH=VALUE"
-            )
-    return warnings
+def check_every_arm_matters(cells: list[Cell], axes: Axes) -> None:
+    """Refuses two arms that give the same runs in all cells. In some they may, as noises do at rate 0."""
+    work: dict[Arm, list[str]] = defaultdict(list)
+    for cell in cells:
+        config = cell.config
+        settings = identity(config, used_elsewhere=cell.variation.conditional)
+        # A key has the data's fingerprint in place of its files, and of some of the settings that read them.
+        key = digest(settings, config.data.model_dump_json(), config.ensemble, sorted(cell.samples))
+        key += "".join(each.called + each.version for each in config.measures)
+        for arm in cell.arms:
+            work[arm].append(key)
+    for arms in axes.values():
+        first_with: dict[tuple[str, ...], Arm] = {}
+        for arm in arms:
+            twin = first_with.setdefault(tuple(work[arm]), arm)
+            if twin is not arm and not (_is_set_alike(arm, twin, cells) or _is_set_alike(twin, arm, cells)):
+                raise SpaceError(
+                    arm.place,
+                    f"'{arm.label}' changes nothing: it gives the same runs as '{twin.label}'. "
+                    "Its settings repeat the base or the defaults, or have no effect here",
+                )
 
 
-def is_switched_off(settings: Tree, path: str) -> bool:
-    """Returns whether `path` belongs to something that a cell goes without, such as pretraining."""
-    section = optional_section(path)
-    if section and not isinstance(read(settings, section), Mapping):
-        return True
-    is_of_label_noise = path in ("noise.rate", "noise.includes_true_class", "noise.map")
-    return is_of_label_noise and str(read(settings, "noise.kind")).lower() == "none"
+def _is_set_alike(arm: Arm, twin: Arm, cells: list[Cell]) -> bool:
+    """Returns whether `adjust` gives one arm's cells alone a value that only its twin sets for itself.
 
-
-def _has_no_place(cell: Cell, path: str) -> bool:
-    """Returns whether `path` is switched off in the cell, or belongs to another method or objective."""
-    if within(path, "method") or (within(path, "pretrain") and cell.config.pretrain):
-        return ".".join(path.split(".")[:2]) not in paths_of(cell.config)
-    return is_switched_off(cell.settings, path)
-
-
-def _obstacle(cell: Cell, path: str) -> str:
-    """Returns what keeps an override of `path` from this cell, with the remedy."""
-    writer = _last_writer(cell, path)
-    if writer is None:
-        return f"{path} is overwritten in {cell.title}"
-    if writer.is_listed:
-        return f"the axis '{writer.axis}' overwrites {path} (use --set 'axes.{writer.axis}=[...]')"
-    if writer.place[0] == "adjust":
-        return f"{name_of(writer)} overwrites {path} (edit that entry)"
-    place = ".".join(map(str, writer.place_of(path)))
-    return f"{name_of(writer)} overwrites {path} (use --set '{place}.{path}=...')"
-
-
-def _misnamed(cell: Cell, request: Request, path: str) -> list[str]:
-    """Returns the cell's arms that left `path` to the base, and whose label stood for its old value."""
-    if request.arm or _last_writer(cell, path):
-        return []
-    old = request.before[path]
-    if request.opens:
-        return [name_of(arm) for arm in cell.arms if arm.axis in request.opens]
-    if old is MISSING or _holds(cell, path, old):
-        return []
-    return [name_of(arm) for arm in cell.arms if not arm.is_listed and arm.label_names(old)]
+    The file that `best` prints does so, where a search chose the very value that another arm fixes.
+    """
+    mine, theirs = (
+        {writer for cell in cells if one in cell.arms for _, writer in cell.writes} - {one}
+        for one in (arm, twin)
+    )
+    return any(twin.sets(path) and not arm.sets(path) for each in mine - theirs for path in each.says)
 
 
 def empty_view_warnings(base: Tree, cells: list[Cell]) -> list[str]:
     """Returns a warning for each `augment: {}` and the like, which looks off but takes the defaults."""
     found = {}
-    in_base = set(_empty_sections(base))
     for cell in cells:
-        patches = [arm.patch for arm in [*cell.arms, *cell.adjustments]]
-        for section in in_base.union(*map(_empty_sections, patches)).intersection(VIEW_SECTIONS):
-            view = value_at(cell.config, section)
-            if read(cell.settings, section) == {} and view.changes_images:
+        for section in (each for each in VIEW_SECTIONS if read(cell.settings, each) == {}):
+            writer = cell.writer_of(section)
+            is_empty = section in _empty_sections(writer.patch if writer else base)  # and not `default`
+            if is_empty and value_at(cell.config, section).changes_images:
                 found[section] = (
                     f"`{section}: {{}}` takes the default views of {cell.config.data.dataset}, which change "
                     f"the images; write `{section}: none` for no augmentation, or `{section}: default`"

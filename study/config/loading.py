@@ -1,41 +1,29 @@
-"""Reads a study from a file, a recipe or a mapping, and checks that every cell of it is valid."""
+"""Reads a study from a file, a recipe or a mapping, and checks every cell as far as its settings show.
 
-import json
-import math
-import os
+What only the data, a network or its weights can show is checked in planning.
+"""
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from pydantic import ValidationError
-
-from search_spaces.adjustments import Adjustment, read_adjustment
-from search_spaces.axes import Axes, read_axes
-from search_spaces.paths import Place, SpaceError, Tree, Values, patched
-from trainables.run_config import RunConfig
+from search_spaces.axes import Axes
+from search_spaces.merge import merge
+from search_spaces.paths import SpaceError, Tree, Values, patched
 from trainables.theory.config import MAX_JACOBIAN_ROWS
 
-from .. import recipes
 from ..errors import StudyError, for_users
+from ..store.facts import TableLayout
 from ..store.folders import Store
 from ..store.kept_arrays import arrays_in, restore_arrays
-from ..store.manifest import TableLayout
-from ..store.records import Stage
-from .cell_spaces import with_spaces
-from .cells import Cell, build_cells, check_every_arm_matters, typed_cells
-from .given_arrays import without_arrays
-from .label_check import check_labels, check_requests, empty_view_warnings
-from .measure_check import with_measure
+from .cell_spaces import tune_in_warnings, with_spaces
+from .cells import Cell, resolved, suiting
+from .label_check import check_every_arm_matters, check_labels, empty_view_warnings
+from .origin import Locator, StudySource, read_source
 from .overrides import Overrides
-from .published import Figure, published_figures, tuned_before
-from .spec import MAX_CELLS, MAX_RUNS, StudySpec
-from .table_layout import table_layout
-from .tune_in import tune_in_warnings
-from .validation_errors import field_paths, first_problem
-from .yaml_file import MAX_BYTES, parse_yaml
-
-StudySource = str | os.PathLike[str] | Mapping[str, Any]
+from .spec import StudySpec, read_sections
+from .table import Remarks, remarks_on, table_layout, with_measure
+from .yaml_file import parse_yaml
 
 
 @dataclass(frozen=True)
@@ -48,11 +36,10 @@ class Study:
     axes: Axes
     cells: list[Cell]
     layout: TableLayout
-    published: dict[tuple[str, ...], Figure]
-    replaced_axes: set[str]  # by --set
-    warnings: list[str] = field(default_factory=list)  # where a cell may not be what the user meant
+    remarks: dict[str, Remarks]  # by the cell's title
+    warnings: list[str]  # where a cell may not be what the user meant
     source: str = ""  # the file's absolute path, or "recipe NAME"; empty for a mapping
-    has_overrides: bool = False  # whether --set changed it
+    locator: Locator = field(default_factory=Locator)
 
     @property
     def name(self) -> str:
@@ -63,17 +50,29 @@ class Study:
         """The absolute names of the plug-ins that its cells use."""
         return sorted({name for cell in self.cells for name in cell.config.plugins.values()})
 
+    @property
+    def has_overrides(self) -> bool:
+        return bool(self.locator.edited)
+
+    @property
+    def replaced_axes(self) -> set[str]:
+        return self.axes.replaced
+
+    @property
+    def published(self) -> dict[tuple[str, ...], tuple[float, float | None] | None]:
+        return {tuple(cell.labels.values()): self.remarks[cell.title].figure for cell in self.cells}
+
 
 def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
     """Reads and validates a YAML file, a recipe's name or a mapping.
 
     `overrides` are what `--set` takes, such as "base.epochs=5". Raises StudyError, naming the place at fault.
     """
-    content, origin, folder = read_source(source)
-    document, lines = parse_yaml(content, origin)
+    content, name, folder, lasting_name = read_source(source)
+    document, lines = parse_yaml(content, name)
     if not isinstance(document, dict):
         raise StudyError(
-            f"{origin}: expected a mapping with `name` and `base`; `noisestudy recipes demo` prints one"
+            f"{name}: expected a mapping with `name` and `base`; `noisestudy recipes demo` prints one"
         )
     if arrays := arrays_in(document):  # they lie in the store of a stored study, and beside a submitted one
         with for_users():
@@ -81,85 +80,12 @@ def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
     edits = Overrides(document)
     for override in [overrides] if isinstance(overrides, str) else overrides:
         edits.apply(override)
-    try:
-        if edits.requests:
-            _, axes, adjustments = _read_sections(document, edits.replaced_axes)
-            edits.reach_cells(axes, adjustments, folder)
+    locator = Locator(name, lines if lasting_name else {}, edits.places)
+    with locator.locating():
+        edits.finish(folder)
         study = build_study(document, folder, edits.replaced_axes)
-        warnings = [*edits.warnings, *check_requests(edits.requests, study.cells), *study.warnings]
-        return replace(
-            study, warnings=warnings, source=_source_name(source, origin), has_overrides=bool(edits.places)
-        )
-    except SpaceError as error:
-        place = error.place
-        if any(place[: len(each)] == each or each[: len(place)] == place for each in edits.places):
-            origin += " with --set"
-        elif not isinstance(source, Mapping):
-            origin += f":{_line(place, lines)}"
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-        raise StudyError(f"{origin}: {path}: {error}") from None
-
-
-def read_source(source: StudySource) -> tuple[bytes, str, Path]:
-    """Returns a study's text, its name for messages, and the folder that its paths are relative to."""
-    if isinstance(source, Mapping):
-        try:
-            return (
-                json.dumps(without_arrays(source), default=_plain, ensure_ascii=False).encode(),
-                "study",
-                Path.cwd(),
-            )
-        except (TypeError, ValueError, RecursionError, OSError) as error:
-            raise StudyError(f"study: {error}") from None
-    path = Path(source).expanduser()
-    if not path.is_file() and str(source).lower() in recipes.names():
-        return recipes.text(str(source)).encode(), f"recipe {source}", Path.cwd()
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1), str(source), path.absolute().parent
-    except OSError as error:
-        raise StudyError(
-            f"cannot read {source}: {error.strerror}. {recipes.suggestion(str(source))}"
-        ) from None
-
-
-def _source_name(source: StudySource, origin: str) -> str:
-    if isinstance(source, Mapping):
-        return ""
-    path = Path(source).expanduser()
-    return str(path.resolve()) if path.exists() and origin == str(source) else origin.lower()
-
-
-def _plain(value: Any) -> Any:
-    """Converts for JSON the paths, ranges and NumPy values that a program may put in a mapping."""
-    if isinstance(value, range | Mapping):
-        return list(value[: MAX_RUNS + 1]) if isinstance(value, range) else dict(value)
-    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
-
-
-def _line(place: Place, lines: dict[Place, int]) -> int:
-    """Returns the line of `place`, or of the nearest section around it that was typed."""
-    by_path = {".".join(map(str, each)): line for each, line in lines.items()}
-    paths = (".".join(map(str, place[:length])) for length in range(len(place), -1, -1))
-    return next(by_path[path] for path in paths if path in by_path)
-
-
-def _read_sections(document: Tree, replaced_axes: set[str]) -> tuple[StudySpec, Axes, list[Adjustment]]:
-    try:
-        spec = StudySpec.model_validate(document)
-    except ValidationError as error:
-        known = [path.replace("seed_plan", "seeds") for path in field_paths(StudySpec) if path != "seed_plan"]
-        known += [f"base.{key}" for key in RunConfig.model_fields]
-        raise first_problem(error, known) from None
-    _check_size(spec)
-    if spec.search and spec.search.seed in spec.seeds:
-        raise SpaceError(("search", "seed"), "the search needs a seed of its own, not one of `seeds`")
-    axes = read_axes(spec.axes, spec.ablate.arms if spec.ablate else [])
-    adjustments = [
-        read_adjustment(number, each.where, each.set, axes, replaced_axes)
-        for number, each in enumerate(spec.adjust)
-    ]
-    return spec, axes, adjustments
+    warnings = edits.check(study.cells) + study.warnings
+    return replace(study, warnings=warnings, source=lasting_name, locator=locator)
 
 
 def as_study(study: Study | StudySource) -> Study:
@@ -172,46 +98,29 @@ def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
 
     Overrides have their whole effect in `document`, so another process gets the same cells from it.
     """
-    spec, axes, adjustments = _read_sections(document, replaced_axes)
-    layout = table_layout(spec.table, axes)
-    if spec.seed_plan and not any(len(axes[axis]) > 1 for axis in layout.baseline):
-        raise SpaceError(
-            ("seeds",),
-            "looks compare cells with a baseline: name it under table.baseline, on an axis with two or more "
-            "labels, or list the seeds, as in [0, 1, 2]",
-        )
-    published = published_figures(spec.published, axes, replaced_axes)
-    tuned_before(spec.tuned, axes, replaced_axes)  # refuses an unknown axis or label
-    cells = build_cells(spec.base, axes, adjustments, folder)
-    if spec.search:
-        cells = with_spaces(cells, spec.search)
-    warnings = check_labels(spec.base, axes, adjustments, cells) + empty_view_warnings(spec.base, cells)
+    spec, axes, adjust = read_sections(document, replaced_axes)
+    layout = table_layout(spec, axes)
+    typed = merge(spec.base, axes, adjust, spec.overrides, suiting(spec.base, folder))
+    cells = with_spaces([resolved(cell, folder) for cell in typed], axes, spec.search)
+    warnings = check_labels(spec.base, axes, cells) + empty_view_warnings(spec.base, cells)
     warnings += tune_in_warnings(cells)
-    check_every_arm_matters(cells, axes)
+    if not any(cell.has_inputs_in_key for cell in cells):  # else planning does it, which may read them
+        check_every_arm_matters(cells, axes)
     for cell in cells:
-        if shared := [path for path in cell.samples if path in axes]:
-            raise SpaceError(("axes", shared[0]), "a searched setting has this name too; choose another")
-        if (spec.resources.finetune.workers or 1) > 1 and not cell.config.method_class.data_parallel:
-            raise SpaceError(
-                ("resources", "finetune", "workers"), f"{cell.config.method.name} runs on one worker only"
-            )
-        objective = cell.config.objective_class if cell.config.pretrain else None
-        if (spec.resources.pretrain.workers or 1) > 1 and objective and not objective.data_parallel:
-            raise SpaceError(
-                ("resources", "pretrain", "workers"), f"{objective.__name__} runs on one worker only"
-            )
-    _check_measurable(spec, cells)
+        _check_workers(spec, cell)
+        check_jacobian(spec, cell.config.data.info.classes)
     layout = with_measure(layout, spec.table.measure, cells)
-    return Study(document, folder, spec, axes, cells, layout, published, replaced_axes, warnings)
+    return Study(document, folder, spec, axes, cells, layout, remarks_on(cells, spec, axes), warnings)
 
 
 def typed_settings(document: Tree) -> dict[frozenset[tuple[str, str]], Tree]:
-    """Returns what a parsed file types for each cell, by the cell's labels. Raises SpaceError."""
-    spec, axes, adjustments = _read_sections(document, replaced_axes=set(document.get("axes") or ()))
-    return {
-        frozenset((arm.axis, arm.label) for arm in arms): settings
-        for arms, _, settings in typed_cells(spec.base, axes, adjustments)
-    }
+    """Returns what a parsed file types for each cell, by the cell's labels. Raises SpaceError.
+
+    It loads no plug-in, so it does not ask whether an entry of `overrides` suits the cell.
+    """
+    spec, axes, adjust = read_sections(document, replaced_axes=set(document.get("axes") or ()))
+    cells = merge(spec.base, axes, adjust, spec.overrides, lambda *_: True)
+    return {frozenset(cell.labels.items()): cell.settings for cell in cells}
 
 
 def with_settings(study: Study, settings: Mapping[Cell, Values]) -> Study:
@@ -220,37 +129,24 @@ def with_settings(study: Study, settings: Mapping[Cell, Values]) -> Study:
     for cell in study.cells:
         own = settings.get(cell, {})
         cells.append(
-            Cell(cell.arms, cell.adjustments, patched(cell.settings, own), cell.folder, cell.configure(own))
+            Cell(cell.arms, patched(cell.settings, own), cell.writes, cell.folder, cell.configure(own))
         )
-    return replace(study, cells=with_spaces(cells, study.spec.search) if study.spec.search else cells)
+    return replace(study, cells=with_spaces(cells, study.axes, study.spec.search))
 
 
-def _check_measurable(spec: StudySpec, cells: list[Cell]) -> None:
-    if spec.table.metric.startswith("second") and not any(cell.config.data.second_test for cell in cells):
-        raise SpaceError(("table", "metric"), "there is no second test set; set base.data.second_test")
-    if "published" in spec.table.extras and not spec.published:
-        raise SpaceError(("table", "extras"), "there are no published figures; add a `published` section")
-    for cell in cells:
-        check_jacobian(spec, cell.config.data.info.classes)
+def _check_workers(spec: StudySpec, cell: Cell) -> None:
+    config, resources = cell.config, spec.resources
+    if (resources.finetune.workers or 1) > 1 and not config.method_class.data_parallel:
+        raise SpaceError(
+            ("resources", "finetune", "workers"), f"{config.method.name} runs on one worker only"
+        )
+    if (resources.pretrain.workers or 1) > 1 and config.pretrain and not config.objective_class.data_parallel:
+        raise SpaceError(
+            ("resources", "pretrain", "workers"), f"{config.objective_class.__name__} runs on one worker only"
+        )
 
 
 def check_jacobian(spec: StudySpec, classes: int) -> None:
     if spec.theory and spec.theory.jacobian and spec.theory.jacobian.images * classes > MAX_JACOBIAN_ROWS:
         most = MAX_JACOBIAN_ROWS // classes
         raise SpaceError(("theory", "jacobian", "images"), f"with {classes} classes the limit is {most:,}")
-
-
-def _check_size(spec: StudySpec) -> None:
-    if len(spec.axes) > 20:
-        raise SpaceError(("axes",), f"{len(spec.axes)} axes; the limit is 20")
-    cells = math.prod(len(arms) for arms in spec.axes.values() if isinstance(arms, list | dict))
-    cells *= len(spec.ablate.arms) if spec.ablate else 1
-    if cells > MAX_CELLS:
-        raise SpaceError(("axes",), f"{cells:,} cells; the limit is {MAX_CELLS:,}")
-    trials = 0
-    if spec.search:
-        paths = spec.search.space if isinstance(spec.search.space, dict) else ["default"]
-        trials = spec.search.trials * len({Stage.of(path) for path in paths})
-    if (runs := cells * (len(spec.seeds) + trials)) > MAX_RUNS:
-        place = ("search", "trials") if trials > len(spec.seeds) else ("seeds",)
-        raise SpaceError(place, f"{runs:,} runs in all; the limit is {MAX_RUNS:,}")

@@ -1,21 +1,19 @@
-"""Applies `--set path=value` to a study's document, which then holds the whole effect of each override."""
+"""Applies `--set path=value` to a study's document, and says where a cell does not run with the value."""
 
-import copy
-import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from search_spaces.ablations import AXIS as ABLATION
-from search_spaces.adjustments import Adjustment
-from search_spaces.axes import Arm, Axes, same_number
+from search_spaces.axes import ABLATION, Axes, same_number
+from search_spaces.merge import TypedCell, merge
 from search_spaces.paths import (
     MISSING,
     Place,
-    SpaceError,
     Tree,
+    Values,
     expand,
+    letters,
     optional_section,
     overlap,
     patched,
@@ -23,32 +21,43 @@ from search_spaces.paths import (
     stated,
     within,
 )
+from search_spaces.writers import AblationArm, Arm, ListedArm, Where, Writer, applies, spells
 
 from ..errors import StudyError
-from .cells import typed_cells
-from .label_check import Request, is_switched_off, name_of, typed_value
-from .resolve import resolve
-from .yaml_file import parse_yaml
+from .cells import Cell, suiting
+from .label_check import listing, typed_value
+from .spec import read_sections
+from .yaml_file import read_override
 
 _NAMES = ("name", "kind", "dataset", "objective")  # fields that say what a row is, not how it is tuned
+_STOP_SEARCHING = "give search.space without it, or add --set search=null"
 _REPLACES_DEFAULT_SPACE = (
     "takes the place of the whole default space; add --set search.space.default=true to search both"
 )
 
 
+@dataclass
+class _Request:
+    """What one `--set` says about runs."""
+
+    text: str  # as typed
+    section: str  # of the document: `base`, or the path of an arm
+    where: Where  # that arm's cells
+    path: str  # inside a run
+    value: Any
+    says: Values  # by path, without what a later --set replaced
+    opens: tuple[str, ...] = ()  # the axes that switch a section on, which this switches on for all
+
+
 class Overrides:
-    """Edits `document` in place: first `apply` each override, then let them `reach_cells`."""
+    """Edits `document` in place: `apply` each override, then `finish`. Later, `check` the cells."""
 
     def __init__(self, document: Tree) -> None:
         self.places: list[Place] = []  # that were written
-        self.requests: list[Request] = []
-        self.warnings: list[str] = []
         self._document = document
-        self._file_base = self._base()
-
-    def _base(self) -> Tree:
-        base = self._document.get("base")
-        return expand("", base) if isinstance(base, dict) else {}
+        self._requests: list[_Request] = []
+        self._warnings: list[str] = []
+        self._file_base: Tree = {}
 
     @property
     def replaced_axes(self) -> set[str]:
@@ -60,54 +69,38 @@ class Overrides:
             replaced.add(ABLATION)
         return replaced
 
-    def apply(self, override: str) -> None:
-        """Writes one `path=value` where its path points. The path starts at the document's root."""
-        typed_path, equals, text = override.partition("=")
-        parts = typed_path.strip().split(".")
-        if not equals or not all(parts):
-            raise StudyError(f"--set {override}: expected path=value, such as base.epochs=5")
-        value, _ = parse_yaml(text.encode(errors="surrogateescape"), f"--set {typed_path}")
-        if parts[0] == "base" and len(parts) > 1 and isinstance(self._document.get("base"), dict):
-            path = ".".join(parts[1:])
-            self._document["base"] = patched(self._base(), {path: value})
-            self.places.append(tuple(parts))
-            self._request(override, path, value, None)
-            return
-        place = self._write(parts, value, override)
+    def apply(self, text: str) -> None:
+        """Takes one `path=value`. The path starts at the document's root."""
+        path, value = read_override(text, "path=value, such as base.epochs=5")
+        parts = path.split(".")
+        # `base` waits for `finish`, which knows the axes.
+        waits = parts[0] == "base" and len(parts) > 1 and isinstance(self._document.get("base"), dict)
+        place = tuple(parts) if waits else self._write(parts, value, text)
         self.places.append(place)
-        if read(self._document, "search.space.default") is True:
-            self.warnings = [each for each in self.warnings if _REPLACES_DEFAULT_SPACE not in each]
-        if place[0] == "axes" and len(place) > 3:
-            self._request(override, ".".join(map(str, place[3:])), value, (str(place[1]), str(place[2])))
-        elif place == ("base",):
-            self._file_base = self._base()
-            self.requests = [request for request in self.requests if request.arm]
-        else:  # it may have replaced an arm that an earlier one edited
-            self.requests = [
-                request
-                for request in self.requests
-                if request.arm is None or ("axes", *request.arm)[: len(place)] != place
-            ]
+        self._forget(".".join(place))
+        if waits or (place[0] == "axes" and len(place) > 3):
+            depth, where = (1, {}) if waits else (3, {place[1]: {place[2]}})
+            section, inner = ".".join(place[:depth]), ".".join(place[depth:])
+            self._requests.append(_Request(text, section, where, inner, value, stated(inner, value)))
 
-    def _request(self, override: str, path: str, value: Any, arm: tuple[str, str] | None) -> None:
-        """Records what an override says about runs, in place of what earlier ones said there."""
-        for earlier in self.requests:
-            if earlier.arm == arm:
-                earlier.says = {leaf: said for leaf, said in earlier.says.items() if not overlap(leaf, path)}
-        says = stated(path, value)
-        before = {leaf: typed_value(self._file_base, leaf) for leaf in says}
-        self.requests.append(Request(override, path, says, before, arm))
+    def _forget(self, path: str) -> None:
+        """Drops what earlier overrides said at this path of the document, those of a stored study too."""
+        self._requests = [each for each in self._requests if not within(f"{each.section}.{each.path}", path)]
+        for each in self._requests:
+            each.says = _outside(each.says, each.section, path)
+        if isinstance(stored := self._document.get("overrides"), dict):
+            self._document["overrides"] = _outside(stored, "base", path)
 
-    def _write(self, parts: list[str], value: Any, override: str) -> Place:
+    def _write(self, parts: list[str], value: Any, text: str) -> tuple[str, ...]:
         """Sets one value anywhere in the document, and returns its place."""
         tree: Any = self._document
-        place: Place = ()
+        place: tuple[str, ...] = ()
         while True:
             key, parts = _next_key(tree, place, parts)
             if place[:1] == ("axes",) and len(place) == 2 and key not in tree:
-                key = self._label(tree, str(place[1]), key, parts, value, override)
+                key = self._label(tree, place[1], key, parts, value, text)
             if place[:1] == ("ablate",) and len(place) == 2 and key not in tree:
-                key = next((name for name in tree if _letters(name) == _letters(key)), key)
+                key = next((name for name in tree if letters(name) == letters(key)), key)
             place = (*place, key)
             if not parts:
                 tree[key] = value
@@ -115,150 +108,154 @@ class Overrides:
             if not isinstance(tree.get(key), dict):
                 spelt_out = tree.get(key)
                 if place[0] in ("axes", "ablate") and len(place) > 3 and key in tree:
-                    spelt_out = expand(".".join(map(str, place[3:])), spelt_out)
+                    spelt_out = expand(".".join(place[3:]), spelt_out)
                 if isinstance(spelt_out, list):
-                    raise StudyError(f"--set {override}: {key} is a list; set the whole of it")
+                    raise StudyError(f"--set {text}: {key} is a list; set the whole of it")
                 if place == ("search", "space") and ("search",) not in self.places and tree:
-                    self.warnings.append(f"--set {override} {_REPLACES_DEFAULT_SPACE}")
+                    self._warnings.append(f"--set {text} {_REPLACES_DEFAULT_SPACE}")
                 tree[key] = spelt_out if isinstance(spelt_out, dict) else {}
             tree = tree[key]
 
-    def _label(self, arms: Tree, axis: str, typed: str, rest: list[str], value: Any, override: str) -> str:
+    def _label(self, arms: Tree, axis: str, typed: str, rest: list[str], value: Any, text: str) -> str:
         """Returns the arm that an unknown label stands for: one that is spelt alike, or else a new one."""
-        alike = [label for label in arms if _letters(label) == _letters(typed) or same_number(label, typed)]
+        alike = [label for label in arms if letters(label) == letters(typed) or same_number(label, typed)]
         if len(alike) == 1 and rest:
             return alike[0]
-        describes_itself = Arm(axis, typed, {}, ()).label_names(value)
-        if alike or (arms and rest and not describes_itself):
-            self.warnings.append(
-                f"--set {override} adds '{typed}' to the axis '{axis}', with all its other settings from "
+        if alike or (arms and rest and not spells(typed, value)):
+            self._warnings.append(
+                f"--set {text} adds '{typed}' to the axis '{axis}', with all its other settings from "
                 f"`base`; to edit an arm, use its label: {', '.join(alike or arms)}"
             )
         return typed
 
-    def reach_cells(self, axes: Axes, adjustments: list[Adjustment], folder: Path) -> None:
-        """Carries each `base.PATH=VALUE` into the cells whose arms would otherwise undo it.
+    def finish(self, folder: Path) -> None:
+        """Writes each `base.PATH=VALUE` into `base`, and wherever else the cells need it.
 
-        An arm that replaces the section but leaves the field unset gets the value through a new entry of
-        `adjust`. An arm that sets the field keeps its own value, unless all do so and all agree.
+        It goes into `overrides` if a cell drops it with its section. An arm that sets the field keeps its
+        own value, unless all do so and all agree.
         """
-        requests = [request for request in self.requests if request.arm is None]
-        for request in requests:
-            self._leave_switching_to_arms(request, axes, adjustments)
-        cells = list(typed_cells(self._document["base"], axes, adjustments))
-        searched = read(self._document, "search.space")
-        for request in requests:
-            is_searched = isinstance(searched, dict) and request.path in searched
-            if request.says.get(request.path, {}) != {} and not is_searched:
-                self._reach(request, cells, axes, folder)
-
-    def _leave_switching_to_arms(self, request: Request, axes: Axes, adjustments: list[Adjustment]) -> None:
-        """Keeps `base.pretrain.epochs=1` from pretraining the rows that stand for no pretraining."""
-        section = optional_section(f"{request.path}.field")
-        if section is None or isinstance(read(self._file_base, section), Mapping):
+        if read(self._document, "search.space.default") is True:
+            self._warnings = [each for each in self._warnings if _REPLACES_DEFAULT_SPACE not in each]
+        if not (requests := [each for each in self._requests if not each.where]):
             return
-        arms = [*(arm for each in axes.values() for arm in each), *(each.arm for each in adjustments)]
-        switches = [
-            arm
-            for arm in arms
-            if any(
-                within(path, section) and (path, said) != (section, None) for path, said in arm.says.items()
-            )
+        spec, axes, adjust = read_sections(self._document, self.replaced_axes)
+        base = self._file_base = expand("", spec.base)
+        for each in requests:
+            base = _with_request(base, each, axes, adjust)
+        self._document["base"] = base
+        searched = spec.search.typed_ranges if spec.search else {}
+        single = [
+            each for each in requests if each.says.get(each.path, {}) != {} and each.path not in searched
         ]
-        if request.path == section and request.says.get(section, {}) is not None:
-            request.opens = tuple(arm.axis for arm in switches)
-        elif switches and not any(within(section, each.path) for each in self.requests if not each.arm):
-            self._document["base"] = patched(self._base(), {section: None})
+        offered = spec.overrides | {each.path: each.says[each.path] for each in single}
+        cells = list(merge(base, axes, adjust, offered, suiting(base, folder)))
+        for each in single:
+            self._keep(each, [cell for cell in cells if not cell.is_switched_off(each.path)])
 
-    def _reach(
-        self,
-        request: Request,
-        cells: list[tuple[tuple[Arm, ...], tuple[Arm, ...], Tree]],
-        axes: Axes,
-        folder: Path,
-    ) -> None:
-        """Carries one value into the cells. It updates their settings too, for the next override."""
+    def _keep(self, request: _Request, cells: list[TypedCell]) -> None:
+        """Puts in the document what makes the merge give these cells a single value again."""
         path, value = request.path, request.says[request.path]
-        needed: dict[tuple[Arm, ...], bool] = {}
-        setters: dict[Arm, Any] = {}
-        is_reached = False
-        for arms, applied, settings in cells:
-            needed[arms] = False
-            if is_switched_off(settings, path):
-                continue
-            own = [arm for arm in [*arms, *applied] if arm.sets(path)]
-            if read(settings, path) == value:
-                is_reached = True
-            elif own:
-                setters |= {arm: arm.says.get(path, MISSING) for arm in own}
-            elif self._suits(settings, path, value, folder):
-                needed[arms] = is_reached = True
-                settings.update(patched(settings, {path: value}))
-        for where in _where(needed, axes):
-            entries = self._document["adjust"] = self._document.get("adjust") or []
-            self.places.append(("adjust", len(entries)))
-            entries.append({"where": where, "set": {path: copy.deepcopy(value)}})
-        if setters and not is_reached and _only_repeat(setters, path):
-            owners = ", ".join(map(name_of, setters))
-            self.warnings.append(f"--set {request.text} also replaces the {path} that is set by {owners}")
+        setters = list(dict.fromkeys(filter(None, (cell.setter_of(path) for cell in cells))))
+        if any(each.place == ("overrides",) for each in setters):
+            self.places.append(self._write(["overrides", *path.split(".")], value, request.text))
+        elif _only_repeat(setters, path) and all(read(cell.settings, path) != value for cell in cells):
+            owners = ", ".join(each.name for each in setters)
+            self._warnings.append(f"--set {request.text} also replaces the {path} that is set by {owners}")
             for arm in setters:
                 self.places.append(self._write([*map(str, arm.place), *path.split(".")], value, request.text))
 
-    def _suits(self, settings: Tree, path: str, value: Any, folder: Path) -> bool:
-        """Returns whether a cell whose section was replaced can take this field of the base's section."""
-        meant_for = read(self._base(), "method.name")
-        method = typed_value(settings, "method.name")
-        if within(path, "method") and meant_for is not MISSING and _letters(meant_for) != _letters(method):
-            return False  # a setting of the same name may mean something else to another method
-        return _is_valid(patched(settings, {path: value}), folder) or not _is_valid(settings, folder)
+    def check(self, cells: list[Cell]) -> list[str]:
+        """Refuses a --set that no cell runs with. Returns warnings, as for one that only some run with."""
+        warnings = list(self._warnings)
+        for request in self._requests:
+            if request.says and (
+                its_cells := [cell for cell in cells if applies(request.where, cell.labels)]
+            ):
+                warnings += self._doubts(request, its_cells)
+        return warnings
+
+    def _doubts(self, request: _Request, cells: list[Cell]) -> Iterator[str]:
+        is_reached, obstacles, ablated, misnamed = False, [], [], []
+        for cell in cells:
+            for path, value in request.says.items():
+                if cell.has_no_place(path) and read(cell.settings, path) != value:
+                    continue
+                writer = cell.writer_of(path)
+                if any(within(searched, path) for searched in cell.samples) and value != {}:
+                    obstacles.append(f"the search draws {path} ({_STOP_SEARCHING})")
+                elif cell.runs_with(path, value):
+                    is_reached = True
+                    misnamed += [] if writer else self._misnamed(cell, request, path)
+                elif isinstance(writer, AblationArm):  # which is what that arm is for
+                    ablated.append(_obstacle(cell, path))
+                else:
+                    obstacles.append(_obstacle(cell, path))
+        if not is_reached:
+            reason = listing(obstacles + ablated) or f"no cell has {request.path}"
+            raise StudyError(f"--set {request.text} would change nothing, as {reason}")
+        if obstacles:
+            yield f"--set {request.text} holds only in part, as {listing(obstacles)}"
+        if misnamed:
+            yield (
+                f"--set {request.text} also changes {listing(misnamed)}, so the label may no longer say "
+                "what runs; to change only some rows, set it on their arms, as in axes.AXIS.LABEL.PATH=VALUE"
+            )
+
+    def _misnamed(self, cell: Cell, request: _Request, path: str) -> list[str]:
+        """Returns the arms whose label stood for the old value, of a cell that leaves `path` to the base."""
+        if request.opens:
+            return [arm.name for arm in cell.arms if arm.axis in request.opens]
+        old = typed_value(self._file_base, path)
+        named = [arm.name for arm in cell.arms if not isinstance(arm, ListedArm) and spells(arm.label, old)]
+        return named if named and not cell.runs_with(path, old) else []
 
 
-def _is_valid(settings: Tree, folder: Path) -> bool:
-    try:
-        resolve(settings, folder)
-    except SpaceError:
+def _outside(values: Values, section: str, path: str) -> Values:
+    """Returns those values of a section of the document that a write to `path` leaves alone."""
+    return {inner: value for inner, value in values.items() if not overlap(f"{section}.{inner}", path)}
+
+
+def _with_request(base: Tree, request: _Request, axes: Axes, adjust: list[Writer]) -> Tree:
+    """Returns the edited base. `pretrain.epochs` does not pretrain the rows that stand for no pretraining."""
+    section = optional_section(f"{request.path}.field")
+    if section and not isinstance(read(base, section), dict):
+        switches = [
+            writer
+            for writer in [*(arm for arms in axes.values() for arm in arms), *adjust]
+            if any(
+                within(path, section) and (path, said) != (section, None)
+                for path, said in writer.says.items()
+            )
+        ]
+        if request.path != section and switches:
+            return base
+        if request.says.get(section, {}) is not None:
+            request.opens = tuple(each.axis for each in switches if isinstance(each, Arm))
+    return patched(base, {request.path: request.value})
+
+
+def _only_repeat(setters: list[Writer], path: str) -> bool:
+    """Returns whether these are arms that merely repeat one value, which none of their labels is about."""
+    if not setters or path.rpartition(".")[2] in _NAMES:
         return False
-    return True
-
-
-def _only_repeat(setters: Mapping[Arm, Any], path: str) -> bool:
-    """Returns whether these arms merely repeat one value at `path`, which none of their labels is about."""
-    values = list(setters.values())
-    return path.rpartition(".")[2] not in _NAMES and all(
-        arm.place[0] == "axes"
-        and not arm.is_listed
-        and value is not MISSING
-        and value == values[0]
-        and not arm.label_names(value)
-        for arm, value in setters.items()
+    value = setters[0].says.get(path, MISSING)
+    return value is not MISSING and all(
+        type(each) is Arm and each.says.get(path, MISSING) == value and not spells(each.label, value)
+        for each in setters
     )
 
 
-def _where(needed: Mapping[tuple[Arm, ...], bool], axes: Axes) -> list[dict[str, list[str]]]:
-    """Returns the `where` of entries of `adjust` that together match exactly the cells marked in `needed`."""
-    if not any(needed.values()):
-        return []
-    names = list(axes)
-    deciding = [
-        position
-        for position, name in enumerate(names)
-        if any(
-            is_needed != needed[(*arms[:position], axes[name][0], *arms[position + 1 :])]
-            for arms, is_needed in needed.items()
-        )
-    ]
-    *outer, last = deciding or [0]
-    groups: dict[tuple[Arm, ...], dict[str, None]] = defaultdict(dict)
-    for arms in (arms for arms, is_needed in needed.items() if is_needed):
-        groups[tuple(arms[position] for position in outer)][arms[last].label] = None
-    return [
-        {**{arm.axis: [arm.label] for arm in arms}, names[last]: list(labels)}
-        for arms, labels in groups.items()
-    ]
-
-
-def _letters(label: object) -> str:
-    return re.sub(r"[\s_-]", "", str(label)).casefold()
+def _obstacle(cell: Cell, path: str) -> str:
+    """Returns what keeps an override of `path` from this cell, with the remedy."""
+    match writer := cell.writer_of(path):
+        case ListedArm():
+            return f"the axis '{writer.axis}' overwrites {path} (use --set 'axes.{writer.axis}=[...]')"
+        case Arm():
+            place = ".".join(map(str, writer.place_of(path)))
+            return f"{writer.name} overwrites {path} (use --set '{place}=...')"
+        case Writer():
+            return f"{writer.name} overwrites {path} (edit that entry)"
+    return f"{path} is overwritten in {cell.title}"
 
 
 def _next_key(tree: Tree, place: Place, parts: list[str]) -> tuple[str, list[str]]:
@@ -266,7 +263,7 @@ def _next_key(tree: Tree, place: Place, parts: list[str]) -> tuple[str, list[str
     for length in range(len(parts), 0, -1):
         if (key := ".".join(parts[:length])) in tree:
             return key, parts[length:]
-    takes_paths = place in [("axes",), ("search", "space"), ("search", "tune_in"), ("table", "baseline")]
-    if takes_paths or (place[:1] in [("axes",), ("ablate",)] and len(place) == 3):
+    by_path = [("axes",), ("overrides",), ("search", "space"), ("search", "tune_in"), ("table", "baseline")]
+    if place in by_path or (place[:1] in [("axes",), ("ablate",)] and len(place) == 3):
         return ".".join(parts), []
     return parts[0], parts[1:]

@@ -1,31 +1,28 @@
 """Fills a cell's settings in from the defaults of its method and its data set, and validates them."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from search_spaces.paths import SpaceError, Tree, leaves, merged, patched
-from trainables.config import InputError, match_name, user_path
+from trainables.config import match_name, user_path
 from trainables.data.catalog import DATASETS, DatasetInfo
 from trainables.data.config import DataConfig, Resized
 from trainables.data.noise.config import NoiseConfig
-from trainables.data.noise.label_files import read_labels
 from trainables.head import LINEAR
 from trainables.measures.plugins import located_measures
 from trainables.methods.registry import find_method, full_name
-from trainables.networks.config import MLP
-from trainables.networks.naming import check_network, located_network
-from trainables.networks.weights import starting_weights, weights_identity
+from trainables.networks.config import MLP, NetworkConfig
 from trainables.objectives.registry import DEFAULT_OBJECTIVE, find_objective, full_objective_name
 from trainables.run_config import FILE_PATHS, PLUGGABLE, RunConfig
 from trainables.sources.registry import SOURCES
 
 from .defaults import dependent_defaults, layered_defaults
-from .validation_errors import did_you_mean, field_paths, first_problem
+from .validation_errors import at, did_you_mean, field_paths, first_problem
 
+DEFAULT_METHOD = "ce"
 _RUN_PATHS = field_paths(RunConfig)
 _DATA_PATHS = sorted(
     {path for each in SOURCES.values() for path in field_paths(each, "data.")} - {*_RUN_PATHS}
@@ -56,15 +53,6 @@ def paths_of(config: RunConfig, asked: Iterable[str] = ()) -> list[str]:
     return [path for path in known if path not in {f"network.{name}" for name in idle}] + own
 
 
-@contextmanager
-def _at(*place: str) -> Iterator[None]:
-    """Gives an InputError that is raised inside the block its place in the run."""
-    try:
-        yield
-    except InputError as error:
-        raise SpaceError(place, str(error)) from None
-
-
 def resolve(settings: Tree, folder: Path) -> RunConfig:
     """Returns the whole config of a run from its typed settings. Files are relative to `folder`.
 
@@ -74,20 +62,21 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
         if key not in RunConfig.model_fields:
             hint = "; list them under `seeds`, at the top" if key in ("seed", "seeds") else ""
             raise SpaceError((key,), "unknown key" + (hint or did_you_mean(key, _RUN_PATHS)))
-    with _at("data", "dataset"):
-        named = _naming_field(settings, "data", "dataset")
+    named = _naming_field(settings, "data", "dataset")
+    with at("data", "dataset"):
         data = DataConfig.located(settings["data"], folder)
         dataset = data["dataset"] if DataConfig.names_a_plugin(named) else match_name(named, SOURCES)
         settings = settings | {"data": data | {"dataset": dataset}}
-    with _at("data", "path"):
+    with at("data", "path"):
         info = SOURCES.get(dataset, DataConfig).info_of(settings["data"], folder)
     is_vectors = info.vectors
-    with _at("method", "name"):
-        method = full_name(_naming_field(settings, "method", "name", "ce"), folder)
+    named = _naming_field(settings, "method", "name", DEFAULT_METHOD)
+    with at("method", "name"):
+        method = full_name(named, folder)
         named_parts = find_method(method), dataset, is_vectors or settings.get("features") is not None
         defaults = layered_defaults(*named_parts)
     if isinstance(settings.get("pretrain"), dict):
-        with _at("pretrain", "objective"):
+        with at("pretrain", "objective"):
             named = merged(defaults, settings)["pretrain"].get("objective", DEFAULT_OBJECTIVE)
             objective = full_objective_name(named, folder)
             defaults = layered_defaults(*named_parts, find_objective(objective))
@@ -99,7 +88,7 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
         settings.setdefault("min_steps", None)
 
     config = _validated(_located(merged(defaults, settings), dataset, folder), is_vectors)
-    with _at("network"):
+    with at("network"):
         dependent = dependent_defaults(config)
     if dependent:
         config = _validated(_located(merged(defaults, dependent, settings), dataset, folder), is_vectors)
@@ -116,15 +105,15 @@ def _located(full: Tree, dataset: str, folder: Path) -> Tree:
     if "data.root" in files and all("cifar" in name for name in both):
         files.setdefault("noise.outliers.root", files["data.root"])
     for path, file in files.items():
-        with _at(*path.split(".")):
+        with at(*path.split(".")):
             full = patched(full, {path: str(user_path(file, folder))})
     if isinstance(full.get("network"), dict):
-        with _at("network", "name"):
-            full["network"] = located_network(full["network"], folder)
+        with at("network", "name"):
+            full["network"] = NetworkConfig.located(full["network"], folder)
     if "noise" in full:
-        with _at("noise", "kind"):
+        with at("noise", "kind"):
             full["noise"] = NoiseConfig.located(full["noise"], folder)
-    with _at("measures"):
+    with at("measures"):
         full["measures"] = located_measures(full.get("measures"), folder)
     return full
 
@@ -142,7 +131,7 @@ def _validated(settings: Tree, is_vectors: bool) -> RunConfig:
     of_plugins = []
     for section, kind in PLUGGABLE.items():
         if isinstance(settings.get(section), dict):
-            with _at(section, kind.interface.field):
+            with at(section, kind.interface.field):
                 own = kind.class_for(settings[section]).own_settings
             of_plugins += [f"{section}.{name}" for name in own or ()]
     try:
@@ -160,7 +149,7 @@ def check_classes(config: RunConfig, info: DatasetInfo) -> None:
     second = config.data.second_test
     if second and second.dataset in DATASETS and DATASETS[second.dataset].classes != info.classes:
         raise SpaceError(("data", "second_test"), f"a second test set needs the same {info.classes} classes")
-    with _at("noise"):
+    with at("noise"):
         config.noise.check_suits(info)
 
 
@@ -198,9 +187,6 @@ def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
         )
     if info.classes:
         check_classes(config, info)
-    if noise.kind == "file" and noise.path and Path(noise.path).exists():  # else see `checked_data`
-        with _at("noise"):
-            read_labels(noise.path, noise.key)
     if config.data.may_be_mislabelled and (noise.added_images or noise.corruption):
         raise SpaceError(("noise",), f"outliers and corruption cannot be added to {config.data.shown_name}")
     if noise.outliers and noise.outliers.dataset == config.data.dataset:
@@ -227,13 +213,6 @@ def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
     for name, values in {"mean": network.mean, "std": network.std}.items():
         if values is not None and len(values) != channels:
             raise SpaceError(("network", name), f"the images have {channels} channel(s), so give {channels}")
-    with _at("network"):
-        check_network(network, info.shape)
-    if network.weights:
-        with _at("network", "weights"):
-            weights_identity(network)  # the file can be read
-            if not isinstance(config.data, Resized) or config.data.size:  # else see `checked_data`
-                starting_weights(network, info.shape)
 
 
 def _naming_field(settings: Tree, section: str, field: str, default: str | None = None) -> Any:
@@ -246,5 +225,5 @@ def _naming_field(settings: Tree, section: str, field: str, default: str | None 
             if (hint := did_you_mean(key, [field])).startswith("; did"):
                 raise SpaceError((section, key), "unknown key" + hint)
         if default is None:
-            raise InputError("this is required, as in `data: {dataset: digits}`")
+            raise SpaceError((section, field), "this is required, as in `data: {dataset: digits}`")
     return values.get(field, default)

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from search_spaces.paths import SpaceError
+from search_spaces.paths import SpaceError, Tree, Values
 from search_spaces.ranges import read_space, space_size
 from trainables.config import Config, InputError, match_name
 
-from ..store.records import Stage
+from ..store.facts import Stage
 
 # Trials drawn at random before TPE starts. With Optuna's default of ten, half of 20 trials would be random.
 RANDOM_TRIALS = 5
@@ -42,7 +42,7 @@ class SearchSpec(Config):
     keep: bool = False
     """After a change of the search, it keeps the earlier trials inside the new space. They count among
     `trials`, or come on top if they would use it up."""
-    tune_in: dict[str, Any] = Field(default_factory=dict)
+    tune_in: Tree = Field(default_factory=dict)
     """The cells that search, as in `{variant: RRL}`. The others on that axis take their winners."""
     pretrain: bool = False
     """Adds the objective's own ranges to the default space. Each of their trials pretrains an encoder."""
@@ -58,7 +58,7 @@ class SearchSpec(Config):
         return self.space == "default" or self.space.get("default", False)
 
     @property
-    def typed_ranges(self) -> dict[str, Any]:
+    def typed_ranges(self) -> Values:
         """The ranges that the file spells out, by path."""
         return _ranges_in(self.space)
 
@@ -112,7 +112,7 @@ class SearchSpec(Config):
         return space
 
 
-def _ranges_in(space: Any) -> dict[str, Any]:
+def _ranges_in(space: Any) -> Values:
     return (
         {path: each for path, each in space.items() if path != "default"} if isinstance(space, dict) else {}
     )

@@ -1,22 +1,59 @@
 """The sections of a study file that describe the study as a whole. `base` describes one run."""
 
+import math
 import re
 import unicodedata
+from itertools import pairwise
 from typing import Any, Literal, Self
 
-from pydantic import AliasChoices, Field, field_validator, model_validator
+from pydantic import AliasChoices, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from search_spaces.ablations import read_ablation
-from search_spaces.axes import Arm
+from search_spaces.axes import Axes, read_ablation
+from search_spaces.paths import SpaceError, Tree, Values
+from search_spaces.writers import Arm, Writer
 from trainables.config import Config, InputError, match_name
+from trainables.run_config import RunConfig
 from trainables.theory.config import TheoryConfig, as_section
 
-from ..store.columns import MEASURES, Metric
+from ..store.facts import MEASURES, Metric, Stage
 from .search_spec import SearchSpec, Seed
-from .seeds_spec import LooksSpec, seeds_of_looks
+from .validation_errors import field_paths, first_problem
 
 MAX_CELLS = 1000
 MAX_RUNS = 20_000
+MAX_LOOKS = 20
+MAX_SEEDS = 10_000
+
+
+class LooksSpec(Config):
+    """Adds the seeds 0, 1, 2, ... in stages, and only to cells whose difference from the baseline is open."""
+
+    looks: list[int] = Field(min_length=1, max_length=MAX_LOOKS)
+    """How many seeds a cell has at each look, as in `[3, 6, 12]`. It needs `table.baseline`."""
+    margin: float | None = Field(None, gt=0)
+    """A difference too small to matter, in points. Without it no cell is `equivalent` to the baseline."""
+    family: bool = False
+    """The same as `table.family`."""
+
+    @field_validator("looks", mode="before")
+    @classmethod
+    def _is_a_list(cls, looks: Any) -> Any:
+        if not isinstance(looks, list | tuple):  # `looks: 3` could mean three looks or three seeds
+            raise InputError(
+                f"expected the seeds at each look, in brackets, such as [3, 6, 12], not {looks!r}"
+            )
+        return looks
+
+    @field_validator("looks")
+    @classmethod
+    def _rise(cls, looks: list[int]) -> list[int]:
+        if looks[0] < 2:
+            raise InputError("these are counts of seeds, and an interval needs 2 or more, as in [3, 6, 12]")
+        if any(earlier >= later for earlier, later in pairwise(looks)):
+            raise InputError("each look counts all seeds so far, so the counts must rise, as in [3, 6, 12]")
+        if looks[-1] > MAX_SEEDS:
+            raise InputError(f"{looks[-1]:,} seeds; the limit is {MAX_SEEDS:,}")
+        return looks
 
 
 class TableSpec(Config):
@@ -24,7 +61,7 @@ class TableSpec(Config):
     """The axes that make the rows; by default the first."""
     columns: list[str] | None = None
     """The axes that make the columns, outermost first; by default the rest."""
-    baseline: dict[str, Any] = Field(default_factory=dict)
+    baseline: Tree = Field(default_factory=dict)
     """The cells that all others are compared with, named by their labels, as in `{variant: CE}`."""
     family: bool = False
     """Holds the chance of a false verdict to 5% over all contrasts with the baseline, and not for each."""
@@ -57,9 +94,9 @@ class TableSpec(Config):
 
 
 class AblateSpec(Config):
-    without: dict[str, Any] = Field(default_factory=dict, max_length=50)
+    without: Tree = Field(default_factory=dict, max_length=50)
     """Each component with the patch that switches it off. The full method is run, and then without each."""
-    adding: dict[str, Any] = Field(default_factory=dict, max_length=50)
+    adding: Tree = Field(default_factory=dict, max_length=50)
     """The same, but all are off at first, and are then switched on one after another."""
     full: str = Field("full", pattern=r"\S")
     """The label of the arm that has every component."""
@@ -76,16 +113,16 @@ class AblateSpec(Config):
 
 
 class AdjustSpec(Config):
-    where: dict[str, Any] = Field(min_length=1)
+    where: Tree = Field(min_length=1)
     """The cells to change: for each axis named, a label or a list of labels."""
-    set: dict[str, Any] = Field(min_length=1)
+    set: Values = Field(min_length=1)
     """The settings that those cells get."""
 
 
 class PublishedNoteSpec(Config):
     """A remark on some of the published figures."""
 
-    where: dict[str, Any] = Field(default_factory=dict)
+    where: Tree = Field(default_factory=dict)
     """For each axis named, the label or labels that the note applies to; by default every cell."""
     text: str = Field(pattern=r"\S")
     """What a reader must know about these figures. It goes into the caption."""
@@ -107,7 +144,7 @@ class PublishedSpec(Config):
 class TunedSpec(Config):
     """What an earlier search spent on some cells."""
 
-    where: dict[str, Any] = Field(default_factory=dict)
+    where: Tree = Field(default_factory=dict)
     """For each axis named, the label or labels that it applies to; by default every cell."""
     trials: int = Field(ge=1)
     """How many trials chose the settings of each of these cells."""
@@ -150,16 +187,17 @@ class ResourcesSpec(Config):
 class StudySpec(Config):
     name: str
     """The name of the study, and of its folder in the store."""
-    base: dict[str, Any]
+    base: Tree
     """The settings of one run. Every cell starts from these."""
-    axes: dict[str, Any] = Field(default_factory=dict)
+    axes: Tree = Field(default_factory=dict)
     """What varies. Each combination of the axes' labels is a cell, and the labels head the table."""
     ablate: AblateSpec | None = None
     """Switches components of the method off. It makes the first axis, which is called `ablation`."""
-    adjust: list[AdjustSpec] = Field(
-        default_factory=list, max_length=200 + MAX_CELLS
-    )  # `best` adds one a cell
+    # `best` adds an entry for each cell.
+    adjust: list[AdjustSpec] = Field(default_factory=list, max_length=200 + MAX_CELLS)
     """Changes that apply to only some cells. They are made after the axes' own."""
+    overrides: Values = Field(default_factory=dict)
+    """Values by path, for the cells whose arms drop them as they replace a section. `--set` writes it."""
     seeds: list[Seed] = Field([0], min_length=1)
     """The random seeds of the final runs: a list, all of which each cell gets, or a section with `looks`."""
     # Both fields read the key `seeds`, so that `spec.seeds` is a list in either form.
@@ -197,22 +235,23 @@ class StudySpec(Config):
             )
         return name
 
-    @field_validator("axes", "table", "resources", mode="before")
+    @field_validator("axes", "adjust", "overrides", "tuned", "table", "resources", mode="before")
     @classmethod
-    def _may_be_left_empty(cls, section: Any) -> Any:
-        return {} if section is None else section
-
-    @field_validator("adjust", "tuned", mode="before")
-    @classmethod
-    def _may_have_no_entries(cls, entries: Any) -> Any:
-        return [] if entries is None else entries
+    def _may_be_left_empty(cls, section: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        return field.get_default(call_default_factory=True) if section is None else section
 
     @field_validator("seeds", mode="before")
     @classmethod
     def _is_a_list(cls, seeds: Any) -> Any:
         if isinstance(seeds, int | str):  # `seeds: 3` could mean one seed or three
             raise InputError(f"expected a list in brackets, such as [0, 1, 2], not {seeds!r}")
-        return seeds_of_looks(seeds) if isinstance(seeds, dict) else seeds
+        try:  # the looks may ask for every seed below their last count
+            return (
+                list(range(LooksSpec.model_validate(seeds).looks[-1])) if isinstance(seeds, dict) else seeds
+            )
+        except ValidationError:  # `seed_plan` reports it
+            return [0]
 
     @field_validator("seed_plan", mode="before")
     @classmethod
@@ -225,3 +264,43 @@ class StudySpec(Config):
         if len(set(seeds)) < len(seeds):
             raise InputError("a seed is listed twice")
         return seeds
+
+
+def read_sections(document: Tree, replaced_axes: set[str]) -> tuple[StudySpec, Axes, list[Writer]]:
+    """Returns a parsed file's sections, its axes, and its entries of `adjust`. Raises SpaceError."""
+    try:
+        spec = StudySpec.model_validate(document)
+    except ValidationError as error:
+        known = [path.replace("seed_plan", "seeds") for path in field_paths(StudySpec) if path != "seed_plan"]
+        known += [f"base.{key}" for key in RunConfig.model_fields]
+        raise first_problem(error, known) from None
+    _check_size(spec)
+    if spec.search and spec.search.seed in spec.seeds:
+        raise SpaceError(("search", "seed"), "the search needs a seed of its own, not one of `seeds`")
+    axes = Axes(spec.axes, spec.ablate.arms if spec.ablate else [], replaced_axes)
+    adjust = [
+        Writer(
+            f"adjust[{number}]",
+            axes.where(each.where, ("adjust", number)),
+            each.set,
+            ("adjust", number, "set"),
+        )
+        for number, each in enumerate(spec.adjust)
+    ]
+    return spec, axes, adjust
+
+
+def _check_size(spec: StudySpec) -> None:
+    if len(spec.axes) > 20:
+        raise SpaceError(("axes",), f"{len(spec.axes)} axes; the limit is 20")
+    cells = math.prod(len(arms) for arms in spec.axes.values() if isinstance(arms, list | dict))
+    cells *= len(spec.ablate.arms) if spec.ablate else 1
+    if cells > MAX_CELLS:
+        raise SpaceError(("axes",), f"{cells:,} cells; the limit is {MAX_CELLS:,}")
+    trials = 0
+    if spec.search:
+        paths = spec.search.space if isinstance(spec.search.space, dict) else ["default"]
+        trials = spec.search.trials * len({Stage.of(path) for path in paths})
+    if (runs := cells * (len(spec.seeds) + trials)) > MAX_RUNS:
+        place = ("search", "trials") if trials > len(spec.seeds) else ("seeds",)
+        raise SpaceError(place, f"{runs:,} runs in all; the limit is {MAX_RUNS:,}")

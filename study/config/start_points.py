@@ -9,10 +9,10 @@ from search_spaces.paths import MISSING, Place, SpaceError, Values, read, within
 from search_spaces.points import Point
 from search_spaces.ranges import Draw
 
-from ..store.records import Stage
+from ..store.facts import Stage
 from .cells import Cell
 from .search_spec import DEFAULTS, SearchSpec
-from .validation_errors import did_you_mean
+from .validation_errors import at, did_you_mean
 from .variation import value_at
 
 
@@ -49,11 +49,9 @@ def _by_path(
 def _check_value(place: Place, path: str, value: Any, cells: list[Cell]) -> None:
     """Refuses a value that a cell cannot run with, or that lies in no cell's range."""
     users = [cell for cell in cells if path in cell.space_of(Stage.of(path))]
-    try:
+    with at(*place):
         for cell in users:
             cell.configure({path: value})
-    except SpaceError as error:
-        raise SpaceError(place, str(error)) from None
     if all(_drawn(cell, path, value) is None for cell in users):
         each = users[0].space_of(Stage.of(path))[path]
         raise SpaceError(
@@ -98,10 +96,7 @@ def _own_value(cell: Cell, path: str) -> Any:
     A head's `batch_size` is such a case: once it is typed, it no longer shrinks on small data.
     """
     value = read(cell.config.model_dump(mode="json"), path)
-    try:
-        return value if value is not MISSING and cell.configure({path: value}) == cell.config else MISSING
-    except SpaceError:
-        return MISSING
+    return value if value is not MISSING and cell.varied(path, value) == cell.config else MISSING
 
 
 def _drawn(cell: Cell, path: str, value: Any) -> int | float | None:

@@ -1,14 +1,25 @@
-"""Turns pydantic's errors into a place and a sentence."""
+"""Turns errors, pydantic's too, into a place and a sentence."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from search_spaces.paths import SpaceError
+from trainables.config import InputError
 
-from ..store.records import Status
+_MISSING_FIELD = "missing"  # pydantic's type of error
+
+
+@contextmanager
+def at(*place: str | int) -> Iterator[None]:
+    """Gives an error in the settings, which is raised inside the block, this place."""
+    try:
+        yield
+    except (InputError, SpaceError) as error:
+        raise SpaceError(place, str(error)) from None
 
 
 def field_paths(model: type[BaseModel], prefix: str = "") -> list[str]:
@@ -61,7 +72,7 @@ def first_problem(error: ValidationError, known: Collection[str]) -> SpaceError:
         if value is None and ":" in key:
             return SpaceError(place, "unknown key; put a space after the colon")
         return SpaceError(place, "unknown key" + did_you_mean(".".join(map(str, place)), known))
-    if problem["type"] == Status.MISSING:
+    if problem["type"] == _MISSING_FIELD:
         return SpaceError(place, "this is required")
     if problem["type"] == "value_error":
         return SpaceError(place, str(problem["ctx"]["error"]))

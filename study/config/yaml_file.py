@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from search_spaces.paths import Place
+from search_spaces.paths import Place, Tree
 
 from ..errors import StudyError
 
@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise _fault(self.get_mark(), f"nested more than {MAX_DEPTH} levels deep")
+            raise _error(self.get_mark(), f"nested more than {MAX_DEPTH} levels deep")
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
@@ -50,7 +50,7 @@ _SCALARS: dict[str, Callable[[str], object]] = {
 }
 
 
-def _fault(mark: Any, problem: str) -> yaml.MarkedYAMLError:
+def _error(mark: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
@@ -64,7 +64,7 @@ class _Builder:
     def build(self, node: yaml.Node, place: Place, depth: int = 1) -> Any:
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
-            raise _fault(
+            raise _error(
                 node.start_mark, f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels, aliases included"
             )
         self.lines.setdefault(place, node.start_mark.line + 1)
@@ -75,24 +75,24 @@ class _Builder:
         try:
             return _SCALARS[node.tag.removeprefix(_TAG)](node.value)
         except (KeyError, ValueError):
-            raise _fault(node.start_mark, f"cannot read {node.value!r} with the tag {node.tag}") from None
+            raise _error(node.start_mark, f"cannot read {node.value!r} with the tag {node.tag}") from None
 
-    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> Tree:
+        inherited: Tree = {}
+        own: Tree = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, yaml.ScalarNode):
-                raise _fault(key_node.start_mark, "a key must be plain text; put it in quotes")
+                raise _error(key_node.start_mark, "a key must be plain text; put it in quotes")
             key = key_node.value  # as typed: the label 0.20 keeps its zero
             if key_node.tag == _TAG + "merge":
                 for source in value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]:
                     if not isinstance(source, yaml.MappingNode):
-                        raise _fault(key_node.start_mark, "<< takes a mapping")
+                        raise _error(key_node.start_mark, "<< takes a mapping")
                     inherited = self.build(source, place, depth) | inherited
                 continue
             if key in own:
                 first = self.lines[(*place, key)]
-                raise _fault(
+                raise _error(
                     key_node.start_mark, f"the key '{key}' is repeated; it first stands on line {first}"
                 )
             self.lines[(*place, key)] = key_node.start_mark.line + 1
@@ -119,6 +119,14 @@ def parse_yaml(content: bytes, source: str) -> tuple[Any, dict[Place, int]]:
         raise StudyError(
             f"{source}: not readable as text; save it as UTF-8 ({str(error).splitlines()[0]})"
         ) from None
+
+
+def read_override(text: str, form: str) -> tuple[str, Any]:
+    """Returns the path and the value of one `--set`. `form` says what is expected."""
+    path, equals, value = text.partition("=")
+    if not equals or not all(path.strip().split(".")):
+        raise StudyError(f"--set {text}: expected {form}")
+    return path.strip(), parse_yaml(value.encode(errors="surrogateescape"), f"--set {path}")[0]
 
 
 def _explain(error: yaml.MarkedYAMLError) -> str:

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import torch
 
+from trainables.checks.costs import embedding_seconds
 from trainables.config import InputError
-from trainables.features.embedding import embedding_seconds
 from trainables.networks import hub_files
-from trainables.networks.config import NetworkConfig
-from trainables.networks.naming import check_network, encoder_size, located_network
+from trainables.networks.config import NetworkConfig, check_network, encoder_size
 from trainables.runtime.compute import settings_for
 
 from ..errors import StudyError
@@ -55,7 +54,7 @@ def affordable_size(sizes: list[int], images: int, seconds: float) -> int:
 
 
 def _fetched(typed: str) -> str:
-    name: str = located_network({"name": typed}, Path.cwd())["name"]
+    name: str = NetworkConfig.located({"name": typed}, Path.cwd())["name"]
     if not (hub_files.is_folder(name) or (name := hub_files.hub_id(name) or "")):
         raise StudyError(f"--encoder {typed}: expected a Hub id such as {ENCODER}, or a model's folder")
     try:

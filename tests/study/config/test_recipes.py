@@ -68,7 +68,8 @@ def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path):
     assert result.complete, result.theory_faults
     assert len(result.table) == len(load_study(name).cells)
     if "table" in name:
-        assert result.table["published"].notna().sum() == len(study.published) > 0
+        figures = [each.figure for each in study.remarks.values() if each.figure]
+        assert result.table["published"].notna().sum() == len(figures) > 0
         assert re.search(r"published .*\n +ours .*\n +difference", result.text)
 
 
