@@ -24,10 +24,15 @@ def _tally() -> str:
     return table(["Recipe", *_VERDICTS], rows)
 
 
+def _listing(file: str) -> str:
+    return f"```py\n{(kept.ROOT / file).read_text('utf-8')}```\n"
+
+
 _BLOCK = re.compile(r"(?s)(<!-- ([\w-]+) -->\n).*?(<!-- end -->)")
 _BLOCKS: dict[str, Callable[[], str]] = {
     "sections": reference.sections,
     "methods": reference.methods,
+    "kit-example": partial(_listing, "examples/prototypes.py"),
     "demo": partial(kept.bare_table_of, "demo"),
     "reproduced": partial(kept.published_beside, "jocor-mnist"),
     "reproduced-headline": partial(kept.headline, "jocor-mnist"),

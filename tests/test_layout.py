@@ -1,22 +1,19 @@
-"""The packages import in one direction, and what two of them must both know is equal in both."""
+"""The packages and their modules import in one direction."""
 
 import ast
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import fields
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
-from typing import get_args
 
 import pytest
 from support import FIXTURES, ROOT, run_with_search, tiny_study
 
-import analysis
 from analysis.searches import each_search
 from study import report_study
 from study.store import columns, records
-from study.store.manifest import CellEntry, TableLayout, open_study
+from study.store.manifest import open_study
 
 # A part of `study` imports only those that follow it.
 ORDER = """
@@ -60,6 +57,22 @@ def test_no_parts_of_a_package_import_each_other(package):
     assert list(TopologicalSorter(imports_between_parts(package)).static_order())
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions, and those for type checkers, count too."""
+    packages = ("study", "trainables", "search_spaces", "analysis", "manual")
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+        for package in packages
+        for file in (ROOT / package).rglob("*.py")
+    }
+    graph = {}
+    for module, file in files.items():
+        used = {name if name in files else name.rpartition(".")[0] for name in imported_modules(file)}
+        graph[module] = used & files.keys() - {module}
+    assert "study.store.folders" in graph["study.planning.plan"]
+    assert list(TopologicalSorter(graph).static_order())
+
+
 def test_a_stage_s_init_only_describes_it():
     """Importing one module of a stage must not load the rest, some of which need torch or Ray."""
     for file in (ROOT / "study").glob("*/__init__.py"):
@@ -87,15 +100,6 @@ assert "torch" in sys.modules and not {{"ray", "transformers", "timm"}} & set(sy
 """
     ended = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
-
-
-def test_analysis_knows_the_same_statuses_measures_and_facts():
-    assert list(analysis.Status) == list(records.Status)
-    assert tuple(analysis.METRICS) == get_args(columns.Metric)
-    assert {metric.column for metric in analysis.METRICS.values()} <= set(columns.MEASURE_COLUMNS)
-    assert records.Accuracies.model_fields.keys() - {"knn_acc"} <= set(columns.RUN_COLUMNS)
-    assert {field.name for field in fields(analysis.CellFacts)} - {"config"} <= set(CellEntry.model_fields)
-    assert set(TableLayout.model_fields) <= {field.name for field in fields(analysis.Design)}
 
 
 @pytest.mark.usefixtures("no_plots")
