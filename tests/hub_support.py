@@ -1,11 +1,14 @@
 """Tiny models in the Hub's two formats, and photograph-like files."""
 
 import json
+from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from PIL import Image
 
+from study import export_model
 from trainables.data.catalog import DATASETS
 from trainables.networks.config import NetworkConfig
 from trainables.networks.factory import NetworkFactory
@@ -59,9 +62,22 @@ def normalised(images):
     return (images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
 
 
-def photograph(width, height, number=0):
-    """One of scikit-learn's two photographs, tiled at its own sharpness up to this size."""
+def untraced_export(directory, **choice):
+    """The model that `export` would save. Tracing and reading it back take a second or two."""
+    with patch("study.models.export.export", side_effect=lambda model, about, file: file.touch()) as export:
+        export_model(directory, directory.parents[2] / "untraced.pt2", **choice)
+    return export.call_args.args[0]
+
+
+@cache
+def _sample_image(number):
     from sklearn.datasets import load_sample_image
 
-    tile = load_sample_image(["china.jpg", "flower.jpg"][number])
-    return Image.fromarray(np.pad(tile, ((0, height), (0, width), (0, 0)), "reflect")[:height, :width])
+    return load_sample_image(["china.jpg", "flower.jpg"][number])
+
+
+def photograph(width, height, number=0):
+    """One of scikit-learn's two photographs, tiled at its own sharpness up to this size."""
+    tile = _sample_image(number)
+    lacking = (0, max(0, height - tile.shape[0])), (0, max(0, width - tile.shape[1])), (0, 0)
+    return Image.fromarray(np.pad(tile, lacking, "reflect")[:height, :width])

@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 import torch
 from pydantic import ValidationError
 
+from search_spaces.facts import Status
 from search_spaces.paths import Tree, patched, read
 from trainables.data.examples import Examples
 from trainables.data.load import load
@@ -22,13 +23,13 @@ from trainables.sources.registry import examples_for
 from trainables.training.finetune import finetuning
 
 from ..errors import StudyError
+from ..jobs.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..store import keys
-from ..store.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..store.folders import Folder, Store
 from ..store.history import MODELS_FILE
 from ..store.job_files import load_tensors
 from ..store.manifest import CellEntry, Manifest, RunEntry, open_study, result_of
-from ..store.records import RESOLVED_FILE, JobKind, ResolvedCell, Status, weights_file
+from ..store.records import RESOLVED_FILE, JobKind, ResolvedCell, weights_file
 from .stored_plugins import as_trained
 
 _CPU = torch.device("cpu")

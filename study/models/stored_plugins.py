@@ -48,8 +48,9 @@ def as_trained(settings: Tree, store: Store, study: Folder) -> Tree:
 def _with_version(name: str, version: str, study: Folder) -> str:
     """Returns the plug-in's name, or else its stored copy's."""
     for each in chain([name], _stored_copies(name, study)):
-        if _version_or_none(each) == version:
-            return each
+        with suppress(InputError):
+            if loader.version(each) == version:
+                return each
     raise StudyError(f"{name} is gone, or has changed since this study ran; run the study again")
 
 
@@ -68,13 +69,6 @@ def _unpacked(files: dict[str, bytes]) -> Path:
     for name, content in files.items():
         folder.write(name, content)
     return Path(folder.path)
-
-
-def _version_or_none(name: str) -> str | None:
-    try:
-        return loader.version(name)
-    except InputError:
-        return None
 
 
 def _stored_copies(name: str, study: Folder) -> Iterator[str]:

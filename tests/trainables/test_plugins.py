@@ -2,7 +2,7 @@ import re
 import textwrap
 
 import pytest
-from support import ROOT, run, run_with_search, tiny_study
+from support import ROOT, manual_examples, run, run_with_search, save_plugins, tiny_study
 
 from study import StudyError, load_study, plan_study
 from trainables import check_method
@@ -11,22 +11,16 @@ from trainables.methods.registry import METHODS
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
-def examples(language):
-    page = (ROOT / "docs/writing-a-method.md").read_text(encoding="utf-8")
-    return re.findall(f"(?s)```{language}\n(.*?)```", page)
-
-
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "my_loss.py").write_text(examples("python")[0])
-    (tmp_path / "my_average.py").write_text(examples("python")[1])
+    save_plugins(tmp_path)
     return tmp_path
 
 
 def test_the_manual_s_ten_lines_run_in_its_study_and_are_searched(folder):
-    assert len([line for line in examples("python")[0].splitlines() if line]) <= 10
-    (folder / "s.yaml").write_text(examples("yaml")[0])
+    assert len([line for line in manual_examples("python")[0].splitlines()[1:] if line]) <= 10
+    (folder / "s.yaml").write_text(manual_examples("yaml")[0])
     study = load_study(
         folder / "s.yaml", ["base.epochs=2", "base.data.limit=160", "search.trials=2", "seeds=[0]"]
     )
@@ -36,7 +30,7 @@ def test_the_manual_s_ten_lines_run_in_its_study_and_are_searched(folder):
 
 
 def test_the_manual_s_methods_pass_its_check(folder):
-    exec(examples("python")[2], {})
+    exec(manual_examples("python")[-1], {})
     check_method("my_average.py:MyAverage")
 
 

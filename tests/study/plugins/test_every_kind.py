@@ -1,18 +1,18 @@
 """Studies with plug-ins of every kind: their keys, axes, searches, faults and exported models."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from hub_support import untraced_export
 from plugin_files import ALL_KINDS, FILES, study_with, write_files
-from support import CPU, ROOT, cli, run, run_with_search, stored_weights, write_mnist
+from support import CPU, cli, manual_examples, run, run_with_search, save_plugins, stored_weights, write_mnist
 
 from study import StudyError, export_model, find_suspects, load_study, plan_study
+from study.jobs.base import read_job
 from study.on_ray.submit import stage
-from study.planning.jobs import read_job
 from study.planning.plan import Plan
 from study.store.folders import Store
 from trainables.data.load import load
@@ -41,10 +41,14 @@ def data_of(study):
     return config, examples_for(config.data, config.noise)
 
 
+def held_out(study):
+    config, data = data_of(study)
+    return load(data, config.data, config.noise, 0, CPU)[1].test
+
+
 def exported_scores(result, study, **choice):
     """The exported model's probabilities on the test set, with the labels."""
-    config, data = data_of(study)
-    test = load(data, config.data, config.noise, 0, CPU)[1].test
+    test = held_out(study)
     model = Exported.load(Path(export_model(result.directory, **choice)[0])).module
     return model(next(test.in_order())), test.labels
 
@@ -232,24 +236,23 @@ def test_a_method_s_own_predict_is_exported(folder, features):
         config, data = data_of(study)
         method = finetuning(config, data, 0, CPU).loop.method.eval()
         method.load_state_dict(stored_weights(folder / "out", result.runs["key"][0]))
-        images = next(load(data, config.data, config.noise, 0, CPU)[1].test.in_order())
+        images = next(held_out(study).in_order())
         torch.testing.assert_close(probabilities, method.predict(images)["vote"].detach())
     assert len(find_suspects(result.directory, cell="own.py:Neighbours").findings.suspects.ranked) == 96
     with pytest.raises(StudyError, match="not in its state_dict"):
         export_model(result.directory, cell="own.py:Forgetful")
     edit(folder / "own.py", "20 *", "30 *")
-    exported = Exported.load(Path(export_model(result.directory, cell="own.py:Neighbours")[0]))
-    assert exported.about["key"] == result.runs["key"][0]
+    unedited = untraced_export(result.directory, cell="own.py:Neighbours")
+    torch.testing.assert_close(unedited(next(held_out(study).in_order())), probabilities)
 
 
 def test_the_manual_s_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("torchvision.datasets.mnist.download_and_extract_archive", pytest.fail)
-    page = (ROOT / "docs/plug-ins.md").read_text("utf-8")
-    for code in re.findall("(?s)```python\n(.*?)```", page):
+    save_plugins(tmp_path)
+    for code in manual_examples("python")[2:7]:
         assert len([line for line in code.splitlines() if line]) <= 10
-        (tmp_path / code.split()[1]).write_text(code)
-    (tmp_path / "s.yaml").write_text(re.findall("(?s)```yaml\n(.*?)```", page)[0])
+    (tmp_path / "s.yaml").write_text(manual_examples("yaml")[1])
     write_mnist(tmp_path / "data/KMNIST/raw", packed=False)
     short = ["base.epochs=1", "base.pretrain.epochs=1", "base.data.limit=40", "search=null", "seeds=[0]"]
     assert load_study("s.yaml").cells[1].space.keys() == {"network.dropout"}

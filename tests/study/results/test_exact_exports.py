@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hub_support import photograph, save_transformers
+from hub_support import photograph, save_transformers, untraced_export
 from image_files import write_stripes
 from PIL import Image, ImageOps
 from support import cli, run, tiny_study
@@ -32,9 +32,12 @@ class Mine(GCE):
 """
 
 
+def images(side):
+    return torch.rand(4, 3 if side > 8 else 1, side, side, generator=torch.Generator().manual_seed(0))
+
+
 def outputs(study_dir, side):
-    images = torch.rand(4, 3 if side > 8 else 1, side, side, generator=torch.Generator().manual_seed(0))
-    return Exported.load(Path(export_model(study_dir)[0])).module(images)
+    return untraced_export(study_dir)(images(side))
 
 
 def change(file, **settings):
@@ -65,6 +68,7 @@ def test_an_edit_that_makes_a_method_plain_does_not_reach_its_export(tmp_path):
     (file := tmp_path / "mine.py").write_text(SHARPENED)
     directory = run(tiny_study({"epochs": 1, "method": f"{file}:Mine"}), tmp_path / "out").directory
     scored = outputs(directory, 8)
+    torch.testing.assert_close(Exported.load(Path(export_model(directory)[0])).module(images(8)), scored)
     file.write_text(SHARPENED.partition("    def __init__")[0] + "    pass\n")
     assert torch.equal(outputs(directory, 8), scored)
 

@@ -4,18 +4,16 @@ import json
 import re
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 import torch
-from hub_support import VIT, encoder_of, save_transformers
+from hub_support import VIT, encoder_of, save_transformers, untraced_export
 from safetensors.torch import load_file
 from support import MemoryJournal, run, tiny_loop, tiny_study, untimed
 from torch.export.passes import move_to_device_pass
 
 from study import StudyError, export_model, load_study, plan_study
 from trainables.config import InputError
-from trainables.inference.predictor import Exported
 from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder
 
@@ -30,7 +28,7 @@ def study_of(model, **base):
 
 
 def exported(directory):
-    return Exported.load(Path(export_model(directory)[0])).module(IMAGES)
+    return untraced_export(directory)(IMAGES)
 
 
 @pytest.mark.parametrize("features", [None, {}])
@@ -112,8 +110,10 @@ def test_a_run_from_before_the_classifier_was_followed_keeps_its_vector_but_is_n
 
 def test_an_export_moves_to_another_device_as_its_notes_say(tmp_path):
     save_transformers(model := tmp_path / "dino", "Dinov2Model", VIT | {"image_size": 16})
-    file = export_model(run(study_of(model, features={}), tmp_path / "out").directory)[0]
+    directory = run(study_of(model, features={}), tmp_path / "out").directory
+    file = export_model(directory)[0]
     notes = {"model.json": ""}
     program = torch.export.load(file, extra_files=notes)
+    torch.testing.assert_close(program.module()(IMAGES), exported(directory))
     assert "move_to_device_pass(" in json.loads(notes["model.json"])["device"]
     assert move_to_device_pass(program, "meta").module()(IMAGES.to("meta")).shape == (3, 10)

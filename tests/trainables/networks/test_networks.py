@@ -28,7 +28,8 @@ def network(name, classes=10, **settings):
     ],
 )
 def test_parameter_counts(name, classes, count):
-    assert sum(parameter.numel() for parameter in network(name, classes).parameters()) == count
+    with torch.device("meta"):  # draws no weights
+        assert sum(parameter.numel() for parameter in network(name, classes).parameters()) == count
 
 
 @pytest.mark.parametrize("name", ["convnet4", "resnet32", "resnet34", "resnet50", "preact_resnet18"])
