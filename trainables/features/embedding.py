@@ -1,6 +1,5 @@
 """Passes images through a frozen encoder. A vector does not depend on which images share its batch."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -45,20 +44,6 @@ def embedding_batch(network: NetworkConfig, shape: Sequence[int], device: torch.
     """Returns how many images are embedded at once."""
     side = encoder_size(network) if network.hub_name else network.size or shape[1]
     return evaluation_batch(side, side, device)
-
-
-def embedding_seconds(network: NetworkConfig, shape: Sequence[int], most: int, device: torch.device) -> float:
-    """Returns the time to embed one image, from a batch of at most `most` through random weights."""
-    channels, height, width = shape
-    with seeded(_CPU, "timing"):
-        encoder = Encoder(network, height, [0.5] * channels, [0.25] * channels).eval().to(device)
-    count = max(2, min(most, embedding_batch(network, shape, device)))
-    pixels = torch.zeros(count, height, width, channels, dtype=torch.uint8)
-    with torch.inference_mode():
-        for _ in range(2):  # the first pass chooses kernels and claims memory
-            started = time.perf_counter()
-            encoder(as_floats(pixels.to(device))).cpu()
-    return (time.perf_counter() - started) / count
 
 
 def embedded(

@@ -13,6 +13,7 @@ from support import tiny_study
 from study import load_study
 from study.errors import StudyError
 from study.on_ray.driver_process import _environment
+from study.planning.input_checks import check_inputs
 from study.planning.plan import Plan
 from study.store.folders import Store
 from trainables.networks.config import NetworkConfig
@@ -78,7 +79,8 @@ def hub(published, tmp_path, monkeypatch):
 
 
 def study_of(name):
-    return load_study(tiny_study({"network": {"name": name, "width": 1}}))
+    check_inputs(study := load_study(tiny_study({"network": {"name": name, "width": 1}})))
+    return study
 
 
 def test_plan_fetches_no_weights_and_after_one_download_nothing_is_asked(hub, published, tmp_path):
