@@ -4,6 +4,8 @@
 >>> result = run_study(load_study("demo", ["seeds=[0]"]), out="results")  # doctest: +SKIP
 """
 
+# Only type checkers run the imports below, whose names `__all__` takes from `_MODULES`.
+# ruff: noqa: F401
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -25,30 +27,6 @@ if TYPE_CHECKING:
     from .results.report import StudyResult, report_studies, report_study
     from .search.winners import best_study
     from .starter.first_study import init_study
-
-__all__ = [
-    "Diagnosis",
-    "Study",
-    "StudyError",
-    "StudyResult",
-    "before_and_after",
-    "best_study",
-    "bundle_study",
-    "diagnose",
-    "embed_study",
-    "export_model",
-    "find_suspects",
-    "init_study",
-    "load_study",
-    "plan_study",
-    "predict_images",
-    "prune_store",
-    "report_studies",
-    "report_study",
-    "run_study",
-    "submit_study",
-    "write_labels",
-]
 
 _MODULES = {
     "Study": "config.loading",
@@ -72,6 +50,7 @@ _MODULES = {
     "diagnose": "on_ray.doctor",
     "Diagnosis": "on_ray.doctor",
 }
+__all__ = ["StudyError", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

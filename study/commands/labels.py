@@ -7,7 +7,7 @@ import typer
 import study
 
 from .options import CellName, StudyDir
-from .terminal import plain_errors, print_safely, warn
+from .terminal import print_safely, time_unit, warn
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ def init(
         str, typer.Argument(metavar="DATA", help="A folder of class folders, a CSV file or an .npz file.")
     ],
     to: Annotated[
-        str | None, typer.Option("--to", metavar="FILE", help="The study file; by default named after DATA.")
+        str | None, typer.Option(metavar="FILE", help="The study file; by default named after DATA.")
     ] = None,
     overrides: Annotated[
         list[str] | None,
@@ -28,17 +28,14 @@ def init(
     ] = None,
     encoder: Annotated[
         str | None,
-        typer.Option(
-            "--encoder", metavar="NAME", help="A Hub id or a model's folder; by default DINOv2-small."
-        ),
+        typer.Option(metavar="NAME", help="A Hub id or a model's folder; by default DINOv2-small."),
     ] = None,
     from_scratch: Annotated[
         bool, typer.Option("--from-scratch", help="Train a small network, and download nothing.")
     ] = False,
 ) -> None:
     """Look at your data, and write a study that suits it and this machine."""
-    with plain_errors():
-        first = study.init_study(data, to, overrides or [], encoder=encoder, from_scratch=from_scratch)
+    first = study.init_study(data, to, overrides or [], encoder=encoder, from_scratch=from_scratch)
     for block in first.data:
         print_safely(f"{block}\n")
     warn(first.warnings)
@@ -46,8 +43,8 @@ def init(
     if first.corrections:
         print_safely(f"Corrections go into {first.corrections}")
     if seconds := first.seconds:
-        spelt = f"{seconds / 60:.1f} minutes" if seconds < 5400 else f"{seconds / 3600:,.1f} hours"
-        typer.echo(f"Time: about {spelt} on this machine")
+        unit, name = time_unit(seconds)
+        typer.echo(f"Time: about {seconds / unit:,.1f} {name} on this machine")
     print_safely("\n  ".join(["Next:", *first.commands]))
 
 
@@ -59,13 +56,11 @@ def suspects(
         bool, typer.Option("--test", help="Rank the test images too. Mending them flatters the score.")
     ] = False,
     sample: Annotated[
-        int,
-        typer.Option("--sample", metavar="N", help="Also offer N random validation images, to measure by."),
+        int, typer.Option(metavar="N", help="Also offer N random validation images, to measure by.")
     ] = 0,
 ) -> None:
     """Find wrong labels and other faults, and write a page on which to review them."""
-    with plain_errors():
-        result = study.find_suspects(study_dir, cell, test, sample)
+    result = study.find_suspects(study_dir, cell, test, sample)
     assert result.findings.suspects
     warn(result.warnings)
     print_safely(result.findings.suspects.summary())
@@ -76,12 +71,11 @@ def suspects(
 @app.command()
 def labels(
     study_dir: StudyDir,
-    to: Annotated[str, typer.Option("--to", metavar="FILE", help="The CSV file to write.")],
+    to: Annotated[str, typer.Option(metavar="FILE", help="The CSV file to write.")],
     cell: CellName = None,
 ) -> None:
     """Write every image's label, with the corrections applied."""
-    with plain_errors():
-        written = study.write_labels(study_dir, to, cell)
+    written = study.write_labels(study_dir, to, cell)
     print_safely(
         f"Wrote {written.images:,} labels to {written.file}: {written.relabelled:,} corrected, "
         f"and {written.dropped:,} dropped image(s) left out"

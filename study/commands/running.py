@@ -11,8 +11,8 @@ import study
 
 from .. import recipes as packaged
 from ..on_ray.addresses import DASHBOARD
-from .options import Out, Overrides, Source
-from .terminal import plain_errors, print_columns, print_safely, show
+from .options import Out, Overrides, StudyFile
+from .terminal import print_columns, print_safely, show, time_unit
 
 if TYPE_CHECKING:
     from ..results.report import StudyResult
@@ -22,14 +22,12 @@ app = typer.Typer()
 
 @app.command()
 def run(
-    source: Source,
+    source: StudyFile,
     out: Out = "results",
     overrides: Overrides = None,
     address: Annotated[
         str | None,
-        typer.Option(
-            "--address", metavar="A", help="A Ray cluster that this is a node of: auto, or HOST:PORT."
-        ),
+        typer.Option(metavar="A", help="A Ray cluster that this is a node of: auto, or HOST:PORT."),
     ] = None,
     inline: Annotated[bool, typer.Option("--inline", help="Run in this process, without Ray.")] = False,
     before_after: Annotated[
@@ -40,7 +38,7 @@ def run(
     from ..on_ray.driver_process import started_early
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with plain_errors(), nullcontext() if inline else started_early(out, address):
+    with nullcontext() if inline else started_early(out, address):
         load = study.before_and_after if before_after else study.load_study
         result = study.run_study(load(source, overrides or []), out, address=address, inline=inline)
         show(result)
@@ -51,27 +49,21 @@ def run(
 
 @app.command()
 def submit(
-    source: Source,
-    out: Annotated[
-        str, typer.Option("--out", metavar="DIR", help="s3://..., or a mount that the nodes share.")
-    ],
+    source: StudyFile,
+    out: Annotated[str, typer.Option(metavar="DIR", help="s3://..., or a mount that the nodes share.")],
     overrides: Overrides = None,
-    address: Annotated[
-        str, typer.Option("--address", metavar="URL", help="The cluster's dashboard.")
-    ] = DASHBOARD,
+    address: Annotated[str, typer.Option(metavar="URL", help="The cluster's dashboard.")] = DASHBOARD,
 ) -> None:
     """Start a study on a cluster as a Ray job, and return at once."""
-    with plain_errors():
-        job = study.submit_study(source, out, overrides or [], address)
+    job = study.submit_study(source, out, overrides or [], address)
     typer.echo(f"Submitted {job}")
     typer.echo(f"Follow it with: ray job logs --follow --address {shlex.quote(address)} {job}")
 
 
 @app.command()
-def plan(source: Source, out: Out = "results", overrides: Overrides = None) -> None:
+def plan(source: StudyFile, out: Out = "results", overrides: Overrides = None) -> None:
     """Validate a study, and show what is cached and what would run."""
-    with plain_errors():
-        planned = study.plan_study(study.load_study(source, overrides or []), out, timed=True)
+    planned = study.plan_study(study.load_study(source, overrides or []), out, timed=True)
     for block in planned.data:
         print_safely(f"{block}\n")
     rows = [
@@ -97,7 +89,7 @@ def plan(source: Source, out: Out = "results", overrides: Overrides = None) -> N
         cost += f", about {flop} TFLOP of {'work' if total.new_vectors else 'training'}"
     typer.echo(cost)
     if seconds := planned.seconds:
-        unit, name = (60, "minutes") if seconds < 5400 else (3600, "hours")
+        unit, name = time_unit(seconds)
         spelt = total.span(
             lambda each: seconds / unit * (each.flop / total.flop if total.flop else 1), ",.1f"
         )
@@ -114,35 +106,32 @@ def plan(source: Source, out: Out = "results", overrides: Overrides = None) -> N
 
 @app.command()
 def embed(
-    source: Source,
-    to: Annotated[str, typer.Option("--to", metavar="FILE", help="The .npz file to write.")],
+    source: StudyFile,
+    to: Annotated[str, typer.Option(metavar="FILE", help="The .npz file to write.")],
     out: Out = "results",
     overrides: Overrides = None,
     cell: Annotated[
         str | None,
-        typer.Option("--cell", metavar="LABELS", help="Needed if cells differ in encoder, images or labels."),
+        typer.Option(metavar="LABELS", help="Needed if cells differ in encoder, images or labels."),
     ] = None,
 ) -> None:
     """Write the frozen features and labels as a file that `dataset: arrays` reads."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with plain_errors():
-        place = study.embed_study(study.load_study(source, overrides or []), to, out, cell=cell)
+    place = study.embed_study(study.load_study(source, overrides or []), to, out, cell=cell)
     print_safely(f"Wrote the features to {place}")
 
 
 @app.command()
 def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the packaged studies, or print one to edit."""
-    with plain_errors():
-        if name:
-            typer.echo(packaged.text(name), nl=False)
-        else:
-            print_columns(["recipe", "about"], [[each, packaged.summary(each)] for each in packaged.names()])
+    if name:
+        typer.echo(packaged.text(name), nl=False)
+    else:
+        print_columns(["recipe", "about"], [[each, packaged.summary(each)] for each in packaged.names()])
 
 
 def _explain_gaps(result: "StudyResult", out: str) -> None:
-    from search_spaces.facts import Status
-
+    from ..store.facts import Status
     from ..store.folders import Store
     from ..store.records import JobKind
 

@@ -1,30 +1,18 @@
-"""How the commands print results and errors."""
+"""How the commands print results and warnings."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import typer
-
-from ..disks import naming_full_disks
-from ..errors import StudyError
 
 if TYPE_CHECKING:
     from ..results.report import StudyResult
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        with naming_full_disks():
-            yield
-    except (StudyError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from None
-    except KeyboardInterrupt:
-        typer.echo("Interrupted. The same command goes on from here.", err=True)
-        raise typer.Exit(130) from None
+def time_unit(seconds: float) -> tuple[int, str]:
+    """Returns the unit that suits a time: its seconds, and its name."""
+    return (60, "minutes") if seconds < 5400 else (3600, "hours")
 
 
 def print_columns(header: list[str], rows: Sequence[Sequence[object]]) -> None:

@@ -24,13 +24,13 @@ _TABLES = (".csv", ".tsv", ".txt")
 _LIKE_LABELS = re.compile(r"(?i)label|class|categor|target|species|breed|diagnos|^y$")
 
 
-class Source(NamedTuple):
+class DataSection(NamedTuple):
     settings: Tree  # the `data` section, with absolute paths
     images: int  # in all splits
     side: int  # their usual shorter side in pixels, or 0 for vectors
 
 
-def look_at(data: Path, overrides: Iterable[str]) -> Source:
+def look_at(data: Path, overrides: Iterable[str]) -> DataSection:
     """`overrides` are settings of the section, as in `data.label_column=breed`."""
     settings = _kind_of(data) | dict(map(_setting, overrides))
     if not settings.get("trusted_validation"):  # which needs one validation set
@@ -46,7 +46,7 @@ def look_at(data: Path, overrides: Iterable[str]) -> Source:
     except InputError as error:
         remedy = ". Give init such a setting as --set data.NAME=VALUE" if "data." in str(error) else ""
         raise StudyError(f"{str(error).rstrip('.') if remedy else error}{remedy}") from None
-    return Source(settings, len(listing.entries), size_in(listing)[0])
+    return DataSection(settings, len(listing.entries), size_in(listing)[0])
 
 
 def _kind_of(data: Path) -> Tree:
@@ -82,14 +82,11 @@ def _validated(settings: Tree) -> Any:
         raise StudyError(f"--set {'.'.join(map(str, ['data', *problem.place]))}: {problem}") from None
 
 
-def _of_arrays(file: Path, settings: Tree) -> Source:
-    try:
-        with open_arrays(file) as arrays:
-            count = sum(arrays.headers[name].shape[0] for name, _ in PARTS.values() if name in arrays.headers)
-            shape = arrays.headers["x"].shape
-            return Source(settings, count, 0 if len(shape) == 2 else min(shape[1:3]))
-    except InputError as error:
-        raise StudyError(str(error)) from None
+def _of_arrays(file: Path, settings: Tree) -> DataSection:
+    with open_arrays(file) as arrays:
+        count = sum(arrays.headers[name].shape[0] for name, _ in PARTS.values() if name in arrays.headers)
+        shape = arrays.headers["x"].shape
+    return DataSection(settings, count, 0 if len(shape) == 2 else min(shape[1:3]))
 
 
 def _list_table(config: CsvFile, settings: Tree) -> Listing:

@@ -19,12 +19,12 @@ from trainables.sources.files.images import shown
 from ..config.loading import load_study
 from ..disks import naming_full_disks
 from ..errors import StudyError, for_users
-from ..planning.class_facts import imbalance_warning
+from ..planning.cell_facts import imbalance_warning
+from ..planning.checks import plan_warnings
 from ..planning.cost import tally
 from ..planning.data_summary import describe_data
 from ..planning.estimate import estimate_seconds
 from ..planning.plan import CellPlan, Plan
-from ..planning.plan_warnings import plan_warnings
 from ..store.folders import Store
 from .data_section import look_at
 from .encoder import ENCODER, choose_encoding
@@ -68,14 +68,14 @@ def init_study(
     file = _target(to, place)
     name = _name_for(file.stem)
     with for_users():
-        source = look_at(place, [overrides] if isinstance(overrides, str) else overrides)
-        if encoder and not source.side:
+        section = look_at(place, [overrides] if isinstance(overrides, str) else overrides)
+        if encoder and not section.side:
             raise StudyError(f"{data} holds vectors, which need no --encoder")
-        encoding = choose_encoding(encoder or ENCODER, source) if source.side and not from_scratch else None
-    settings = dict(source.settings)
+        encoding = choose_encoding(encoder or ENCODER, section) if section.side and not from_scratch else None
+    settings = dict(section.settings)
     named = settings.setdefault("corrections", str(_unused_corrections(file.absolute(), name)))
     corrections = Path(named) if named else None
-    text = study_text(file, name, settings, source.side, encoding, ratio=0)
+    text = study_text(file, name, settings, section.side, encoding, ratio=0)
 
     written = []
     try:
@@ -86,7 +86,7 @@ def init_study(
                 path.write_text(content, encoding="utf-8")
         plan = Plan(load_study(file), Store("results"))
         if ratio := _class_ratio(plan.cells[0]):  # known only now that the study has read its data
-            text = study_text(file, name, settings, source.side, encoding, ratio)
+            text = study_text(file, name, settings, section.side, encoding, ratio)
             file.write_text(text, encoding="utf-8")
             plan = Plan(load_study(file), Store("results"))
     except BaseException:

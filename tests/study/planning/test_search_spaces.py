@@ -9,7 +9,7 @@ from support import queue_for, tiny_study
 
 from search_spaces.ranges import Range
 from study import StudyError, load_study
-from study.planning.jobs import RunJob
+from study.jobs.run import RunJob
 from study.planning.plan import Plan
 from study.results.optuna_journal import write_journal
 from study.search.tpe_asha import Tpe
