@@ -1,4 +1,4 @@
-"""The range that a search draws one setting from."""
+"""The range that a search draws one setting from, and the points of a space of such ranges."""
 
 import difflib
 import math
@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .paths import Place, SpaceError
+from .axes import label_of
+from .paths import Place, SpaceError, Values
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -71,6 +72,21 @@ class Range:
 Space = dict[str, Range]
 Draw = dict[str, int | float]
 """A point of a space as Optuna gives it, by path. A choice is given by its position."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """The settings of a trial that no sampler drew. Some may lie outside the space, as a default can."""
+
+    values: Values
+    draw: Draw  # those that lie inside their ranges, in the sampler's terms
+    is_inside: bool  # whether a sampler could have drawn it
+
+
+def in_words(values: Mapping[str, Any]) -> str:
+    """Returns settings for a line of progress, as in `optim.lr=0.0213, optim.schedule=step`."""
+    shown = (f"{value:.3g}" if isinstance(value, float) else label_of(value) for value in values.values())
+    return ", ".join(map("{}={}".format, values, shown))
 
 
 def read_space(space: Mapping[str, Any]) -> Space:

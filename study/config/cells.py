@@ -9,8 +9,7 @@ from typing import Any
 
 from search_spaces.merge import Takes, TypedCell
 from search_spaces.paths import MISSING, SpaceError, Tree, Values, expand, letters, patched, read, within
-from search_spaces.points import Point
-from search_spaces.ranges import Space
+from search_spaces.ranges import Point, Space
 from search_spaces.writers import Arm, Writer
 from trainables.run_config import RunConfig
 

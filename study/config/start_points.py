@@ -6,8 +6,7 @@ from typing import Any
 
 from search_spaces.axes import label_of
 from search_spaces.paths import MISSING, Place, SpaceError, Values, read, within
-from search_spaces.points import Point
-from search_spaces.ranges import Draw
+from search_spaces.ranges import Draw, Point
 
 from ..store.facts import Stage
 from .cells import Cell
