@@ -97,6 +97,31 @@ def test_an_override_reaches_into_a_section_that_an_arm_replaces():
     assert (values(study, "method.lam"), study.warnings) == ([None, 5], [])
 
 
+def test_the_edited_file_holds_a_value_for_replaced_sections_until_a_later_override_drops_it():
+    networks = {"network": ["convnet4", "resnet8"]}
+    document = load("base.network.width=0.5", "base.epochs=2", axes=networks).document
+    assert (document["overrides"], "adjust" in document) == ({"network.width": 0.5}, False)
+    assert values(load_study(document), "network.width") == [0.5, 0.5]
+    assert values(load_study(document, ["base.network.width=2"]), "network.width") == [2, 2]
+    assert values(load_study(document, ["base={data: digits}"]), "network.width") == [1, 1]
+
+
+def test_a_file_that_holds_such_a_value_as_an_entry_of_adjust_gives_the_same_cells():
+    """Earlier releases stored it so."""
+    networks = {"network": ["convnet4", "resnet8"]}
+    stored = load(axes=networks, adjust=[{"where": networks, "set": {"network.width": 0.5}}])
+    edited = load("base.network.width=0.5", axes=networks)
+    assert [cell.config for cell in stored.cells] == [cell.config for cell in edited.cells]
+
+
+def test_a_message_names_the_axis_that_wrote_the_field_and_not_the_one_that_replaced_its_section():
+    axes = {"v": {"a": {"optim": "adam"}, "b": {"optim": "sgd"}}, "optim.lr": [0.1, 0.2]}
+    assert load("base.optim.lr=0.1", axes=axes).warnings == [
+        "--set base.optim.lr=0.1 holds only in part, as the axis 'optim.lr' overwrites optim.lr "
+        "(use --set 'axes.optim.lr=[...]')"
+    ]
+
+
 def test_one_method_s_setting_is_not_forced_on_another_that_shares_its_name():
     study = load(
         "base.method.alpha=2", base={"method": "mixup"}, axes={"v": {"a": {}, "b": {"method": "rrl"}}}

@@ -31,6 +31,12 @@ def test_every_recipe_is_listed_and_plans_without_its_data_at_the_cost_it_states
     assert cost.startswith(f"# Cost: {runs} run")
 
 
+def test_a_recipe_with_published_models_loads_without_them(monkeypatch):
+    monkeypatch.setattr("trainables.networks.hub_files.model_folder", pytest.fail)
+    networks = {cell.config.network.name for cell in load_study("encoder-spectra").cells}
+    assert networks == {"convnet4", "timm/resnet18.a1_in1k", "facebook/dinov2-small"}
+
+
 def shrunk(section):
     """The recipe's own cells, each for one epoch of a sliver of its network."""
     if not isinstance(section, dict):
@@ -48,6 +54,8 @@ def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path):
         (write_clothing1m if "clothing1m" in name else write_webvision)(tmp_path)
         overrides += ["base.network={name: convnet4, width: 0.125}", "base.data.size=8"]
     else:
+        if name in ("xue-table1", "rrl-table7"):  # they have many cells, and other recipes their networks
+            overrides.append("base.network.name=resnet8")
         overrides += ["base.network.width=0.0625", "base.network.size=8"]
     document = shrunk(parse_yaml(recipes.text(name).encode(), name)[0])
     if "axes" not in document:
