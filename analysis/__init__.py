@@ -1,15 +1,15 @@
 """Turns a study's DataFrames into statistics, tables, plots and a page. It needs neither torch nor Ray."""
 
-from .design import NO_LABEL, CellFacts, Design, PublishedNote
+from .columns import METRICS, shown
+from .design import NO_LABEL, Design
 from .escaping import as_text_cells
+from .facts import CellFacts, PublishedNote, Status
 from .findings import Findings
-from .metrics import METRICS, shown
-from .outcomes import Outcomes, Status
+from .outcomes import Outcomes
 from .page.review import review_page
-from .report import figures, printed, write_report
+from .report import cautions, figures, printed, write_report
 from .sequential import Contrast, Verdict, decide
 from .suspects import Suspects
-from .words.cautions import cautions
 
 __all__ = [
     "METRICS",

@@ -53,12 +53,6 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
 
 
-def sentence(text: str) -> str:
-    """Returns a user's text on one line and with a final stop, so that another sentence can follow it."""
-    text = " ".join(text.split())
-    return text if text.endswith((".", "!", "?", "。")) else f"{text}."
-
-
 def latex(text: str) -> str:
     """Returns LaTeX that prints the text. It compiles whatever the text holds, given `UNICODE_MACRO`."""
     escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", one_line(text))))

@@ -31,6 +31,11 @@ class Status(StrEnum):
         """Whether the job trained as far as intended, so that its accuracies count."""
         return self in (Status.DONE, Status.PRUNED)
 
+    @property
+    def in_optuna(self) -> str:
+        """Its `TrialState`. Samplers ignore a failed trial, and avoid the settings of a pruned one."""
+        return "COMPLETE" if self == Status.DONE else "PRUNED" if self.is_settled else "FAIL"
+
 
 class Stage(StrEnum):
     """The part of training that a search tunes. A cell searches its pretraining first."""

@@ -3,24 +3,14 @@
 import json
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
-from enum import StrEnum
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
-from .metrics import Shown
+from .columns import Shown
+from .facts import Status
 
 Scores = Mapping[int, float]
 """A cell's score by seed."""
-
-
-class Status(StrEnum):
-    """How a run ended, as in the `status` column of runs.csv."""
-
-    DONE = "done"  # trained to its last epoch
-    PRUNED = "pruned"  # a trial that ASHA stopped early
-    DIVERGED = "diverged"  # a loss or a weight was not finite
-    FAILED = "failed"  # raised an error, and is tried again by the next `run`
-    MISSING = "missing"  # has not ended yet
 
 
 class Evidence(NamedTuple):

@@ -1,8 +1,7 @@
-"""Small pieces of English that the report's sentences share."""
+"""Small pieces of text that the report's sentences and tables share."""
 
+import math
 from collections.abc import Iterable
-
-from .metrics import Shown
 
 _NAMED = 4  # places in one sentence
 
@@ -25,9 +24,28 @@ def percentages(levels: Iterable[float]) -> str:
     )
 
 
-def unit_of(shown: Shown) -> str:
-    """Returns what follows the measure's name in a caption or on an axis."""
-    return " (%)" if shown.in_percent else ""
+def sentence(text: str) -> str:
+    """Returns a user's text on one line and with a final stop, so that another sentence can follow it."""
+    text = " ".join(text.split())
+    return text if text.endswith((".", "!", "?", "。")) else f"{text}."
+
+
+def signed(points: float, digits: int = 1) -> str:
+    """Returns a difference with its sign. One that rounds to zero has no sign, and NaN is left blank."""
+    if math.isnan(points):
+        return ""
+    text = f"{points:+.{digits}f}"
+    return text if float(text) else text[1:]
+
+
+def bounds(low: float, high: float, digits: int = 1) -> tuple[str, str]:
+    """Returns the ends of an interval. One near zero gets more digits, as its sign decides the verdict."""
+
+    def bound(points: float) -> str:
+        texts = (signed(points, each) for each in range(digits, digits + 3))
+        return next((text for text in texts if float(text)), signed(points, digits))
+
+    return bound(low), bound(high)
 
 
 def listed(places: Iterable[str]) -> str:
@@ -35,3 +53,14 @@ def listed(places: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(places))
     named = "; ".join(distinct[:_NAMED])
     return f"{named}; and {len(distinct) - _NAMED} more" if len(distinct) > _NAMED else named
+
+
+def wherever(doubt: str, places: Iterable[str]) -> list[str]:
+    """Returns a sentence that ends with the places that the doubt applies to, or none if there are none."""
+    named = listed(places)
+    return [f"{doubt}: {named}."] if named else []
+
+
+def with_stage(name: str, stage: str) -> str:
+    """Returns the name of a cell's search, which says so if it tunes the pretraining."""
+    return f"{name} (pretraining)" if stage == "pretrain" else name

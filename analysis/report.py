@@ -1,37 +1,76 @@
-"""Writes a study's report folder."""
+"""Gathers what the parts give into the terminal's text, the report's files and its page."""
 
+import base64
+import json
+import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 import pyarrow.csv
 
-from .escaping import as_text_cells
+from .columns import column_of
+from .escaping import as_text_cells, one_line
 from .findings import Findings
-from .grid import Grid
-from .page.index import Picture, write_page
-from .parts import SECTIONS, Table, parts
-from .tables import formats, grids
-from .tables.searching import search_grids
-from .words.opening import opening
+from .grid import Grid, as_latex, as_markdown, as_text, plain
+from .page import rendered
+from .parts import Part, Place, classes, differences, layout, noise, scores, searches, seeds, suspects, theory
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PLOTS = {
-    "Accuracy": ["learning.curves", "learning.accuracy_vs_noise"],
-    "Differences": ["choices.differences", "choices.effects"],
-    "Searches": ["choices.search_history", "choices.importance"],
-    "Memorisation": [
-        "learning.memorisation",
-        "learning.wrong_label_loss",
-        "learning.selection",
-        "learning.noise_matrix",
-    ],
-}
+PARTS: list[Part] = [
+    module.PART for module in (scores, differences, noise, classes, searches, seeds, suspects, theory, layout)
+]
+"""All that a report holds. Sentences, and the tables and plots of a section, follow in this order."""
+SECTIONS = ["Accuracy", "Differences", "Classes", "Searches", "Memorisation", "Labels", "Theory"]
+"""The page's sections, in order."""
+
+_WRITTEN_IF_EMPTY = ("curves", "issues")  # which then says that there are none
+_WHICH_RUN = ["role", "trial", "seed", "status"]
+_OF_A_RUN = ["selected_epoch", "epochs_run", "noise_realised", "seconds", "key", "error"]
+
+
+class Picture(NamedTuple):
+    """A figure's place on the page, its file's stem, its caption and its width."""
+
+    section: str
+    name: str
+    caption: str
+    inches: float
+
+
+def sentences(findings: Findings, *places: Place) -> list[str]:
+    """Returns the sentences that go to any of these places."""
+    sources = (source for part in PARTS for place, source in part.sentences if place in places)
+    return [each for source in sources for each in source(findings)]
+
+
+def cautions(findings: Findings) -> list[str]:
+    """Returns each reason to doubt the table."""
+    return sentences(findings, Place.WARNING)
+
+
+def _tables(findings: Findings, part: Part) -> Iterator[Grid]:
+    for grid in part.tables(findings):
+        caption = grid.caption or " ".join(sentences(findings, Place.CAPTION, Place.PROTOCOL))
+        yield replace(grid, caption=caption, maths=findings.design.maths)
+
+
+def main_tables(findings: Findings) -> list[Grid]:
+    """Returns what table.md holds: the study's table, and any that sets it beside published figures."""
+    return [grid for part in PARTS if part.stem == "table" for grid in _tables(findings, part)]
+
+
+def printed(findings: Findings) -> str:
+    """Returns the findings and the main tables as plain text, for a terminal."""
+    lines = textwrap.TextWrapper(100, "- ", "  ", break_on_hyphens=False)
+    opening = "".join(f"{lines.fill(one_line(each))}\n" for each in sentences(findings, Place.FINDINGS))
+    return "\n".join([opening, *map(as_text, main_tables(findings))])
 
 
 def figures(findings: Findings) -> Iterator[tuple[Picture, "Figure"]]:
@@ -39,73 +78,64 @@ def figures(findings: Findings) -> Iterator[tuple[Picture, "Figure"]]:
     from .plots import canvas
 
     with canvas.style():
-        for section in SECTIONS:
-            own = _PLOTS.get(section, [])
-            for path in [*own, *(each for part in parts() for each in part.plots.get(section, []))]:
-                module, name = path.split(".")
+        for part in sorted(PARTS, key=lambda part: SECTIONS.index(part.section)):
+            for module, name in (path.split(".") for path in part.plots):
                 draw = getattr(import_module(f".plots.{module}", __package__), name)
                 if figure := draw(findings):
                     words = " ".join((draw.__doc__ or "").split())
-                    yield Picture(section, name, words, figure.get_figwidth()), figure
-
-
-def printed(findings: Findings) -> str:
-    """Returns the findings and the main tables as plain text, for a terminal."""
-    return "\n".join([formats.as_list(opening(findings)), *map(formats.as_text, _accuracy_grids(findings))])
+                    yield Picture(part.section, name, words, figure.get_figwidth()), figure
 
 
 def write_report(findings: Findings, folder: Path) -> None:
     """Writes the CSV files, tables, figures and page into `folder`, over any files of the same names."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name, frame in {"runs": findings.runs, "curves": findings.curves, "table": findings.summary}.items():
-        _write_csv(frame, folder / f"{name}.csv")
-    for name in ("differences", "effects", "searches", "rungs", "importance", "noise"):
-        if len(frame := getattr(findings, name)):
-            _write_csv(frame, folder / f"{name}.csv")
-    if findings.suspects:
-        _write_csv(findings.suspects.ranked, folder / "suspects.csv")
-        if findings.suspects.issues is not None:  # also if it is empty, which says that none were found
-            _write_csv(findings.suspects.issues, folder / "issues.csv")
-    for part in parts():
-        for name, frame in part.frames(findings).items():
-            if len(frame):
-                _write_csv(frame, folder / f"{name}.csv")
-    tables = _tables(findings)
-    for stem in dict.fromkeys(table.stem for table in tables if table.stem):
-        for suffix, render in {"md": formats.as_markdown, "tex": formats.as_latex}.items():
-            text = "\n".join(render(table.grid) for table in tables if table.stem == stem)
-            (folder / f"{stem}.{suffix}").write_text(text, "utf-8")
-    pictures = []
+    by_section, by_stem, pictures = defaultdict(list), defaultdict(list), defaultdict(list)
+    for part in PARTS:
+        for stem, frame in part.frames(findings).items():
+            if len(frame) or stem in _WRITTEN_IF_EMPTY:
+                _write_csv(frame, folder / f"{stem}.csv")
+        for grid in _tables(findings, part):
+            by_section[part.section].append(grid)
+            if part.stem:
+                by_stem[part.stem].append(grid)
+    for stem, grids in by_stem.items():
+        for suffix, render in {"md": as_markdown, "tex": as_latex}.items():
+            (folder / f"{stem}.{suffix}").write_text("\n".join(map(render, grids)), "utf-8")
     for picture, figure in figures(findings):
         # Lay the figure out once. Otherwise each save would lay it out again and draw it twice.
         if engine := figure.get_layout_engine():
             engine.execute(figure)
             figure.set_layout_engine(None)
-        figure.savefig(folder / f"{picture.name}.png", dpi=200, pil_kwargs={"compress_level": 2})
-        figure.savefig(folder / f"{picture.name}.pdf")
-        pictures.append(picture)
-    write_page(findings, tables, pictures, folder)
+        png = folder / f"{picture.name}.png"
+        figure.savefig(png, dpi=200, pil_kwargs={"compress_level": 2})
+        figure.savefig(png.with_suffix(".pdf"))
+        pictures[picture.section].append((picture, base64.b64encode(png.read_bytes()).decode()))
+    page = rendered(
+        "index.html",
+        name=findings.design.name,
+        opening=sentences(findings, Place.FINDINGS),
+        cautions=cautions(findings),
+        sections=[
+            (each, by_section[each], pictures[each])
+            for each in SECTIONS
+            if by_section[each] or pictures[each]
+        ],
+        suspects=findings.suspects,
+        cells=_cells(findings),
+    )
+    (folder / "index.html").write_text(page, "utf-8")
 
 
-def _tables(findings: Findings) -> list[Table]:
-    tables = [
-        *(Table("Accuracy", grid, "table") for grid in _accuracy_grids(findings)),
-        *(Table("Differences", grid, "differences") for grid in _difference_grids(findings)),
-        *(Table("Searches", grid) for grid in search_grids(findings)),
-        *(table for part in parts() for table in part.tables(findings)),
-    ]
-    return [table._replace(grid=replace(table.grid, maths=findings.design.maths)) for table in tables]
-
-
-def _accuracy_grids(findings: Findings) -> list[Grid]:
-    is_published = findings.design.measure == "accuracy" and "published" in findings.summary
-    beside = [grids.beside_published(findings)] if is_published else []
-    return [grids.main_table(findings), *beside]
-
-
-def _difference_grids(findings: Findings) -> list[Grid]:
-    differences = [grids.differences(findings)] if findings.contrasts else []
-    return differences + ([grids.effects(findings)] if len(findings.effects) else [])
+def _cells(findings: Findings) -> Iterator[tuple[str, Grid, str]]:
+    """Yields each cell's title, runs and settings, with which the page ends."""
+    design, runs = findings.design, findings.runs
+    tests = list(dict.fromkeys([design.shown.column, "test_acc", column_of("last", design.measure)]))
+    # A trial's test score could tempt a choice by it.
+    runs = runs.assign(**{name: runs[name].where(runs["role"] == "final") for name in tests if name in runs})
+    for cell, own in design.by_cell(runs).items():
+        columns = [*_WHICH_RUN, *design.facts[cell].space, "val_acc", *tests, *_OF_A_RUN]
+        config = json.dumps(design.configs.get(cell, {}), indent=1, ensure_ascii=False)
+        yield design.title(cell), plain(own.reindex(columns=columns), 1), config
 
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:

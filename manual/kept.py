@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from analysis import Findings
-from analysis.tables.formats import as_markdown
-from analysis.tables.grids import beside_published, main_table
+from analysis.grid import as_markdown
+from analysis.report import main_tables
 from study import load_study, report_study
 from study.planning.plan import Plan
 from study.results.report import design_of
@@ -57,7 +57,7 @@ def findings_of(recipe: str) -> Findings:
     """From the packaged recipe and the kept runs.csv alone."""
     study = load_study(recipe)
     with tempfile.TemporaryDirectory() as empty:
-        design = design_of(Plan(study, Store(empty)).manifest(), [])
+        design = design_of(Plan(study, Store(empty)).manifest())
     texts = dict.fromkeys([*design.axes, "key", "encoder"], "str")
     runs = pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts)
     if "test/rows" not in runs:
@@ -66,7 +66,7 @@ def findings_of(recipe: str) -> Findings:
 
 
 def table_of(recipe: str) -> str:
-    return as_markdown(main_table(findings_of(recipe)))
+    return as_markdown(main_tables(findings_of(recipe))[0])
 
 
 def bare_table_of(recipe: str) -> str:
@@ -75,7 +75,7 @@ def bare_table_of(recipe: str) -> str:
 
 
 def published_beside(recipe: str) -> str:
-    return as_markdown(beside_published(findings_of(recipe)))
+    return as_markdown(main_tables(findings_of(recipe))[1])
 
 
 def headline(recipe: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from analysis.grid import signed
+from analysis.phrases import signed
 from analysis.sequential import Contrast, Verdict
 from analysis.statistics import Difference
 

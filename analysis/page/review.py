@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-import jinja2
+from . import rendered
 
 
 class Shown(TypedDict):
@@ -59,17 +59,12 @@ class Review(TypedDict):
 
 
 def review_page(review: Review) -> str:
-    script, template = (
-        Path(__file__).with_suffix(suffix).read_text(encoding="utf-8") for suffix in (".js", ".html")
-    )
-    return (
-        jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        .from_string(template)
-        .render(
-            review=review,
-            # Without "<", no name can end the element that holds it.
-            content=json.dumps(review, separators=(",", ":")).replace("<", "\\u003c"),
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+    script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    return rendered(
+        "review.html",
+        review=review,
+        # Without "<", no name can end the element that holds it.
+        content=json.dumps(review, separators=(",", ":")).replace("<", "\\u003c"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

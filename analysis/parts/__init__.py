@@ -1,10 +1,7 @@
-"""The report's subjects. Each module here sets `PART` to the sentences, tables and plots that it adds."""
+"""The report's subjects. Each module sets `PART` to what it adds, and is listed in `analysis.report`."""
 
-import pkgutil
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cache
-from importlib import import_module
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,36 +9,27 @@ import pandas as pd
 from ..findings import Findings
 from ..grid import Grid
 
-SECTIONS = ["Accuracy", "Differences", "Classes", "Searches", "Memorisation", "Labels", "Theory"]
-"""The page's sections, in order."""
-
 Sentences = Callable[[Findings], Iterable[str]]
 """Gives whole sentences, each with its full stop. They are plain text: every format escapes them."""
 
 
-class Table(NamedTuple):
-    """A grid in a section of the page. With a `stem` it is also written to STEM.md and STEM.tex."""
+class Place(Enum):
+    """Where a sentence goes."""
 
-    section: str
-    grid: Grid
-    stem: str = ""
+    FINDINGS = auto()  # with which the terminal and the page open
+    CAPTION = auto()  # how to read the main table
+    PROTOCOL = auto()  # how the study was run, which the main table's caption also tells
+    WARNING = auto()  # a reason to doubt the table
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """What one subject adds to a report. Each function gives nothing where the study lacks the subject."""
 
-    opening: Sentences = lambda findings: []  # among the findings that the terminal and the page open with
-    caption: Sentences = lambda findings: []  # of the main table
-    cautions: Sentences = lambda findings: []
-    tables: Callable[[Findings], Iterable[Table]] = lambda findings: []
+    section: str  # of the page, for its tables and plots
+    sentences: Sequence[tuple[Place, Sentences]] = ()
     frames: Callable[[Findings], Mapping[str, pd.DataFrame]] = lambda findings: {}  # CSV files, by stem
-    # By section, each as "module.function" of `analysis.plots`. They are named, as Matplotlib loads slowly.
+    tables: Callable[[Findings], Iterable[Grid]] = lambda findings: []
+    stem: str = ""  # if given, the tables are also written to STEM.md and STEM.tex
+    # Each as "module.function" of `analysis.plots`. They are named, as Matplotlib loads slowly.
     # The function's name is the stem of the figure's files, and its docstring the caption.
-    plots: Mapping[str, list[str]] = field(default_factory=dict)
-
-
-@cache
-def parts() -> list[Part]:
-    """Returns the part of each module in this folder, in the order of their names."""
-    return [import_module(f".{module.name}", __name__).PART for module in pkgutil.iter_modules(__path__)]
+    plots: Sequence[str] = ()

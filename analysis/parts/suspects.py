@@ -1,48 +1,52 @@
 """What `suspects` found: the wrong labels by class, and the classes that are confused."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from ..findings import Findings
-from ..grid import plain
-from . import Part, Table
+from ..grid import Grid, worded
+from . import Part, Place
 
-_CLASSES_SHOWN, _PAIRS_SHOWN = 30, 10
+_TABLES = {  # by stem: the most rows to show, the columns that label a row, and the caption
+    "suspects_by_class": (
+        30,
+        1,
+        "Wrong labels by given label, estimated without true labels, and the class that they most often "
+        "belong to.",
+    ),
+    "suspects_confused": (
+        10,
+        2,
+        "The estimated number of images that have one class's label, but belong to another.",
+    ),
+}
 
 
 def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
-    suspects = findings.suspects
-    if suspects is None or suspects.confusions is None:
+    if not (suspects := findings.suspects):
         return {}
-    return {"suspects_by_class": suspects.by_class(), "suspects_confused": suspects.confusions}
-
-
-def _tables(findings: Findings) -> list[Table]:
-    captions = {
-        "suspects_by_class": (
-            _CLASSES_SHOWN,
-            1,
-            "Wrong labels by given label, estimated without true labels, and the class that they most often "
-            "belong to.",
-        ),
-        "suspects_confused": (
-            _PAIRS_SHOWN,
-            2,
-            "The estimated number of images that have one class's label, but belong to another.",
-        ),
+    frames = {
+        "suspects": suspects.ranked,
+        "issues": suspects.issues,
+        "suspects_by_class": suspects.by_class(),
+        "suspects_confused": suspects.confusions,
     }
-    tables = []
+    return {stem: frame for stem, frame in frames.items() if frame is not None}
+
+
+def _tables(findings: Findings) -> Iterator[Grid]:
     for stem, frame in _frames(findings).items():
-        shown, stubs, words = captions[stem]
-        if len(frame) > shown:
-            words += f" These are the first {shown} rows of {stem}.csv."
-        if len(frame):
-            headed = frame.head(shown).rename(columns=lambda name: name.replace("_", " "))
-            tables.append(Table("Labels", plain(headed, stubs, words)))
-    return tables
+        if stem in _TABLES and len(frame):
+            shown, stubs, words = _TABLES[stem]
+            if len(frame) > shown:
+                words += f" These are the first {shown} rows of {stem}.csv."
+            yield worded(frame.head(shown), stubs, words)
 
 
 PART = Part(
-    cautions=lambda findings: findings.suspects.cautions() if findings.suspects else [],
-    tables=_tables,
+    "Labels",
+    sentences=[(Place.WARNING, lambda findings: findings.suspects.cautions() if findings.suspects else [])],
     frames=_frames,
+    tables=_tables,
 )

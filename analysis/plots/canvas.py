@@ -87,14 +87,18 @@ def panels(titles: Sequence[str], height: float = 2.0, **shared: Any) -> tuple[F
             axes.remove()
         else:
             axes.set_title(title)
-    if len(shown) < len(titles):
-        remark(figure, f"The first {len(shown)} of {len(titles)} panels.")
+    remark_limit(figure, MAX_PANELS, len(titles), "panels")
     return figure, grid[: len(shown)]
 
 
 def remark(figure: Figure, text: str) -> None:
     """Adds a sentence above the figure."""
     figure.suptitle(f"{figure.get_suptitle()}\n{text}".strip())
+
+
+def remark_limit(figure: Figure, most: int, count: int, what: str) -> None:
+    if count > most:
+        remark(figure, f"The first {most} of {count} {what}.")
 
 
 def looks(figure: Figure, series: Sequence[str], keys: dict[str, str] | None = None) -> dict[str, Look]:
@@ -116,8 +120,7 @@ def looks(figure: Figure, series: Sequence[str], keys: dict[str, str] | None = N
         )
         lines = np.array_split([text.count("\n") + 1 for text, _ in entries], columns)
         figure.set_size_inches(width, height + max(0.04 * len(each) + LINE * each.sum() for each in lines))
-    if len(shown) < len(series):
-        remark(figure, f"The first {len(shown)} of {len(series)} lines.")
+    remark_limit(figure, MAX_SERIES, len(series), "lines")
     return found
 
 

@@ -6,13 +6,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ..contrasts import interval_level
 from ..design import Design
+from ..facts import Status
 from ..findings import Findings
-from ..outcomes import Status
-from ..phrases import percentages
-from ..searches import each_search
-from .canvas import COLOURS, COLUMN, LINE, PAGE, panels, remark, wrapped
+from ..phrases import percentages, with_stage
+from .canvas import COLOURS, COLUMN, LINE, PAGE, panels, remark_limit, wrapped
 
 _MAX_ROWS = 60
 _NARROW_LABEL = 24  # characters that leave room for the intervals in a paper's column
@@ -22,8 +20,7 @@ def _rows_figure(labels: list[str], count: int, width: float, extra: float = 0.7
     """Returns a figure with room for the tallest label in every row. `count` includes rows left out."""
     row = 0.08 + LINE * max(label.count("\n") + 1 for label in labels)
     figure = Figure(figsize=(width, extra + row * len(labels)), layout="constrained")
-    if count > len(labels):
-        remark(figure, f"The first {len(labels)} of {count} rows.")
+    remark_limit(figure, _MAX_ROWS, count, "rows")
     return figure
 
 
@@ -57,34 +54,25 @@ def effects(findings: Findings) -> Figure | None:
     """Each label's effect, averaged over the other axes."""
     frame = findings.effects
     names = [f"{row.axis}: {row.label} vs {row.reference}" for row in frame.itertuples()]
-    return _forest(frame, names, findings.design, percentages([interval_level(findings.design)]))
+    return _forest(frame, names, findings.design, percentages([findings.design.level()]))
 
 
 def search_history(findings: Findings) -> Figure | None:
     """Each trial's noisy validation accuracy, in the order drawn."""
-    found = [
-        each for each in each_search(findings.runs, findings.design) if each.trials["val_acc"].count() > 1
-    ]
+    found = [each for each in findings.each_search if each.trials["val_acc"].count() > 1]
     if not found:
         return None
-    titles = [
-        findings.design.short_title(each.cell) + (" (pretraining)" if each.stage == "pretrain" else "")
-        for each in found
-    ]
+    titles = [with_stage(findings.design.short_title(each.cell), each.stage) for each in found]
     figure, grid = panels(titles, height=1.7)
     marks = {"finished": ("o", COLOURS[0]), "stopped": ("x", COLOURS[1]), "audited": ("^", COLOURS[2])}
     for axes, search in zip(grid, found, strict=False):
-        trials, audits = search.trials, search.audits
-        done = trials[trials["status"] == Status.DONE]
-        axes.step(
-            trials["trial"],
-            trials["val_acc"].where(trials["status"] == Status.DONE).cummax().ffill(),
-            where="post",
-            color="0.6",
+        trials, groups = (
+            search.trials,
+            [search.having(Status.DONE), search.having(Status.PRUNED), search.audits],
         )
-        for rows, (marker, colour) in zip(
-            [done, trials[trials["status"] == Status.PRUNED], audits], marks.values(), strict=True
-        ):
+        best_so_far = trials["val_acc"].where(trials["status"] == Status.DONE).cummax().ffill()
+        axes.step(trials["trial"], best_so_far, where="post", color="0.6")
+        for rows, (marker, colour) in zip(groups, marks.values(), strict=True):
             axes.plot(rows["trial"], rows["val_acc"], marker, color=colour, markersize=4)
         axes.set(xlabel="trial", ylabel="validation (%)")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

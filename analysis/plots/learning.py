@@ -1,36 +1,34 @@
-"""Accuracy and memorisation, by epoch and by noise."""
+"""Accuracy and memorisation, by epoch and by noise, and the classes that are taken for each other."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
+from ..columns import shown
 from ..design import Design
 from ..findings import Findings
-from ..metrics import shown as accuracy
-from ..outcomes import Status
-from ..phrases import unit_of
-from .canvas import lines_over_seeds, panels
+from ..parts.classes import CellClasses, each_cell, hardest
+from .canvas import lines_over_seeds, panels, remark, wrapped
+
+_MOST_CLASSES = 14  # whose names can be read in one panel
+_NAME_LENGTH = 14
 
 
-def _finished(runs: pd.DataFrame) -> pd.DataFrame:
-    return runs[(runs["role"] == "final") & (runs["status"] == Status.DONE)]
-
-
-def _joined(frame: pd.DataFrame, axes: list[str], named: bool = False) -> pd.Series:
-    """Returns each row's labels on these axes as one text, with the axes' names if `named`."""
+def _joined(frame: pd.DataFrame, axes: list[str], name: Callable[[str, str], str]) -> pd.Series:
+    """Returns each row's labels on these axes as one text. `name` takes an axis and a label."""
     joined = pd.Series("", frame.index)
     for position, axis in enumerate(axes):
-        separator, name = ", " if position else "", f"{axis} = " if named else ""
-        joined = joined + separator + name + frame[axis].astype(str)
+        labels = frame[axis].astype(str)
+        joined += labels.map(
+            {each: (", " if position else "") + name(axis, each) for each in labels.unique()}
+        )
     return joined
-
-
-def _series(frame: pd.DataFrame, axes: list[str], design: Design) -> pd.Series:
-    """Returns each row's name for the legend, in which a bare number has its axis's name."""
-    named = {axis: {label: design.label(axis, label) for label in design.axes[axis]} for axis in axes}
-    return _joined(frame[axes].astype(str).replace(named) if axes else frame, axes)
 
 
 def _by_epoch(findings: Findings, measures: dict[str, str], y_label: str) -> Figure | None:
@@ -38,10 +36,10 @@ def _by_epoch(findings: Findings, measures: dict[str, str], y_label: str) -> Fig
     design, curves = findings.design, findings.curves
     if not (measures := {column: name for column, name in measures.items() if column in curves}):
         return None
-    rows = curves.loc[curves["key"].isin(_finished(findings.runs)["key"]), [*design.axes, "epoch", *measures]]
+    rows = curves.loc[curves["key"].isin(findings.finished["key"]), [*design.axes, "epoch", *measures]]
     points = rows[list(measures)].assign(
-        panel=_joined(rows, design.columns, named=True),
-        series=_series(rows, design.rows, design),
+        panel=_joined(rows, design.columns, "{} = {}".format),
+        series=_joined(rows, design.rows, design.label),
         x=rows["epoch"],
     )
     return lines_over_seeds(points, measures, "epoch", y_label)
@@ -50,8 +48,10 @@ def _by_epoch(findings: Findings, measures: dict[str, str], y_label: str) -> Fig
 def curves(findings: Findings) -> Figure | None:
     """The score on the test set, by epoch. Bands are one sample deviation over seeds."""
     design = findings.design
-    shown = design.shown if design.shown.curve in findings.curves else accuracy()
-    return _by_epoch(findings, {shown.curve: ""}, design.named(f"test {shown.noun}{unit_of(shown)}"))
+    score = shown(measure=design.measure)  # at the selected epoch, its column is that of the curves
+    if score.column not in findings.curves:
+        score = shown()
+    return _by_epoch(findings, {score.column: ""}, design.named(f"test {score.noun}{score.unit}"))
 
 
 def memorisation(findings: Findings) -> Figure | None:
@@ -73,14 +73,10 @@ def selection(findings: Findings) -> Figure | None:
 
 def accuracy_vs_noise(findings: Findings) -> Figure | None:
     """The table's entries by noise rate. Bars are one sample deviation over seeds."""
-    design, done, metric = findings.design, _finished(findings.runs), findings.design.shown
+    design, done, metric = findings.design, findings.finished, findings.design.shown
     # Real noise has no rate to set, so it stands at the share of labels that are wrong, if that is known.
-    if (
-        done.empty
-        or metric.column not in done
-        or not design.cells
-        or not all(cell.has_truth for cell in design.cells)
-    ):
+    has_rates = design.described and all(cell.has_truth for cell in design.cells)
+    if done.empty or metric.column not in done or not has_rates:
         return None
     cells = [design.facts[tuple(labels)] for labels in done[list(design.axes)].astype(str).to_numpy()]
     realised = done["noise_realised"].groupby(pd.Series([cell.task for cell in cells], done.index)).mean()
@@ -90,18 +86,13 @@ def accuracy_vs_noise(findings: Findings) -> Figure | None:
         {
             # A cell without noise is where the line of every kind of noise starts.
             "panel": [[cell.noise] if cell.noise != "none" else kinds for cell in cells],
-            "series": _series(done, others, design).to_numpy(),
+            "series": _joined(done, others, design.label).to_numpy(),
             "x": [100 * cell.noise_rate or realised[cell.task] for cell in cells],
             "y": done[metric.column].to_numpy(),
         }
     ).explode("panel", ignore_index=True)
-    return lines_over_seeds(
-        points,
-        {"y": ""},
-        "noise rate (%)",
-        design.named(f"{metric.name[0].lower()}{metric.name[1:]}{unit_of(metric)}"),
-        bars=True,
-    )
+    y_label = design.named(f"{metric.name[0].lower()}{metric.name[1:]}{metric.unit}")
+    return lines_over_seeds(points, {"y": ""}, "noise rate (%)", y_label, bars=True)
 
 
 def _sets_only_noise(axis: str, design: Design) -> bool:
@@ -128,3 +119,39 @@ def noise_matrix(findings: Findings) -> Figure | None:
             axis.set_major_locator(MaxNLocator(5, integer=True))
     figure.colorbar(image, ax=grid, label="share of the class (%)", shrink=0.9)
     return figure
+
+
+def confusion(findings: Findings) -> Figure | None:
+    """What each class's test images were taken for, over all seeds, at the epoch that validation chose."""
+    if not (cells := list(each_cell(findings))):
+        return None
+    figure, grid = panels([findings.design.short_title(each.cell) for each in cells], height=2.5)
+    images = list(map(_draw_confusion, grid, cells))
+    figure.colorbar(
+        images[0], ax=grid, label="share of the class (%)", shrink=min(0.8, 2.4 / len(grid) ** 0.5)
+    )
+    if any(len(each.names) > _MOST_CLASSES for each in cells):
+        remark(figure, f"The {_MOST_CLASSES} hardest classes.")
+    return figure
+
+
+def _draw_confusion(axes: Axes, each: CellClasses) -> AxesImage:
+    """Draws one cell's matrix. A last column holds the predictions of classes that are not shown."""
+    hard, totals = hardest(each.measures()["recall"], _MOST_CLASSES), each.totals()
+    places = np.full(len(each.names), len(hard))
+    places[hard] = range(len(hard))
+    matrix = np.zeros((len(hard) + 1, len(hard) + 1))
+    np.add.at(matrix, (places[totals["true"]], places[totals["predicted"]]), totals["count"])
+    matrix = matrix[:-1] if matrix[:-1, -1].any() else matrix[:-1, :-1]
+    image = axes.imshow(100 * matrix / matrix.sum(1, keepdims=True), cmap="cividis", vmin=0, vmax=100)
+    names = [_shortened(each.names[number]) for number in hard]
+    axes.set_yticks(range(len(names)), names, fontsize=6)
+    names = [*names, "others"][: matrix.shape[1]]
+    axes.set_xticks(range(len(names)), names, fontsize=6, rotation=90 if max(map(len, names)) > 2 else 0)
+    axes.set(xlabel="predicted", ylabel="test label")
+    axes.grid(False)
+    return image
+
+
+def _shortened(name: str) -> str:
+    return wrapped(name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 1]}…", 10 * _NAME_LENGTH)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -12,13 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..design import Design
+from ..edges import is_number
+from ..facts import Status
 from ..findings import Findings
-from ..outcomes import Status
-from ..searches import budget
-from ..searches.edges import is_number
-from ..searches.trials import Search, each_search
-from .canvas import PAGE, looks, panels, remark, wrapped
+from ..phrases import with_stage
+from ..searches import Search
+from .canvas import PAGE, looks, panels, remark_limit, wrapped
 
 _MAX_CELLS = 12  # in one panel
 _MAX_SEARCHES, _MAX_COORDINATES = 6, 8
@@ -29,9 +28,9 @@ _SCORE = "validation (%)"
 class _Scale:
     """Places one setting's values between 0 and 1, over every range and trial of some searches."""
 
-    def __init__(self, path: str, searches: Sequence[Search], design: Design) -> None:
+    def __init__(self, path: str, searches: Sequence[Search]) -> None:
         self._path = path
-        ranges = [design.facts[each.cell].space[path] for each in searches]
+        ranges = [each.facts.space[path] for each in searches]
         typed = [value for _, values in ranges for value in values]
         tried = [value for each in searches for value in each.trials.get(path, []) if not pd.isna(value)]
         kinds = {kind for kind, _ in ranges}
@@ -95,19 +94,10 @@ def _text(value: Any) -> str:
 def _scored(findings: Findings) -> list[Search]:
     """Returns the searches that have at least two scores. One that cells share is given once."""
     found: dict[tuple[str, ...], Search] = {}
-    for search in each_search(findings.runs, findings.design):
-        if search.paths and len(_with_score(search)) > 1:
+    for search in findings.each_search:
+        if search.paths and len(search.scored) > 1:
             found.setdefault(tuple(search.trials["key"].dropna()), search)
     return list(found.values())
-
-
-def _with_score(search: Search) -> pd.DataFrame:
-    return search.trials[search.trials["status"].isin([Status.DONE, Status.PRUNED])]
-
-
-def _first(figure: Figure, shown: int, count: int, what: str) -> None:
-    if count > shown:
-        remark(figure, f"The first {shown} of {count} {what}.")
 
 
 def search_settings(findings: Findings) -> Figure | None:
@@ -120,29 +110,21 @@ def search_settings(findings: Findings) -> Figure | None:
     if not paths:
         return None
     figure, grid = panels(paths, height=1.9, sharey=True)
-    _first(figure, _MAX_CELLS, len(cells), "cells")
+    remark_limit(figure, _MAX_CELLS, len(cells), "cells")
     look_of = looks(figure, [", ".join(cell) for cell in cells[:_MAX_CELLS]])
     for axes, path in zip(grid, paths, strict=False):
         users = [each for each in searches if path in each.paths]
-        scale = _Scale(path, users, findings.design)
+        scale = _Scale(path, users)
         for number, search in enumerate(users):
             shift = scale.room * ((number + 0.5) / len(users) - 0.5)
-            trials, look = _with_score(search), look_of[", ".join(search.cell)]
+            look = look_of[", ".join(search.cell)]
             for status, fill in {Status.DONE: look["color"], Status.PRUNED: "none"}.items():
-                rows = trials[trials["status"] == status]
-                marks: Mapping[str, Any] = {
-                    "marker": look["marker"],
-                    "color": look["color"],
-                    "markerfacecolor": fill,
-                }
-                axes.plot(
-                    scale.places(rows) + shift, rows["val_acc"], ls="", markersize=3.5, mew=0.7, **marks
-                )
+                rows = search.having(status)
+                places = scale.places(rows) + shift
+                axes.plot(places, rows["val_acc"], ls="", ms=3.5, mew=0.7, mfc=fill, **look)
             if (best := search.best) is not None:
-                ring: Mapping[str, Any] = {"markersize": 9, "markerfacecolor": "none", "mew": 0.8}
-                axes.plot(
-                    scale.place(best.get(path)) + shift, best["val_acc"], "o", color=look["color"], **ring
-                )
+                place = scale.place(best.get(path)) + shift
+                axes.plot(place, best["val_acc"], "o", color=look["color"], ms=9, mew=0.8, mfc="none")
         axes.set_xticks(*scale.ticks())
         axes.set(xlim=(-0.06, 1.06), ylabel=_SCORE if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
         axes.margins(y=0.1)
@@ -157,21 +139,16 @@ def parallel_coordinates(findings: Findings) -> Figure | None:
         return None
     shown = found[:_MAX_SEARCHES]
     figure = Figure(figsize=(PAGE, 2.1 * len(shown)), layout="constrained")
-    _first(figure, _MAX_SEARCHES, len(found), "searches")
-    if (most := max(len(each.paths) for each in shown)) > _MAX_COORDINATES:
-        _first(figure, _MAX_COORDINATES, most, "settings")
+    remark_limit(figure, _MAX_SEARCHES, len(found), "searches")
+    remark_limit(figure, _MAX_COORDINATES, max(len(each.paths) for each in shown), "settings")
     for axes, search in zip(figure.subplots(len(shown), squeeze=False).ravel(), shown, strict=True):
-        _draw_coordinates(axes, search, findings.design)
+        _draw_coordinates(axes, search)
     return figure
 
 
-def _draw_coordinates(axes: Axes, search: Search, design: Design) -> None:
-    trials, best, paths = (
-        _with_score(search).sort_values("val_acc"),
-        search.best,
-        search.paths[:_MAX_COORDINATES],
-    )
-    scales, scores = [_Scale(path, [search], design) for path in paths], trials["val_acc"].to_numpy()
+def _draw_coordinates(axes: Axes, search: Search) -> None:
+    trials, best, paths = search.scored.sort_values("val_acc"), search.best, search.paths[:_MAX_COORDINATES]
+    scales, scores = [_Scale(path, [search]) for path in paths], trials["val_acc"].to_numpy()
     low, high = (scores[0], scores[-1]) if scores[0] < scores[-1] else (scores[0] - 1, scores[0] + 1)
     heights = np.column_stack([*(scale.places(trials) for scale in scales), (scores - low) / (high - low)])
     has_gaps, heights = np.isnan(heights).any(0), np.nan_to_num(heights, nan=_UNUSED)
@@ -205,7 +182,7 @@ def _draw_coordinates(axes: Axes, search: Search, design: Design) -> None:
             )
     names = [wrapped(name.replace(".", ". "), 90 // (len(paths) + 1)).replace(". ", ".") for name in paths]
     axes.set_xticks(range(len(paths) + 1), [*names, _SCORE])
-    title = ", ".join(search.cell) + (" (pretraining)" if search.stage == "pretrain" else "")
+    title = with_stage(", ".join(search.cell), search.stage)
     margin = 0.09 * len(paths)
     axes.set(
         title=wrapped(title, 100),
@@ -222,10 +199,10 @@ def expected_best(findings: Findings) -> Figure | None:
     A curve that still rises at its end asks for more trials. The best of many noisy scores overstates what
     the winner will score again. Start points and kept trials are left out, and a diverged trial scores as a
     guess."""
-    frame = budget.expected_best(findings.runs, findings.design)
+    frame = findings.expected_best
     if frame.empty:
         return None
-    names = frame["cell"] + frame["stage"].map(lambda stage: " (pretraining)" if stage == "pretrain" else "")
+    names = frame["cell"].combine(frame["stage"], with_stage)
     figure, [axes] = panels([""])
     series = names.unique().tolist()
     for name, look in looks(figure, series).items():

@@ -1,1 +1,1 @@
-"""Turns a store's finished runs into a report, or into an exported model."""
+"""Turns a store's runs into a report, or into a study's status."""

@@ -1,37 +1,53 @@
 """Reads a study's runs and measures from the store into DataFrames."""
 
 import json
+from collections import defaultdict
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..store.evidence import final_run, trial_evidence
-from ..store.facts import MEASURE_COLUMNS, RUN_COLUMNS, TEST_SIZES, column_of
-from ..store.folders import Folder, Store
-from ..store.manifest import CellEntry, Manifest, RunEntry, TableLayout, result_of
-from ..store.records import JobKind, Result, Status
-from ..store.scores import Reported, reported
+from ..store.facts import MEASURE_COLUMNS, RUN_COLUMNS, TEST_SIZES, Status, TableLayout, column_of
+from ..store.folders import Store
+from ..store.manifest import CellEntry, Manifest, RunEntry, result_of
+from ..store.records import JobKind, Result, Row
+from ..store.scores import confusion_of, final_run, reported, trial_evidence
 
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters", "epochs_planned"]
 _WHOLE_NUMBERS += ["environment/threads", "environment/workers"]
 _ENVIRONMENT = ("device", "threads", "workers", "compiled", "precision")
 
 
-def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Returns what runs.csv and curves.csv hold."""
+class _Run(NamedTuple):
+    columns: dict[str, object]  # of runs.csv
+    curves: list[Row]
+    confusion: Row | None = None  # of a finished final run
 
+
+def read_frames(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
+    """Returns the frames that `analysis.Findings` takes, by their names."""
+    return _of_runs(store, manifest) | _theory(store, manifest) | {"noise": _noise_counts(store, manifest)}
+
+
+def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Returns the rows of all the frames. There may be none."""
+    return pd.concat(
+        [each for each in frames if len(each)] or frames[:1] or [pd.DataFrame()], ignore_index=True
+    )
+
+
+def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
     @cache
     def encoder_seconds(key: str) -> float | None:
         result = store.folder(JobKind.ENCODER, key).result()
         return result.seconds if result else None
 
-    rows, epochs = [], []
+    rows, epochs, confusion = [], [], {}
     searched: set[str] = set()
     pairs = [(cell, run) for cell in manifest.cells for run in cell.runs]
-    found = store.read_each(lambda pair: _reported(store, *pair, manifest.layout), pairs)
-    for (cell, run), (result, curves) in zip(pairs, found, strict=True):
+    found = store.read_each(lambda pair: _read(store, *pair, manifest.layout), pairs)
+    for (cell, run), (result, curves, counts) in zip(pairs, found, strict=True):
         values = {path: json.dumps(v) if isinstance(v, list | dict) else v for path, v in run.values.items()}
         searched.update(values)
         planned = {
@@ -43,6 +59,10 @@ def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.
         }
         rows.append({"epochs_run": len(curves), **result, **planned, **values, **cell.labels})
         epochs.append(pd.DataFrame(curves))
+        if counts:  # once, if cells share the run
+            confusion[run.key, cell.ensemble] = pd.DataFrame(
+                {"key": run.key, "ensemble": cell.ensemble, **counts}
+            )
     computed_on = [f"environment/{name}" for name in _ENVIRONMENT]  # no axis can have a "/" in its name
     further = _further_measures(manifest)
     filled = set[str]().union(*rows)
@@ -58,29 +78,26 @@ def runs_and_curves(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.
 
     owners = np.repeat(runs.index, [len(each) for each in epochs])
     identity = runs.loc[owners, [*manifest.axes, "seed", "role", "key"]].reset_index(drop=True)
-    measures = pd.concat([each for each in epochs if len(each)] or [pd.DataFrame()], ignore_index=True)
+    measures = stacked(epochs)
     first = ["epoch", "val_acc", "test_acc", "train_loss"]
     measures = measures.reindex(columns=[*first, *sorted(set(measures.columns) - set(first))])
-    return runs, pd.concat([identity, measures], axis=1)
+    by_epoch = pd.concat([identity, measures], axis=1)
+    return {"runs": runs, "curves": by_epoch, "confusion": stacked(list(confusion.values()))}
 
 
-def _environment(folder: Folder) -> dict[str, str | int | None]:
-    """Returns how a run was computed, as columns of runs.csv."""
-    saved = folder.read_json("environment.json") or {}
-    return {f"environment/{name}": saved.get(name) for name in _ENVIRONMENT}
-
-
-def _reported(store: Store, cell: CellEntry, run: RunEntry, layout: TableLayout) -> Reported:
-    """Returns a run's columns of runs.csv and its curves: the ensemble's, if the cell reports that."""
+def _read(store: Store, cell: CellEntry, run: RunEntry, layout: TableLayout) -> _Run:
+    """Returns what the store has of a run: the ensemble's measures, if the cell reports that."""
     result = result_of(store, run)  # read first, because the curves are whole once there is a result
     if not run.key or run.role != "final":
         # A cell with the ensemble shares its search with the cell without, so trials score one network.
         columns, curves = reported(store, run.key, result, False, cell.measures)
-        return Reported(columns | (trial_evidence(store, run.key, result) if run.key else {}), curves)
+        return _Run(columns | (trial_evidence(store, run.key, result) if run.key else {}), curves)
     columns, curves = final_run(store, run.key, result, cell.ensemble, cell.measures, layout)
-    if result.status == Status.DONE:  # only these are in the table
-        columns |= _environment(store.folder(JobKind.RUN, run.key))
-    return Reported(columns, curves)
+    if result.status != Status.DONE:
+        return _Run(columns, curves)
+    saved = store.folder(JobKind.RUN, run.key).read_json("environment.json") or {}
+    columns |= {f"environment/{name}": saved.get(name) for name in _ENVIRONMENT}
+    return _Run(columns, curves, confusion_of(store, run.key, result, cell.ensemble, cell.measures))
 
 
 def _further_measures(manifest: Manifest) -> list[str]:
@@ -91,37 +108,29 @@ def _further_measures(manifest: Manifest) -> list[str]:
     return [column for column in dict.fromkeys(columns) if column not in RUN_COLUMNS]
 
 
-def _names(manifest: Manifest, groups: dict[str, list[CellEntry]]) -> dict[str, str]:
-    """Returns a name for each group of cells, made of the labels that all of them have."""
-    return {
-        key: ", ".join(
-            f"{axis} = {cells[0].labels[axis]}"
-            for axis, labels in manifest.axes.items()
-            if len(labels) > 1 and len({cell.labels[axis] for cell in cells}) == 1
-        )
-        or "all cells"
-        for key, cells in groups.items()
-    }
-
-
-def _grouped(manifest: Manifest, field: str) -> dict[str, tuple[str, list[CellEntry]]]:
-    """Returns, for each value of this field, a distinct name and the cells that have that value."""
-    groups: dict[str, list[CellEntry]] = {}
+def _grouped(manifest: Manifest, field: str) -> list[tuple[str, str, list[CellEntry]]]:
+    """Returns each value of this field, with a distinct name and the cells that have it."""
+    groups = defaultdict(list)
     for cell in manifest.cells:
         if key := getattr(cell, field):
-            groups.setdefault(key, []).append(cell)
-    names = _names(manifest, groups)
-    taken = list(names.values())
-    return {
-        key: (name if taken.count(name) == 1 else f"{name} ({key[:6]})", groups[key])
-        for key, name in names.items()
-    }
+            groups[key].append(cell)
+
+    def shared_labels(cells: list[CellEntry]) -> str:
+        axes = (axis for axis, labels in manifest.axes.items() if len(labels) > 1)
+        shared = (axis for axis in axes if len({cell.labels[axis] for cell in cells}) == 1)
+        return ", ".join(f"{axis} = {cells[0].labels[axis]}" for axis in shared) or "all cells"
+
+    names = list(map(shared_labels, groups.values()))
+    return [
+        (key, name if names.count(name) == 1 else f"{name} ({key[:6]})", cells)
+        for name, (key, cells) in zip(names, groups.items(), strict=True)
+    ]
 
 
-def noise_counts(store: Store, manifest: Manifest) -> pd.DataFrame:
+def _noise_counts(store: Store, manifest: Manifest) -> pd.DataFrame:
     """Counts training labels by true and given class for each setting of the noise, over all its seeds."""
     frames = []
-    for name, cells in _grouped(manifest, "task").values():
+    for _, name, cells in _grouped(manifest, "task"):
         by_seed: dict[int, Any] = {}
         for run in (run for cell in cells if cell.noise != "none" for run in cell.runs):
             if run.role == "final" and run.key and not by_seed.get(run.seed):
@@ -132,13 +141,13 @@ def noise_counts(store: Store, manifest: Manifest) -> pd.DataFrame:
             frames.append(
                 pd.DataFrame({"setting": name, "true": true, "given": given, "count": counts.ravel()})
             )
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    return stacked(frames)
 
 
-def theory(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _theory(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
     """Returns a row for each measured encoder, and the points of their curves."""
     rows, points = [], []
-    for key, (name, _) in _grouped(manifest, "theory").items():
+    for key, name, _ in _grouped(manifest, "theory"):
         folder = store.folder(JobKind.THEORY, key)
         result = folder.result() or Result(status=Status.MISSING)
         measures = folder.read_json("measures.json") if result.status == Status.DONE else {}
@@ -147,4 +156,5 @@ def theory(store: Store, manifest: Manifest) -> tuple[pd.DataFrame, pd.DataFrame
         points += [
             (name, curve, *point) for curve, each in measures.get("curves", {}).items() for point in each
         ]
-    return pd.DataFrame(rows), pd.DataFrame(points, columns=["encoder", "curve", "x", "y"])
+    curves = pd.DataFrame(points, columns=["encoder", "curve", "x", "y"])
+    return {"theory": pd.DataFrame(rows), "theory_curves": curves}

@@ -6,14 +6,14 @@ from typing import Any
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces.ranges import Range
 
+from ..store.facts import Stage, Status
 from ..store.folders import Store
 from ..store.manifest import CellEntry, Manifest, RunEntry, result_of
-from ..store.optuna_states import optuna_state
-from ..store.records import JobKind, Stage, Status
+from ..store.records import JobKind
 
 
 def write_journal(store: Store, manifest: Manifest, file: Path) -> None:
@@ -49,7 +49,7 @@ def _trial(store: Store, cell: CellEntry, run: RunEntry) -> FrozenTrial | None:
             )
     curves = store.folder(JobKind.RUN, run.key).curves()
     return optuna.trial.create_trial(
-        state=optuna_state(result.status),
+        state=TrialState[result.status.in_optuna],
         # A pruned trial has the score that ASHA last judged. The dashboard plots only trials with a value.
         value=result.score if result.status.is_scored else None,
         params=params,

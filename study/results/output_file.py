@@ -10,8 +10,8 @@ import yaml
 
 from ..errors import StudyError
 from ..store.folders import Store
-from ..store.history import STUDY_FILE, Source, embedded_for, texts_in
-from ..store.records import RESOLVED_FILE
+from ..store.history import STUDY_FILE, Source, embedded_for
+from ..store.records import RESOLVED_FILE, texts_in
 
 
 def target_of(to: str | Path, usual_name: str) -> Path:
@@ -46,7 +46,7 @@ def inputs_of(store: Store) -> set[Path]:
     Every text is tried as a path, so that a plug-in's settings count too.
     """
     paths, named = list[Path](), [(source, b"") for source in embedded_for(store)]
-    for name in {file.partition("/")[0] for file in (store.root / "studies").files()}:
+    for name in store.keys("studies"):
         with suppress(StudyError, ValueError):  # a damaged study must not stop the others
             study = store.folder("studies", name)
             paths += [Path(each) for each in set(texts_in(study.read_json(RESOLVED_FILE))) if each[:1] == "/"]

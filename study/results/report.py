@@ -1,11 +1,10 @@
 """Builds a study's report: reads the store, has `analysis` write the files, and puts them in place."""
 
 import hashlib
-import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,13 +12,14 @@ from search_spaces.paths import patched
 
 from ..errors import StudyError
 from ..imports import own_analysis
+from ..store.facts import MEASURES, METRICS, Status
 from ..store.folders import Folder, Store
 from ..store.manifest import Manifest, open_study
-from ..store.records import RESOLVED_FILE, SUSPECTS_FILE, ResolvedCell, SavedSuspects, Status
+from ..store.records import RESOLVED_FILE, SUSPECTS_FILE, SavedSuspects
+from ..store.scores import showing
 from ..store.seed_plans import plan_changes
 from ..version import release
-from . import frames
-from .measures import confusion_counts, switch
+from .frames import read_frames
 from .report_files import ReportFolder
 from .several import joined, study_names
 
@@ -73,28 +73,24 @@ def report_study(
     overwritten: the report's version goes beside it, and `warnings` says so.
     """
     store, manifest = open_study(study_dir)
-    folder, analysis = store.folder("studies", manifest.name), own_analysis()
-    target = Store(to).root if to else folder / "report"
+    folder = store.folder("studies", manifest.name)
     changes = plan_changes(store, manifest)
     if metric or measure:
-        switch(manifest, metric, measure)
+        _switch(manifest, metric or manifest.layout.metric, measure or manifest.layout.measure)
     findings = _findings(store, manifest, changes)
 
     # The stamp changes whenever anything that the report shows has changed.
     outcomes = findings.runs.to_csv() + findings.theory.to_csv() + ("ranked" if findings.suspects else "")
     stamp = hashlib.sha256((release() + manifest.model_dump_json() + outcomes).encode()).hexdigest()
-    place, warnings = ReportFolder(target, is_own=not to, stores=[store]), analysis.cautions(findings)
+    place = ReportFolder(Store(to).root if to else folder / "report", is_own=not to, stores=[store])
     if redraw or not place.is_current(stamp):
-        with tempfile.TemporaryDirectory() as staging:
-            analysis.write_report(findings, Path(staging))
+        with place.writing(stamp) as staging:
+            own_analysis().write_report(findings, staging)
             if any(cell.space for cell in manifest.cells):
                 from .optuna_journal import write_journal
 
-                write_journal(store, manifest, Path(staging, "optuna.journal"))
-            warnings += place.publish(Path(staging), stamp)
-    return _result(
-        findings, Path(folder.path) if store.is_local else folder.path, target, warnings + place.warnings()
-    )
+                write_journal(store, manifest, staging / "optuna.journal")
+    return _result(findings, store, folder, place, [])
 
 
 def report_studies(
@@ -108,7 +104,7 @@ def report_studies(
         raise StudyError("give a list of at least two studies; `report_study` takes one")
     opened = [open_study(each) for each in study_dirs]
     folders = [store.folder("studies", manifest.name) for store, manifest in opened]
-    names, target, analysis = study_names([each.path for each in folders]), Store(to), own_analysis()
+    names, target = study_names([each.path for each in folders]), Store(to)
     if target.root.path in [(folder / "report").path for folder in folders]:
         raise StudyError(f"--to {to} is one study's own report; choose another folder")
     warnings, lead, studies = [], opened[0][1].layout, {}
@@ -122,71 +118,68 @@ def report_studies(
                 f"its own ({', '.join(own)}). --metric and --measure choose others."
             )
         try:
-            switch(manifest, *wanted)
+            _switch(manifest, *wanted)
         except StudyError as error:
             raise StudyError(f"{name}: {error}") from None
         studies[name] = _findings(store, manifest, changes)
     findings, notes = joined(studies)
     place = ReportFolder(target.root, is_own=False, stores=[store for store, _ in opened])
-    with tempfile.TemporaryDirectory() as staging:
-        analysis.write_report(findings, Path(staging))
-        warnings += [*notes, *analysis.cautions(findings), *place.publish(Path(staging), "several studies")]
-    directory = Path(target.root.path) if target.is_local else target.root.path
-    return _result(findings, directory, target.root, warnings + place.warnings())
+    with place.writing("several studies") as staging:
+        own_analysis().write_report(findings, staging)
+    return _result(findings, target, target.root, place, warnings + notes)
 
 
-def _result(findings: "Findings", directory: Path | str, report: Folder, warnings: list[str]) -> StudyResult:
+def _result(
+    findings: "Findings", store: Store, folder: Folder, place: ReportFolder, warnings: list[str]
+) -> StudyResult:
     return StudyResult(
-        directory=directory,
+        directory=Path(folder.path) if store.is_local else folder.path,
         runs=findings.runs,
         curves=findings.curves,
         table=findings.summary,
         text=own_analysis().printed(findings),
-        report=report.path,
-        warnings=warnings,
+        report=place.folder.path,
+        warnings=warnings + own_analysis().cautions(findings) + place.warnings(),
         findings=findings,
     )
 
 
-def design_of(manifest: Manifest, resolved: list[ResolvedCell]) -> "Design":
-    """Returns the manifest in the form that `analysis` takes. `resolved` is resolved.json, for the page."""
-    analysis = own_analysis()
-    configs: dict[Any, Any] = {tuple(each["labels"].values()): each["config"] for each in resolved}
-    shared = {each.name for each in fields(analysis.CellFacts)}
-    cells = [
-        analysis.CellFacts(
-            **cell.model_dump(include=shared - {"published_notes"}),
-            published_notes=[analysis.PublishedNote(**note.model_dump()) for note in cell.published_notes],
-            config=patched(configs.get(tuple(cell.labels.values()), {}), cell.runs[-1].values),
-        )
-        for cell in manifest.cells
-    ]
-    design: Design = analysis.Design(
-        manifest.axes,
-        **vars(manifest.layout),
-        cells=cells,
-        published_source=manifest.published_source,
+def design_of(manifest: Manifest) -> "Design":
+    """Returns the manifest in the form that `analysis` takes."""
+    design: Design = own_analysis().Design(
+        **asdict(manifest.layout),
+        axes=manifest.axes,
+        cells=manifest.cells,
         name=manifest.name,
-        looks={tuple(cell.labels.values()): cell.looks.model_dump() for cell in manifest.cells if cell.looks},
+        published_source=manifest.published_source,
     )
     return design
 
 
 def _findings(store: Store, manifest: Manifest, changes: list[str]) -> "Findings":
     analysis, folder = own_analysis(), store.folder("studies", manifest.name)
-    design = replace(design_of(manifest, folder.read_json(RESOLVED_FILE) or []), plan_changes=changes)
-    runs, curves = frames.runs_and_curves(store, manifest)
+    design = design_of(manifest)
+    resolved = {
+        tuple(each["labels"].values()): each["config"] for each in folder.read_json(RESOLVED_FILE) or []
+    }
+    winners = {design.cell(cell.labels): cell.runs[-1].values for cell in manifest.cells}
+    configs = {cell: patched(resolved.get(cell, {}), values) for cell, values in winners.items()}
+    design = replace(design, configs=configs, plan_changes=changes)
+    frames = read_frames(store, manifest)
+    runs, suspects = design.recorded_in(frames.pop("runs")), None
     saved: SavedSuspects | None = folder.read_json(SUSPECTS_FILE)
-    suspects = None
     if saved and set(saved["keys"]) <= set(runs["key"]):  # else the study has changed since
         suspects = analysis.Suspects.from_saved(saved)
-    findings: Findings = analysis.Findings(
-        design.recorded_in(runs),
-        design,
-        curves,
-        frames.noise_counts(store, manifest),
-        *frames.theory(store, manifest),
-        suspects,
-        confusion=confusion_counts(store, manifest),
-    )
+    findings: Findings = analysis.Findings(runs, design, **frames, suspects=suspects)
     return findings
+
+
+def _switch(manifest: Manifest, metric: str, measure: str) -> None:
+    """Puts `--metric` and `--measure` in place of the study's own."""
+    if metric.lower() not in METRICS:
+        hint = f"; write --measure {metric}" if metric.lower() in MEASURES else ""
+        raise StudyError(f"the metric {metric!r} is not one of {', '.join(METRICS)}{hint}")
+    directions = [
+        {name: each.lower_is_better for name, each in cell.measures.items()} for cell in manifest.cells
+    ]
+    manifest.layout = showing(manifest.layout, metric.lower(), measure, directions)

@@ -6,7 +6,9 @@ is the user's: it stays as it is, and our version is written beside it under ano
 
 import hashlib
 import itertools
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -34,13 +36,14 @@ class ReportFolder:
 
     def __init__(self, folder: Folder, is_own: bool, stores: Sequence[Store] = ()) -> None:
         """A file that a study in one of `stores` reads is the user's too, whoever wrote it."""
-        self._folder, self._stores = folder, stores
-        self._names = set(folder.modified())
+        self.folder, self._stores = folder, stores
+        self._names = {name for name in folder.names() if not name.endswith("/")}
         self._contents = self._read_contents(is_own)
+        self._backup: Folder | None = None  # where an earlier report has just been saved
 
     def _read_contents(self, is_own: bool) -> Contents | None:
         """Returns None for the study's own folder if it has lost its record, so that any file may be ours."""
-        content = self._folder.read(_CONTENTS)
+        content = self.folder.read(_CONTENTS)
         if content is None:
             return None if is_own else Contents(stamp=None, files=[], hashes={})
         try:
@@ -49,7 +52,7 @@ class ReportFolder:
             if is_own:
                 return None
             raise StudyError(
-                f"{(self._folder / _CONTENTS).path} is not a record of a report; move it away, "
+                f"{(self.folder / _CONTENTS).path} is not a record of a report; move it away, "
                 "or choose another folder"
             ) from None
 
@@ -63,21 +66,32 @@ class ReportFolder:
     def warnings(self) -> list[str]:
         """Returns a sentence for each file that is not where the report would have put it."""
         beside = self._contents.beside if self._contents else {}
-        return [
-            f"{name} in {self._folder.path} was edited or is not ours, so it is kept. The report's version "
+        warnings = [
+            f"{name} in {self.folder.path} was edited or is not ours, so it is kept. The report's version "
             f"is {other}. To have it under its usual name, move or delete {name} and report again."
             for name, other in beside.items()
         ]
+        if self._backup:
+            warnings.append(
+                f"The earlier report does not record whether its files were edited, so those that were "
+                f"replaced are saved in {self._backup.path}. Delete that folder if you edited none."
+            )
+        return warnings
 
-    def publish(self, staging: Path, stamp: str) -> list[str]:
-        """Writes the files of `staging` here, and returns any warning that applies only this once."""
+    @contextmanager
+    def writing(self, stamp: str) -> Iterator[Path]:
+        """Yields an empty folder on this machine. The files that are written there then become the report."""
+        with tempfile.TemporaryDirectory() as staging:
+            yield Path(staging)
+            self._publish(Path(staging), stamp)
+
+    def _publish(self, staging: Path, stamp: str) -> None:
         new = {file.name: _hash(file.read_bytes()) for file in sorted(staging.iterdir())}
         earlier = self._contents.hashes if self._contents else None
-        warnings: list[str] = []
         if earlier is None:
-            earlier, warnings = self._copy_aside(new)
+            earlier = self._copy_aside(new)
         found = {name: self._hash_of(name) for name in earlier.keys() & self._names}
-        here = Path(self._folder.path)  # no folder, if it is on S3
+        here = Path(self.folder.path)  # no folder, if it is on S3
         inputs = set[Path]().union(*map(inputs_of, self._stores if found and here.is_dir() else ()))
         unedited = {name: each for name, each in found.items() if each in earlier[name]}
         ours = {name: each for name, each in unedited.items() if (here / name).resolve() not in inputs}
@@ -92,42 +106,33 @@ class ReportFolder:
             either.setdefault(place, []).append(new[name])
         self._record(Contents(stamp=None, files=sorted(either), hashes=either))
         for name, place in places.items():
-            self._folder.write(place, (staging / name).read_bytes())
+            self.folder.write(place, (staging / name).read_bytes())
         for name in ours.keys() - places.values():  # left over from an earlier report, they would mislead
-            self._folder.remove(name)
+            self.folder.remove(name)
         hashes = {place: [new[name]] for name, place in places.items()}
         beside = {name: place for name, place in places.items() if place != name}
         self._record(Contents(stamp=stamp, files=sorted(hashes), hashes=hashes, beside=beside))
-        return warnings
 
-    def _copy_aside(self, new: dict[str, str]) -> tuple[dict[str, list[str]], list[str]]:
-        """Saves the files of a report without hashes, which may hold edits, so that they can be replaced.
-
-        Returns their hashes, and a warning if any was saved.
-        """
+    def _copy_aside(self, new: dict[str, str]) -> dict[str, list[str]]:
+        """Saves the files of a report without hashes, which may hold edits, and returns their hashes."""
         listed = self._contents.files if self._contents else list(new)
         found = {name: self._hash_of(name) for name in listed if name in self._names}
-        warnings = []
         if replaced := [name for name, each in found.items() if each != new.get(name)]:
-            backups = (self._folder / name for name in _numbered(_BACKUP))
-            backup = next(each for each in backups if not each.modified())
+            backups = (self.folder / name for name in _numbered(_BACKUP))
+            self._backup = next(each for each in backups if not each.names())
             for name in replaced:
-                backup.write(name, self._folder.read(name) or b"")
-            warnings.append(
-                f"The earlier report does not record whether its files were edited, so those that were "
-                f"replaced are saved in {backup.path}. Delete that folder if you edited none."
-            )
-        return {name: [each] for name, each in found.items()}, warnings
+                self._backup.write(name, self.folder.read(name) or b"")
+        return {name: [each] for name, each in found.items()}
 
     def _hash_of(self, name: str) -> str:
         """Returns "" if there is no such file."""
         # On macOS and Windows a name also finds a file that is spelt in another case.
         exists = name.lower() in map(str.lower, self._names)
-        content = self._folder.read(name) if exists else None
+        content = self.folder.read(name) if exists else None
         return "" if content is None else _hash(content)
 
     def _record(self, contents: Contents) -> None:
-        self._folder.write(_CONTENTS, contents.model_dump_json(indent=1).encode())
+        self.folder.write(_CONTENTS, contents.model_dump_json(indent=1).encode())
         self._contents = contents
 
 

@@ -7,10 +7,20 @@ from typing import NamedTuple
 
 from search_spaces.points import in_words
 
+from ..store.facts import Stage, Status
 from ..store.folders import Store
-from ..store.manifest import CellEntry, Manifest, RunEntry, open_study, result_of
-from ..store.records import JobKind, Stage, Status
-from ..store.search_records import best_trial, epochs_in_words, score_in_words, trial_in_words
+from ..store.manifest import (
+    CellEntry,
+    Manifest,
+    RunEntry,
+    best_trial,
+    epochs_in_words,
+    open_study,
+    result_of,
+    score_in_words,
+    trial_in_words,
+)
+from ..store.records import JobKind
 from ..store.vector_files import VectorFiles
 
 TRIAL_COLUMNS = ["trial", "status", "epochs", "validation", "values"]

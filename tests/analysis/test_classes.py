@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from analysis import CellFacts, Design, Findings
-from analysis.parts.measures import PART
-from analysis.plots.classes import confusion
+from analysis.parts.classes import PART
+from analysis.plots.learning import confusion
 
 
 @pytest.fixture(scope="module")
@@ -17,8 +17,10 @@ def findings():
     ]
     frame = pd.DataFrame(counts, columns=["key", "true", "predicted", "count"]).assign(ensemble=False)
     runs = pd.DataFrame({"class": "x", "seed": [0, 1], "key": ["a", "b"], "role": "final", "status": "done"})
-    facts = CellFacts({"class": "x"}, "arrays", "none", 0, 0, class_names=[f"kind {k}" for k in range(1000)])
-    return Findings(runs, Design({"class": ["x"]}, ["class"], [], cells=[facts]), confusion=frame)
+    facts = CellFacts(
+        labels={"class": "x"}, dataset="arrays", noise="none", class_names=[f"kind {k}" for k in range(1000)]
+    )
+    return Findings(runs, Design.of(runs, ["class"], [], cells=[facts]), confusion=frame)
 
 
 def test_each_class_s_measures_are_means_over_seeds(findings):
@@ -31,7 +33,7 @@ def test_each_class_s_measures_are_means_over_seeds(findings):
 
 def test_the_table_and_the_plot_show_the_hardest_classes(findings):
     [table] = PART.tables(findings)
-    assert table.grid.body == [["x", *["75.0"] * 12, "2"]] and table.grid.headings[0] == ("kind 980",)
-    assert "12 hardest of 1,000 classes" in table.grid.caption
+    assert table.body == [["x", *["75.0"] * 12, "2"]] and table.headings[0] == ("kind 980",)
+    assert "12 hardest of 1,000 classes" in table.caption
     shares = confusion(findings).axes[0].images[0].get_array()
     assert shares.shape == (14, 15) and set(shares.diagonal()) == {75} and set(shares[:, -1]) == {25}

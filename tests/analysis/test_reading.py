@@ -10,10 +10,19 @@ from scipy import stats
 
 from analysis import CellFacts, Design, Findings, figures, printed
 from analysis.escaping import latex_label, markdown_label
-from analysis.tables import formats, grids
-from analysis.tables.searching import search_grids
-from analysis.words.opening import opening
+from analysis.grid import as_latex, as_markdown, as_text
+from analysis.parts import Place, searches
+from analysis.report import main_tables
+from analysis.report import sentences as placed
 from study import StudyError, load_study
+
+
+def main_table(findings):
+    return main_tables(findings)[0]
+
+
+def opening(findings):
+    return placed(findings, Place.FINDINGS)
 
 
 def findings_of(cells, /, axes=("v",), **layout):
@@ -90,7 +99,7 @@ def test_many_comparisons_are_counted_and_only_the_clearest_spelt_out():
 
 
 def test_each_cell_shows_its_seeds_where_their_counts_differ():
-    grid = grids.main_table(findings_of({"a": [70, 72, 74, 76], "b": [80, 83]}, baseline={"v": "a"}))
+    grid = main_table(findings_of({"a": [70, 72, 74, 76], "b": [80, 83]}, baseline={"v": "a"}))
     assert [row[1] for row in grid.body] == ["73.0 ± 2.6 [n=4]", "81.5 ± 2.1 (+10.5) [n=2]"]
     assert "n = 2 to 4 seeds" in grid.caption
 
@@ -105,22 +114,22 @@ LAYOUT = {
 
 
 def test_an_ablation_has_ticks_and_the_last_epoch_stands_beside_the_selected():
-    grid = grids.main_table(findings_of(ABLATION, ("ablation",), **LAYOUT))
+    grid = main_table(findings_of(ABLATION, ("ablation",), **LAYOUT))
     assert grid.headings == [("L_cc",), ("$5 & up",), ("accuracy", "selected"), ("accuracy", "last")]
     assert grid.body[:2] == [
         ["full", "✓", "✓", "81.0 ± 1.4", "71.0 ± 1.4"],
         ["without L_cc", "", "✓", "71.0 ± 1.5 (-10.0)", "61.0 ± 1.5 (-10.0)"],
     ]
     assert grid.bold == {(0, 3), (0, 4)}
-    header = [each.strip() for each in formats.as_markdown(grid).splitlines()[0].split("|")]
+    header = [each.strip() for each in as_markdown(grid).splitlines()[0].split("|")]
     assert header[2:4] == [r"$\mathcal{L}_{{\lambda}}$ 100%", r"\$5 &amp; up"]
-    assert "without L_cc" in formats.as_text(grid)
+    assert "without L_cc" in as_text(grid)
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="no pdflatex")
 @pytest.mark.parametrize(("packages", "tick"), [("booktabs", "√"), ("booktabs,amssymb", "✓")])
 def test_ticks_and_maths_compile_and_other_text_stays_text(tmp_path, packages, tick):
-    table = formats.as_latex(grids.main_table(findings_of(ABLATION, ("ablation",), **LAYOUT)))
+    table = as_latex(main_table(findings_of(ABLATION, ("ablation",), **LAYOUT)))
     document = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
     (tmp_path / "paper.tex").write_text(f"{document}\n{table}\\end{{document}}", "utf-8")
     subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, check=True, capture_output=True)
@@ -158,7 +167,10 @@ def test_a_study_s_maths_is_checked(maths, message):
 
 
 def test_no_plot_has_only_single_points():
-    cells = [CellFacts({"v": v}, "digits", "symmetric", 0.4, 100) for v in "ab"]
+    cells = [
+        CellFacts(labels={"v": v}, dataset="digits", noise="symmetric", noise_rate=0.4, validation=100)
+        for v in "ab"
+    ]
     few = findings_of({"a": [70, 72], "b": [80, 83]}, baseline={"v": "a"}, cells=cells)
     runs = few.runs.assign(key=list("klmn"))
     assert list(figures(Findings(runs, few.design, runs.assign(epoch=1, val_acc=1)))) == []
@@ -171,6 +183,9 @@ def test_the_chosen_settings_share_one_column():
         v="a", role="search", stage="finetune", status="done", seed=9, trial=[0, 1], rungs=None
     )
     trials = trials.assign(key=["k", "l"], epochs_run=1, epochs_planned=1)
-    own = findings_of({"a": [70]}, cells=[CellFacts({"v": "a"}, "digits", "none", 0, 100, space=space)])
-    chosen = search_grids(Findings(pd.concat([own.runs, trials], ignore_index=True), own.design))[0]
+    own = findings_of(
+        {"a": [70]},
+        cells=[CellFacts(labels={"v": "a"}, dataset="digits", noise="none", validation=100, space=space)],
+    )
+    chosen, _ = searches.PART.tables(Findings(pd.concat([own.runs, trials], ignore_index=True), own.design))
     assert chosen.body[0][1] == "optim.lr = 0.01235\nmethod.lam = 7"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from analysis import CellFacts, Design, Findings, cautions
+from analysis.edges import winners_at_edges
 from analysis.plots import search_space
-from analysis.searches import expected_best, winners_at_edges
-from analysis.searches.budget import expected_maxima
+from analysis.searches import expected_maxima
 
 LOG = ("log", [0.001, 1])
 
@@ -28,7 +28,15 @@ def searched(values, scores, space=LOG, rungs=None, **tuning):
         epochs_run=1, epochs_planned=1, test_acc=np.nan, test_acc_last=np.nan, noise_realised=np.nan
     )
     runs["status"] = np.where(runs["val_acc"].isna(), "diverged", "done")
-    facts = CellFacts({"v": "a"}, "digits", "none", 0, 10**6, classes=10, space={"x": space}, tuning=tuning)
+    facts = CellFacts(
+        labels={"v": "a"},
+        dataset="digits",
+        noise="none",
+        validation=10**6,
+        classes=10,
+        space={"x": space},
+        tuning=tuning,
+    )
     return Findings(runs, Design.of(runs, ["v"], [], cells=[facts]))
 
 
@@ -43,7 +51,7 @@ def test_the_expected_best_is_the_mean_over_all_subsets(scores):
 def test_the_curve_takes_only_independent_trials_that_nothing_could_stop():
     def curve(**options):
         findings = searched([0.1, 0.2, 0.3, 0.4], [99, 40, None, 70], **options)
-        return expected_best(findings.runs, findings.design)["expected_best"].tolist(), cautions(findings)
+        return findings.expected_best["expected_best"].tolist(), cautions(findings)
 
     # Without the start point, and with 10% for the diverged trial: the pairs' best are 40, 70 and 70.
     assert curve(sampler="random", origins={"finetune": ["start"]}) == (pytest.approx([40, 60, 70]), [])
@@ -74,7 +82,7 @@ MIDDLE, RISING = [0.01, 0.02, 0.04, 0.06, 0.1], [1, 2, 3, 4, 5, 6, 7]
 )
 def test_a_winner_at_an_edge_that_could_move_is_named(space, values, scores, limits, expected):
     findings = searched(values, scores, space, limits={"x": limits})
-    found = list(winners_at_edges(findings.runs, findings.design))
+    found = list(winners_at_edges(findings.each_search))
     assert [expected in each for each in found] == ([True] if expected else [])
     assert any("edge of its range" in each for each in cautions(findings)) == bool(expected)
 
@@ -82,7 +90,7 @@ def test_a_winner_at_an_edge_that_could_move_is_named(space, values, scores, lim
 @pytest.mark.parametrize("trials", [10, 20])
 def test_scores_that_are_pure_noise_seldom_give_a_warning_and_a_rise_mostly_does(trials):
     random, findings = np.random.default_rng(0), searched([0.5] * trials, [1] * trials)
-    paths, runs = list("wxyz"), findings.runs
+    paths, runs, [search] = list("wxyz"), findings.runs, findings.each_search
     findings.design.cells[0].space.update(dict.fromkeys(paths, ("uniform", [0, 1])))
 
     def warned(slope, searches):
@@ -90,7 +98,7 @@ def test_scores_that_are_pure_noise_seldom_give_a_warning_and_a_rise_mostly_does
         for _ in range(searches):
             runs[paths] = random.random((trials, 4))
             runs["val_acc"] = random.normal(50 + slope * runs["x"], 1)
-            count += any(winners_at_edges(runs, findings.design))
+            count += any(winners_at_edges([replace(search, trials=runs)]))
         return count
 
     assert warned(0, 200) <= stats.binom.isf(0.01, 200, 0.05)
@@ -100,7 +108,7 @@ def test_scores_that_are_pure_noise_seldom_give_a_warning_and_a_rise_mostly_does
 def test_a_close_search_is_judged_by_the_rows_on_which_its_two_best_trials_differ():
     def is_close(*swings):
         findings = searched([0.01, 0.1], [61, 60])
-        facts = replace(findings.design.cells[0], validation=1000)
+        facts = findings.design.cells[0].model_copy(update={"validation": 1000})
         runs = findings.runs.assign(**{"swings/val_score": list(swings)})
         return any(
             "too small" in each for each in cautions(Findings(runs, replace(findings.design, cells=[facts])))
@@ -119,6 +127,6 @@ def test_the_plots_place_each_trial_by_its_value_and_score():
 
     findings.runs["y"] = ["[1, 2]", "step", "step"]
     findings.design.cells[0].space["y"] = ("choice", [[1, 2], "step"])
-    [axes] = search_space.parallel_coordinates(findings).axes
+    [axes] = search_space.parallel_coordinates(replace(findings)).axes
     heights = [line.get_ydata() for line in axes.lines]  # from the worst to the best
     assert np.array(heights) == pytest.approx(np.array([[0, 0.25, 0], [1, 0.75, 0.5], [2 / 3, 0.75, 1]]))

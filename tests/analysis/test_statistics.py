@@ -10,12 +10,17 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from analysis import CellFacts, Design, Findings, Outcomes, cautions
-from analysis.ablation import main_effects
-from analysis.grid import bounds
-from analysis.statistics import paired
-from analysis.tables import formats, grids
+from analysis.grid import as_latex, as_markdown
+from analysis.parts import differences
+from analysis.phrases import bounds
+from analysis.report import main_tables
+from analysis.statistics import mean_gain, paired
 
-DESIGN = Design({"v": ["a", "b"]}, ["v"], [], {"v": "a"})
+DESIGN = Design.of(pd.DataFrame({"v": ["a", "b"]}), ["v"], [], baseline={"v": "a"})
+
+
+def main_table(findings):
+    return main_tables(findings)[0]
 
 
 def frame(*rows, axes=("v",)):
@@ -62,15 +67,15 @@ def test_the_interval_is_scipy_s_whatever_the_order_of_rows(seeds):
 
 
 def test_intervals_of_three_seeds_cover_at_their_stated_rate():
-    random, design = np.random.default_rng(0), Design({"v": ["a", "b"], "w": ["x", "y"]}, ["v"], ["w"])
+    random = np.random.default_rng(0)
     hits = []
     for _ in range(2000):
         luck = random.normal(0, 5, 3)  # what a seed's noise draw does to every cell alike
         means = {("a", "x"): 70, ("a", "y"): 75, ("b", "x"): 71, ("b", "y"): 78}
         scores = {cell: dict(enumerate(mean + luck + random.normal(0, 1, 3))) for cell, mean in means.items()}
         gain = paired(scores["b", "x"], scores["a", "x"])
-        effect = main_effects({cell: Outcomes(each) for cell, each in scores.items()}, design).iloc[0]
-        hits.append([gain.low < 1 < gain.high, effect["low"] < 2 < effect["high"]])
+        effect = mean_gain([(Outcomes(scores["b", w]), Outcomes(scores["a", w])) for w in "xy"])
+        hits.append([gain.low < 1 < gain.high, effect.low < 2 < effect.high])
     assert np.mean(hits, 0) == pytest.approx([0.95, 0.95], abs=0.015)  # three standard errors
 
 
@@ -97,15 +102,15 @@ def test_a_main_effect_is_the_mean_of_the_gains_that_the_table_shows():
 
 
 def test_a_main_effect_over_unequal_counts_of_seeds_covers_at_its_stated_rate_or_more():
-    random, design = np.random.default_rng(0), Design({"v": ["a", "b"], "w": ["x", "y"]}, ["v"], ["w"])
+    random = np.random.default_rng(0)
     covered = 0
     for _ in range(1000):
         luck = random.normal(0, 2, 12)  # what a seed does to b's gain in both columns
         outcomes = {("a", w): Outcomes(dict.fromkeys(range(12), 0.0)) for w in "xy"}
         for w, seeds in {"x": 3, "y": 12}.items():
             outcomes["b", w] = Outcomes(dict(enumerate(luck[:seeds] + random.normal(0, 1, seeds))))
-        effect = main_effects(outcomes, design).iloc[0]
-        covered += effect["low"] < 0 < effect["high"]
+        effect = mean_gain([(outcomes["b", w], outcomes["a", w]) for w in "xy"])
+        covered += effect.low < 0 < effect.high
     assert covered >= 950
 
 
@@ -116,7 +121,7 @@ def test_an_axis_that_is_left_out_is_never_averaged_over():
 
 
 def test_a_mean_over_fewer_seeds_says_so():
-    grid = grids.main_table(Findings(finished({"a": [70, 74], "b": [80, None]}), DESIGN))
+    grid = main_table(Findings(finished({"a": [70, 74], "b": [80, None]}), DESIGN))
     assert grid.body == [["a", "72.0 ± 2.8"], ["b", "80.0 (+10.0) [n=1; 1 failed]"]]
 
 
@@ -130,15 +135,15 @@ def test_bold_is_the_best_and_what_cannot_be_told_from_it():
     p = {pair: stats.ttest_rel(cells[pair[0]], cells[pair[1]]).pvalue for pair in ("ab", "ac", "bc")}
     assert max(p["ac"], p["bc"]) < 0.05 < p["ab"]
     runs = finished(cells)
-    grid = grids.main_table(Findings(runs, Design.of(runs, ["v"], [])))
+    grid = main_table(Findings(runs, Design.of(runs, ["v"], [])))
     assert grid.bold == {(0, 1), (1, 1)}
-    assert "**80.0 ± 10.0**" in formats.as_markdown(grid)
-    assert formats.as_latex(grid).count(r"\textbf") == 2
+    assert "**80.0 ± 10.0**" in as_markdown(grid)
+    assert as_latex(grid).count(r"\textbf") == 2
 
 
 def bold_labels(cells, **layout):
     runs = finished(cells).assign(test_ece=lambda runs: runs["test_acc"], test_ece_last=0.0)
-    grid = grids.main_table(Findings(runs, Design.of(runs, ["v"], [], **layout)))
+    grid = main_table(Findings(runs, Design.of(runs, ["v"], [], **layout)))
     assert grid.bold_means.startswith("Bold: the best" if grid.bold else "Nothing is bold")
     return {grid.body[row][0] for row, _ in grid.bold}
 
@@ -174,8 +179,8 @@ def test_bold_agrees_with_scipy_whatever_the_order_of_rows(levels):
 def test_the_caption_says_that_a_cell_with_a_diverged_seed_is_not_ranked_and_may_be_flattered():
     runs = finished({"A": [95, 95.2, None], "B": [80, 80.1, 80.2], "C": [70, 70.1, 70.3]})
     design = Design.of(runs, ["v"], [])
-    assert "surviving" not in grids.main_table(Findings(runs, design)).caption
-    grid = grids.main_table(Findings(runs.replace("failed", "diverged"), design))
+    assert "surviving" not in main_table(Findings(runs, design)).caption
+    grid = main_table(Findings(runs.replace("failed", "diverged"), design))
     assert grid.bold == {(1, 1)}
     assert "among cells with all their seeds" in grid.bold_means
     assert "over the surviving seeds" in grid.caption
@@ -184,11 +189,11 @@ def test_the_caption_says_that_a_cell_with_a_diverged_seed_is_not_ranked_and_may
 @pytest.mark.parametrize(("gain", "shown"), [(-0.04, "0.0"), (0.04, "0.0"), (0, "0.0"), (-0.06, "-0.1")])
 def test_a_gain_never_gets_the_wrong_sign(gain, shown):
     runs = finished({"a": [50, 60], "b": [49 + gain, 61 + gain]})
-    cells = [CellFacts({"v": "b"}, "", "none", 0, 0, published=(55, None))]
+    cells = [CellFacts(labels={"v": "a"}), CellFacts(labels={"v": "b"}, published=(55, None))]
     findings = Findings(runs, Design.of(runs, ["v"], [], baseline={"v": "a"}, cells=cells))
-    assert grids.main_table(findings).body[1][1].endswith(f"({shown})")
-    assert grids.differences(findings).body[0][1] == shown
-    assert grids.beside_published(findings).body[-1][-1] == shown
+    assert main_table(findings).body[1][1].endswith(f"({shown})")
+    assert next(differences.PART.tables(findings)).body[0][1] == shown
+    assert main_tables(findings)[1].body[-1][-1] == shown
 
 
 def test_a_bound_near_zero_keeps_its_sign():
@@ -212,7 +217,12 @@ def cautions_for(matrix, images, validation=5000, seed=0):
         columns=["setting", "true", "given", "count"],
     )
     runs = finished({"a": [50]})
-    design = Design.of(runs, ["v"], [], cells=[CellFacts({"v": "a"}, "", "some", 0.4, validation)])
+    design = Design.of(
+        runs,
+        ["v"],
+        [],
+        cells=[CellFacts(labels={"v": "a"}, noise="some", noise_rate=0.4, validation=validation)],
+    )
     return " ".join(cautions(Findings(runs, design, noise=noise)))
 
 
@@ -241,9 +251,17 @@ def test_cells_under_different_noise_are_not_ranked_together():
         {("a", "x"): [90, 91], ("a", "y"): [95, 96.1], ("b", "x"): [50, 51], ("b", "y"): [40, 41.1]}, "vw"
     )
     cells = [
-        CellFacts({"v": v, "w": w}, "digits", "pair", {"a": 0.1, "b": 0.4}[v], 9) for v in "ab" for w in "xy"
+        CellFacts(
+            labels={"v": v, "w": w},
+            dataset="digits",
+            noise="pair",
+            noise_rate={"a": 0.1, "b": 0.4}[v],
+            validation=9,
+        )
+        for v in "ab"
+        for w in "xy"
     ]
-    grid = grids.main_table(Findings(runs, Design.of(runs, ["v"], ["w"], cells=cells)))
+    grid = main_table(Findings(runs, Design.of(runs, ["v"], ["w"], cells=cells)))
     assert (grid.bold, "best of a row" in grid.bold_means) == ({(0, 2), (1, 1)}, True)
 
 
@@ -255,10 +273,10 @@ def test_columns_nest_and_each_entry_stands_under_its_own_labels():
         for r in "28"
     }
     runs = finished(cells, axes=("v", "data", "rate"))
-    grid = grids.main_table(Findings(runs, Design.of(runs, ["v"], ["data", "rate"])))
+    grid = main_table(Findings(runs, Design.of(runs, ["v"], ["data", "rate"])))
     assert grid.tiers() == [[("C10", 2), ("C100", 2)], [("rate = 2", 1), ("rate = 8", 1)] * 2]
     assert grid.body[1] == ["b", "102.0", "108.0", "112.0", "118.0"]
-    assert r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}" in formats.as_latex(grid)
+    assert r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}" in as_latex(grid)
 
 
 def test_compute_is_one_run_s_time_beside_pretraining_and_search_and_published_figures_get_a_column():
@@ -270,10 +288,10 @@ def test_compute_is_one_run_s_time_beside_pretraining_and_search_and_published_f
         encoder_seconds=[20] * 3 + [np.nan, np.nan, 20],
     )
     cells = [
-        CellFacts({"v": "a"}, "", "none", 0, 0, published=(9.5, 0.1)),
-        CellFacts({"v": "b"}, "", "none", 0, 0),
+        CellFacts(labels={"v": "a"}, noise="none", published=(9.5, 0.1)),
+        CellFacts(labels={"v": "b"}, noise="none"),
     ]
-    grid = grids.main_table(
+    grid = main_table(
         Findings(runs, Design.of(runs, ["v"], [], cells=cells, extras=["compute", "published"]))
     )
     assert grid.headings[-3:] == [("compute",), ("pretraining",), ("search",)]
@@ -289,7 +307,16 @@ def test_compute_is_one_run_s_time_beside_pretraining_and_search_and_published_f
 )
 def test_noise_that_leaves_validation_no_signal_is_warned_of(wrong, images, warned):
     runs = finished({"a": [50]}).assign(noise_realised=wrong)
-    cells = [CellFacts({"v": "a"}, "digits", "symmetric", 0.9, images, classes=10)]
+    cells = [
+        CellFacts(
+            labels={"v": "a"},
+            dataset="digits",
+            noise="symmetric",
+            noise_rate=0.9,
+            validation=images,
+            classes=10,
+        )
+    ]
     assert (
         any("blind" in each for each in cautions(Findings(runs, Design.of(runs, ["v"], [], cells=cells))))
         == warned
@@ -298,5 +325,7 @@ def test_noise_that_leaves_validation_no_signal_is_warned_of(wrong, images, warn
 
 def test_a_baseline_that_is_a_number_is_named_with_its_axis():
     axes = {"width": ["0.5", "2"], "start": ["scratch", "SimCLR"]}
-    design = Design(axes, ["width"], ["start"], {"width": "0.5", "start": "scratch"})
+    design = Design.of(
+        pd.DataFrame(axes), ["width"], ["start"], baseline={"width": "0.5", "start": "scratch"}
+    )
     assert design.baseline_name == "width = 0.5, scratch"

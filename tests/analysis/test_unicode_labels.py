@@ -6,9 +6,8 @@ import subprocess
 import pytest
 
 from analysis.escaping import latex
-from analysis.grid import Grid
+from analysis.grid import Grid, as_latex
 from analysis.plots.canvas import wrapped
-from analysis.tables.formats import as_latex
 
 LABELS = [
     "✓",

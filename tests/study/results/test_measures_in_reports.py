@@ -14,12 +14,9 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from support import CPU, FIXTURES, cli, run, run_with_search, tiny_config, tiny_study
 
-import analysis
-from analysis.metrics import MEASURES, column_of
-from analysis.plots import classes
+from analysis.plots import learning
 from study import StudyError, export_model, load_study, plan_study, report_study
 from study.models.best_cell import choose
-from study.store import columns
 from trainables.data.load import load
 from trainables.inference.predictor import Exported
 from trainables.sources.registry import examples_for
@@ -104,16 +101,9 @@ def test_report_switches_the_measure_at_any_metric(trained, tmp_path):
 
 
 def test_the_confusion_plot_shows_each_class_s_shares(trained):
-    figure = classes.confusion(trained.findings)
+    figure = learning.confusion(trained.findings)
     shares = figure.axes[1].images[0].get_array()
     assert shares.diagonal().mean() == pytest.approx(trained.runs["test_balanced"][1])
-
-
-def test_analysis_and_the_store_name_the_same_columns():
-    assert tuple(MEASURES) == ("accuracy", *columns.MEASURES)
-    for metric in analysis.METRICS:
-        for measure in [*MEASURES, "top2", "my_acc"]:
-            assert column_of(metric, measure) == columns.column_of(metric, measure)
 
 
 # The defaults of the release that wrote that store.

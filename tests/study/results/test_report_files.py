@@ -17,13 +17,13 @@ def paper(tmp_path):
 
 
 @pytest.fixture
-def publish(tmp_path_factory):
+def publish():
     def publish(target, files, is_own=False):
-        staging = tmp_path_factory.mktemp("staging")
-        for name, text in files.items():
-            (staging / name).write_text(text)
         place = ReportFolder(Store(target).root, is_own)
-        return place.publish(staging, "stamp") + place.warnings()
+        with place.writing("stamp") as staging:
+            for name, text in files.items():
+                (staging / name).write_text(text)
+        return place.warnings()
 
     return publish
 

@@ -23,7 +23,10 @@ def searched(cells, space=SPACE, **drawn):
         rows.append({"v": label, "role": "final", "status": "missing"})
     runs = pd.DataFrame(rows).assign(stage="finetune", seed=0, rungs=None, epochs_run=1, epochs_planned=1)
     runs = runs.assign(test_acc=np.nan, test_acc_last=np.nan, noise_realised=np.nan)
-    facts = [CellFacts({"v": label}, "digits", "none", 0, 100, space=space) for label in cells]
+    facts = [
+        CellFacts(labels={"v": label}, dataset="digits", noise="none", validation=100, space=space)
+        for label in cells
+    ]
     return Findings(runs, Design.of(runs, ["v"], [], cells=facts))
 
 

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..design import Design
-from ..outcomes import Status
-from ..sequential import ALPHA
-from .trials import Search, each_search
+from .facts import Status
+from .searches import Search
+from .sequential import ALPHA
 
 _AT_END = 0.05  # of a range's width
 _NEAR_END = 0.25  # which counts as the edge if no trial lies further out
@@ -28,12 +27,13 @@ class _Edge(NamedTuple):
     holds: np.ndarray  # whether the trial lies at the edge
 
 
-def winners_at_edges(runs: pd.DataFrame, design: Design) -> Iterator[str]:
+def winners_at_edges(searches: Sequence[Search]) -> Iterator[str]:
     """Yields, for each finished search whose scores rise to a winner at an edge, its cell and settings."""
-    for search in each_search(runs, design):
+    for search in searches:
         if search.is_finished and (best := search.best) is not None:
-            space = design.facts[search.cell].space if search.paths else {}
-            edges = [edge for path in search.paths for edge in _edges(search, path, *space[path])]
+            edges = [
+                edge for path in search.paths for edge in _edges(search, path, *search.facts.space[path])
+            ]
             winner = search.trials["key"].tolist().index(best["key"])
             found = [
                 f"{edge.path} = {best[edge.path]:.3g} is {'beyond' if edge.inwards[winner] < 0 else 'at'} "
@@ -41,7 +41,7 @@ def winners_at_edges(runs: pd.DataFrame, design: Design) -> Iterator[str]:
                 for edge in _beyond_chance(search, edges, best["val_acc"])
             ]
             if found:
-                yield f"{design.title(search.cell)} ({', '.join(found)})"
+                yield f"{search.title} ({', '.join(found)})"
 
 
 def is_number(value: Any) -> bool:
@@ -64,7 +64,7 @@ def _edges(search: Search, path: str, kind: str, values: Sequence[Any]) -> Itera
 
     shares = np.array([share(value) for value in search.trials[path]])
     for side, end, inwards in [("low", low, shares), ("high", high, 1 - shares)]:
-        if end not in search.tuning.get("limits", {}).get(path, []) and not np.isnan(inwards).all():
+        if end not in search.facts.tuning.limits.get(path, []) and not np.isnan(inwards).all():
             outermost = np.nanmin(inwards)
             reach = 0 if kind == "choice" else max(_AT_END, outermost if outermost <= _NEAR_END else 0)
             yield _Edge(path, f"the {side} end of {low:g} to {high:g}", inwards, inwards <= reach)

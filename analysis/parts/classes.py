@@ -1,0 +1,134 @@
+"""How each cell does on each class, from its final runs' confusion matrices."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..design import Design, Labels
+from ..findings import Findings
+from ..grid import Grid, Heading
+from . import Part, Place
+
+_MOST_CLASSES = 12  # in a printed table
+
+
+class CellClasses(NamedTuple):
+    """One cell's predictions on the test set, at the epochs that validation chose."""
+
+    cell: Labels
+    names: list[str]  # of the classes
+    counts: pd.DataFrame  # key, true, predicted and count, for each pair that a seed has
+
+    @property
+    def seeds(self) -> int:
+        return int(self.counts["key"].nunique())
+
+    def measures(self) -> pd.DataFrame:
+        """Returns each class's test images, and its measures in per cent, as means over seeds.
+
+        A seed that never predicts a class has a precision of 0 there. A class without images has no recall.
+        """
+        counts, classes = self.counts, len(self.names)
+        seed, true, predicted = pd.factorize(counts["key"])[0], counts["true"], counts["predicted"]
+
+        def totals(column: pd.Series, weights: pd.Series) -> np.ndarray:
+            return np.bincount(seed * classes + column, weights, self.seeds * classes).reshape(-1, classes)
+
+        hits = totals(true, counts["count"] * (true == predicted))
+        images, named = totals(true, counts["count"]), totals(predicted, counts["count"])
+        recalls = pd.DataFrame(100 * hits) / images
+        return pd.DataFrame(
+            {
+                "class": self.names,
+                "images": images.mean(0),
+                "seeds": self.seeds,
+                "recall": recalls.mean(),
+                "recall_std": recalls.std(),
+                "precision": (100 * hits / named.clip(min=1)).mean(0),
+                "f1": (pd.DataFrame(200 * hits) / (images + named)).mean(),
+            }
+        )
+
+    def totals(self) -> pd.DataFrame:
+        """Returns the count of each pair of true and predicted class that occurs, summed over seeds."""
+        return self.counts.groupby(["true", "predicted"], as_index=False)[["count"]].sum()
+
+
+def each_cell(findings: Findings) -> Iterator[CellClasses]:
+    """Yields the cells that have a finished final run with a confusion matrix."""
+    if findings.confusion.empty:
+        return
+    design, by_run = findings.design, dict(iter(findings.confusion.groupby(["key", "ensemble"])))
+    for cell, group in design.by_cell(findings.finished).items():
+        wanted = ((key, design.facts[cell].ensemble) for key in group["key"])
+        if found := [by_run[each] for each in wanted if each in by_run]:
+            # A report over several studies has a shared run's counts once for each.
+            counts = pd.concat(found).drop_duplicates(["key", "true", "predicted"], ignore_index=True)
+            names = list(design.facts[cell].class_names)
+            names += map(str, range(len(names), counts[["true", "predicted"]].to_numpy().max() + 1))
+            yield CellClasses(cell, names, counts)
+
+
+def hardest(recalls: pd.Series, most: int) -> list[int]:
+    """Returns the classes to show: all that have test images, or the `most` with the lowest recall."""
+    tested = recalls.dropna()
+    return list(tested.index if len(tested) <= most else tested.nsmallest(most).index)
+
+
+def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
+    per_class, confusion = [], []
+    for each in each_cell(findings):
+        totals = each.totals()
+        named = {
+            column: [each.names[number] for number in totals[column]] for column in ("true", "predicted")
+        }
+        per_class.append(_labelled(each.measures(), each, findings.design))
+        confusion.append(_labelled(totals.assign(**named), each, findings.design))
+    frames = {"per_class": per_class, "confusion": confusion}
+    return {stem: pd.concat(parts, ignore_index=True) for stem, parts in frames.items() if parts}
+
+
+def _labelled(frame: pd.DataFrame, each: CellClasses, design: Design) -> pd.DataFrame:
+    """Puts the cell's labels before the columns. An axis that has a column's name becomes `axis/NAME`."""
+    names = [f"axis/{axis}" if axis in frame else axis for axis in design.axes]
+    return pd.concat([pd.DataFrame(dict(zip(names, each.cell, strict=True)), frame.index), frame], axis=1)
+
+
+def _tables(findings: Findings) -> Iterator[Grid]:
+    """Yields a table of recalls for each set of classes, with a row for each cell."""
+    design, by_classes = findings.design, defaultdict(list)
+    for each in each_cell(findings):
+        by_classes[tuple(each.names)].append(each)
+    for names, cells in by_classes.items():
+        recalls = pd.DataFrame([each.measures()["recall"].to_numpy() for each in cells])
+        shown = hardest(recalls.mean(), _MOST_CLASSES)
+        body = [
+            [*each.cell, *("" if pd.isna(value) else f"{value:.1f}" for value in row), str(each.seeds)]
+            for each, row in zip(cells, recalls[shown].to_numpy(), strict=True)
+        ]
+        words = design.named(
+            "Test accuracy (%) on each class, which is its recall, as the mean over seeds. It is taken at "
+            "the epoch that validation chose, or at the last without validation."
+        )
+        if len(shown) < recalls.notna().any().sum():
+            words += f" These are the {len(shown)} hardest of {len(names):,} classes; per_class.csv has all."
+        headings: list[Heading] = [*((names[number],) for number in shown), ("seeds",)]
+        yield Grid(list(design.axes), headings, body, words)
+
+
+def _imbalance(findings: Findings) -> Iterable[str]:
+    cells = findings.design.cells if findings.design.measure == "accuracy" else []
+    return dict.fromkeys(f"{cell.imbalance}." for cell in cells if cell.imbalance)
+
+
+PART = Part(
+    "Classes",
+    sentences=[(Place.WARNING, _imbalance)],
+    frames=_frames,
+    tables=_tables,
+    stem="per_class",
+    plots=["learning.confusion"],
+)

@@ -1,0 +1,108 @@
+"""The label noise: how much there is, how it misleads validation, and how much of it was memorised."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import bdtrc
+
+from ..findings import Findings
+from ..phrases import wherever
+from ..statistics import resolution
+from . import Part, Place
+
+_UNEVEN = 0.7  # the cheapest mistake's cost over the dearest one's, below which validation is biased
+_FALSE_ALARMS = 0.001  # the chance that symmetric noise is taken for uneven noise
+
+
+def _rates(findings: Findings) -> Iterator[str]:
+    """Yields a sentence for each kind of noise, with the rates that were asked for and realised."""
+    design = findings.design
+    realised: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(lambda: defaultdict(list))
+    several_datasets = len({cell.dataset for cell in design.described}) > 1
+    for cell in design.described:
+        if cell.noise != "none":
+            setting = cell.noise_rate, f" on {cell.dataset}" if several_datasets else ""
+            runs = findings.finals_of[design.cell(cell.labels)]
+            realised[cell.noise][setting] += runs["noise_realised"].dropna().tolist()
+    if design.described and not realised:
+        yield "No label noise was added."
+    for convention, settings in realised.items():
+        rates = [_rate(rate, where, wrong) for (rate, where), wrong in settings.items()]
+        yield f"Noise is {convention}: {', '.join(rates)}."
+
+
+def _rate(asked: float, where: str, wrong: list[float]) -> str:
+    realised = f"{sum(wrong) / len(wrong):.1f}% of labels wrong" if wrong else ""
+    if not asked:
+        return (realised or "its rate is unknown") + where
+    return f"{100 * asked:g}%{where} ({realised})" if wrong else f"{100 * asked:g}%{where}"
+
+
+def _warnings(findings: Findings) -> Iterator[str]:
+    design, counts = findings.design, dict(_label_counts(findings))
+    yield from wherever(
+        "Under this noise even a perfect classifier scores too near chance on validation to be told from "
+        "it, so the choices made by validation are blind",
+        _without_signal(findings),
+    )
+    misled = [setting for setting, each in counts.items() if (each.max(1) > each.diagonal()).any()]
+    yield from wherever(
+        "A class's most common label is a wrong one, so validation rewards that mistake", misled
+    )
+    picks_epoch = not design.shown.epoch and any(cell.validation for cell in design.cells)
+    if picks_epoch or (findings.runs["role"] == "search").any():
+        yield from wherever(
+            "The noise is asymmetric, so validation is lenient with mistakes that follow the noise, and may "
+            "choose an epoch or a trial that is worse on the test set",
+            (setting for setting, each in counts.items() if setting not in misled and _is_uneven(each)),
+        )
+
+
+def _without_signal(findings: Findings) -> Iterator[str]:
+    design = findings.design
+    for cell, runs in design.by_cell(findings.runs).items():
+        facts = design.facts[cell]
+        if facts.validation and facts.classes and facts.noise != "none":
+            chance, ceiling = 100 / facts.classes, 100 - runs["noise_realised"].mean()
+            if ceiling - chance < resolution((ceiling + chance) / 2, facts.validation):
+                yield design.title(cell)
+
+
+def _label_counts(findings: Findings) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each noise setting's labels by true class (rows) and given label, without any outliers."""
+    if findings.noise.empty:
+        return
+    for setting, counts in findings.noise.groupby("setting", sort=False):
+        matrix = counts.pivot_table("count", "true", "given").to_numpy(int)
+        yield str(setting), matrix[: matrix.shape[1]]
+
+
+def _is_uneven(counts: np.ndarray) -> bool:
+    """Returns whether some mistakes cost a classifier much less than others on these labels.
+
+    Predicting k for an image of class c costs P(label c | c) - P(label k | c) of noisy accuracy. Symmetric
+    noise gives every mistake one cost, so it ranks classifiers as the true labels do.
+    """
+    sizes = counts.sum(1, keepdims=True)
+    is_mistake = ~np.eye(len(counts), dtype=bool) & (sizes > 0)
+    if not counts[is_mistake].any():
+        return False
+    costs = ((counts.diagonal()[:, None] - counts) / sizes.clip(min=1))[is_mistake]
+    # A small sample of symmetric noise looks uneven too, so one count must be too high for chance.
+    even_share = counts[is_mistake].sum() / counts.sum() / (len(counts) - 1)
+    chance = bdtrc(counts - 1, sizes, even_share)[is_mistake].min() * is_mistake.sum()
+    return bool(costs.min() < _UNEVEN * costs.max() and chance < _FALSE_ALARMS)
+
+
+PART = Part(
+    "Memorisation",
+    sentences=[(Place.PROTOCOL, _rates), (Place.WARNING, _warnings)],
+    frames=lambda findings: {"noise": findings.noise},
+    plots=[
+        "learning.memorisation",
+        "learning.wrong_label_loss",
+        "learning.selection",
+        "learning.noise_matrix",
+    ],
+)

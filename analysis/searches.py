@@ -1,0 +1,233 @@
+"""Describes each search: what it chose, which settings mattered, and whether ASHA judged well.
+
+ASHA stops poor trials early. It compares them at fixed epochs, called rungs. An audit is a stopped trial
+that was trained to the end all the same.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from .design import Design, Labels
+from .facts import CellFacts, Stage, Status
+from .statistics import resolution
+
+_LEAST_FOR_IMPORTANCE = 8
+_LEAST_FOR_CORRELATION = 3
+_LEAST_FOR_CURVE = 2
+_TIED = "the scores at the first rung are too close to tell apart"
+
+
+@dataclass(frozen=True)
+class Search:
+    """One stage of one cell's search. `trials` and `audits` are rows of runs.csv.
+
+    Their `val_acc` is the score that the search compared, which `select` can make a smoothed or balanced one.
+    """
+
+    cell: Labels
+    title: str  # of the cell
+    facts: CellFacts
+    stage: str
+    trials: pd.DataFrame  # all that are planned
+    audits: pd.DataFrame
+    so_far: dict[tuple[str, int], float]  # what ASHA judges, by key and epoch
+
+    @property
+    def paths(self) -> list[str]:
+        """The searched settings."""
+        return [path for path in self.facts.space if Stage.of(path) == self.stage]
+
+    @property
+    def origins(self) -> Sequence[str]:
+        """Where each of the first trials came from: "kept" or "start". The sampler drew the rest."""
+        return self.facts.tuning.origins.get(self.stage, [])
+
+    @property
+    def is_finished(self) -> bool:
+        return self.having(Status.MISSING).empty
+
+    @property
+    def is_random(self) -> bool:
+        return self.facts.tuning.sampler == "random"
+
+    @property
+    def has_rungs(self) -> bool:
+        return bool(self.trials["rungs"].notna().any())
+
+    def having(self, *statuses: Status) -> pd.DataFrame:
+        return self.trials[self.trials["status"].isin(statuses)]
+
+    @cached_property
+    def scored(self) -> pd.DataFrame:
+        """The trials that have a score, at their end or where ASHA stopped them."""
+        return self.having(Status.DONE, Status.PRUNED)
+
+    @cached_property
+    def best(self) -> pd.Series | None:
+        """The best trial so far that ran to its end. The earliest wins a tie, as in the search itself."""
+        done = self.having(Status.DONE)
+        return None if done.empty else done.iloc[done["val_acc"].argmax()]
+
+    def overview(self) -> dict[str, object]:
+        """Returns its row of searches.csv, with its best trial so far and the epochs that ASHA saved."""
+        planned, pruned = len(self.trials), self.having(Status.PRUNED)
+        ended = planned - len(self.having(Status.MISSING))
+        audited = self.audits.loc[self.audits["status"] == Status.DONE, "val_acc"]
+        row = {
+            "cell": self.title,
+            "stage": self.stage,
+            "trials": ended,
+            "trials_planned": planned,
+            "progress": "finished" if self.is_finished else f"{ended} of {planned}",
+            "kept": self.origins.count("kept") or None,
+            "stopped": len(pruned),
+            "epochs_run": self.trials["epochs_run"].sum(),
+            "epochs_saved": (pruned["epochs_planned"] - pruned["epochs_run"]).sum(skipna=False),
+            "audited": len(audited),
+        }
+        if (best := self.best) is not None:
+            row |= {"audited_better": int((audited > best["val_acc"]).sum()), "val_acc": best["val_acc"]}
+            row |= {path: best.get(path) for path in self.paths}  # a conditional setting may be absent
+        return row
+
+    def rung_correlations(self) -> Iterator[list[object]]:
+        """Yields Spearman's ρ between each rung and the end, over the finished and audited trials."""
+        rungs = {trial["trial"]: _rungs(trial) for _, trial in self.trials.iterrows()}
+        whole = pd.concat([self.trials, self.audits])
+        whole = whole[whole["status"] == Status.DONE]
+        for rung in range(max(map(len, rungs.values()))):
+            pairs = pd.DataFrame(
+                [
+                    (self.so_far[key, rungs[number][rung]], end, rungs[number][rung])
+                    for key, number, end in zip(whole["key"], whole["trial"], whole["val_acc"], strict=True)
+                    if rung < len(rungs[number]) and (key, rungs[number][rung]) in self.so_far
+                ],
+                columns=["early", "end", "epoch"],
+            )
+            tells = len(pairs) >= _LEAST_FOR_CORRELATION and pairs[["early", "end"]].nunique().min() > 1
+            rho = pairs["early"].rank().corr(pairs["end"].rank()) if tells else math.nan
+            yield [self.title, rung + 1, pairs["epoch"].median(), len(pairs), len(self.audits), rho]
+
+    @cached_property
+    def _first_rung(self) -> pd.Series | None:
+        """The trials' scores at the first rung, if the search is large enough for importances.
+
+        Every trial reaches that rung, so the scores are comparable. Without ASHA they are the final scores.
+        """
+        values = [
+            self.so_far.get((trial["key"], rungs[0])) if (rungs := _rungs(trial)) else trial["val_acc"]
+            for _, trial in self.scored.iterrows()
+        ]
+        scores = pd.Series(values, self.scored.index, dtype=float).dropna()
+        return scores if len(self.paths) > 1 and len(scores) >= _LEAST_FOR_IMPORTANCE else None
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether the validation set cannot tell even the best score at the first rung from the worst."""
+        if self._first_rung is None:
+            return False
+        high, low = self._first_rung.max(), self._first_rung.min()
+        return bool(high - low <= resolution((high + low) / 2, self.facts.validation))
+
+    def importances(self) -> list[tuple[str, float, str | None]]:
+        """Returns each setting with its share of what a random forest explains at the first rung.
+
+        The shares always sum to 1, even where there is only chance to explain. So a search of near-ties gets
+        no shares, and a reason in their place.
+        """
+        if self._first_rung is None:
+            return []
+        if self.is_tied:
+            return [(path, math.nan, _TIED) for path in self.paths]
+        from sklearn.ensemble import RandomForestRegressor
+
+        trials = self.trials.loc[self._first_rung.index].reindex(columns=self.paths)
+        ranks = pd.DataFrame({path: _ranks(trials[path], *self.facts.space[path]) for path in self.paths})
+        forest = RandomForestRegressor(32, random_state=0).fit(ranks, self._first_rung)
+        return [
+            (path, share, None) if trials[path].notna().any() else (path, math.nan, "no trial drew it")
+            for path, share in zip(self.paths, forest.feature_importances_, strict=True)
+        ]
+
+    def expected_best(self) -> list[float]:
+        """Returns the best validation score to expect from 1, 2, ... trials of a random search.
+
+        The estimate needs independent trials that all ran to the end, so TPE, a grid and ASHA rule it out.
+        A trial that diverged scores as a guess does.
+        """
+        if not self.is_random or self.has_rungs:
+            return []
+        drawn, guess = self.trials[len(self.origins) :], 100 / (self.facts.classes or math.inf)
+        outcomes = zip(drawn["status"], drawn["val_acc"], strict=True)
+        # Stop at the first trial without a result, or the quick trials would stand for the slow ones.
+        ended = itertools.takewhile(lambda each: each[0] in (Status.DONE, Status.DIVERGED), outcomes)
+        scores = [score if status == Status.DONE else guess for status, score in ended]
+        return list(expected_maxima(scores)) if len(scores) >= _LEAST_FOR_CURVE else []
+
+
+def searches_in(runs: pd.DataFrame, curves: pd.DataFrame, design: Design) -> list[Search]:
+    tried = runs[runs["role"] != "final"]
+    if tried.empty:
+        return []
+    if "val_score" in tried:
+        tried = tried.assign(val_acc=tried["val_score"].astype(float).fillna(tried["val_acc"]))
+    found, so_far = [], _best_so_far(curves)
+    for cell, group in design.by_cell(tried).items():
+        for stage, rows in group.groupby("stage", sort=False):
+            trials, audits = rows[rows["role"] == "search"], rows[rows["role"] == "audit"]
+            found.append(
+                Search(cell, design.title(cell), design.facts[cell], str(stage), trials, audits, so_far)
+            )
+    return found
+
+
+def _best_so_far(curves: pd.DataFrame) -> dict[tuple[str, int], float]:
+    """Returns the score of a trial's best epoch so far, by key and epoch."""
+    rows = curves[curves["role"] != "final"].drop_duplicates(["key", "epoch"])
+    if "preparatory" in rows:
+        rows = rows[rows["preparatory"].isna()]
+    best = rows["val_acc"].astype(float).groupby(rows["key"]).cummax()
+    if "val_chosen" in rows:  # a run with a `select` section marks each epoch that takes the lead
+        leading = rows["val_score"].astype(float).where(rows["val_chosen"] == 1)
+        best = leading.groupby(rows["key"]).ffill().fillna(best)
+    return dict(zip(zip(rows["key"], rows["epoch"], strict=True), best, strict=True))
+
+
+def _rungs(trial: pd.Series) -> list[int]:
+    return [int(float(epoch)) for epoch in str(trial["rungs"]).split()] if pd.notna(trial["rungs"]) else []
+
+
+def _ranks(drawn: pd.Series, kind: str, options: list[object]) -> pd.Series:
+    """Returns a setting's values as ranks. Trees see only order, so ranks serve for any kind of range."""
+    if kind == "choice" and None in options:
+        drawn = drawn.astype(object).fillna("null")
+    ranks = (drawn.map(str, na_action="ignore") if kind == "choice" else drawn.astype(float)).rank()
+    absent = ranks.isna()
+    if absent.all():
+        return ranks.fillna(0)
+    # Where a conditional setting is absent, it takes another trial's value at random. A value of its own
+    # would stand for the setting that it depends on, and would take a part of that one's importance.
+    ranks[absent] = np.random.default_rng(0).choice(ranks[~absent], absent.sum())
+    return ranks
+
+
+def expected_maxima(scores: Sequence[float]) -> np.ndarray:
+    """Returns the mean, over all subsets of n of these scores, of the subset's best, for n = 1, 2, ...
+
+    For independent trials that is an unbiased estimate of the best score that n trials find. The i-th lowest
+    of N is the best of a subset with probability C(i - 1, n - 1) / C(N, n).
+    """
+    ordered, count = np.sort(scores), len(scores)
+    lower = np.arange(count + 1)
+    within = np.ones(count + 1)  # the chance that the subset lies among the lowest 0, 1, ..., N scores
+    means = np.empty(count)
+    for drawn in range(count):
+        within *= (lower - drawn).clip(min=0) / (count - drawn)
+        means[drawn] = np.diff(within) @ ordered
+    return means

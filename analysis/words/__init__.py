@@ -1,1 +1,0 @@
-"""The report's sentences: its findings, captions and cautions."""
