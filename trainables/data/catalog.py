@@ -107,4 +107,3 @@ DATASETS = {
 }
 USER_DATA = DatasetInfo(0, 0, (3, 32, 32), None, _USER_DEFAULTS, "small")
 """Stands for a user's own data set until it is read."""
-OWN_DATA = USER_DATA

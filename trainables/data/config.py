@@ -114,10 +114,6 @@ class DataConfig(Pluggable):
         """Whether its labels may be wrong, and no one has said otherwise."""
         return self.may_be_mislabelled
 
-    @property
-    def has_own_noise(self) -> bool:
-        return self.has_real_noise
-
     def for_seed(self, seed: int) -> Self:
         """Returns the data of the run with this seed, in which `split_seed` is a number."""
         return self.model_copy(update={"split_seed": as_number(self.split_seed, seed)})

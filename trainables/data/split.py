@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..augment.stored import with_views
+from ..augment.views import with_views
 
 # The pixels, or a vector's numbers, in a batch for evaluation. A CPU is fastest within its caches, and a GPU
 # needs enough work for each kernel launch: 93 images of 299 pixels, where a CPU takes 5.

@@ -177,7 +177,7 @@ def _stored(name: str, rows: np.ndarray, fit: Fit, extremes: list[float]) -> Ite
         if not all(abs(value) <= _LARGEST for value in extremes[-2:]):
             row, column = np.argwhere(~(np.abs(batch.astype(np.float64)) <= _LARGEST))[0]
             value = batch[row, column]
-            remedy = "scale that column down" if np.isfinite(value) else "fill it in, or drop such rows"
+            remedy = "scale that column down" if np.isfinite(value) else "fill those in, or drop their rows"
             shown = "NaN" if np.isnan(value) else f"{value:g}"
             raise InputError(f"{name} holds {shown}, first in row {done + row}, column {column}; {remedy}")
         done += len(batch)

@@ -11,6 +11,7 @@ from support import CPU, tiny_config
 from study.planning.cell_facts import cell_facts
 from study.store import keys
 from trainables.config import InputError
+from trainables.data.cache import one_command
 from trainables.data.examples import SPLIT_NAMES, Side
 from trainables.data.labelling import for_run
 from trainables.data.load import load
@@ -47,6 +48,13 @@ def labels_by_name(config, data, seed=0):
     }
 
 
+@pytest.fixture
+def reading_once():
+    with one_command():
+        yield
+
+
+@pytest.mark.usefixtures("reading_once")
 @pytest.mark.parametrize("split_by", ["position", "content"])
 @given(st.dictionaries(st.integers(0, 47), st.sampled_from([*CLASSES, "-"]), max_size=20))
 def test_no_image_changes_side_and_no_other_label_changes(photos, split_by, decisions):
@@ -126,7 +134,7 @@ def test_a_file_from_a_spreadsheet_reads_as_the_clean_one(photos, tmp_path, line
         (["path,class", "007/0_1.png,007"], "no column 'label'"),
     ],
 )
-def test_a_faulty_file_is_refused_with_its_line(photos, tmp_path, lines, message):
+def test_a_bad_file_is_refused_with_its_line(photos, tmp_path, lines, message):
     with pytest.raises(InputError, match=message):
         on({"dataset": "folder", "root": str(photos)}, tmp_path / "c.csv", lines)
 

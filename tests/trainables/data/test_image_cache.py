@@ -1,4 +1,4 @@
-"""The cache of decoded images, through races, damage, passing faults and edits."""
+"""The cache of decoded images, through races, damage, passing errors and edits."""
 
 import errno
 import mmap
@@ -40,15 +40,15 @@ def config(tmp_path, cache):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The files that are decoded. Whatever `faults` holds for a file's name is raised once in its place."""
+    """The files that are decoded. Whatever `errors` holds for a file's name is raised once in its place."""
 
     class Reads(list):
-        faults = {}
+        errors = {}
 
     def read(file, *options):
         seen.append(os.path.basename(file))  # noqa: PTH119
-        if fault := seen.faults.pop(os.path.basename(file), None):  # noqa: PTH119
-            raise fault
+        if error := seen.errors.pop(os.path.basename(file), None):  # noqa: PTH119
+            raise error
         return images.open_picture(file, *options)
 
     seen = Reads()
@@ -73,7 +73,7 @@ def test_of_two_commands_at_once_one_reads_and_both_get_whole_images(config, rea
 
 
 def test_an_interrupted_reading_goes_on_where_it_stopped(config, reads):
-    reads.faults["3_0.png"] = KeyboardInterrupt()
+    reads.errors["3_0.png"] = KeyboardInterrupt()
     with pytest.raises(KeyboardInterrupt):
         config.find_examples()
     reads.clear()
@@ -81,8 +81,8 @@ def test_an_interrupted_reading_goes_on_where_it_stopped(config, reads):
     assert len(reads) == 8
 
 
-def test_a_passing_fault_is_tried_again(config, reads):
-    reads.faults["1_2.png"] = OSError(errno.EIO, "Input/output error")
+def test_a_passing_error_is_tried_again(config, reads):
+    reads.errors["1_2.png"] = OSError(errno.EIO, "Input/output error")
     with pytest.raises(InputError, match=r"b/1_2.png \(Input/output error\)"):
         config.find_examples()
     np.testing.assert_array_equal(stored(config), RIGHT)
@@ -106,8 +106,24 @@ def test_a_damaged_cache_is_rebuilt(config, cache, damage, pattern):
     assert files
     for file in files:
         DAMAGE[damage](file)
-    np.testing.assert_array_equal(stored(config), RIGHT)
-    assert config.find_examples().fingerprint == before
+    np.testing.assert_array_equal(inputs_of(after := config.find_examples()), RIGHT)
+    assert after.fingerprint == before
+
+
+def test_pixels_that_were_written_without_their_thumbnail_shift_no_later_row(tmp_path, cache, reads):
+    def decoded():
+        return pixels.decode(tmp_path, paths, images.Shaping(8), None, "reduced")
+
+    paths = ["20.png"]
+    save(tmp_path / "20.png", np.full((8, 8), 20, np.uint8))
+    with decoded().file.path.open("ab") as file:
+        file.write(bytes(8 * 8 * 3))
+    paths.append("70.png")
+    save(tmp_path / "70.png", np.full((8, 8), 70, np.uint8))
+    found = decoded()
+    for file in (found.file, found.thumbnails):
+        assert file.mapped()[found.records["row"]].mean((1, 2, 3)).tolist() == [20, 70]
+    assert reads == paths
 
 
 @pytest.mark.parametrize("pattern", ["*.npz", "*.inputs"])

@@ -33,11 +33,6 @@ def sides(*source, **data):
     return sides_of(config_of(*source, **data).data)
 
 
-def key(*source, seed=0, **data):
-    config = config_of(*source, **data)
-    return run_key(config, config.data.find_examples(), seed)
-
-
 def thing(number):
     colours = np.random.default_rng(number).integers(256, size=(8, 8, 3), dtype=np.uint8)
     return Image.fromarray(colours).resize((32, 32), Image.Resampling.BICUBIC)
@@ -154,6 +149,19 @@ def test_a_class_of_one_image_is_trained_on(tmp_path, split_by):
         assert set(found.values()) == ALL
 
 
+def test_the_plan_names_a_class_that_the_held_out_test_side_lacks(tmp_path):
+    def warnings(**arrays):
+        np.savez(tmp_path / "x.npz", **arrays)
+        found = plan_study(study_of("arrays", tmp_path / "x.npz"), tmp_path / "out").warnings
+        return [each for each in found if "test side has no example" in each]
+
+    x, y = np.random.default_rng(0).normal(size=(200, 8)), np.array(["ant", "bee"] * 100)
+    rare = ["cat", *y[1:]]  # its one example must be trained on
+    assert not warnings(x=x, y=y) and not warnings(x=x[:150], y=rare[:150], x_test=x[150:], y_test=y[150:])
+    [warning] = warnings(x=x, y=rare)
+    assert "of the class 'cat', so" in warning
+
+
 @pytest.mark.parametrize("settings", [{}, {"annotator_column": "annotator"}, {"split_by": "position"}])
 def test_a_row_for_each_annotator_is_one_example_with_the_commonest_label(tmp_path, settings):
     random = np.random.default_rng(0)
@@ -187,24 +195,28 @@ def test_reordering_renaming_and_copying_files_moves_no_example(tmp_path_factory
     assert sides("csv", new / "t.csv", split_seed=split_seed) == expected
 
 
+@pytest.fixture(scope="module")
+def sixty(tmp_path_factory):
+    """A folder of images, and their paths and labels."""
+    return (root := tmp_path_factory.mktemp("sixty")), write_stripes(root, numbers=range(15))
+
+
 @settings(max_examples=30)
 @given(
     st.sampled_from(["name", "format", "label", "pixel", "group", "groups' names", "split"]),
     st.integers(0, 59),
     st.integers(0, 3),
 )
-def test_a_key_moves_if_and_only_if_a_side_a_label_or_a_pixel_does(tmp_path_factory, edit, row, seed):
+def test_a_key_moves_if_and_only_if_a_side_a_label_or_a_pixel_does(sixty, edit, row, seed):
     def state():
         """The run's key, and all that the run sees."""
-        header, data = list(rows[0]), {"group_column": "patient", "split_seed": "run"}
-        write_table(root / "t.csv", [each.values() for each in rows], header)
-        config = config_of("csv", root / "t.csv", **data).data.for_seed(seed)
-        run = split(config.find_examples(), config)
+        write_table(root / "t.csv", [each.values() for each in rows], list(rows[0]))
+        config = config_of("csv", root / "t.csv", group_column="patient", split_seed="run", size=8)
+        run = split(data := config.data.find_examples(), config.data.for_seed(seed))
         seen = run.side.tolist(), run.given.tolist(), run.inputs[run.row].tobytes()
-        return key("csv", root / "t.csv", seed=seed, **data), seen
+        return run_key(config, data, seed), seen
 
-    root = tmp_path_factory.mktemp("data")
-    written = enumerate(write_stripes(root, numbers=range(15)))
+    root, written = sixty[0], enumerate(sixty[1])
     rows = [{"path": path, "label": label, "patient": n, "split": "train"} for n, (path, label) in written]
     (key_before, before), edited = state(), rows[row]
     pixels = np.array(Image.open(root / edited["path"]))

@@ -14,6 +14,7 @@ from support import CPU, MemoryJournal, data_config, run, tiny_loop, tiny_study,
 from study import StudyError, load_study, plan_study
 from trainables import Epoch, Phase
 from trainables.config import InputError
+from trainables.data.cache import one_command
 from trainables.data.examples import Side
 from trainables.data.load import load
 from trainables.data.noise.config import NoiseConfig
@@ -192,15 +193,19 @@ def test_a_validation_split_of_the_user_s_own_is_the_one_that_chooses(tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@one_command()
 def test_every_method_gives_the_same_numbers_streamed(tmp_path_factory, method, monkeypatch):
     root = tmp_path_factory.getbasetemp() / "streamed"
     if not root.exists():
         write_own(root, 96, wrong=0.2)
     settings = {"name": method} | ({"start_steps": 1} if method == "rrl" else {})
-    data = {"dataset": "folder", "root": str(root), "limit": None}
+    data = {"dataset": "folder", "root": str(root), "limit": None, "size": 8}
+    network = {"name": "mlp", "hidden": [16], "width": 1.0}
 
     def trained():
-        loop = tiny_loop(data=data, method=settings, epochs=2, batch_size=6, balanced_batches=9)
+        loop = tiny_loop(
+            data=data, method=settings, network=network, epochs=2, batch_size=6, balanced_batches=9
+        )
         return loop.method.setup.train, untimed(loop.run(MemoryJournal()).curves)
 
     _, resident = trained()
@@ -269,7 +274,7 @@ def test_label_files_give_their_labels_or_name_the_misfit(tmp_path):
     result = run(study("n.pt", {"clean_label": true, "worse_label": noisy}, "worst"), tmp_path / "out")
     assert result.runs["noise_realised"][0] == pytest.approx(100 * 337 / 1347)
     assert plan_study(study("n.json", noisy.tolist()), tmp_path / "out").total.new_runs == 0
-    faults = {
+    misfits = {
         "in another order": ("a.pt", {"clean_label": true[::-1].copy(), "x": noisy}, "x"),
         "which is chance": ("b.json", np.random.default_rng(0).permutation(noisy).tolist()),
         "has 5 labels, but the data has 1,347": ("c.json", [1] * 5),
@@ -278,6 +283,6 @@ def test_label_files_give_their_labels_or_name_the_misfit(tmp_path):
         "holds more than arrays": ("f.pt", {"x": Runs()}, "x"),
         "a flat list": ("g.json", [[1], [2, 3]]),
     }
-    for message, arguments in faults.items():
+    for message, arguments in misfits.items():
         with pytest.raises(StudyError, match=message):
             plan_study(study(*arguments), tmp_path / "out")

@@ -113,7 +113,7 @@ def _as_labels(saved: Any, path: str) -> np.ndarray:
 
 
 def fitted_labels(
-    path: str, key: str | None, own: np.ndarray, info: DatasetInfo, own_are_true: bool
+    path: str, key: str | None, own: np.ndarray, info: DatasetInfo, are_true: bool
 ) -> np.ndarray:
     """Returns the file's labels, after checking that they belong to these images in this order."""
     (labels, clean), classes = read_labels(path, key), info.classes
@@ -127,7 +127,7 @@ def fitted_labels(
             f"{path} has labels from {labels.min()} to {labels.max()}, but there are {classes} classes, "
             f"numbered from 0; {remedy}"
         )
-    if own_are_true and clean is not None and not np.array_equal(clean, own):
+    if are_true and clean is not None and not np.array_equal(clean, own):
         fits = clean.shape == own.shape and clean.min() >= 0 and clean.max() < classes
         cause = "its clean labels are not the data's, so the images are in another order"
         raise InputError(f"{path}: {(fits and _renumbering(own, clean, info)) or cause}")

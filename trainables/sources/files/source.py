@@ -22,7 +22,7 @@ from .pixels import Pixels, decode, located
 _SIDES = {name: side for side, name in SPLIT_NAMES.items()} | {"second": Side.ADDED}
 _NAMED = 20  # unreadable files, in a message
 _SAMPLED = 25  # files, for their usual size
-_FAINT_LEVELS, _BLANK_LEVELS = 8, 4
+_FAINT_LEVELS, _BLANK_LEVELS = 8, 4  # of 256: an image that spans fewer is nearly flat, or blank
 
 
 class ImageFiles(Resized):
@@ -82,7 +82,8 @@ class ImageFiles(Resized):
         return fingerprints.of_image_files(finished(table, self, previews, groups, annotators), needs_content)
 
     def _table(self, listing: Listing, pixels: Pixels, entries: list[Entry], records: np.ndarray) -> Examples:
-        numbers = {None: UNKNOWN} | {name: number for number, name in enumerate(listing.classes)}
+        names = tuple(listing.classes)
+        numbers = {None: UNKNOWN} | {name: number for number, name in enumerate(names)}
         splits, side = np.array([_SIDES[each.split] for each in entries]), pixels.file.shape[1]
         if not len(train := records["row"][splits == Side.TRAIN]):
             raise InputError(f"no training image below {listing.root} can be read")
@@ -90,9 +91,7 @@ class ImageFiles(Resized):
         extremes = int(records["darkest"].min()), int(records["brightest"].max())
         notes = listing.remarks.warnings() + self._oddities([each.path for each in entries], records, pixels)
         return Examples.of(
-            info=replace(
-                self.info, classes=len(listing.classes), shape=(3, side, side), names=tuple(listing.classes)
-            ),
+            info=replace(self.info, classes=len(names), shape=(3, side, side), names=names),
             file=pixels.file,
             survey=Survey(sizes[areas.argmin()].item(), sizes[areas.argmax()].item(), *extremes),
             **moments(pixels.file.mapped()[train[:: max(1, len(train) * side**2 // SAMPLE_PIXELS)]]),

@@ -1,5 +1,0 @@
-"""Moved to split.py."""
-
-from .split import StreamedSplit
-
-__all__ = ["StreamedSplit"]

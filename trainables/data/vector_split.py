@@ -1,5 +1,0 @@
-"""Moved to split.py."""
-
-from .split import VectorSplit
-
-__all__ = ["VectorSplit"]
