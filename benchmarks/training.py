@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from study.jobs.arithmetic import training_flop
+from study.jobs.cost import training_flop
 from trainables import Epoch
 from trainables.networks.config import NetworkConfig
 from trainables.runtime.compiling import graph_compiler

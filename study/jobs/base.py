@@ -8,13 +8,13 @@ from functools import cached_property
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import BaseModel, computed_field
 
 from trainables import distributed
-from trainables.checks.costs import Pace, Sample, embedding_seconds
+from trainables.checks.costs import Pace, Sample
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
 from trainables.run_config import RunConfig
@@ -29,29 +29,10 @@ from ..store.folders import Folder, Store
 from ..store.job_files import StoreJournal
 from ..store.records import Environment
 from ..version import release
-from .arithmetic import HEAD_FLOP, training_flop
+from .cost import Cost, DataSize
 from .resources import Allocation, Capacity, allocation_for
 
 ENCODER_PRIORITY, EMBEDDING_PRIORITY, RUN_PRIORITY, LAST_PRIORITY = range(1, 5)
-TEST_SHARE = 0.2  # of data that is yet to be downloaded
-
-
-class DataSize(NamedTuple):
-    """All that a job's cost needs to know of its data."""
-
-    info: DatasetInfo
-    trained: int
-    validated: int
-    tested: float
-
-
-class EpochKind(NamedTuple):
-    """Jobs that agree in all of this train at one pace."""
-
-    method: str  # "" if the job trains none
-    settings: str
-    flop: float  # for each image in an epoch
-    trains: Literal["network", "head", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -189,56 +170,12 @@ class Job(BaseModel, frozen=True):
         """Whether it works on vectors alone, and so never builds an encoder."""
         return self.config.on_vectors
 
-    @property
-    def batch_size(self) -> int:
-        return self.config.batch_size
+    def cost(self, size: DataSize) -> Cost:
+        return Cost()
 
-    @property
-    def passes(self) -> float:
-        """How often an epoch trains on each image, counting every view and network."""
-        return 0
-
-    @property
-    def networks(self) -> int:
-        return 1
-
-    @property
-    def views_held(self) -> tuple[float, float]:
-        """The fewest and the most views of a batch whose activations a step holds at once."""
-        return 0, 0
-
-    @property
-    def can_be_split(self) -> bool:
-        """Whether several workers can share each of its batches."""
-        return False
-
-    def images_visited(self, size: DataSize) -> int:
-        """Returns the training images of each epoch, summed over the job's epochs."""
-        return self.epochs * size.trained
-
-    def images_scored(self, size: DataSize) -> float:
-        """Returns the images that it evaluates between its epochs, summed over those."""
-        return 0
-
-    def image_flop(self, size: DataSize) -> float:
-        """Returns the arithmetic for each image that it visits."""
-        one_pass = HEAD_FLOP if self.trains_a_head else training_flop(self.config.network, size.info.shape)
-        return self.passes * one_pass
-
-    def flop(self, size: DataSize) -> float:
-        return self.images_visited(size) * self.image_flop(size)
-
-    def epoch_kind(self, size: DataSize) -> EpochKind:
-        return EpochKind("", repr(self.config.network), self.image_flop(size), "nothing")
-
-    def pace(self, info: DatasetInfo, sample: Sample, device: torch.device) -> Pace:
-        """Times the job on made-up data."""
-        return self.forward_pace(info, sample.batch_size * sample.steps, device)
-
-    def forward_pace(self, info: DatasetInfo, images: int, device: torch.device) -> Pace:
-        """Scales the job's pace from its network's forward pass, which is a third of a training pass."""
-        forward = embedding_seconds(self.config.network, info.shape, images, device)
-        return Pace(3 * forward * self.passes, forward)
+    def pace(self, info: DatasetInfo, sample: Sample, device: torch.device) -> Pace | None:
+        """Times the job on made-up data. With None, its pace is scaled from its network's forward pass."""
+        return None
 
 
 _KINDS: dict[str, type[Job]] = {}  # in the order of their definition

@@ -23,7 +23,8 @@ from ..store.folders import Store
 from ..store.job_files import write_result
 from ..store.records import JobKind, Row
 from ..store.vector_files import VectorFiles, is_among
-from .base import EMBEDDING_PRIORITY, TEST_SHARE, DataSize, Job, Workplace
+from .base import EMBEDDING_PRIORITY, Job, Workplace
+from .cost import TEST_SHARE, Cost, DataSize, training_flop
 from .encoder import FromEncoder
 from .features import StoredFeatures
 from .resources import Allocation, Capacity
@@ -121,12 +122,15 @@ class EmbeddingJob(FromEncoder, frozen=True, ser_json_bytes="base64", val_json_b
     def trains_a_head(self) -> bool:
         return False
 
-    @property
-    def passes(self) -> float:
-        return 1 / 3  # a forward pass is a third of a training pass
-
-    def images_visited(self, size: DataSize) -> int:
-        return self.vectors
+    def cost(self, size: DataSize) -> Cost:
+        network = self.config.network
+        return Cost(
+            images=self.vectors,
+            passes=1 / 3,  # a forward pass is a third of a training pass
+            pass_flop=training_flop(network, size.info.shape),
+            batch_size=self.vectors,
+            settings=(network,),
+        )
 
 
 def _shard_key(features: str | None, packed_addresses: bytes) -> str:
@@ -148,6 +152,7 @@ class Shards:
         self._store = store
         self._stored: dict[str, np.ndarray] = {}  # addresses, by the features' key
         self._shards: dict[str, list[EmbeddingJob]] = defaultdict(list)  # likewise
+        self._needed: dict[object, np.ndarray] = {}  # addresses, which are the same for every encoder
         self._demands: dict[object, Demand] = {}
 
     def demand_of(self, job: Job, data: Examples | None) -> Demand:
@@ -155,15 +160,18 @@ class Shards:
         config = job.config
         views = config.stored_views and (config.stored_views, config.augment)
         source = data.fingerprint if data else config.noise.added_images
-        question = job.features, config.data, source, views
-        if question not in self._demands:
-            self._demands[question] = self._divide(job, job.features, data)
+        images = config.data, source, views
+        if images not in self._needed:
+            self._needed[images] = (
+                needed_addresses(address_tables(config, data)) if data else _made_up(config)
+            )
+        if (question := (job.features, images)) not in self._demands:
+            self._demands[question] = self._divide(job, job.features, self._needed[images])
         return self._demands[question]
 
-    def _divide(self, job: Job, key: str, data: Examples | None) -> Demand:
+    def _divide(self, job: Job, key: str, needed: np.ndarray) -> Demand:
         if key not in self._stored:
             self._stored[key] = np.unique(VectorFiles(self._store, key).addresses())
-        needed = needed_addresses(address_tables(job.config, data)) if data else _made_up(job.config)
         is_stored = is_among(needed, self._stored[key])
         missing = needed[~is_stored]
         shared = [shard for shard in self._shards[key] if is_among(shard.addresses, missing).any()]

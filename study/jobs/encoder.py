@@ -25,7 +25,8 @@ from ..store.facts import Stage, Status
 from ..store.folders import Folder, Store
 from ..store.job_files import save_tensors, write_result
 from ..store.records import JobKind, weights_file
-from .base import ENCODER_PRIORITY, DataSize, EpochKind, Job, Workplace
+from .base import ENCODER_PRIORITY, Job, Workplace
+from .cost import Cost, DataSize, training_flop
 from .features import FrozenEncoder, StoredFeatures, pretrained_weights
 
 
@@ -74,25 +75,18 @@ class EncoderJob(Job, frozen=True):
     def trains_a_head(self) -> bool:
         return False
 
-    @property
-    def batch_size(self) -> int:
-        return self.pretrain.batch_size
-
-    @property
-    def passes(self) -> float:
-        return self.config.objective_class.passes
-
-    @property
-    def views_held(self) -> tuple[float, float]:
-        return 2, 2
-
-    @property
-    def can_be_split(self) -> bool:
-        return True
-
-    def epoch_kind(self, size: DataSize) -> EpochKind:
-        settings = self.config.network, self.pretrain.views, self.batch_size
-        return EpochKind("", repr(settings), self.image_flop(size), "network")
+    def cost(self, size: DataSize) -> Cost:
+        network, pretrain = self.config.network, self.pretrain
+        return Cost(
+            images=self.epochs * size.trained,
+            passes=self.config.objective_class.passes,
+            pass_flop=training_flop(network, size.info.shape),
+            batch_size=pretrain.batch_size,
+            trains="network",
+            settings=(network, pretrain.views, pretrain.batch_size),
+            views_held=(2, 2),
+            can_be_split=True,
+        )
 
     def pace(self, info: DatasetInfo, sample: Sample, device: torch.device) -> Pace:
         return pretraining_pace(self.config, info, sample, device)

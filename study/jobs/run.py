@@ -23,8 +23,8 @@ from ..store.folders import Folder
 from ..store.job_files import write_result
 from ..store.records import JobKind, Row
 from ..store.scores import CONFUSION_FILE, LAST, PARTS_FILE
-from .arithmetic import encoder_facts
-from .base import RUN_PRIORITY, DataSize, EpochKind, Workplace
+from .base import RUN_PRIORITY, Workplace
+from .cost import HEAD_FLOP, Cost, DataSize, encoder_facts, training_flop
 from .encoder import FromEncoder, save_weights, train
 
 
@@ -111,36 +111,25 @@ class RunJob(FromEncoder, frozen=True):
     def networks(self) -> int:
         return self.config.method_class.network_count(self.config.method)
 
-    @property
-    def passes(self) -> float:
-        return self.config.method_class.passes * self.networks
-
-    @property
-    def views_held(self) -> tuple[float, float]:
-        is_trained = not self.config.freeze_encoder and self.config.method_class.passes >= 1
-        return (1, self.passes) if is_trained else (0, 0)
-
-    @property
-    def can_be_split(self) -> bool:
-        return self.config.method_class.data_parallel
-
-    def images_visited(self, size: DataSize) -> int:
-        config, images = self.config, size.trained
-        if config.balanced_batches:
-            images = min(images, config.balanced_batches * config.batch_size)
-        if config.max_steps:
-            images = min(images, config.max_steps * config.batch_size)
-        extra = config.method_class.extra_steps(config.method) * min(images, config.batch_size)
-        return self.epochs * images + extra
-
-    def images_scored(self, size: DataSize) -> float:
-        return self.epochs * (size.validated + size.tested + min(size.trained, FIT_SAMPLE))
-
-    def epoch_kind(self, size: DataSize) -> EpochKind:
-        config = self.config
-        settings = config.network, config.method, config.augment, config.batch_size, config.freeze_encoder
-        flop = self.image_flop(size)
-        return EpochKind(config.method.name, repr(settings), flop, "head" if config.on_vectors else "network")
+    def cost(self, size: DataSize) -> Cost:
+        config, method, networks = self.config, self.config.method_class, self.networks
+        batch_size, is_head, images = config.batch_size, config.on_vectors, size.trained
+        for steps in filter(None, [config.balanced_batches, config.max_steps]):
+            images = min(images, steps * batch_size)
+        is_trained = not config.freeze_encoder and method.passes >= 1
+        return Cost(
+            images=self.epochs * images + method.extra_steps(config.method) * min(images, batch_size),
+            passes=method.passes * networks,
+            pass_flop=HEAD_FLOP if is_head else training_flop(config.network, size.info.shape),
+            scored=self.epochs * (size.validated + size.tested + min(size.trained, FIT_SAMPLE)),
+            batch_size=batch_size,
+            trains="head" if is_head else "network",
+            method=config.method.name,
+            settings=(config.network, config.method, config.augment, batch_size, config.freeze_encoder),
+            networks=networks,
+            views_held=(1, method.passes * networks) if is_trained else (0, 0),
+            can_be_split=method.data_parallel,
+        )
 
     def pace(self, info: DatasetInfo, sample: Sample, device: torch.device) -> Pace:
         config = self.config
@@ -150,7 +139,7 @@ class RunJob(FromEncoder, frozen=True):
         except Exception:  # a method need not work in a late epoch without the ones before it
             plain = config.model_copy(update={"method": MethodConfig(name="ce")})
             pace = finetuning_pace(plain, info, sample, device, dimension)
-            return Pace(pace.training * self.passes, pace.scoring)
+            return Pace(pace.training * config.method_class.passes * self.networks, pace.scoring)
 
 
 def save_evidence(

@@ -1,34 +1,40 @@
-"""Finds a cell's data, and checks what can only be known once it has been read."""
+"""Finds the cells' data, and makes the checks that need it, their networks, weights or label files."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from search_spaces.paths import SpaceError
+from search_spaces.paths import SpaceError, within
+from trainables.checks.rehearsal import need_of_images
 from trainables.config import InputError
-from trainables.data.config import DataConfig
+from trainables.data.config import DataConfig, Resized
 from trainables.data.examples import Examples, Side
 from trainables.data.labelling import for_run, validating
 from trainables.data.noise.label_files import numbering_warning, read_labels
 from trainables.data.splitting import split
 from trainables.measures.plugins import MeasureConfig, try_measure
-from trainables.networks.weights import loaded_by_plugin, starting_weights
+from trainables.networks.config import check_network
+from trainables.networks.weights import loaded_by_plugin, starting_weights, weights_identity
 from trainables.run_config import RunConfig
 from trainables.sources.registry import examples_for
 
-from ..config.cells import Cell
+from ..config.cells import Cell, as_typed_in
+from ..config.label_check import check_every_arm_matters
 from ..config.loading import Study, check_jacobian
 from ..config.resolve import check_classes
 from ..config.spec import StudySpec
+from ..config.validation_errors import at
 from ..errors import StudyError, for_users
-from ..jobs.base import TEST_SHARE, DataSize
+from ..jobs.cost import TEST_SHARE, DataSize
 
 
 def study_data(study: Study, download: bool) -> list[Examples | None]:
     """Returns each cell's data, or None where it is not on this machine. Refuses data that does not suit."""
     loaded_by_plugin.cache_clear()
+    check_inputs(study)
     find = cache(DataConfig.fetch_examples if download else DataConfig.find_examples)
     data_of = {cell: _checked_data(cell, study.spec, find, download) for cell in study.cells}
     for cell, leader in leaders(study).items():
@@ -40,6 +46,47 @@ def leaders(study: Study) -> dict[Cell, Cell]:
     """Returns, for each cell that `tune_in` spares a search, the cell whose winner it takes."""
     by_labels = {tuple(cell.labels.values()): cell for cell in study.cells}
     return {cell: by_labels[tuple(cell.tuned_in.values())] for cell in study.cells if cell.borrowed}
+
+
+def check_inputs(study: Study) -> None:
+    """Raises StudyError with the line at fault. It reads no data set, so it can come before a download."""
+    with study.locator.locating():
+        for cell in study.cells:
+            with as_typed_in(cell):
+                check_run(cell.config)
+                _check_takes_vectors(cell.config)
+            for path in (path for path in cell.samples if within(path, "network")):
+                with at("search", "space", path):
+                    for value in cell.samples[path]:
+                        check_run(cell.configure({path: value}))
+        if any(cell.has_inputs_in_key for cell in study.cells):
+            check_every_arm_matters(study.cells, study.axes)
+
+
+def check_run(config: RunConfig) -> None:
+    """`_checked_data` has the cases that wait for the data: an absent label file, or an unknown shape."""
+    network, noise, shape = config.network, config.noise, config.data.info.shape
+    if noise.kind == "file" and noise.path and Path(noise.path).exists():
+        with at("noise"):
+            read_labels(noise.path, noise.key)
+    if config.data.plugin:
+        return
+    with at("network"):
+        check_network(network, shape)
+    if network.weights:
+        with at("network", "weights"):
+            weights_identity(network)  # the file can be read
+            if not isinstance(config.data, Resized) or config.data.size:
+                starting_weights(network, shape)
+
+
+def _check_takes_vectors(config: RunConfig) -> None:
+    if failure := need_of_images(config):
+        raise SpaceError(
+            ("method",),
+            f"{config.method_class.__name__} works on images but not on vectors, where `batch.images` "
+            f"has the shape (B, d) and the encoder has no layers. It raised {failure}",
+        )
 
 
 def _checked_data(

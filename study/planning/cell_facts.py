@@ -20,7 +20,7 @@ from trainables.sources.csv_file import CsvFile
 from trainables.training.finetune import ASSUMED_RATE
 
 from ..config.loading import Study, with_settings
-from ..config.measure_check import with_measure
+from ..config.table import with_measure
 from ..jobs.scoring import measure_facts
 from ..store import keys
 from ..store.facts import CellFacts

@@ -11,11 +11,11 @@ from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
 from ..config.loading import Study
-from ..config.published import published_notes
-from ..jobs.base import DataSize, Job
+from ..jobs.base import Job
+from ..jobs.cost import DataSize
 from ..jobs.run import RunJob
 from ..search.trials import Search
-from ..store.facts import Stage, TunedBefore, Tuning
+from ..store.facts import Stage, Tuning
 from ..store.manifest import CellEntry, RunEntry
 from ..store.records import JobKind
 from .cell_data import data_size
@@ -100,17 +100,15 @@ class CellPlan:
             entry = RunEntry(role="final", seed=self.study.spec.seeds[position])
             yield _filled(entry, self.seed_jobs[position], self.chosen) if self.seed_jobs else (entry, None)
 
-    def manifest_entry(self, tuned_before: TunedBefore | None) -> CellEntry:
-        cell, study = self.cell, self.study
+    def manifest_entry(self) -> CellEntry:
+        cell, study, remarks = self.cell, self.study, self.study.remarks[self.cell.title]
         space, theory = cell.encoder_space | cell.space, self.further.get(JobKind.THEORY)
         return CellEntry(
             labels=cell.labels,
             title=cell.title,
             **cell_facts(self.config or cell.config, self.data).model_dump(exclude_unset=True),
-            published=study.published.get(tuple(cell.labels.values())),
-            published_notes=published_notes(
-                study.spec.published, study.axes, study.replaced_axes, cell.labels
-            ),
+            published=remarks.figure,
+            published_notes=remarks.notes,
             searches=[search.key for search in self.searches],
             theory=theory and theory.key,
             jobs=[job.key for job in self.further.values()],
@@ -122,7 +120,7 @@ class CellPlan:
                 tuned_in=cell.tuned_in,
                 borrowed=list(cell.borrowed),
             ),
-            tuned_before=tuned_before,
+            tuned_before=remarks.tuned,
             runs=[entry for entry, _ in self.entries()],
             looks=self.seed_counts.record(cell),
             later=[entry for entry, _ in self.later_entries()],

@@ -17,7 +17,6 @@ from search_spaces.paths import (
     leaves,
     patched,
     read,
-    sections_around,
     within,
 )
 from trainables.baseline import rows_of
@@ -135,8 +134,7 @@ def _additions(study: Study, by_cell: dict[Cell, Values]) -> Tree:
     distinct = {(path, repr(value)): value for values in by_cell.values() for path, value in values.items()}
     for (path, _), value in distinct.items():
         cells = tuple(cell for cell, values in by_cell.items() if values.get(path, MISSING) == value)
-        patches = [arm.patch for cell in cells for arm in (*cell.arms, *cell.adjustments)]
-        is_replaced = any(section in patch for patch in patches for section in sections_around(path))
+        is_replaced = any(cell.writer_of(path) for cell in cells)
         (shared[cells] if is_replaced or len(cells) < len(study.cells) else base)[path] = value
     adjust = [
         {"where": where, "set": deepcopy(values)}

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ..jobs.base import Job
+from ..jobs.cost import Cost
 from ..jobs.run import RunJob
 from ..store.facts import Stage
 from ..store.manifest import RunEntry
@@ -23,6 +24,7 @@ class Work(NamedTuple):
     """A job that is left, or one like it where a search has yet to choose its settings."""
 
     job: Job
+    cost: Cost
     planned: CellPlan
     is_trial: bool  # of a fine-tuning search, so ASHA may stop it early
 
@@ -106,12 +108,12 @@ class Tally:
             self.cached[job.kind] += 1
             return
         self.new[job.kind] += 1
-        self.work.append(Work(job, planned, is_trial))
+        cost = job.cost(planned.size)
+        self.work.append(Work(job, cost, planned, is_trial))
         self.new_vectors += job.vectors
         self.epochs += 0 if job.vectors else job.epochs
-        flop = job.flop(planned.size)
-        self.flop += flop
-        self.head_flop += flop if job.trains_a_head else 0
+        self.flop += cost.flop
+        self.head_flop += cost.flop if cost.trains == "head" else 0
 
 
 def tally(plan: Plan, cells: list[CellPlan] | None = None) -> Tally:

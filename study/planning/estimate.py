@@ -4,15 +4,15 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import torch
 
-from trainables.checks.costs import Pace, Sample, rough_pace
+from trainables.checks.costs import Pace, Sample, embedding_seconds, rough_pace
 from trainables.runtime.compute import settings_for
 
 from ..errors import StudyError
-from ..jobs.arithmetic import training_flop
-from ..jobs.base import EpochKind
+from ..jobs.cost import Cost, training_flop
 from ..jobs.resources import Allocation, Capacity
 from ..search.rungs import rung_epochs
 from ..store.facts import Stage
@@ -27,23 +27,35 @@ _DAYS_OF_CPU_FLOP = 1e16  # about two days on one core
 _START_SECONDS, _JOB_SECONDS = 30, 0.15  # Ray and the report; a job's set-up and files
 
 
+class _EpochKind(NamedTuple):
+    """Jobs that agree in all of this train at one pace."""
+
+    trains: str
+    method: str
+    settings: str
+    flop: float  # for each image in an epoch
+
+    @classmethod
+    def of(cls, cost: Cost) -> "_EpochKind":
+        return cls(cost.trains, cost.method, repr(cost.settings), cost.image_flop)
+
+
 def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
     """Returns the time for `work`, or None if this machine cannot give what the study asks for.
 
     The theory's measurements are left out.
     """
-    capacity, work = Capacity.of_this_machine(), [each for each in work if each.job.epochs]
-    kinds = [each.job.epoch_kind(each.planned.size) for each in work]
+    capacity, work = Capacity.of_this_machine(), [each for each in work if each.cost.flop]
+    kinds = [_EpochKind.of(each.cost) for each in work]
     try:
         allocations = allocate(plan.study, capacity, inline=False)
         paces = _paces(work, kinds, allocations)
     except (StudyError, torch.OutOfMemoryError):
         return None
     busy = after_encoder = longest = longest_encoder = longest_after = 0.0
-    for (job, planned, is_trial), kind in zip(work, kinds, strict=True):
+    for (job, cost, planned, is_trial), kind in zip(work, kinds, strict=True):
         pace, allocation = paces[kind], allocations[job.kind]
-        seconds = job.images_visited(planned.size) * pace.training / allocation.workers
-        seconds += job.images_scored(planned.size) * pace.scoring
+        seconds = cost.images * pace.training / allocation.workers + cost.scored * pace.scoring
         is_encoder = job.stage == Stage.PRETRAIN
         waits = job.config.pretrain and not is_encoder
         longest = max(longest, seconds)
@@ -73,13 +85,13 @@ def _share_trained(stops: tuple[int, ...], reduction: int, trials: int) -> float
 
 
 def _paces(
-    work: list[Work], kinds: list[EpochKind], allocations: dict[str, Allocation]
-) -> dict[EpochKind, Pace]:
+    work: list[Work], kinds: list[_EpochKind], allocations: dict[str, Allocation]
+) -> dict[_EpochKind, Pace]:
     """Times the kinds of epoch that make up most of the work, and scales the rest from the most similar."""
-    flop: dict[EpochKind, float] = defaultdict(float)
+    flop: dict[_EpochKind, float] = defaultdict(float)
     examples = {}
     for each, kind in zip(work, kinds, strict=True):
-        flop[kind] += each.job.images_visited(each.planned.size) * kind.flop
+        flop[kind] += each.cost.flop
         examples[kind] = each
     largest_first = sorted(flop, key=lambda kind: -flop[kind])
     takes_days = sum(flop.values()) > _DAYS_OF_CPU_FLOP and not any(
@@ -89,7 +101,7 @@ def _paces(
         return _rough_paces({kind: examples[kind] for kind in largest_first}, allocations)
     # Each method's largest kind goes first, since another method's pace says little about it.
     leaders = {(kind.method, kind.trains): kind for kind in reversed(largest_first)}.values()
-    timed: dict[EpochKind, Pace] = {}
+    timed: dict[_EpochKind, Pace] = {}
     deadline = time.monotonic() + _TIMING_SECONDS
     for kind in sorted(largest_first, key=lambda kind: kind not in leaders):
         if time.monotonic() > deadline and any(other.trains == kind.trains for other in timed):
@@ -99,8 +111,8 @@ def _paces(
 
 
 def _rough_paces(
-    examples: dict[EpochKind, Work], allocations: dict[str, Allocation]
-) -> dict[EpochKind, Pace]:
+    examples: dict[_EpochKind, Work], allocations: dict[str, Allocation]
+) -> dict[_EpochKind, Pace]:
     """Scales every kind of epoch from a plain training pass of the first one's network.
 
     It is for a study that would take days on this machine, where the answer is to find another.
@@ -110,13 +122,13 @@ def _rough_paces(
     with settings_for(allocation.cpus, allocation.precision):
         each_flop = rough_pace(network, shape) / training_flop(network, shape)
     return {
-        kind: Pace(kind.flop * each_flop, kind.flop * each_flop / 3 / max(1, each.job.passes))
+        kind: Pace(kind.flop * each_flop, kind.flop * each_flop / 3 / max(1, each.cost.passes))
         for kind, each in examples.items()
     }
 
 
-def _scaled(kind: EpochKind, timed: dict[EpochKind, Pace]) -> Pace:
-    def distance(other: EpochKind) -> tuple[bool, bool, float]:
+def _scaled(kind: _EpochKind, timed: dict[_EpochKind, Pace]) -> Pace:
+    def distance(other: _EpochKind) -> tuple[bool, bool, float]:
         ratio = max(other.flop / kind.flop, kind.flop / other.flop)
         return other.method != kind.method, not other.method, ratio
 
@@ -126,14 +138,16 @@ def _scaled(kind: EpochKind, timed: dict[EpochKind, Pace]) -> Pace:
 
 
 def _measured(work: Work, allocation: Allocation) -> Pace:
-    job, size, info = work.job, work.planned.size, work.planned.info
+    job, cost, planned, _ = work
     device = torch.device("cuda:0" if allocation.gpus else "cpu")
-    images = int(_SAMPLE_FLOP[device.type] / job.image_flop(size))
+    affordable = int(_SAMPLE_FLOP[device.type] / cost.image_flop)
+    images = max(2, min(max(4, affordable), planned.size.trained))
+    batch_size = min(cost.batch_size, images)
+    sample = Sample(batch_size, min(_SAMPLE_STEPS, images // batch_size))
+    info = planned.info if planned.info.classes else replace(planned.info, classes=10)  # of absent data
     with settings_for(allocation.cpus, allocation.precision):
+        if affordable and (pace := job.pace(info, sample, device)):
+            return pace
         # Even a few steps would keep the user waiting, and beside so large a network the method costs little.
-        if not images:
-            return job.forward_pace(info, 2, device)
-        images = max(2, min(max(4, images), size.trained))
-        batch_size = min(job.batch_size, images)
-        info = info if info.classes else replace(info, classes=10)  # of data that was not found
-        return job.pace(info, Sample(batch_size, min(_SAMPLE_STEPS, images // batch_size)), device)
+        forward = embedding_seconds(job.config.network, info.shape, affordable, device)
+    return Pace(3 * forward * cost.passes, forward)

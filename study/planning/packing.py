@@ -88,16 +88,16 @@ def _work_by_kind(plan: Plan) -> dict[str, list[Work]]:
 
 def need(work: Work, allocation: Allocation, node: Node) -> Need:
     """Returns bounds on the memory that each worker of this job takes on one of `node`'s cards."""
-    job, planned, _ = work
-    if job.trains_a_head:
+    job, cost, planned, _ = work
+    if cost.trains == "head":
         return Need(_CONTEXT_BYTES, _CONTEXT_BYTES + _vector_bytes(planned))
     bfloat16 = node.has_bfloat16 and allocation.precision != "float32"
     size = footprint(job.config.network, planned.info.shape, bfloat16)
-    fewest_views, most_views = job.views_held
+    fewest_views, most_views = cost.views_held
     each_view = size.activations * math.ceil(_batch_size(work) / allocation.workers)
     scored = min(planned.info.images, evaluation_batch(*planned.info.shape[1:], torch.device("cuda")))
     peak = max(most_views * each_view, _LIVE_TENSORS * size.widest * scored)
-    fixed, weights = _CONTEXT_BYTES + _resident_bytes(planned), job.networks * size.weights
+    fixed, weights = _CONTEXT_BYTES + _resident_bytes(planned), cost.networks * size.weights
     return Need(
         fixed + (_FEWEST_COPIES if fewest_views else 1) * weights + fewest_views * each_view,
         fixed + _MOST_COPIES * weights + peak,
@@ -107,7 +107,7 @@ def need(work: Work, allocation: Allocation, node: Node) -> Need:
 def _batch_size(work: Work) -> int:
     """Returns the job's batch size, or the largest that its search may draw."""
     path = "pretrain.batch_size" if work.job.stage == Stage.PRETRAIN else "batch_size"
-    own, searched = work.job.batch_size, work.planned.cell.space_of(Stage.of(path)).get(path)
+    own, searched = work.cost.batch_size, work.planned.cell.space_of(Stage.of(path)).get(path)
     drawn = searched.values if searched and not work.planned.finals else ()
     return min(int(max([own, *drawn])), work.planned.info.images)
 
@@ -183,7 +183,7 @@ def _warning(needed: Need, node: Node, work: Work, allocation: Allocation) -> st
     remedies = [f"lower base.{'pretrain.' if is_encoder else ''}batch_size"]
     if allocation.per_card > 1:
         remedies.insert(0, f"raise resources.{stage}.gpus or leave it unset")
-    elif work.job.can_be_split:
+    elif work.cost.can_be_split:
         workers = allocation.workers * math.ceil(amount / share)
         remedies.insert(
             0, f"set resources.{stage}.workers to {workers}, which splits each batch over that many cards"

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ..config.cells import Cell
 from ..config.loading import Study
-from ..config.published import tuned_before
 from ..jobs.base import LAST_PRIORITY, Job, job_kinds
 from ..jobs.embedding import Shards
 from ..jobs.run import RunJob
@@ -79,7 +78,6 @@ class Plan:
         self._asked: set[str] = set()
         self._rows: dict[object, Row] = {}  # of runs.csv, by `_as_reported`
         self._scorings: dict[object, ScoreJob | None] = {}  # likewise
-        self._tuned_before = tuned_before(study.spec.tuned, study.axes, study.replaced_axes)
         self._handed_out: set[str] = set()
         self._waiting: dict[str, dict[CellPlan, None]] = defaultdict(dict)  # by the key of a job, in order
         self._trials_at_once = 1
@@ -144,10 +142,7 @@ class Plan:
 
     def manifest(self) -> Manifest:
         study, searches = self.study, self.searches.values()
-        cells = [
-            planned.manifest_entry(self._tuned_before.get(tuple(planned.cell.labels.values())))
-            for planned in self.cells
-        ]
+        cells = [planned.manifest_entry() for planned in self.cells]
         return Manifest(
             name=study.name,
             axes={name: [arm.label for arm in arms] for name, arms in study.axes.items()},
@@ -208,11 +203,11 @@ class Plan:
         if job.key in self.results or job.key in self._handed_out:
             return
         self._handed_out.add(job.key)
-        cell, inputs, flop = planned.cell.title, self.inputs(job, planned), job.flop(planned.size)
+        cell, inputs, flop = planned.cell.title, self.inputs(job, planned), job.cost(planned.size).flop
         purpose = f" for {title}" if search and search.stage == Stage.PRETRAIN else ""
         for each in inputs:
             yield from self._tasks_for(each, planned, each.title(cell) + purpose, None, max(1, later_runs))
-        chain = flop + (later_runs and later_runs * planned.typical.flop(planned.size))
+        chain = flop + (later_runs and later_runs * planned.typical.cost(planned.size).flop)
         priority = LAST_PRIORITY if is_last else job.priority
         yield Task(job, title or job.title(cell), cell, priority, flop, chain, inputs, search)
 

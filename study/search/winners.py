@@ -180,6 +180,8 @@ class _Paths:
 
     def make_absolute(self, document: Tree) -> None:
         document["base"] = self._absolute("", document["base"])
+        if "overrides" in document:
+            document["overrides"] = self._absolute("", document["overrides"])
         for entry in document.get("adjust") or []:
             entry["set"] = self._absolute("", entry["set"])
         for form, components in (document.get("ablate") or {}).items():

@@ -101,3 +101,10 @@ def test_a_study_of_days_is_scaled_from_one_plain_pass(seconds, monkeypatch):
     one_network = 4 * (120 * 3 + 610)  # scoring an image takes a third of a training pass
     assert seconds() == pytest.approx(one_network, abs=1)
     assert seconds(base={"method": "co_teaching"}) == pytest.approx(one_network + 4 * 120 * 3, abs=1)
+
+
+def test_asha_s_discount_is_worked_out_once_for_all_trials(seconds):
+    """It takes time in proportion to the trials, so once for each of them is quadratic."""
+    estimate._share_trained.cache_clear()
+    seconds(search={"trials": 300, "space": {"optim.lr": {"log": [0.01, 0.1]}}})
+    assert estimate._share_trained.cache_info()[:2] == (299, 1)
