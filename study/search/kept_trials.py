@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from search_spaces.paths import SpaceError
-from search_spaces.points import Point
+from search_spaces.ranges import Point
 
 from ..config.start_points import point_of
 from ..errors import StoreError, StudyError

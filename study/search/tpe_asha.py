@@ -12,7 +12,6 @@ from trainables.runtime.seeding import derive_seed
 
 from ..config.search_spec import RANDOM_TRIALS
 from ..store.facts import Status
-from ..store.optuna_states import optuna_state
 from ..store.records import Result
 
 _TPE_ATTEMPTS = 5
@@ -36,7 +35,7 @@ class Tpe:
 
     def tell(self, number: int, draw: Draw, result: Result, rung_scores: list[float]) -> None:
         """Records how a trial ended. A diverged one gets no scores, which ranks it last."""
-        state, draw = optuna_state(result.status), self._in_effect(draw)
+        state, draw = TrialState[result.status.in_optuna], self._in_effect(draw)
         self.history[number] = optuna.trial.create_trial(
             state=state,
             value=result.score if state == TrialState.COMPLETE else None,
