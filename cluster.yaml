@@ -72,13 +72,13 @@ rsync_exclude: [__pycache__]
 
 initialization_commands: []
 setup_commands:
-  # Python and Ray must be the same on every node, to the patch.
+  # Python and these libraries must be the same on every node, to the patch, even on one that starts later.
   - test -x ~/.local/bin/uv || curl -LsSf https://astral.sh/uv/install.sh | sh
   - test -d ~/venv || ~/.local/bin/uv venv --python 3.11.7 ~/venv
   - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
   - >-
     ~/.local/bin/uv pip install --python ~/venv --reinstall-package noisestudy
-    ray==2.61.0 torch==2.14.1 "$HOME/noisestudy[cluster]"
+    ray==2.61.0 torch==2.14.1 transformers==5.27.1 timm==1.0.32 "$HOME/noisestudy[cluster]"
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import pickle
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +12,6 @@ from unittest.mock import patch
 from study import api, load_study
 from study.config.loading import build_study
 from study.execution import job_queue
-from study.on_ray.launch import launch_order
-from study.on_ray.orders import LaunchOrder
 from study.planning.cost import tally
 from study.planning.plan import Plan
 
@@ -48,15 +47,14 @@ def simulate(study: dict[str, Any], workers: int, run_seconds: float, pause_at: 
     """
     clock = Clock()
     bucket = Bucket(lambda: clock.skip(_WAIT_SECONDS + _CLIENT_SECONDS))
-    plan = Plan(load_study(study), bucket.store())
     with (
+        bucket.store() as store,
+        patch.object(plan := Plan(load_study(study), store), "manifest", clock.replayed(plan.manifest)),
         patch.object(job_queue, "time", clock),
         patch.object(job_queue, "tally", clock.replayed(tally)),
-        patch.object(plan, "manifest", clock.replayed(plan.manifest)),
     ):
         started = clock.monotonic()
-        dispatcher = Cluster(workers).dispatcher(plan, clock.monotonic)
-        nodes = Workers(dispatcher, Bucket(lambda: None, bucket.folders).store(), clock, run_seconds)
+        nodes = Workers(Cluster(workers).attempts(plan, clock.monotonic), bucket, clock, run_seconds)
         nodes.work(pause_at)
         paused = Bucket(_request, copy.deepcopy(bucket.folders))
         nodes.work()
@@ -73,21 +71,21 @@ def _request() -> None:
 def resume_seconds(study: dict[str, Any], bucket: Bucket, workers: int) -> float:
     """Returns the real time from reading the study to its first job. It leaves out joining Ray."""
 
-    def drive(plan: Plan, token: str, address: str, listener: object) -> None:
-        order = LaunchOrder.model_validate_json(launch_order(plan, token, address).model_dump_json())
-        own = Plan(build_study(order.document, order.folder, set()), plan.store, known=order.known)
-        assert Cluster(workers).dispatcher(own).next_order("first")
+    def drive(plan: Plan, setup: object, listener: object) -> None:
+        document, known = pickle.loads(pickle.dumps((plan.study.document, plan.known)))
+        own = Plan(build_study(document, plan.study.folder, set()), plan.store, known=known)
+        assert Cluster(workers).attempts(own).start("first")
         moments.append(time.perf_counter())
         raise _FirstJobStartedError
 
     moments = [time.perf_counter()]
     with (
-        patch.object(api, "Store", lambda out: bucket.store()),
+        bucket.store() as store,
         patch.object(api, "run_on_ray", drive),
         patch.object(api, "Progress", lambda *_: contextlib.nullcontext()),  # it has a process of its own
         contextlib.suppress(_FirstJobStartedError),
     ):
-        api.run_study(study, address="auto", quiet=True)
+        api.run_study(study, store.root.path, address="auto", quiet=True)
     return moments[1] - moments[0]
 
 

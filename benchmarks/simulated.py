@@ -1,22 +1,26 @@
 """A cluster, a bucket and a clock that stand in for real ones, under the real dispatcher."""
 
+import contextlib
 import heapq
-import json
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
+from unittest.mock import patch
 
+from search_spaces.facts import Status
+from study.execution.dispatcher import Dispatcher, Order
+from study.execution.job_queue import JobQueue
 from study.execution.worker_setup import WorkerSetup
-from study.on_ray.dispatcher import Dispatcher
-from study.on_ray.orders import JobOrder
+from study.jobs.resources import Node
+from study.on_ray.attempts import Attempts
+from study.on_ray.cluster import RayCluster
+from study.planning.packing import allocate
 from study.planning.plan import Plan
-from study.planning.resources import Capacity, Node, allocate
 from study.store.folders import Store
 from study.store.job_files import write_result
-from study.store.records import JobKind, Status
+from study.store.records import JobKind
 
 Value = TypeVar("Value")
 
@@ -59,10 +63,11 @@ class Bucket:
         self._wait = wait
         self.folders = defaultdict(dict) if folders is None else folders
 
-    def store(self) -> Store:
-        store = Store("s3://simulated/results")
-        store.files = self  # type: ignore[assignment]
-        return store
+    @contextlib.contextmanager
+    def store(self) -> Iterator[Store]:
+        """Yields its store. Inside the block every store on S3 is this bucket, so no client is ever made."""
+        with patch("study.store.s3_files.S3Files", lambda *_: self):
+            yield Store("s3://simulated/results")
 
     def _place(self, path: str) -> tuple[dict[str, bytes], str]:
         self._wait()
@@ -84,81 +89,70 @@ class Bucket:
         folder, name = self._place(path)
         folder.pop(name, None)
 
-    def below(self, path: str) -> list[str]:
+    def listing(self, path: str, deep: bool) -> dict[str, int]:
         folder, prefix = self._place(f"{path}/")
-        return [name.removeprefix(prefix) for name in list(folder) if name.startswith(prefix)]
+        return {name.removeprefix(prefix): 0 for name in list(folder) if name.startswith(prefix)}
 
 
-class Cluster:
+class Cluster(RayCluster):
     """Nodes of eight cores that are all up, and never fail."""
 
     def __init__(self, workers: int) -> None:
-        self._nodes = {str(number): ("address", Node(8, 0)) for number in range(workers // 8)}
+        super().__init__(Node(8, 0))
+        self._nodes = {str(number): Node(8, 0) for number in range(workers // 8)}
 
-    def dispatcher(self, plan: Plan, clock: Callable[[], float] = time.monotonic) -> Dispatcher:
-        allocations = allocate(plan.study, self.reachable([size for _, size in self._nodes.values()]), False)
-        setup = WorkerSetup.of(plan, address="auto")
-        return Dispatcher(plan, setup, self, allocations, Path(), lambda event: None, clock)
-
-    def nodes(self) -> dict[str, tuple[str, Node]]:
+    def nodes(self) -> dict[str, Node]:
         return self._nodes
 
-    def reachable(self, live: list[Node]) -> Capacity:
-        return Capacity(tuple(live))
-
-    def placed_tags(self) -> set[int]:
-        return set()
-
-    def release_workers(self, tag: int) -> None:
-        """No job runs under Ray Train here."""
-
-    def block(self, nodes: dict[str, Node]) -> None:
-        """No node fails here."""
-
-    def why_no_node_comes(self) -> str:
-        return ""
+    def attempts(self, plan: Plan, clock: Callable[[], float] = time.monotonic) -> Attempts:
+        capacity = self.reachable(list(self._nodes.values()))
+        allocations = allocate(plan.study, capacity, False)
+        queue = JobQueue(plan, allocations[JobKind.RUN].slots(capacity), lambda event: None)
+        return Attempts(Dispatcher(queue, allocations, WorkerSetup.of(plan, address="auto"), 0, clock), self)
 
 
 class Workers:
-    """Takes a dispatcher's jobs as Tune would. A job takes time on the clock, and stores made-up curves."""
+    """Takes jobs as Tune would. A job takes time on the clock, and stores made-up curves."""
 
-    def __init__(self, dispatcher: Dispatcher, store: Store, clock: Clock, run_seconds: float) -> None:
-        self._dispatcher, self._store, self._clock, self._run_seconds = dispatcher, store, clock, run_seconds
+    def __init__(self, attempts: Attempts, bucket: Bucket, clock: Clock, run_seconds: float) -> None:
+        self._attempts, self._clock, self._run_seconds = attempts, clock, run_seconds
+        with Bucket(lambda: None, bucket.folders).store() as store:
+            self._store = store  # their requests do not hold up the driver
         self._random = random.Random(0)
         self._stops: list[tuple[float, str, int]] = []  # a heap of each trial's next pause or end, and epoch
-        self._orders: dict[str, tuple[JobOrder, str, int, float]] = {}  # with the key, epochs and accuracy
+        self._orders: dict[str, tuple[Order, float]] = {}  # with the accuracy
         self.started = 0
         self.busy_seconds = 0.0
 
     def work(self, most_jobs: int | None = None) -> None:
-        while not self._dispatcher.finished and self.started != most_jobs:
+        while not self._attempts.dispatcher.finished and self.started != most_jobs:
             if self._stops and self._stops[0][0] <= self._clock.monotonic():
                 self._stop(*heapq.heappop(self._stops)[1:])
-            elif order := self._dispatcher.next_order(trial := str(self.started)):
-                job = json.loads(order.job)
-                self._orders[trial] = order, job["key"], job["config"]["epochs"], 100 * self._random.random()
-                self._dispatcher.trial_began(trial)
+            elif attempt := self._attempts.start(trial := str(self.started)):
+                attempt.order.job.model_dump_json()  # as the driver must, to send it
+                self._orders[trial] = attempt.order, 100 * self._random.random()
+                self._attempts.began(trial)
                 self.started += 1
                 self._train(trial, 0)
             elif self._stops:
                 self._clock.skip(max(0.0, self._stops[0][0] - self._clock.monotonic()))
 
     def _train(self, trial: str, done: int) -> None:
-        order, _, epochs, _ = self._orders[trial]
-        until = min([rung for rung in order.rungs if rung > done], default=epochs)
-        seconds = self._run_seconds * self._random.uniform(0.5, 1.5) * (until - done) / epochs
+        job, _, rungs = self._orders[trial][0]
+        until = min([rung for rung in rungs if rung > done], default=job.epochs)
+        seconds = self._run_seconds * self._random.uniform(0.5, 1.5) * (until - done) / job.epochs
         self.busy_seconds += seconds
         heapq.heappush(self._stops, (self._clock.monotonic() + seconds, trial, until))
 
     def _stop(self, trial: str, epoch: int) -> None:
-        _, key, epochs, accuracy = self._orders[trial]
-        folder = self._store.folder(JobKind.RUN, key)
+        order, accuracy = self._orders[trial]
+        folder = order.job.folder(self._store)
         row = {"val_acc": accuracy, "test_acc": accuracy, "seconds": 1}
         folder.write_json("curves.json", [row | {"epoch": each + 1} for each in range(epoch)], indent=None)
-        if epoch == epochs:
+        if epoch == order.job.epochs:
             write_result(folder, Status.DONE)
-        if epoch < epochs and self._dispatcher.goes_on(trial, epoch):
+        if epoch < order.job.epochs and self._attempts.goes_on(trial, epoch):
             self._train(trial, epoch)
         else:
             del self._orders[trial]
-            self._dispatcher.trial_ended(trial, crashed=False)
+            self._attempts.ended(trial, crashed=False)

@@ -1,40 +1,47 @@
-"""Runs a study. The command line is a thin layer over these functions."""
+"""Runs a study, or only embeds its images. The command line is a thin layer over these functions."""
 
 import shlex
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 from rich.console import Console
 
+from search_spaces.facts import Status
 from trainables.data.cache import join_command, one_command
+from trainables.data.noise.label_files import labels_identity
+from trainables.head import FeaturesConfig
+from trainables.runtime.compute import settings_for
 
 from .config.loading import Study, StudySource, as_study
 from .disks import naming_full_disks
 from .errors import StudyError, for_users
-from .execution.embedding import embed_here, reader_for
-from .execution.inline import run_inline
-from .execution.node_checks import require_this_machine_fit
+from .execution.dispatcher import Dispatcher, Executor
+from .execution.inline import InlineExecutor
+from .execution.job_queue import JobQueue
+from .execution.node_checks import require_fit
 from .execution.processes import refuse_windows
 from .execution.progress import Progress
-from .execution.study_files import record_study, record_winners
+from .execution.study_files import record_study, record_winners, source_of
+from .execution.worker_setup import WorkerSetup
+from .jobs.resources import Allocation, Capacity
+from .jobs.run import RunJob
 from .models.best_cell import cells_named
 from .models.feature_file import checked_target, save_features
 from .on_ray.addresses import check_address
 from .on_ray.launch import run_on_ray
 from .planning.changed_defaults import changed_defaults_notice
+from .planning.checks import check_plugins, check_study, plan_warnings
 from .planning.cost import tally
 from .planning.data_summary import describe_data
 from .planning.packing import allocate_for, gpu_warnings
-from .planning.plan import Plan
-from .planning.plan_warnings import plan_warnings
-from .planning.rehearsal import check_plugins
-from .planning.resources import Allocation, Capacity
+from .planning.plan import CellPlan, Plan
 from .results.output_file import check_no_input
 from .results.report import StudyResult, report_study
 from .store.driver_lock import exclusive
 from .store.folders import Store
-from .store.history import texts_in
-from .store.records import JobKind
+from .store.history import record_embedding
+from .store.records import texts_in
 
 
 @naming_full_disks()
@@ -44,13 +51,14 @@ def run_study(
     out: str | Path = "results",
     *,
     address: str | None = None,
-    inline: bool = False,
+    inline: bool | Executor = False,
     quiet: bool = False,
 ) -> StudyResult:
     """Runs whatever `out` lacks, then writes the report.
 
     A run that fails does not raise: see `complete` and `runs` of the result. `address` is a Ray cluster that
-    this machine belongs to. With `inline`, the study runs in this process, and no Ray is started.
+    this machine belongs to. With `inline`, the study runs in this process, and no Ray is started. An
+    `Executor` there takes the place of the one that works through the jobs one after another.
     """
     refuse_windows()
     study, store = as_study(study), Store(out)
@@ -59,15 +67,15 @@ def run_study(
     if address:
         check_address(address)
     console = _console(quiet)
-    # This refuses bad data and code before anything is written. Only plug-ins with work left are tried.
-    check_plugins(Plan(study, store, download=True, with_results=bool(study.plugins)))
+    check_study(study, store)
     with exclusive(store) as token:
         join_command(token)
         plan = Plan(study, store)
+        check_plugins(plan)
         left = tally(plan)
         # A finished study can be reported on any machine, whatever resources it asked for.
         runs_here = left.new_jobs and not address
-        allocations, machine_warnings = _prepare_this_machine(plan, inline) if runs_here else ({}, [])
+        allocations, machine_warnings = _prepare_this_machine(plan, bool(inline)) if runs_here else ({}, [])
         folder = store.folder("studies", study.name)
         changed_defaults = changed_defaults_notice(plan, left)
         name_taken = record_study(plan, bool(changed_defaults))
@@ -90,12 +98,14 @@ def run_study(
         logs = (folder / "tensorboard").path
         logs = logs if store.is_local else unquote(logs.partition("?")[0])
         console.print(f"Watch with: tensorboard --logdir {shlex.quote(logs)}")
+        setup = WorkerSetup.of(plan, token, address)
         with Progress(store, study.name, console) as progress:
             try:
                 if left.new_jobs and inline:
-                    run_inline(plan, allocations, progress, token)
+                    executor = InlineExecutor() if inline is True else inline
+                    executor.run(Dispatcher(JobQueue(plan, executor.slots, progress), allocations, setup))
                 elif left.new_jobs:
-                    run_on_ray(plan, token, address, progress)
+                    run_on_ray(plan, setup, progress)
             except KeyboardInterrupt:
                 record_winners(plan.study, store)
                 raise
@@ -124,23 +134,65 @@ def embed_study(
     cells_named(study.cells, cell)  # refuses an unknown name before a download
     plan = Plan(study, store, download=True)
     named = cells_named(plan.study.cells, cell)
-    job, planned = reader_for([each for each in plan.cells if each.cell in named])
+    job, planned = _reader_for([each for each in plan.cells if each.cell in named])
     assert planned.data
     console = _console(quiet)
     for note in planned.data.notes:
         console.print(f"warning: {note}")
-    with for_users(), exclusive(store):
-        save_features(target, job.config, planned.data, embed_here(plan, job, planned, console))
+    with for_users(), exclusive(store) as token:
+        save_features(target, job.config, planned.data, _embedded(plan, job, planned, token, console))
     return str(target)
+
+
+def _reader_for(cells: list[CellPlan]) -> tuple[RunJob, CellPlan]:
+    """Returns a run on the plain features of these cells. Refuses cells that differ in features or labels."""
+    readers: dict[object, tuple[RunJob, CellPlan]] = {}
+    for planned in cells:
+        assert planned.data
+        config = planned.cell.configure(planned.chosen)
+        if config.on_vectors and not config.features:
+            raise StudyError("this study's data are vectors already, so there is nothing to embed")
+        if planned.cell.encoder_space and len(planned.searches) < 2 and not planned.finals:
+            raise StudyError("a search has yet to choose this study's encoder; run the study first")
+        job = RunJob.of(config.model_copy(update={"features": FeaturesConfig()}), planned.data, seed=0)
+        noise = config.noise
+        labels = labels_identity(noise.path, noise.key) if noise.kind == "file" and noise.path else None
+        readers.setdefault(
+            (job.features, planned.data.fingerprint, config.data.limit, labels), (job, planned)
+        )
+    if len(readers) > 1:
+        titles = "".join(f"\n  {planned.cell.title}" for _, planned in list(readers.values())[:20])
+        raise StudyError(
+            f"the cells differ in their encoder, images or labels; name one with --cell:{titles}"
+        )
+    return next(iter(readers.values()))
+
+
+def _embedded(plan: Plan, job: RunJob, planned: CellPlan, token: str, console: Console) -> list[np.ndarray]:
+    """Returns the features that `job` reads. What the store lacks is pretrained and embedded on all cores."""
+    assert planned.data
+    record_embedding(plan.store, source_of(plan.study, plan.store))
+    tasks, asked, here = plan.inputs_of(job, planned), plan.study.spec.resources, Capacity.of_this_machine()
+    allocations = {task.job.kind: task.job.allocation(asked, here, inline=True) for task in tasks}
+    executor = InlineExecutor()
+    with Progress(plan.store, None, console) as progress:
+        queue = JobQueue(plan, executor.slots, progress, only=tasks)
+        executor.run(Dispatcher(queue, allocations, WorkerSetup.of(plan, token)))
+    for each in [*job.inputs(), *(task.job for task in tasks)]:
+        if (result := plan.results[each.key]).status != Status.DONE:
+            raise StudyError(f"the {each.as_input} {result.status}: {result.error}")
+    with settings_for(int(here.cpus)):  # any vectors that the store has lost are embedded again
+        device = executor.device_for(job.allocation(asked, here, inline=True))
+        return job.stored_features(plan.store, planned.data, device).arrays()
 
 
 def _console(quiet: bool) -> Console:
     return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def _prepare_this_machine(plan: Plan, inline: bool) -> tuple[dict[JobKind, Allocation], list[str]]:
+def _prepare_this_machine(plan: Plan, inline: bool) -> tuple[dict[str, Allocation], list[str]]:
     """Returns what each kind of job gets here, and warnings. Refuses a machine that cannot do the work."""
     capacity = Capacity.of_this_machine()
     allocations = allocate_for(plan, capacity, inline)
-    warnings = require_this_machine_fit(allocations.values(), plan.store)
+    warnings = require_fit(allocations.values(), "this machine", plan.store, drives=True)
     return allocations, warnings + gpu_warnings(plan, capacity, inline)

@@ -8,11 +8,14 @@ import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 
 from .errors import StudyError
+from .version import release
 
 _ROOT = Path(__file__).parent.parent
 _NEEDED_BY_NAME = ("trainables", "search_spaces")
@@ -54,6 +57,16 @@ def importing_quickly() -> Iterator[None]:
             gc.unfreeze()  # leaves them in the oldest generation, which is seldom walked
         if was_enabled:
             gc.enable()
+
+
+@cache
+def shared_versions() -> dict[str, str]:
+    """Returns the versions that every node of a cluster must have, without a build's mark such as +cpu.
+
+    A library's next release may compute otherwise, or rename the weights that another node has stored.
+    """
+    libraries = ("ray", "torch", "transformers", "timm")
+    return {"noisestudy": release(), **{name: version(name).partition("+")[0] for name in libraries}}
 
 
 def own_analysis() -> ModuleType:

@@ -9,18 +9,22 @@ SOURCE = """
 import ctypes, os, sys
 from pathlib import Path
 import torch.nn.functional as F
-from trainables import Method
+from trainables import Method, Objective
 
 fake_gpu = sys.modules.get("fake_gpu")  # an import would give this plug-in a copy of its own
 
+def started(plugin):
+    # Notes the process, and returns whether this is the first start.
+    log = Path(__file__).with_name(f"{type(plugin).__name__}.pids")
+    is_first = not log.exists()
+    with log.open("a") as file:
+        print(os.getpid(), file=file)
+    return is_first
+
 class Sound(Method):
     def epoch(self, epoch):
-        log = Path(__file__).with_name(f"{type(self).__name__}.pids")
         if epoch.index == 1 and self.setup.train.labels.is_cuda:  # the trial before training is on the CPU
-            is_first = not log.exists()
-            with log.open("a") as file:
-                print(os.getpid(), file=file)
-            self.misbehave(is_first)
+            self.misbehave(started(self))
         for batch in epoch.batches():
             assert str(batch.images.device) == "cuda:0"
             yield F.cross_entropy(self.network(batch.images), batch.labels)
@@ -38,21 +42,32 @@ class FullOnce(Sound):
         if is_first:
             fake_gpu.current().run_out_of_memory()
 
-class AlwaysBreaks(Sound):
-    def misbehave(self, is_first):
-        fake_gpu.current().break_device()
-
 class Hangs(Sound):
     def misbehave(self, is_first):
         while True:
             ctypes.PyDLL(None).sleep(3600)  # in C, holding Python's lock
+
+class EncoderBreaksOnce(Objective):
+    misbehave = BreaksOnce.misbehave
+
+    def loss(self, a, b):
+        if a.is_cuda:
+            self.misbehave(started(self))
+        return F.mse_loss(a, b)
+
+class EncoderHangs(EncoderBreaksOnce):
+    misbehave = Hangs.misbehave
 """
 
 
-def faulty_study(folder, names, **resources):
+def faulty_study(folder, names, gpus=1, **resources):
+    def arm(name):
+        plugin = f"{folder}/faulty.py:{name}"
+        return {"pretrain": {"objective": plugin, "epochs": 1}} if "Encoder" in name else {"method": plugin}
+
     (folder / "faulty.py").write_text(SOURCE)
-    arms = {name: {"method": f"{folder}/faulty.py:{name}"} for name in names}
-    on_card = {"finetune": {"gpus": 1}, "pretrain": {"gpus": 1}, "checkpoint_seconds": 0}
+    on_card = {"finetune": {"gpus": gpus}, "pretrain": {"gpus": gpus}, "checkpoint_seconds": 0}
+    arms = {name: arm(name) for name in names}
     return tiny_study({"epochs": 2}, axes={"v": arms}, resources=on_card | resources)
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from dataclasses import dataclass
 from importlib.metadata import distributions
 from importlib.resources import files
 from pathlib import Path
@@ -17,7 +18,7 @@ from botocore.config import Config
 import study
 
 from ..errors import StudyError
-from .stack import Stack, find_stack
+from ..imports import shared_versions
 from .worker_types import WORKER_CPUS, WORKER_TYPES, score
 
 IMAGE_PARAMETER = "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
@@ -28,6 +29,22 @@ _BUILD_FILES = ("pyproject.toml", "README.md")
 _SMALLEST_DISK, _LARGEST_DISK = 100, 16_384  # in GiB
 _REFUSED_CREDENTIALS = ("InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken", "AuthFailure")
 _QUICK = Config(connect_timeout=10, read_timeout=30, retries={"total_max_attempts": 3, "mode": "standard"})
+_USABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE", "IMPORT_COMPLETE")
+_OUTPUTS = ("Bucket", "HeadProfile", "WorkerProfile")
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The CloudFormation stack that holds a cluster's bucket and roles."""
+
+    name: str
+    bucket: str
+    head_profile: str
+    worker_profile: str
+
+
+def template() -> str:
+    return files(__package__).joinpath("stack.yaml").read_text("utf-8")
 
 
 def cluster_file(
@@ -45,14 +62,16 @@ def cluster_file(
         raise StudyError(f"--stack {stack}: a stack's name has only letters, digits and hyphens")
     try:
         session = _session(region)
-        found = find_stack(session.client("cloudformation", config=_QUICK), stack)
+        found = _find_stack(session.client("cloudformation", config=_QUICK), stack)
         image = _image(session.client("ssm", config=_QUICK))
         worker_types = _offered_worker_types(session.client("ec2", config=_QUICK))
         data_uri = None if data is None else _data_uri(session.client("s3", config=_QUICK), found, data)
         notes = _quota_warnings(session.client("service-quotas", config=_QUICK), workers)
     except (exceptions.BotoCoreError, exceptions.ClientError) as error:
         raise StudyError(f"cannot read your AWS account in {region}: {error}{_remedy(error)}") from None
-    text = _render(
+    text = render(
+        is_example=False,
+        versions=shared_versions(),
         region=region,
         stack=found,
         image=image,
@@ -65,22 +84,8 @@ def cluster_file(
     return text, [*notes, f"Give this cluster's studies --out s3://{found.bucket}/results"]
 
 
-def example() -> str:
-    """Returns the `cluster.yaml` at the checkout's root, with placeholders for an account's ids."""
-    return _render(
-        region="us-west-2",
-        stack=Stack("noisestudy", "BUCKET", "HEAD_PROFILE", "WORKER_PROFILE"),
-        image="ami-00000000000000000",
-        worker_types=WORKER_TYPES,
-        workers=8,
-        disk=200,
-        sources={name: name for name in (*_PACKAGES, *_BUILD_FILES)},
-        copy_data=None,
-        is_example=True,
-    )
-
-
-def _render(is_example: bool = False, **values: Any) -> str:
+def render(**values: object) -> str:
+    """Fills in the file. With `is_example` it is the `cluster.yaml` at the checkout's root."""
     template = jinja2.Template(
         files(__package__).joinpath("cluster.yaml.jinja").read_text("utf-8"),
         trim_blocks=True,
@@ -88,9 +93,7 @@ def _render(is_example: bool = False, **values: Any) -> str:
         undefined=jinja2.StrictUndefined,
     )
     scorer = f"{score.__module__}.{score.__name__}"
-    return template.render(
-        values, is_example=is_example, head_type=HEAD_TYPE, worker_cpus=WORKER_CPUS, scorer=scorer
-    )
+    return template.render(values, head_type=HEAD_TYPE, worker_cpus=WORKER_CPUS, scorer=scorer)
 
 
 def _as_yaml(text: str) -> str:
@@ -123,6 +126,32 @@ def _session(region: str) -> Any:
             "or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )
     return session
+
+
+def _find_stack(cloudformation: Any, name: str) -> Stack:
+    """Returns the deployed stack of this name, or says how to make it."""
+    region = cloudformation.meta.region_name
+    try:
+        [found] = cloudformation.describe_stacks(StackName=name)["Stacks"]
+    except cloudformation.exceptions.ClientError as error:
+        if "does not exist" not in str(error):
+            raise
+        raise StudyError(
+            f"there is no stack called {name} in {region}. Make it with:\n"
+            "  noisestudy aws-template > stack.yaml\n"
+            f"  aws cloudformation deploy --region {region} --stack-name {name} "
+            "--template-file stack.yaml --capabilities CAPABILITY_IAM"
+        ) from None
+    status = found["StackStatus"]
+    if status not in _USABLE:
+        remedy = "wait for it" if status.endswith("IN_PROGRESS") else "delete it, and deploy it again"
+        raise StudyError(f"the stack {name} in {region} is in the state {status}; {remedy}")
+    outputs = {each["OutputKey"]: each["OutputValue"] for each in found.get("Outputs", [])}
+    if not outputs.keys() >= set(_OUTPUTS):
+        raise StudyError(
+            f"the stack {name} in {region} was not made from `noisestudy aws-template`; give another --stack"
+        )
+    return Stack(found["StackName"], *(outputs[key] for key in _OUTPUTS))
 
 
 def _image(ssm: Any) -> str:

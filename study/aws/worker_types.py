@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ..on_ray.internals import usual_score
+
 # In order of preference. Each has one card that computes in bfloat16: an A10G, an L4 and an L40S.
 WORKER_TYPES = ("g5.2xlarge", "g6.2xlarge", "g6e.2xlarge")
 WORKER_CPUS = 8
@@ -19,9 +21,7 @@ def score(
     Ray's own score ignores refused launches. Here a type that AWS has refused comes last, and of several
     such types the one refused longest ago is tried next. Ray forgets a refusal after half an hour.
     """
-    from ray.autoscaler._private.resource_demand_scheduler import _default_utilization_scorer
-
-    fit = _default_utilization_scorer(
+    fit = usual_score(
         node_resources, resources, node_type, node_availability_summary=node_availability_summary
     )
     if fit is None:

@@ -1,30 +1,26 @@
 """What a running study tells whoever is watching it, in this process or in another."""
 
 from collections.abc import Callable
-from typing import Literal
-
-from pydantic import BaseModel
-
-from ..store.records import JobKind
+from typing import Literal, NamedTuple
 
 
-class Event(BaseModel):
+class Event(NamedTuple):
     """A job has started or ended."""
 
     what: Literal["started", "ended"]
-    kind: JobKind
+    kind: str
     key: str
     title: str
     epochs: int  # for embedding, the equal steps in which it reports progress
-    images: int = 0  # that it embeds
+    images: int  # that it embeds
     flop: float  # of this job
     flop_left: float  # of all that has not ended
     jobs_left: int
-    tunes: str = ""  # if it is a trial, the title of its search
-    best: str = ""  # that search's best trial so far, in words
+    tunes: str  # if it is a trial, the title of its search
+    best: str  # that search's best trial so far, in words
 
 
-class Notice(BaseModel):
+class Notice(NamedTuple):
     """A line for the user about the cluster, a fault or a wait."""
 
     notice: str

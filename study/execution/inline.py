@@ -1,58 +1,93 @@
-"""Runs a study's jobs one after another, without Ray.
+"""The inline executor, which runs jobs one after another, without Ray.
 
 Jobs run in this process as long as that is safe. They run in a child process if they have a time limit, which
 only ending a process can enforce, and after a GPU fault, which leaves this process unable to use the card.
 """
 
 import contextlib
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from trainables.plugins import loader
 
 from ..errors import StoreError
-from ..planning.plan import Plan
-from ..planning.resources import Allocation
-from ..store.records import JobKind
-from .events import Listener
-from .job_process import JobProcess, WorkerDiedError
-from .job_queue import JobQueue
-from .retries import Retries
-from .setbacks import SetbackError
-from .worker import work
+from ..jobs.resources import Allocation
+from ..jobs.setbacks import Setback, SetbackError
+from ..jobs.worker import Worker
+from ..store.records import ERROR_FILE
+from .dispatcher import Dispatcher, Order
+from .node_checks import current_card
+from .processes import Child, ChildDiedError
 from .worker_setup import WorkerSetup
 
 
-def run_inline(
-    plan: Plan, allocations: dict[JobKind, Allocation], listener: Listener, token: str = ""
-) -> None:
-    """Runs every job of the plan. `token` is the claim on the store, for a child process to check."""
-    queue, retries = JobQueue(plan, 1, listener), Retries(plan.store, listener)
-    devices = {kind: device_of(each) for kind, each in allocations.items()}  # while the card still answers
-    gpu_has_failed = False
-    setup = WorkerSetup.of(plan, token)
-    with loader.pinned(setup.plugins), contextlib.closing(JobProcess(setup)) as child:
-        while not queue.finished:
-            job, rungs = queue.start()
-            allocation, setback = allocations[job.kind], None
-            train = child.work if gpu_has_failed or allocation.max_minutes else work
-            try:
-                for rung in [*rungs, None]:
-                    train(job, plan.store, allocation, devices[job.kind], rung)
-                    if rung is None or job.folder(plan.store).result() or not queue.survives(job, rung):
-                        break
-            except WorkerDiedError:
-                pass  # `retries` finds out whether the time limit ended it
-            except SetbackError as error:
-                setback = error.setback
-                if not setback.is_on_gpu:
-                    raise StoreError(setback.message) from None
-                gpu_has_failed = True
-            if job.folder(plan.store).result() or not retries.should_restart(job, allocation, setback):
-                queue.end(job)
-            else:
-                queue.start_again(job)
+class InlineExecutor:
+    slots = 1
+
+    def __init__(self) -> None:
+        self._card = current_card()  # asked while the card still answers
+        self._gpu_has_failed = False
+        self._workers: dict[torch.device, Worker] = {}
+        self._child: Child | None = None
+
+    def run(self, dispatcher: Dispatcher) -> None:
+        with loader.pinned(dispatcher.setup.plugins), contextlib.closing(self):
+            while order := dispatcher.next_order():
+                dispatcher.ended(order, self._carry_out(order, dispatcher))
+
+    def device_for(self, allocation: Allocation) -> torch.device:
+        return torch.device("cuda", self._card) if allocation.gpus else torch.device("cpu")
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+            self._child = None
+
+    def _carry_out(self, order: Order, dispatcher: Dispatcher) -> Setback | None:
+        try:
+            for rung in [*order.rungs, None]:
+                self._work(order, dispatcher, rung)
+                if rung is None or not dispatcher.goes_on(order, rung):
+                    break
+        except ChildDiedError:  # the dispatcher finds out whether the time limit ended it
+            assert self._child
+            stack = self._child.scratch / ERROR_FILE
+            if stack.is_file() and stack.stat().st_size:
+                order.job.folder(dispatcher.store).write(ERROR_FILE, stack.read_bytes())
+            self.close()
+        except SetbackError as error:
+            if not error.setback.is_on_gpu:
+                raise StoreError(error.setback.message) from None
+            self._gpu_has_failed = True
+            self.close()
+            return error.setback
+        return None
+
+    def _work(self, order: Order, dispatcher: Dispatcher, until: int | None) -> None:
+        job, allocation, device = order.job, order.allocation, self.device_for(order.allocation)
+        if not (self._gpu_has_failed or allocation.max_minutes):
+            self._workers.setdefault(device, Worker(dispatcher.store, device)).work(job, allocation, until)
+            return
+        self._child = self._child or Child(f"{__name__}:{_in_child.__name__}")
+        stack = self._child.scratch / ERROR_FILE
+        if setback := self._child.call(
+            dispatcher.setup, job.model_dump_json(), allocation, device, until, stack
+        ):
+            raise SetbackError(setback)
 
 
-def device_of(allocation: Allocation) -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if allocation.gpus else torch.device("cpu")
+def _in_child(
+    setup: WorkerSetup, job: str, allocation: Allocation, device: torch.device, until: int | None, stack: Path
+) -> Setback | None:
+    """`stack` is the file for where the job stood when its time ran out."""
+    with stack.open("wb") as file:
+        return setup.carry_out(job, allocation, device, until, stack_file=file.fileno())
+
+
+def run_inline(plan: "Any", allocations: dict[str, Allocation], listener: "Any") -> None:
+    """Moved."""
+    from .job_queue import JobQueue
+
+    InlineExecutor().run(Dispatcher(JobQueue(plan, 1, listener), allocations, WorkerSetup.of(plan)))

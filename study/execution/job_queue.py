@@ -1,13 +1,10 @@
-"""The study's queue of jobs, which decides what runs next.
-
-An engine (inline, or Ray) only takes jobs from the queue, and tells it when they pause or end.
-"""
+"""The study's queue of jobs, which decides what runs next, and announces each start and end."""
 
 import heapq
 import itertools
 import time
 from collections import defaultdict, deque
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..jobs.base import Job
 from ..planning.cost import tally
@@ -18,8 +15,17 @@ from ..store.records import ERROR_FILE, RESULT_FILE, Result
 from .events import Event, Listener, Notice
 from .time_limit import DEADLINE_FILE
 
-_RESTART = 0  # the first priority. Within one, the job that heads the longest chain of work goes first
+_RESTART = 0  # the first priority
 _LISTED_AHEAD = 32  # jobs whose folders are listed together
+
+
+class _Ready(NamedTuple):
+    """A job that may start. The least goes first."""
+
+    priority: int
+    chain: float  # negated, so that the job which heads the longest chain of work is the least
+    arrival: int
+    key: str
 
 
 class JobQueue:
@@ -29,10 +35,9 @@ class JobQueue:
     """
 
     def __init__(self, plan: Plan, slots: int, listener: Listener, only: list[Task] | None = None) -> None:
-        self._plan = plan
-        self._listener = listener
+        self._plan, self.store, self.listener = plan, plan.store, listener
         self._items: dict[str, Task] = {}  # submitted and not ended
-        self._ready: list[tuple[int, float, int, str]] = []  # a heap, whose entries end with a key
+        self._ready: list[_Ready] = []  # a heap
         self._files_before: dict[str, list[str]] = {}  # in the folders of the jobs that start soon
         self._arrivals = itertools.count()
         self._waiting_for: dict[str, list[Task]] = defaultdict(list)  # by the key of an input
@@ -49,11 +54,11 @@ class JobQueue:
 
     def peek(self) -> Job | None:
         """Returns the job that `start` would take, or None if no job is ready."""
-        return self._items[self._ready[0][-1]].job if self._ready else None
+        return self._items[self._ready[0].key].job if self._ready else None
 
     def start(self) -> tuple[Job, list[int]]:
         """Takes the next job, with the epochs after which it must pause and ask `survives`."""
-        item = self._items[self._ready[0][-1]]
+        item = self._items[self._ready[0].key]
         has_trained = self._clear_last_start(item.job)
         rungs = []
         if item.search:
@@ -69,17 +74,17 @@ class JobQueue:
         if (job.key, epoch) in self._passed or search.survives(job, epoch):
             self._passed.add((job.key, epoch))  # a restarted trial may stand at this rung again
             return True
-        write_result(job.folder(self._plan.store), Status.PRUNED)
+        write_result(job.folder(self.store), Status.PRUNED)
         return False
 
     def start_again(self, job: Job) -> None:
         """Queues a job that was interrupted, ahead of all that have not started."""
-        heapq.heappush(self._ready, (_RESTART, 0, next(self._arrivals), job.key))
+        heapq.heappush(self._ready, _Ready(_RESTART, 0, next(self._arrivals), job.key))
 
     def end(self, job: Job, result: Result | None = None) -> None:
         """Takes in a job's result, by default from the store, and queues whatever that makes possible."""
         item = self._items.pop(job.key)
-        result = result or job.folder(self._plan.store).result()
+        result = result or job.folder(self.store).result()
         assert result, "a job ends by writing its result"
         self._flop_left -= item.flop
         self._jobs_left -= 1
@@ -88,7 +93,7 @@ class JobQueue:
             self.save()
         self._announce("ended", item)
         while self._news:
-            self._listener(self._news.pop(0))
+            self.listener(self._news.pop(0))
 
     def save(self) -> None:
         """Writes the manifest, and recounts the work that is left.
@@ -97,7 +102,7 @@ class JobQueue:
         """
         started = time.monotonic()
         if self._is_whole_study:
-            self._plan.manifest().save(self._plan.store)
+            self._plan.manifest().save(self.store)
             left = tally(self._plan)
             self._flop_left, self._jobs_left = left.flop, left.new_jobs
         else:
@@ -120,18 +125,18 @@ class JobQueue:
                 if each.key not in results or results[each.key].status != Status.DONE
             )
             if (needed := next(unmet, None)) is None:
-                heapq.heappush(self._ready, (task.priority, -task.chain, next(self._arrivals), job.key))
+                heapq.heappush(self._ready, _Ready(task.priority, -task.chain, next(self._arrivals), job.key))
             elif (result := results.get(needed.key)) is None:
                 self._waiting_for[needed.key].append(task)
             else:
                 error = f"its {needed.as_input} {result.status}: {result.error}"
-                result = write_result(job.folder(self._plan.store), result.status, error)
+                result = write_result(job.folder(self.store), result.status, error)
                 del self._items[job.key]
                 tasks += self._admitted(self._plan.record(job, result), job)
 
     def _admitted(self, news: News, ended: Job | None) -> list[Task]:
         self._items |= {task.job.key: task for task in news.tasks}
-        self._news += [Notice(notice=text) for text in news.notices]
+        self._news += [Notice(text) for text in news.notices]
         return [*(self._waiting_for.pop(ended.key, []) if ended else []), *news.tasks]
 
     def _clear_last_start(self, job: Job) -> bool:
@@ -139,14 +144,10 @@ class JobQueue:
 
         The checkpoint stays. On S3 the folders of the next few jobs are listed together.
         """
-        store = self._plan.store
+        store = self.store
         if job.key not in self._files_before:
-            soon = (
-                [job.key]
-                if store.is_local
-                else [each[-1] for each in heapq.nsmallest(_LISTED_AHEAD, self._ready)]
-            )
-            unlisted = [key for key in soon if key not in self._files_before]
+            soon = self._ready[:1] if store.is_local else heapq.nsmallest(_LISTED_AHEAD, self._ready)
+            unlisted = [each.key for each in soon if each.key not in self._files_before]
             listings = store.read_each(lambda key: self._items[key].job.folder(store).files(), unlisted)
             self._files_before |= zip(unlisted, listings, strict=True)
         files = self._files_before.pop(job.key)
@@ -169,4 +170,4 @@ class JobQueue:
             tunes=item.cell if item.search else "",
             best=item.search.best_so_far(self._plan.results) if item.search else "",
         )
-        self._listener(event)
+        self.listener(event)

@@ -12,7 +12,6 @@ import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
@@ -24,10 +23,9 @@ from trainables.runtime.cards import GIB, Card, try_card, try_cards, try_cards_i
 from trainables.runtime.compute import Precision, has_bfloat16, lacks_bfloat16
 
 from ..errors import NodeError
-from ..planning.machine import usable_memory
-from ..planning.resources import Allocation
+from ..imports import shared_versions
+from ..jobs.resources import Allocation, usable_memory
 from ..store.folders import Store
-from ..version import release
 
 Level = Literal["ok", "warning", "failure"]
 
@@ -49,43 +47,57 @@ class Finding:
         return f"{self.text}. {self.remedy}" if self.remedy else self.text
 
 
-def examine(store: Store | None, ray_gpus: float = 0) -> list[Finding]:
+def examine(
+    store: Store | None, ray_gpus: float = 0, versions: dict[str, str] | None = None
+) -> list[Finding]:
     """Returns all findings on this machine. `ray_gpus` is the number of cards that Ray counts on it."""
     cards = try_cards()
-    findings = [Finding("versions", _versions()), *_cards(cards, "auto", expected=ray_gpus > 0)]
-    findings += _default_precision(cards)
+    findings = [other_versions(versions or {}) or Finding("versions", _versions())]
+    findings += [*_cards(cards, "auto", expected=ray_gpus > 0), *_default_precision(cards)]
     findings.append(_compiler(on_gpu=bool(cards), level="warning"))
     return [*findings, *_disks(store), _memory()]
 
 
-def require_fit(allocations: Iterable[Allocation], where: str, store: Store | None = None) -> list[str]:
-    """Raises NodeError if this node cannot run such jobs, and else returns its warnings.
+def other_versions(wanted: dict[str, str]) -> Finding | None:
+    """Returns a failure if this node lacks any of these `shared_versions`, which are another machine's."""
+    own = shared_versions()
+    if differing := [name for name in wanted if own[name] != wanted[name]]:
+        text = ", and ".join(
+            f"{name} is {own[name]} but the driver's is {wanted[name]}" for name in differing
+        )
+        pins = " ".join(f"{name}=={wanted[name]}" for name in differing)
+        return Finding("versions", text, "failure", f"Install {pins} on every node")
+    return None
 
-    It tries the cards from this process, which therefore should either end soon or go on to train.
+
+def require_fit(
+    allocations: Iterable[Allocation], where: str, store: Store | None = None, drives: bool = False
+) -> list[str]:
+    """Raises NodeError if this machine cannot run such jobs, and else returns its warnings.
+
+    A process keeps some memory of each card that it tries. So one that `drives` a study tries only the card
+    on which it will train itself, and has a child try those of Ray's workers.
     """
-    allocations = list(allocations)
-    cards = try_cards() if any(each.gpus for each in allocations) else []
-    return _judged(_for_jobs(allocations, cards, store), where)
-
-
-def require_this_machine_fit(allocations: Iterable[Allocation], store: Store | None = None) -> list[str]:
-    """As `require_fit`, for the process that drives a study on its own machine."""
-    allocations, cards = list(allocations), []
-    if any(each.gpus and each.engine == "inline" for each in allocations):
-        cards = [_try_current_card()]
-    elif any(each.gpus for each in allocations):
-        cards = try_cards_in_child()
-    return _judged(_for_jobs(allocations, cards, store), "this machine")
+    allocations, findings = list(allocations), list[Finding]()
+    if on_gpu := [each for each in allocations if each.gpus]:
+        if drives:
+            cards = [try_card(current_card())] if on_gpu[0].engine == "inline" else try_cards_in_child()
+        else:
+            cards = try_cards()
+        findings += _cards(cards, _strictest(on_gpu), expected=True)
+    findings += [_compiler(each.gpus > 0, "failure") for each in allocations if each.compile]
+    return _judged([*findings, *_disks(store), _memory()], where)
 
 
 def require_usable_card(allocations: Iterable[Allocation]) -> None:
     """Raises NodeError if such jobs take a card that cannot run them. `plan` asks before it times a step."""
     if on_gpu := [each for each in allocations if each.gpus]:
-        _judged(_cards([_try_current_card()], _strictest(on_gpu), expected=True), "this machine")
+        _judged(_cards([try_card(current_card())], _strictest(on_gpu), expected=True), "this machine")
 
 
-def _try_current_card() -> Card:
-    return try_card(torch.cuda.current_device() if torch.cuda.is_initialized() else 0)
+def current_card() -> int:
+    """Returns the card that the caller has chosen, or else the first. It does not start CUDA."""
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
 
 
 def _strictest(allocations: list[Allocation]) -> Precision:
@@ -94,20 +106,11 @@ def _strictest(allocations: list[Allocation]) -> Precision:
 
 def _versions() -> str:
     build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
+    own = shared_versions()
     return (
-        f"noisestudy {release()}, Python {platform.python_version()}, torch {torch.__version__} ({build}), "
-        f"Ray {version('ray')}, {platform.system()} {platform.machine()}"
+        f"noisestudy {own['noisestudy']}, Python {platform.python_version()}, torch {torch.__version__} "
+        f"({build}), Ray {own['ray']}, {platform.system()} {platform.machine()}"
     )
-
-
-def _for_jobs(allocations: list[Allocation], cards: list[Card], store: Store | None) -> Iterator[Finding]:
-    if on_gpu := [each for each in allocations if each.gpus]:
-        yield from _cards(cards, _strictest(on_gpu), expected=True)
-    for each in allocations:
-        if each.compile:
-            yield _compiler(on_gpu=each.gpus > 0, level="failure")
-    yield from _disks(store)
-    yield _memory()
 
 
 def _judged(findings: Iterable[Finding], where: str) -> list[str]:

@@ -17,9 +17,8 @@ from rich.text import Text
 
 from ..errors import StoreError
 from ..store.folders import Store
-from ..store.manifest import open_study
+from ..store.manifest import epochs_in_words, score_in_words
 from ..store.outages import without_waiting
-from ..store.search_records import epochs_in_words, score_in_words
 from .events import Event, Notice
 from .tensorboard_logs import TensorBoardLogs
 
@@ -34,13 +33,13 @@ class Progress:
     """Prints a line for each job that ends. A terminal gets those of trials and faults, and a live display.
 
     A fault in here never ends the study. TensorBoard's logs are rebuilt from the store by the next run.
+    Work that belongs to no stored study has no name, and no logs.
     """
 
-    def __init__(self, store: Store, study_name: str, console: Console) -> None:
+    def __init__(self, store: Store, study_name: str | None, console: Console) -> None:
         self._store = store
-        self._study_dir = store.folder("studies", study_name).path
         self._console = console
-        self._tensorboard = TensorBoardLogs(store, study_name)
+        self._tensorboard = TensorBoardLogs(store, study_name) if study_name else None
         self._live = (
             Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
         )
@@ -71,8 +70,7 @@ class Progress:
         if self._live:
             self._live.stop()
         if not self._thread.is_alive() and not isinstance(error, StoreError):
-            with self._forgiving():
-                self._tensorboard.synchronise(open_study(self._study_dir)[1])
+            self._synchronise()
 
     def __call__(self, event: Event | Notice) -> None:
         with self._forgiving():
@@ -116,10 +114,14 @@ class Progress:
                 self._warning_due = time.monotonic() + _WARNING_SECONDS
                 logging.getLogger(__name__).warning("Could not update the progress or TensorBoard: %s", error)
 
+    def _synchronise(self) -> None:
+        if self._tensorboard:
+            with self._forgiving():
+                self._tensorboard.synchronise()
+
     def _follow(self) -> None:
         """Reads the store without the lock, since the driver would stall if its events had to wait."""
-        with self._forgiving():
-            self._tensorboard.synchronise(open_study(self._study_dir)[1])
+        self._synchronise()
         while not self._stopping.wait(self._tick_seconds):
             with self._forgiving(), without_waiting():
                 self._read_progress()
@@ -133,10 +135,8 @@ class Progress:
             lambda job: len(self._store.folder(job.kind, job.key).curves()), running
         )
         self._epochs_done = {job.key: done for job, done in zip(running, epochs, strict=True)}
-        keys = {job.key for job in [*running, *ended] if not job.images}  # embedding has no curves to show
-        if not all(map(self._tensorboard.knows, keys)):
-            self._tensorboard.register(open_study(self._study_dir)[1])
-        self._store.read_each(self._tensorboard.update, keys)
+        if self._tensorboard:  # embedding has no curves to show
+            self._tensorboard.update({job.key for job in [*running, *ended] if not job.images})
 
     def _show_progress(self) -> None:
         if self._live:

@@ -6,13 +6,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from trainables.config import InputError
 from trainables.data.examples import hash_of
-from trainables.networks import hub_models
+from trainables.networks import hub_files
 from trainables.plugins import loader
-from trainables.plugins.packages import is_module
 
 from ..config.loading import Study
 from ..errors import StoreError, StudyError
@@ -32,8 +29,14 @@ from ..store.history import (
 )
 from ..store.kept_arrays import arrays_in, keep_arrays
 from ..store.manifest import Manifest, open_study
-from ..store.plugin_names import plugins_named
-from ..store.records import PLUGINS_FILE, RESOLVED_FILE, SUSPECTS_FILE, VERSIONS_FILE, ResolvedCell
+from ..store.records import (
+    PLUGINS_FILE,
+    RESOLVED_FILE,
+    SUSPECTS_FILE,
+    VERSIONS_FILE,
+    ResolvedCell,
+    plugins_named,
+)
 from ..store.seed_plans import remember_plan
 
 ORIGIN_SUFFIX = ".origin"  # of the file beside a submitted study that says where the study came from
@@ -102,7 +105,7 @@ def _stored_version(folder: Folder, store: Store) -> Version | None:
         version = Version.stored(folder, manifest)
     except StoreError:
         raise
-    except (StudyError, ValidationError):
+    except StudyError:
         return None
     version.keys = sorted({*version.keys, *upgrade.searches_of(store, manifest)})
     return version
@@ -137,7 +140,7 @@ def _save_plugins(study: Study, folder: Folder) -> None:
     for name in plugins_named({key: each for key, each in study.document.items() if key not in _WORDS}):
         with suppress(InputError):  # a setting that no cell uses may name a file that is not there
             path = loader.absolute_name(name, study.folder).rpartition(":")[0]
-            if is_module(path):  # an installed library's, or a name such as timm:resnet50
+            if loader.is_module(path):  # an installed library's, or a name such as timm:resnet50
                 continue
             saved[name.rpartition(":")[0]] = {
                 file.removeprefix(path): base64.b64encode(text).decode()
@@ -155,7 +158,7 @@ def _save_models(study: Study, folder: Folder) -> None:
     """Keeps the settings of the study's published models, so that `export` builds the ones that ran."""
     names = {cell.config.network.hub_name for cell in study.cells} - {""}
     if names:
-        folder.write_json(MODELS_FILE, {name: hub_models.settings_texts(name) for name in sorted(names)})
+        folder.write_json(MODELS_FILE, {name: hub_files.settings_texts(name) for name in sorted(names)})
     else:
         folder.remove(MODELS_FILE)
 

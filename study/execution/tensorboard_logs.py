@@ -13,20 +13,26 @@ from urllib.parse import quote
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import api_pb2, metadata
 from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ..store.folders import Folder, Kind, Store
-from ..store.manifest import Manifest, RunEntry
-from ..store.records import RESOLVED_FILE, JobKind, Row, Stage
-from ..store.search_records import trial_in_words
-from .tensorboard_columns import as_scalars, experiment
+from search_spaces.facts import Stage, Status
+from search_spaces.paths import Tree, leaves
+
+from ..store.folders import Folder, Store
+from ..store.manifest import Manifest, RunEntry, open_study, trial_in_words
+from ..store.records import RESOLVED_FILE, JobKind, Row
+
+Scalar = bool | int | float | str
 
 _MARKER = "source.json"  # in each log's folder: the run that it shows, and that run's result if it has ended
 _LAYOUT = 3  # raised when the content of a log changes, so that older logs are written again
 _FROM_TRUTH = ("test", "selected/test", "fit/", "selection/")  # how such measures' names begin
 _EVENTS = "events.out.tfevents."
 _COLUMNS = f"{_EVENTS}0.columns."
+_SHOWN = 5  # how many settings the HParams tab opens on
 
 
 @dataclass
@@ -34,6 +40,7 @@ class _Log:
     """One TensorBoard run."""
 
     name: str
+    key: str
     source: Folder
     tags: dict[str, str]  # shown as settings: the labels of its cell, and its role
     file: str | None = None  # the events file that this process is adding to
@@ -54,14 +61,13 @@ class TensorBoardLogs:
 
     def __init__(self, store: Store, study_name: str) -> None:
         self._store = store
-        self.root = store.folder("studies", study_name) / "tensorboard"
+        self._study = store.folder("studies", study_name)
+        self.root = self._study / "tensorboard"
         self._logs: dict[str, dict[str, _Log]] = defaultdict(dict)  # by key, then by name
 
-    def knows(self, key: str) -> bool:
-        return key in self._logs
-
-    def register(self, manifest: Manifest) -> None:
-        """Names a log for each run and encoder whose key the manifest has."""
+    def _register(self) -> Manifest:
+        """Names a log for each run and encoder whose key the stored manifest has, and returns that."""
+        _, manifest = open_study(self._study.path)
         taken: set[str] = set()
         for position, cell in enumerate(manifest.cells):
             folder = _folder_name(cell.title)
@@ -84,13 +90,14 @@ class TensorBoardLogs:
                         f"encoders/{cell.dataset} {run.encoder[:8]}{drawn.get(run.encoder, '')}",
                         {"role": "encoder"},
                     )
+        return manifest
 
-    def _add(self, kind: Kind, key: str, name: str, tags: dict[str, str]) -> None:
-        self._logs[key].setdefault(name, _Log(name, self._store.folder(kind, key), tags))
+    def _add(self, kind: str, key: str, name: str, tags: dict[str, str]) -> None:
+        self._logs[key].setdefault(name, _Log(name, key, self._store.folder(kind, key), tags))
 
-    def synchronise(self, manifest: Manifest) -> None:
+    def synchronise(self) -> None:
         """Brings every run up to date, and removes the logs of runs that the study no longer has."""
-        self.register(manifest)
+        manifest = self._register()
         current = {(name, key) for key, logs in self._logs.items() for name in logs}
         paths = self.root.files()
         self._declare_columns(manifest, paths)
@@ -101,12 +108,12 @@ class TensorBoardLogs:
                 _clear(self.root / name)
                 for emptied in (name, name.rpartition("/")[0]):
                     (self.root / emptied).remove_if_empty()
-        self._store.read_each(self.update, list(self._logs))
+        self.update(set(self._logs))
 
     def _declare_columns(self, manifest: Manifest, paths: list[str]) -> None:
         """Writes the columns of the HParams tab to a top-level events file, named by its content."""
-        resolved = self._store.folder("studies", manifest.name).read_json(RESOLVED_FILE) or []
-        summary = experiment(manifest, [cell["config"] for cell in resolved])
+        resolved = self._study.read_json(RESOLVED_FILE) or []
+        summary = _experiment(manifest, [cell["config"] for cell in resolved])
         name = _COLUMNS + hashlib.sha256(summary.SerializeToString()).hexdigest()[:8]
         if name not in paths:
             self.root.write(name, _records([_first_event(), Event(wall_time=time.time(), summary=summary)]))
@@ -114,15 +121,17 @@ class TensorBoardLogs:
             if path.startswith(_COLUMNS) and path != name:
                 self.root.remove(path)
 
-    def update(self, key: str) -> None:
-        for log in self._logs.get(key, {}).values():
-            if not log.is_final:
-                self._update(key, log)
+    def update(self, keys: set[str]) -> None:
+        """Brings the logs of these jobs up to date."""
+        if not keys <= self._logs.keys():
+            self._register()
+        logs = [log for key in keys for log in self._logs.get(key, {}).values() if not log.is_final]
+        self._store.read_each(self._update, logs)
 
-    def _update(self, key: str, log: _Log) -> None:
+    def _update(self, log: _Log) -> None:
         folder = self.root / log.name
         result = log.source.result()  # read first, because the curves are whole once there is a result
-        marker = {"key": key, "result": result.as_json() if result else None, "layout": _LAYOUT}
+        marker = {"key": log.key, "result": result.as_json() if result else None, "layout": _LAYOUT}
         if not result or _read_marker(folder) != marker:
             rows = log.source.curves()
             if not rows:
@@ -132,7 +141,7 @@ class TensorBoardLogs:
                 _clear(folder)
                 log.file, log.rows = f"{_EVENTS}{time.time():.6f}.{uuid.uuid4().hex[:8]}", []
                 events = [_first_event()]
-                folder.write_json(_MARKER, {"key": key})
+                folder.write_json(_MARKER, {"key": log.key})
             events += [_scalars(log.shown(row), row["epoch"]) for row in rows[len(log.rows) :]]
             if result:  # TensorBoard reads a run's settings only once, and they include its status
                 events.append(_hyperparameters(log, result.status.value))
@@ -199,5 +208,66 @@ def _scalars(row: Row, step: int) -> Event:
 
 
 def _hyperparameters(log: _Log, status: str) -> Event:
-    settings = {**log.tags, "status": status, **as_scalars(log.source.read_json("config.json") or {})}
+    settings = {**log.tags, "status": status, **_as_scalars(log.source.read_json("config.json") or {})}
     return Event(wall_time=time.time(), summary=hparams.hparams_pb(settings, trial_id=log.name))
+
+
+def _as_scalars(settings: Tree) -> dict[str, Scalar]:
+    """Returns every setting by its path. TensorBoard takes only scalars, so lists and null become text."""
+    return {path: _scalar(value) for path, value in leaves(settings)}
+
+
+def _scalar(value: object) -> Scalar:
+    return value if isinstance(value, int | float | str) else json.dumps(value)
+
+
+def _experiment(manifest: Manifest, configs: list[Tree]) -> Summary:
+    """Returns the summary that declares the HParams tab's columns. `configs` has each cell's settings.
+
+    Left alone, the tab opens on the first five settings and measures in the alphabet, and its plots drop
+    every run that lacks one of them. So it must open on columns that every trial and final run has.
+    """
+    cells = [_as_scalars(config) for config in configs]
+    values: dict[str, list[Scalar]] = defaultdict(list)
+    values |= {f"axis/{axis}": list(labels) for axis, labels in manifest.axes.items()}
+    values["status"] = [status.value for status in Status if status != Status.MISSING]
+    values["role"] = ["search", "audit", "final", "encoder"]
+    values["seed"] = [0]
+    for settings in cells:
+        for path, value in settings.items():
+            values[path].append(value)
+    searched = []
+    for cell in manifest.cells:
+        for path, (_, options) in cell.space.items():
+            values[path] += map(_scalar, options)
+            if all(path in settings for settings in cells):
+                searched.append(path)
+    axes = [f"axis/{axis}" for axis, labels in manifest.axes.items() if len(labels) > 1]
+    shown = list(dict.fromkeys(["status", *axes, *searched, "role", "seed", "epochs", "method.name"]))[
+        :_SHOWN
+    ]
+
+    measures = ["val_acc"] if all(cell.validation for cell in manifest.cells) else []
+    if not any(cell.space for cell in manifest.cells):  # a trial shows no test score
+        measures.append("test_acc")
+    declared = api_pb2.Experiment(
+        hparam_infos=[_column(path, each, path in shown) for path, each in values.items()],
+        metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=f"selected/{m}")) for m in measures],
+    )
+    about = metadata.create_summary_metadata(HParamsPluginData(experiment=declared))
+    value = Summary.Value(tag=metadata.EXPERIMENT_TAG, metadata=about, tensor=metadata.NULL_TENSOR)
+    return Summary(value=[value])
+
+
+def _column(path: str, values: list[Scalar], is_shown: bool) -> api_pb2.HParamInfo:
+    column = api_pb2.HParamInfo(name=path, differs=is_shown)  # the tab puts those that "differ" first
+    if all(isinstance(value, bool) for value in values):
+        column.type = api_pb2.DATA_TYPE_BOOL
+        column.domain_discrete.extend([False, True])
+    elif all(isinstance(value, int | float) for value in values):
+        column.type = api_pb2.DATA_TYPE_FLOAT64
+    else:
+        column.type = api_pb2.DATA_TYPE_STRING
+        if all(isinstance(value, str) for value in values):  # else no filter could suit every value
+            column.domain_discrete.extend(dict.fromkeys(values))
+    return column

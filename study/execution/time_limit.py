@@ -16,14 +16,14 @@ from ..store.folders import Folder
 from ..store.records import CHECKPOINT_FILE
 
 DEADLINE_FILE = ".deadline"
-_STDERR = 2
+STDERR = 2
 _CLOCK_SLACK_SECONDS = 1.0  # between the worker's node and the driver's
 _PEER_GRACE_SECONDS = 30.0  # the first worker of a run keeps the time, and the others end after it
 _LONGEST_SECONDS = 1e8  # faulthandler refuses infinity
 
 
 @contextmanager
-def time_limit(folder: Folder, minutes: float | None, stack_file: int = _STDERR) -> Iterator[None]:
+def time_limit(folder: Folder, minutes: float | None, stack_file: int = STDERR) -> Iterator[None]:
     """Ends this process when the job's time is up, after writing where it stood to `stack_file`.
 
     The epochs before the job's checkpoint count too, so a restart or a pause gives a job no more time.

@@ -1,54 +1,67 @@
 """Looks at the Ray cluster: what it has, what it can grow to, and whether its nodes can do the work."""
 
-import json
+import pickle
 import time
 from collections import Counter
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
+from typing import Self
 
 import ray
-import yaml
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search_spaces.paths import Tree
 
-from ..errors import NodeError
+from ..errors import NodeError, StudyError
 from ..execution.events import Listener, Notice
 from ..execution.worker_setup import WorkerSetup
-from ..planning.jobs import RunJob
+from ..jobs.resources import Allocation, Capacity, Node
+from ..jobs.run import RunJob
 from ..planning.plan import Plan
-from ..planning.resources import Allocation, Capacity, Node
-from .autoscaler_status import explain_wait
+from ..version import release
+from . import internals
 
 _JOIN_SECONDS = 300
 _CHECK_NOTICE_SECONDS = 180
 
 
 class RayCluster:
-    """The Ray that this process has joined, as the dispatcher sees it."""
+    """The Ray that this process has joined. `machine` is the one node of a private Ray."""
 
-    def __init__(self, is_private: bool) -> None:
-        self._machine = Capacity.of_this_machine().nodes[0] if is_private else None
-        self.launcher = {} if is_private else launcher_config()
+    def __init__(self, machine: Node | None = None) -> None:
+        self._machine = machine
+        self._launcher = {} if machine else internals.launcher_config()
         self._blockers: dict[str, list[PlacementGroup]] = {}  # by node
+        self.addresses: dict[str, str] = {}  # of the nodes that `nodes` has found, by id
 
-    def nodes(self) -> dict[str, tuple[str, Node]]:
-        """As `live_nodes`. A private Ray's one node is this machine, of which we know more than Ray does."""
-        return {key: (address, self._machine or size) for key, (address, size) in live_nodes().items()}
+    @classmethod
+    def joined(cls, address: str, **options: object) -> Self:
+        """Joins a standing cluster. The options are those of `ray.init`."""
+        try:
+            ray.init(address=address, **options)
+        except Exception as error:
+            raise StudyError(f"cannot join the Ray cluster at {address}: {error}") from None
+        return cls()
+
+    def nodes(self) -> dict[str, Node]:
+        """Returns each live node's size, by its id. Of this machine we know more than Ray does."""
+        live = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+        self.addresses |= {key: node["NodeManagerAddress"] for key, node in live.items()}
+        return {key: self._machine or Node.from_ray(node["Resources"]) for key, node in live.items()}
 
     def reachable(self, live: list[Node]) -> Capacity:
-        return reachable(live, self.launcher)
+        return reachable(live, self._launcher)
 
     def placed_tags(self) -> set[int]:
         """Returns the tags of the Ray Train jobs whose workers have been given their nodes."""
-        return {tag for _, state, tag in _tagged_groups() if state == "CREATED"}
+        return {tag for tag, _ in internals.tagged_groups("CREATED")}
 
     def release_workers(self, tag: int) -> None:
         """Frees what a lost trial's workers held. Without Ray's dashboard it would stay reserved for good."""
-        for key, state, found in _tagged_groups():
-            if found == tag and state != "REMOVED":
-                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(key)))
+        for found, group in internals.tagged_groups("PENDING", "PREPARED", "CREATED", "RESCHEDULING"):
+            if found == tag:
+                ray.util.remove_placement_group(group)
 
     def block(self, nodes: dict[str, Node]) -> None:
         """Keeps new jobs off exactly these nodes, by reserving each of their CPUs as it comes free.
@@ -59,128 +72,93 @@ class RayCluster:
             for group in self._blockers.pop(key):
                 ray.util.remove_placement_group(group)
         for key in nodes.keys() - self._blockers.keys():
+            # The first autoscaler ignores the selector. But no new node offers this one's address, so a
+            # reservation that waits launches none.
+            bundle = {"CPU": 1, f"node:{self.addresses[key]}": 0.001}
             self._blockers[key] = [
-                ray.util.placement_group([{"CPU": 1}], bundle_label_selector=[{"ray.io/node-id": key}])
+                ray.util.placement_group([bundle], bundle_label_selector=[{"ray.io/node-id": key}])
                 for _ in range(int(nodes[key].cpus))
             ]
 
     def why_no_node_comes(self) -> str:
-        """Returns a few sentences for the user, with what `ray status` says of the autoscaler."""
+        """Returns a few sentences for the user: the cause if it is known, and where to look further."""
         if self._machine:
             return "This machine may be overloaded or short of memory"
-        return explain_wait(ray.get_runtime_context().gcs_address)
+        news = internals.autoscaler_news(internals.autoscaler_status(ray.get_runtime_context().gcs_address))
+        return (
+            f"{news} See `ray status -v` on the head, or `ray monitor` with the cluster's file. In a cloud, "
+            "check the account's quota for GPU instances. The head is billed meanwhile"
+        )
+
+    def await_own_machines(self, listener: Listener) -> None:
+        """Waits for the machines that a launcher file lists without their sizes.
+
+        Only a machine that has joined tells its size, and that decides whether runs get GPUs.
+        """
+        types = self._launcher.get("available_node_types", {}).values()
+        expected = 1 + sum(kind.get("min_workers", 0) for kind in types if not kind.get("resources"))
+        if len(self.nodes()) < expected:
+            listener(Notice(f"waiting up to {_JOIN_SECONDS} s for all {expected} nodes to join"))
+        deadline = time.monotonic() + _JOIN_SECONDS
+        while len(self.nodes()) < expected and time.monotonic() < deadline:
+            time.sleep(1)
+
+    def check_nodes(
+        self, setup: WorkerSetup, plan: Plan, allocations: list[Allocation], listener: Listener
+    ) -> None:
+        """Checks every node that could get a job, before any training. A later node checks itself."""
+        jobs = {}  # one for each thing that a node must read
+        for planned in plan.cells:
+            config, noise = planned.cell.config, planned.cell.config.noise
+            inputs = config.data, noise.outliers, noise.path, noise.corruption, config.network
+            jobs[inputs] = RunJob.of(config, planned.data, seed=0).model_dump_json()
+        pending = {}
+        for key, size in self.nodes().items():
+            if fitting := [each for each in allocations if each.workers_on(size)]:
+                check = partial(setup.check_thoroughly, list(jobs.values()), self.addresses[key], fitting)
+                pending[start_on(key, check)] = self.addresses[key]
+        for answer, address in pending.items():
+            while not ray.wait([answer], timeout=_CHECK_NOTICE_SECONDS)[0]:
+                listener(
+                    Notice(f"still checking the node {address}; it may be fetching or decoding the data")
+                )
+            try:
+                ray.get(answer)
+            except ray.exceptions.RayTaskError as error:
+                if isinstance(error.cause, StudyError):
+                    raise NodeError(str(error.cause)) from None
+                raise NodeError(
+                    f"the node {address} cannot run this release of noisestudy ({error.cause!r}); "
+                    f"install noisestudy {release()} on every node"
+                ) from None
+            except (
+                ray.exceptions.TaskUnschedulableError,
+                ray.exceptions.WorkerCrashedError,
+                ray.exceptions.NodeDiedError,
+            ):
+                continue  # the node has gone, and needs no check
 
 
-def _tagged_groups() -> list[tuple[str, str, int]]:
-    """Returns the id, state and tag of each placement group whose bundles all ask for the same memory."""
-    found = []
-    for key, group in ray.util.placement_group_table().items():
-        memories = {bundle.get("memory", 0) for bundle in group["bundles"].values()}
-        if len(memories) == 1:
-            found.append((key, group["state"], int(memories.pop())))
-    return found
+def start_on(node: str, function: Callable[[], object]) -> ray.ObjectRef:
+    """Calls a function in a new process on that node."""
+
+    # Nested, and given only bytes, so that a node without the package raises its own ImportError.
+    def call(pickled: bytes) -> object:
+        return pickle.loads(pickled)()
+
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    task = ray.remote(num_cpus=0, max_calls=1, max_retries=0, scheduling_strategy=there)(call)
+    return task.remote(pickle.dumps(function))
 
 
-def live_nodes() -> dict[str, tuple[str, Node]]:
-    """Returns each live node's address and size, by its id."""
-    return {
-        node["NodeID"]: (node["NodeManagerAddress"], Node.from_ray(node["Resources"]))
-        for node in ray.nodes()
-        if node["Alive"]
-    }
-
-
-def launcher_config() -> Tree:
-    """Returns the file that `ray up` leaves on the head. Ray has no API for what its autoscaler may add."""
-
-    def read() -> str:  # nested, so that it is sent whole and the head imports nothing
-        file = Path("~/ray_bootstrap_config.yaml").expanduser()
-        return file.read_text() if file.is_file() else ""
-
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(read)
-    return yaml.safe_load(ray.get(on_head.remote())) or {}
-
-
-def _worker_types(config: Tree) -> list[Tree]:
-    types = config.get("available_node_types", {})
-    return [each for name, each in types.items() if name != config.get("head_node_type")]
-
-
-def reachable(live: list[Node], config: Tree) -> Capacity:
+def reachable(live: list[Node], launcher: Tree) -> Capacity:
     """Returns the live nodes, and as many more of each type of known size as the launcher may add."""
     nodes, running = list(live), Counter(live)
-    limit: int = config.get("max_workers", 0)
-    for kind in _worker_types(config):
+    limit: int = launcher.get("max_workers", 0)
+    for name, kind in launcher.get("available_node_types", {}).items():
         size = Node.from_ray(kind.get("resources", {}))
-        if size.cpus:
+        if size.cpus and name != launcher.get("head_node_type"):
             room = limit + 1 - len(nodes)  # the limit leaves out the head
             most = kind.get("max_workers", limit)
             nodes += [size] * min(room, most - running[size])
     return Capacity(tuple(nodes))
-
-
-def await_own_machines(config: Tree, listener: Listener) -> None:
-    """Waits for the machines that a launcher file lists without their sizes.
-
-    Only a machine that has joined tells its size, and that decides whether runs get GPUs.
-    """
-    types = config.get("available_node_types", {}).values()
-    expected = 1 + sum(kind.get("min_workers", 0) for kind in types if not kind.get("resources"))
-    if len(live_nodes()) < expected:
-        listener(Notice(notice=f"waiting up to {_JOIN_SECONDS} s for all {expected} nodes to join"))
-    deadline = time.monotonic() + _JOIN_SECONDS
-    while len(live_nodes()) < expected and time.monotonic() < deadline:
-        time.sleep(1)
-
-
-def check_nodes(setup: WorkerSetup, plan: Plan, allocations: list[Allocation], listener: Listener) -> None:
-    """Checks every node that could get a job, before any training. A node that joins later checks itself."""
-    inputs = {}
-    for planned in plan.cells:
-        config = planned.cell.config
-        source = (
-            config.data,
-            config.noise.outliers,
-            config.noise.path,
-            config.noise.corruption,
-            config.network,
-        )
-        inputs[source] = RunJob.of(config, planned.data, seed=0).model_dump_json()
-    message, jobs = setup.model_dump_json(), list(inputs.values())
-
-    # Nested, and given plain values only, so that it runs even where the package is missing.
-    def check(address: str, fitting: list[str]) -> str | None:
-        try:
-            from study.errors import StudyError
-            from study.execution.worker_setup import WorkerSetup
-            from study.planning.resources import Allocation
-        except ImportError as error:
-            return f"the node {address} cannot import noisestudy ({error}); install it on every node"
-        try:
-            setup = WorkerSetup.model_validate_json(message)
-            setup.check_thoroughly(jobs, address, [Allocation(**json.loads(each)) for each in fitting])
-        except (StudyError, ValueError) as error:
-            return str(error) if isinstance(error, StudyError) else f"the node {address}: {error}"
-        return None
-
-    task = ray.remote(num_cpus=0, max_calls=1)(check)
-    pending = {}
-    for key, (address, size) in live_nodes().items():
-        if fitting := [json.dumps(asdict(each)) for each in allocations if each.workers_on(size)]:
-            on_node = task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(key, soft=False))
-            pending[on_node.remote(address, fitting)] = address
-    for each, address in pending.items():
-        while not ray.wait([each], timeout=_CHECK_NOTICE_SECONDS)[0]:
-            listener(
-                Notice(notice=f"still checking the node {address}; it may be fetching or decoding the data")
-            )
-        try:
-            fault = ray.get(each)
-        except (
-            ray.exceptions.TaskUnschedulableError,
-            ray.exceptions.WorkerCrashedError,
-            ray.exceptions.NodeDiedError,
-        ):
-            continue  # the node has gone, and needs no check
-        if fault:
-            raise NodeError(fault)

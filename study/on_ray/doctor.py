@@ -3,27 +3,27 @@
 import contextlib
 import os
 import socket
-import subprocess
-import sys
-import tempfile
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
-from trainables.runtime.cards import child_environment
-
 from ..errors import StudyError
 from ..execution.node_checks import Finding, examine
-from ..execution.processes import kill_session
+from ..execution.processes import Child, ChildDiedError
+from ..imports import shared_versions
+from ..jobs.resources import Capacity, Node
 from ..store.folders import Folder, Store
 from ..store.outages import without_waiting
+from ..version import release
 from .addresses import check_address
+from .launch import cluster_environment
 
-_CHILD_SECONDS = 150  # longer than the child waits for its nodes
-_RAY_SETTINGS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_NODE_SECONDS, _CHILD_SECONDS = 90, 150
 _MARKS = {"ok": "ok", "warning": "WARNING", "failure": "FAILED"}
 
 
@@ -57,50 +57,43 @@ class Diagnosis(BaseModel):
         )
 
 
-class Request(BaseModel):
-    """What every node of a cluster is asked to check."""
-
-    address: str
-    out: str | None  # None leaves the store out
-    probe: str | None  # a file that the asking machine has put in the store, and that each node must see
-
-
 def diagnose(out: str | Path | None = None, *, address: str | None = None) -> Diagnosis:
     """Checks this machine, or every node of the Ray cluster at `address`, and the store `out`.
 
     A failed check does not raise: see `failures` of the result. Without `out`, this machine's store is
     `results`, and a cluster's is not checked. Nothing is left in the store.
     """
+    here = f"This machine ({socket.gethostname()})"
     if not address:
-        return Diagnosis(
-            nodes=[examine_node(f"This machine ({socket.gethostname()})", str(out or "results"))]
-        )
+        return Diagnosis(nodes=[NodeReport(name=here, findings=examine_node(str(out or "results")))])
     try:
         check_address(address)
     except StudyError as error:
         return _unreachable(str(error))
     if out is None:
-        return _ask_cluster(Request(address=address, out=None, probe=None))
+        return _ask_cluster(address)
     with without_waiting(), contextlib.ExitStack() as stack:
         try:
             root = Store(out).root
-            request = Request(address=address, out=root.path, probe=stack.enter_context(_probe_in(root)))
+            probe = stack.enter_context(_probe_in(root))
         except (StudyError, OSError) as error:
-            own = NodeReport(name=f"This machine ({socket.gethostname()})", findings=[_store_failure(error)])
-            return Diagnosis(nodes=[own, *_ask_cluster(Request(address=address, out=None, probe=None)).nodes])
-        return _ask_cluster(request)
+            own = NodeReport(name=here, findings=[_store_failure(error)])
+            return Diagnosis(nodes=[own, *_ask_cluster(address).nodes])
+        return _ask_cluster(address, root.path, probe)
 
 
-def examine_node(name: str, out: str | None, probe: str | None = None, ray_gpus: float = 0) -> NodeReport:
+def examine_node(
+    out: str | None, probe: str | None = None, ray_gpus: float = 0, versions: dict[str, str] | None = None
+) -> list[Finding]:
     """Returns the findings on the machine that calls it. With `probe`, that file must be in the store."""
     if out is None:
-        return NodeReport(name=name, findings=examine(None, ray_gpus))
+        return examine(None, ray_gpus, versions)
     try:
         store = Store(out)
         finding = _try_store(store.root, probe)
     except (StudyError, OSError) as error:
-        return NodeReport(name=name, findings=[*examine(None, ray_gpus), _store_failure(error)])
-    return NodeReport(name=name, findings=[*examine(store, ray_gpus), finding])
+        return [*examine(None, ray_gpus, versions), _store_failure(error)]
+    return [*examine(store, ray_gpus, versions), finding]
 
 
 @without_waiting()
@@ -146,27 +139,69 @@ def _unreachable(cause: str) -> Diagnosis:
     )
 
 
-def _ask_cluster(request: Request) -> Diagnosis:
+def _ask_cluster(address: str, out: str | None = None, probe: str | None = None) -> Diagnosis:
     """Joins the cluster from a child process, which keeps Ray's logs and signal handlers from the caller."""
-    with tempfile.TemporaryDirectory(prefix="ns-") as scratch, tempfile.TemporaryFile() as log:
-        Path(scratch, "request.json").write_text(request.model_dump_json(), "utf-8")
-        with subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.doctor_process"],
-            cwd=scratch,  # Ray puts the working folder on every worker's import path
-            env=child_environment() | _RAY_SETTINGS,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        ) as child:
-            try:
-                child.wait(_CHILD_SECONDS)
-            except subprocess.TimeoutExpired:
-                return _unreachable(f"the cluster at {request.address} did not answer in {_CHILD_SECONDS} s")
-            finally:
-                kill_session(child.pid)
-        if (answer := Path(scratch, "diagnosis.json")).is_file():
-            return Diagnosis.model_validate_json(answer.read_bytes())
-        log.seek(0)
-        last_line = ["it said nothing", *log.read().decode(errors="replace").strip().splitlines()][-1]
-        return _unreachable(f"cannot join the Ray cluster at {request.address}: {last_line}")
+    child = Child(f"{__name__}:{_examine_cluster.__name__}", apart=lambda _: cluster_environment())
+    try:
+        with contextlib.closing(child):
+            return child.call(address, out, probe, seconds=_CHILD_SECONDS)
+    except TimeoutError:
+        return _unreachable(f"the cluster at {address} did not answer in {_CHILD_SECONDS} s")
+    except StudyError as error:
+        return _unreachable(" ".join(str(error).split()))
+    except ChildDiedError:
+        last_line = ["it said nothing", *child.log.decode(errors="replace").strip().splitlines()][-1]
+        return _unreachable(f"cannot join the Ray cluster at {address}: {last_line}")
+
+
+def _examine_cluster(address: str, out: str | None, probe: str | None) -> Diagnosis:
+    import ray
+
+    from .cluster import RayCluster, start_on
+
+    cluster = RayCluster.joined(address, log_to_driver=False)
+    nodes, answers = cluster.nodes(), {}
+    for key, size in nodes.items():
+        name = f"Node {cluster.addresses[key]} (id {key[:8]}), with {Capacity((size,))}"
+        answers[name] = start_on(key, partial(examine_node, out, probe, size.gpus, shared_versions()))
+    ray.wait(list(answers.values()), num_returns=len(answers), timeout=_NODE_SECONDS)
+    reports = [NodeReport(name=name, findings=_findings_in(answer)) for name, answer in answers.items()]
+    sizes = list(nodes.values())
+    findings = _of_the_whole(sizes, cluster.reachable(sizes), reports)
+    if out is None:
+        findings.append(
+            Finding("store", "not checked on the nodes", "warning", "Give --out a store that works")
+        )
+    return Diagnosis(nodes=[*reports, NodeReport(name="The cluster", findings=findings)])
+
+
+def _findings_in(answer: Any) -> list[Finding]:
+    import ray
+
+    try:
+        return ray.get(answer, timeout=1)
+    except ray.exceptions.RayTaskError as error:
+        cause = f"it cannot run this release of noisestudy ({error.cause!r})"
+        return [Finding("versions", cause, "failure", f"Install noisestudy {release()} on every node")]
+    except ray.exceptions.RayError as error:
+        is_late = isinstance(error, ray.exceptions.GetTimeoutError)
+        cause = f"no answer in {_NODE_SECONDS} s" if is_late else str(error).strip().splitlines()[-1]
+        remedy = "See `ray status`, and the node's logs under /tmp/ray/session_latest/logs"
+        return [Finding("Ray", cause, "failure", remedy)]
+
+
+def _of_the_whole(nodes: list[Node], reachable: Capacity, reports: list[NodeReport]) -> list[Finding]:
+    """Returns what holds for the cluster and not for one node: its size, and how its nodes differ."""
+    live = Capacity(tuple(nodes))
+    findings = [Finding("size", str(live))]
+    if len(reachable.nodes) > len(nodes):
+        later = "a node that joins later is checked before its first job"
+        findings.append(Finding("growth", f"it can grow to {reachable}; {later}"))
+    elif not live.cpus:
+        remedy = "Start a worker node, or start Ray on the head with --num-cpus above 0"
+        findings.append(Finding("size", "no node has a CPU for jobs", "warning", remedy))
+    working = [report for report, node in zip(reports, nodes, strict=True) if node.gpus]
+    if len({each.text for report in working for each in report.findings if each.topic == "precision"}) > 1:
+        remedy = "For runs that compare, set resources.precision to float32"
+        findings.append(Finding("precision", "the nodes' cards differ in precision", "warning", remedy))
+    return findings

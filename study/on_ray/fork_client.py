@@ -14,7 +14,7 @@ import os
 import runpy
 import socket
 
-ADDRESS = "NOISESTUDY_FORK_SERVER"
+ADDRESS, USUAL_SCRIPT = "NOISESTUDY_FORK_SERVER", "NOISESTUDY_WORKER_SCRIPT"
 STARTED = b"1"
 _CONTEXT = "--serialized-runtime-env-context="
 
@@ -43,4 +43,4 @@ def _run_forked(arguments: list[str]) -> bool:
 
 
 if __name__ == "__main__" and not _run_forked(sys.argv[1:]):
-    runpy.run_module("ray._private.workers.setup_worker", run_name="__main__")
+    runpy.run_path(os.environ[USUAL_SCRIPT], run_name="__main__")

@@ -18,31 +18,26 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from . import fork_client
+from . import fork_client, internals
 
 # Only workers need these. torch imports its compiler when the first optimizer is made.
 _FOR_WORKERS = ("torch._dynamo", "trainables.runtime.ray_train")
 
 
-def start(scratch: Path, own_pipes: list[int]) -> None:
+def start(scratch: Path) -> None:
     """Forks the server, and makes the Ray that this process starts next use it.
 
-    The caller must not have started a thread or touched a GPU, since a forked process inherits neither.
-    The server closes its copies of `own_pipes`, which must end with the caller.
+    A forked process inherits no thread and no GPU, so the caller must have touched no GPU, and its other
+    threads must be waiting.
     """
-    from ray._private import ray_constants
-
     address = str(scratch / "forks")
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)
         if os.fork() == 0:
-            for pipe in own_pipes:
-                os.close(pipe)
             _serve(listener)
     os.environ[fork_client.ADDRESS] = address
-    # Ray has no setting for this script. If it stops reading this name, workers start in the usual way.
-    ray_constants.SETUP_WORKER_FILENAME = fork_client.__file__
+    os.environ[fork_client.USUAL_SCRIPT] = internals.start_workers_with(fork_client.__file__)
 
 
 def _serve(listener: socket.socket) -> NoReturn:

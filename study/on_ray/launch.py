@@ -1,59 +1,141 @@
-"""Sends a plan to the driver, the child process that runs it on Ray, and relays the driver's events."""
+"""Starts the driver, the child process that runs a plan on Ray, and relays its events.
+
+A separate process gets Ray's settings before Ray is imported, whatever the caller has imported. It also
+keeps Ray's logs, signal handlers and working folder away from the caller. This module imports no torch, so
+that the driver can do its imports while the command does.
+"""
 
 import contextlib
-import io
+import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from site import getuserbase
+from typing import TYPE_CHECKING
 
-from trainables.data.cache import cache_folder
+from huggingface_hub import constants as hub_constants
 
 from ..errors import StoreError, StudyError
 from ..execution.events import Listener
-from ..execution.processes import kill_session
-from ..execution.worker_setup import WorkerSetup
-from ..planning.plan import Plan
-from ..planning.resources import Capacity
-from .driver_process import FOR_WORKERS, Driver, driver_for
-from .orders import LAUNCH_FILE, REPLY, Finished, LaunchOrder, Stopped
+from ..execution.processes import Child, ChildDiedError, child_environment
+from ..store.folders import Store
+from ..store.history import Source
+from ..store.manifest import open_study, result_of
+from .internals import skip_cloud_probe
 
-# Ray Train says this every second when Ray has no dashboard. The dispatcher does that clean-up itself.
+if TYPE_CHECKING:
+    from ..execution.worker_setup import WorkerSetup
+    from ..planning.plan import Plan
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_PRIVATE = {
+    # Binds every port to 127.0.0.1, and skips the probe for a route to the internet.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+    "OMP_NUM_THREADS": "1",  # as Ray sets it in a worker, but a forked one has loaded its libraries by then
+    # Only a dashboard would read these, and they keep three of Ray's processes busy.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "HF_HUB_OFFLINE": "1",  # pretrained weights are fetched before Ray starts
+}
+FOR_WORKERS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_TRAIN_V2_ENABLED": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+_FOR_DRIVER = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_COLOR_PREFIX": "0",
+    # The store holds the state and the curves, so Tune need keep neither.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "1024",  # pending trials are what makes an autoscaler grow
+}
+# Ray Train says this every second when Ray has no dashboard. The executor does that clean-up itself.
 _HARMLESS = b"Failed to query Ray Train Controller actor state"
 
-
-def launch_order(plan: Plan, token: str, address: str | None) -> LaunchOrder:
-    return LaunchOrder(
-        document=plan.study.document,
-        folder=plan.study.folder,
-        replaced_axes=set(plan.study.replaced_axes),
-        known=plan.known,
-        setup=WorkerSetup.of(plan, token, address),
-        cache=cache_folder(),
-        machine=None if address else Capacity.of_this_machine().nodes[0],
-        worker_settings=FOR_WORKERS,
-    )
+_early: ContextVar[Child | None] = ContextVar("early driver", default=None)
 
 
-def run_on_ray(plan: Plan, token: str, address: str | None, listener: Listener) -> None:
-    """Runs a plan on the cluster at `address`, or else on a private Ray that ends with this call."""
-    order, folder = launch_order(plan, token, address), plan.store.folder("studies", plan.study.name)
-    with driver_for(plan.store, address) as driver:
-        try:
-            (driver.scratch / LAUNCH_FILE).write_text(order.model_dump_json(), encoding="utf-8")
-            _relay(driver, listener, (folder / "ray.log").path)
-        finally:
-            kill_session(driver.process.pid)
-            driver.log.seek(0)
-            with contextlib.suppress(StoreError):
-                folder.write("ray.log", b"".join(line for line in driver.log if _HARMLESS not in line))
+@contextlib.contextmanager
+def started_early(source: str, overrides: list[str], out: str, address: str | None) -> Iterator[None]:
+    """Starts the driver for the one study inside this block, unless that study seems to be finished."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(StudyError, ValueError):  # the study reports these in its turn
+            if sys.platform != "win32" and (overrides or not _seems_finished(source, Store(out))):
+                driver = stack.enter_context(contextlib.closing(_new_driver(Store(out), address)))
+                stack.callback(_early.reset, _early.set(driver))
+        yield
 
 
-def _relay(driver: Driver, listener: Listener, log_path: str) -> None:
-    assert driver.process.stdin and isinstance(driver.process.stdout, io.RawIOBase)
-    with contextlib.suppress(BrokenPipeError):  # the driver has died, which is reported below
-        driver.process.stdin.write(b"1")  # its order is there
-    for line in io.BufferedReader(driver.process.stdout):
-        reply = REPLY.validate_json(line)
-        if isinstance(reply, Finished):
-            return
-        if isinstance(reply, Stopped):
-            raise StudyError(reply.error)
-        listener(reply)
-    raise StudyError(f"Ray stopped early; its log is {log_path}. The same command goes on from here")
+def _seems_finished(source: str, store: Store) -> bool:
+    """Returns whether a store on disk has all runs of this study, whose file has not changed since."""
+    file = Path(source).expanduser()
+    spelling = str(file.resolve()) if file.is_file() else f"recipe {source.lower()}"
+    for manifest in Path(store.location).glob("studies/*/manifest.json") if store.is_local else ():
+        stored = Source.of(store.folder("studies", manifest.parent.name))
+        is_edited = file.is_file() and file.stat().st_mtime > manifest.stat().st_mtime
+        if spelling in stored.spellings and not stored.has_overrides and not is_edited:
+            runs = (run for cell in open_study(manifest.parent)[1].cells for run in cell.runs)
+            return all(result_of(store, run).status.is_settled for run in runs)
+    return False
+
+
+def run_on_ray(plan: "Plan", setup: "WorkerSetup", listener: Listener) -> None:
+    """Runs a plan on the cluster at `setup.address`, or else on a private Ray that ends with this call."""
+    from trainables.data.cache import cache_folder
+
+    study, folder = plan.study, plan.store.folder("studies", plan.study.name)
+    driver = _early.get() or _new_driver(plan.store, setup.address)
+    try:
+        text = study.document, study.folder, set(study.replaced_axes)
+        driver.call(text, plan.known, setup, cache_folder(), listener=listener)
+    except ChildDiedError:
+        log = (folder / "ray.log").path
+        raise StudyError(f"Ray stopped early; its log is {log}. The same command goes on from here") from None
+    finally:
+        driver.close()
+        with contextlib.suppress(StoreError):
+            lines = driver.log.splitlines(keepends=True)
+            folder.write("ray.log", b"".join(line for line in lines if _HARMLESS not in line))
+
+
+def _new_driver(store: Store, address: str | None) -> Child:
+    def variables(scratch: Path) -> dict[str, str]:
+        return cluster_environment() if address else private_environment(scratch, store)
+
+    return Child(f"{__package__}.executor:drive", apart=variables)
+
+
+def cluster_environment() -> dict[str, str]:
+    """Returns the variables of a process that joins a standing cluster."""
+    return child_environment() | FOR_WORKERS | _FOR_DRIVER
+
+
+def private_environment(home: Path, store: Store) -> dict[str, str]:
+    """Prepares `home` as the home folder of a private Ray, and returns that Ray's variables."""
+    skip_cloud_probe(home)
+    variables = cluster_environment()
+    unwanted = ["RAY_ADDRESS", "RAY_REDIS_ADDRESS"]
+    if store.is_local:
+        unwanted += [name for name in variables if name.lower().endswith("_proxy")]
+    else:
+        (home / ".aws").symlink_to(Path.home() / ".aws")  # profiles, and the tokens of a sign-in
+        direct = variables.get("no_proxy") or variables.get("NO_PROXY")
+        if direct != "*":  # a proxy may serve S3, but not Ray's own ports
+            direct = ",".join(filter(None, [direct, "localhost,127.0.0.1,::1"]))
+            variables |= {"no_proxy": direct, "NO_PROXY": direct}
+    return {
+        **{name: value for name, value in variables.items() if name not in unwanted},
+        **_PRIVATE,
+        "HOME": str(home),
+        # The user may have given this folder with ~, or as a relative path.
+        "HF_HUB_CACHE": str(Path(hub_constants.HF_HUB_CACHE).absolute()),
+        "NOISESTUDY_HOME": str(Path.home()),
+        "PYTHONUSERBASE": getuserbase(),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+    }

@@ -8,19 +8,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
+from huggingface_hub.errors import HfHubHTTPError
+
 from search_spaces.paths import leaves
 from trainables.config import InputError
-from trainables.networks.hub_files import is_folder
+from trainables.networks.hub_files import CONFIG, is_folder
 from trainables.plugins import loader
-from trainables.plugins.packages import is_module
 from trainables.run_config import FILE_PATHS
 
 from ..config.loading import Study, StudySource, load_study, read_source
 from ..errors import StudyError
 from ..execution.study_files import ORIGIN_SUFFIX
 from ..store.folders import Store
-from ..store.history import texts_in
 from ..store.kept_arrays import arrays_in, keep_arrays
+from ..store.records import texts_in
 from .addresses import DASHBOARD
 
 _FOLDER = "submitted"  # below the job's working folder, which is on every worker's import path
@@ -37,10 +39,30 @@ def submit_study(
         raise StudyError(f"--out {out}: a job needs an s3:// URI, or the absolute path of a shared mount")
     if not address.startswith(("http://", "https://")):
         raise StudyError(f"--address {address}: expected the dashboard's URL, such as {DASHBOARD}")
+    if str(out).startswith("s3://"):  # machines with a shared mount stay up, so one can sign in on them
+        for name in {cell.config.network.hub_name for cell in study.cells}:
+            _refuse_if_gated(name)
     with tempfile.TemporaryDirectory() as staging:
         stage(study, source, overrides, Path(staging, _FOLDER))
         command = ["noisestudy", "run", f"{_FOLDER}/{_FILE}", "--address=auto", f"--out={out}"]
         return _submit(address, shlex.join([*command, *(f"--set={each}" for each in overrides)]), staging)
+
+
+def _refuse_if_gated(name: str) -> None:
+    """Refuses a model that the Hub gives only for a token. The nodes download it, and are sent no token."""
+    if not name or is_folder(name):
+        return
+    repository, _, revision = name.partition("@")
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, CONFIG, revision=revision or None), token=False)
+    except Exception as error:  # without an answer from the Hub, the nodes may yet get one
+        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403):
+            raise StudyError(
+                f"network.name: {name} is gated or private, and the nodes get no token. Save it with "
+                f"`hf download {repository} --local-dir /data/model`, send that folder as you would data "
+                "(`cluster-file --data`), and give /data/model as network.name. If every node has a token of "
+                "its own, use `noisestudy run --address auto` on the head"
+            ) from None
 
 
 def stage(study: Study, source: StudySource, overrides: list[str], folder: Path) -> None:
@@ -67,7 +89,7 @@ def _stage_plugin(typed: str, absolute: str, folder: Path) -> None:
     """Writes a plug-in with its modules to where `typed` finds it from `folder`."""
     source, file = typed.rpartition(":")[0], Path(absolute.rpartition(":")[0])
     inner = Path(source).parent
-    if is_module(source) and file.suffix == ".py":
+    if loader.is_module(source) and file.suffix == ".py":
         inner = Path(*source.split(".")[: None if file.name == "__init__.py" else -1])
     elif inner.expanduser().is_absolute() or ".." in inner.parts:
         raise StudyError(f"{file}: to be sent, a plug-in needs a relative path below the study file")

@@ -7,37 +7,62 @@ off with its resources still reserved.
 
 import os
 from functools import cache
+from pathlib import Path
+from typing import NotRequired, TypedDict
 
 import ray
 import torch
+from pydantic import BaseModel
 from ray import tune
 
-from ..errors import NodeError, StoreError
-from ..execution.node_checks import require_fit
-from ..execution.setbacks import SetbackError, as_setback
-from ..execution.time_limit import time_limit
-from ..execution.worker import work
-from ..execution.worker_setup import describe_node
-from ..planning.jobs import read_job
-from ..planning.resources import Allocation
+from search_spaces.facts import Status
+
+from ..errors import StoreError
+from ..execution.worker_setup import WorkerSetup
+from ..jobs.base import read_job
+from ..jobs.resources import Allocation
+from ..jobs.setbacks import SetbackError, as_setback
 from ..store.job_files import write_result
-from ..store.records import ERROR_FILE, Status
-from .orders import JobOrder, StepReport, TrialConfig
+from ..store.records import ERROR_FILE
+from .internals import worker_errors
 
 _NICENESS = 5
+
+
+class TrialOrder(BaseModel, ser_json_inf_nan="constants"):
+    """An `Order`, as the driver sends it to a Tune trial."""
+
+    setup: WorkerSetup
+    job: str
+    allocation: Allocation
+    rungs: list[int]
+    scratch: Path
+    tag: int  # see `Attempt`
+
+
+class TrialConfig(TypedDict):
+    order: str  # a TrialOrder, as JSON
+
+
+class StepReport(TypedDict):
+    """What a Tune trial reports after each of its steps."""
+
+    epoch: int  # the rung at which the job has paused, or 0
+    done: bool
+    setback: NotRequired[str]  # a Setback, as JSON
 
 
 class JobTrainable(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: TrialConfig) -> tune.PlacementGroupFactory:
-        allocation = JobOrder.model_validate_json(config["order"]).allocation
+        allocation = TrialOrder.model_validate_json(config["order"]).allocation
         if allocation.engine == "train":
             # This actor only waits for Ray Train's workers. Any CPU that it held could starve them.
             return tune.PlacementGroupFactory([{"memory": 2**20}])
         return tune.PlacementGroupFactory([{"CPU": allocation.cpus, "GPU": allocation.gpus}])
 
     def setup(self, config: TrialConfig) -> None:
-        self._order = JobOrder.model_validate_json(config["order"])
+        self._order = TrialOrder.model_validate_json(config["order"])
         self._was_set_back = False
 
     def reset_config(self, new_config: TrialConfig) -> bool:
@@ -66,22 +91,12 @@ class JobTrainable(tune.Trainable):
         return {"epoch": until or 0, "done": until is None}
 
 
-def _carry_out(order: JobOrder, device: torch.device, until: int | None) -> None:
+def _carry_out(order: TrialOrder, device: torch.device, until: int | None) -> None:
     """Trains the job in this process. On a cluster, a setback is raised with the id of this node."""
-    try:
-        store, job = order.setup.enter(), read_job(order.job)
-        if order.setup.address:
-            address = ray.util.get_node_ip_address()
-            _check_hardware_once(order.allocation, address)
-            order.setup.check([job], address)
-            job.folder(store).refresh()
-        with time_limit(job.folder(store), order.allocation.max_minutes):
-            work(job, store, order.allocation, device, until)
-    except (SetbackError, StoreError, NodeError) as error:
-        setback = as_setback(error)
-        assert setback
-        node = ray.get_runtime_context().get_node_id() if order.setup.address else None
-        raise SetbackError(setback.model_copy(update={"node": node})) from None
+    address = order.setup.address and ray.util.get_node_ip_address()
+    if setback := order.setup.carry_out(order.job, order.allocation, device, until, address):
+        node = address and ray.get_runtime_context().get_node_id()
+        raise SetbackError(setback.model_copy(update={"node": node}))
 
 
 @cache
@@ -90,13 +105,7 @@ def _yield_to_encoders() -> None:
     os.nice(_NICENESS)
 
 
-@cache
-def _check_hardware_once(allocation: Allocation, address: str) -> None:
-    """Checks a node that may have joined after the study began."""
-    require_fit([allocation], describe_node(address))
-
-
-def _under_ray_train(order: JobOrder, until: int | None) -> None:
+def _under_ray_train(order: TrialOrder, until: int | None) -> None:
     from trainables.runtime.ray_train import run_on_workers
 
     allocation = order.allocation
@@ -109,7 +118,7 @@ def _under_ray_train(order: JobOrder, until: int | None) -> None:
             one_machine=order.setup.address is None,
         )
     except Exception as error:
-        for cause in getattr(error, "worker_failures", {}).values():
+        for cause in worker_errors(error):
             if setback := as_setback(cause):
                 raise SetbackError(setback) from None
         store = order.setup.enter()

@@ -24,9 +24,10 @@ from s3_faults import only_loopback  # noqa: F401
 from support import ROOT, S3_SETTINGS, cli
 
 from study.aws import cluster_file
-from study.aws.stack import template
+from study.aws.cluster_file import Stack, template
 from study.aws.worker_types import WORKER_TYPES
 from study.errors import StoreError
+from study.imports import shared_versions
 from study.store.folders import Store
 
 # ruff: noqa: F811 (a fixture that is imported is named again as an argument)
@@ -301,10 +302,39 @@ def test_the_autoscaler_tries_the_next_type_when_aws_refuses_one(aws, monkeypatc
     assert len(set(attempts())) == 1  # Ray's own rule asks for one type for ever
 
 
+def example(versions):
+    """Returns the `cluster.yaml` at the checkout's root, with placeholders for an account's ids."""
+    sources = ("study", "trainables", "search_spaces", "analysis", "pyproject.toml", "README.md")
+    return cluster_file.render(
+        is_example=True,
+        versions=versions,
+        region=REGION,
+        stack=Stack("noisestudy", "BUCKET", "HEAD_PROFILE", "WORKER_PROFILE"),
+        image="ami-00000000000000000",
+        worker_types=WORKER_TYPES,
+        workers=8,
+        disk=200,
+        sources={name: name for name in sources},
+        copy_data=None,
+    )
+
+
+def pins_in(text):
+    return dict(re.findall(r"(\w+)==([\w.+]+)", text))
+
+
+def test_the_nodes_install_the_versions_that_are_installed_here(aws, monkeypatch):
+    deploy()
+    installed = {"ray": "2.61.3", "torch": "2.12.0+cpu", "transformers": "5.1.0", "timm": "1.0.20"}
+    monkeypatch.setattr("study.imports.version", installed.get)
+    monkeypatch.setattr(cluster_file, "shared_versions", shared_versions.__wrapped__)
+    assert pins_in(" ".join(printed_file()["setup_commands"])) == installed | {"torch": "2.12.0"}
+
+
 def test_the_checkout_s_file_is_the_printed_one_with_placeholders(aws):
-    """To rewrite it, print `study.aws.cluster_file.example()`."""
     shipped = (ROOT / "cluster.yaml").read_text()
-    assert shipped == cluster_file.example()
+    assert shipped == example(pins_in(shipped))
+    shipped = example(shared_versions())
     outputs = deploy()
     for placeholder, value in {
         "ami-00000000000000000": "ami-0123456789abcdef0",

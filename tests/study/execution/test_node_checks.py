@@ -14,9 +14,9 @@ from support import cli, tiny_study
 
 from study.errors import NodeError
 from study.execution import node_checks
-from study.execution.node_checks import require_fit, require_this_machine_fit
+from study.execution.node_checks import require_fit
+from study.jobs.resources import Allocation
 from study.on_ray.doctor import diagnose, examine_node
-from study.planning.resources import Allocation
 from study.store.folders import Store
 from trainables.runtime.cards import GIB, Card, best_device
 
@@ -70,7 +70,7 @@ def test_a_driver_that_is_too_old_is_named(monkeypatch):
     with fake_gpu(), monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "get_device_properties", refuse)
         with pytest.raises(NodeError, match=r"version 12020\)\. Update the NVIDIA driver"):
-            require_this_machine_fit([replace(ON_GPU, engine="inline")])
+            require_fit([replace(ON_GPU, engine="inline")], "here", drives=True)
 
 
 def test_one_bad_card_among_good_ones_can_be_left_out(monkeypatch):
@@ -84,9 +84,7 @@ def test_one_bad_card_among_good_ones_can_be_left_out(monkeypatch):
 
 def test_a_gpu_that_only_ray_counts_is_a_failure(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    levels = [
-        {each.topic: each.level for each in examine_node("", None, ray_gpus=n).findings} for n in (0, 1)
-    ]
+    levels = [{each.topic: each.level for each in examine_node(None, ray_gpus=n)} for n in (0, 1)]
     assert [each["GPU"] == "failure" for each in levels] == [False, True]
     with pytest.raises(NodeError, match="--num-gpus 0"):
         require_fit([ON_GPU], "here")
@@ -95,7 +93,7 @@ def test_a_gpu_that_only_ray_counts_is_a_failure(monkeypatch):
 def test_the_driver_of_a_study_on_ray_tries_the_card_from_another_process(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", environment(tmp_path, fault=NO_KERNEL)["PYTHONPATH"])
     with fake_gpu(), pytest.raises(NodeError, match=rf"GPU 0 \({NAME}\).*no kernel image"):
-        require_this_machine_fit([ON_GPU])
+        require_fit([ON_GPU], "here", drives=True)
 
 
 @pytest.mark.parametrize(("allocation", "variable"), [(ON_GPU, "CC"), (ON_CPU, "CXX")])
@@ -129,8 +127,13 @@ def test_a_bucket_is_written_and_left_empty_and_a_missing_one_fails(bucket):
 
 
 def test_a_node_with_a_folder_of_its_own_does_not_share_the_store(tmp_path):
-    *_, store = examine_node("", str(tmp_path), probe=".doctor-of-the-head").findings
+    *_, store = examine_node(str(tmp_path), probe=".doctor-of-the-head")
     assert (store.level, "every node mounts" in store.remedy) == ("failure", True)
+
+
+def test_a_node_with_another_library_than_the_asking_machine_fails():
+    [failure] = [each for each in examine_node(None, versions={"timm": "0.1"}) if each.level == "failure"]
+    assert (failure.topic, failure.remedy) == ("versions", "Install timm==0.1 on every node")
 
 
 def test_an_address_where_no_cluster_listens_is_a_failure():
@@ -178,8 +181,8 @@ def test_plan_and_run_refuse_a_card_without_kernels_and_the_remedy_works(study_f
 
 
 def test_plan_shows_the_packing_and_warns_of_a_card_that_is_too_small(study_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("study.planning.resources.usable_cpus", lambda: 3)
-    monkeypatch.setattr("study.planning.resources.usable_memory", lambda: 64 * GIB)
+    monkeypatch.setattr("study.jobs.resources.usable_cpus", lambda: 3)
+    monkeypatch.setattr("study.jobs.resources.usable_memory", lambda: 64 * GIB)
     arguments = "plan", study_file, "--out", tmp_path, "--set", "seeds=[0, 1, 2, 3]"
     with fake_gpu():
         assert "3 to a card" in cli(*arguments).stdout

@@ -14,18 +14,15 @@ from faulty_methods import assert_recovered, faulty_study, processes_of, stored
 from rich.console import Console
 from support import CPU, queue_for, run, tiny_study
 
-from study import StudyError, load_study
+from study import StudyError
 from study.errors import StoreError
 from study.execution.events import Notice
 from study.execution.processes import refuse_windows
 from study.execution.progress import Progress
-from study.execution.setbacks import SetbackError
 from study.execution.time_limit import DEADLINE_FILE, time_limit
-from study.execution.worker import work
-from study.on_ray import child_process
-from study.on_ray.launch import launch_order
-from study.planning.plan import Plan
-from study.planning.resources import Allocation, Capacity, Node
+from study.jobs.resources import Allocation
+from study.jobs.setbacks import SetbackError
+from study.jobs.worker import Worker
 from study.store.folders import Store
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -84,8 +81,8 @@ def job_that_calls(tmp_path, monkeypatch):
     job = queue.start()[0]
 
     def attempt(train, device=CPU):
-        monkeypatch.setattr("study.execution.worker._train", lambda *arguments: train())
-        work(job, plan.store, ONE_CPU, device)
+        monkeypatch.setattr("study.jobs.run.RunJob.work", lambda *arguments: train())
+        Worker(plan.store, device).work(job, ONE_CPU)
 
     attempt.folder = job.folder(plan.store)
     return attempt
@@ -166,24 +163,8 @@ def test_a_notice_is_shown_while_the_monitor_waits_for_the_store(tmp_path):
     shown = io.StringIO()
     monitor = Progress(Store(tmp_path), "tiny", Console(file=shown))
     with monitor._lock:
-        monitor(Notice(notice="no node has come"))
+        monitor(Notice("no node has come"))
     assert "no node has come" in shown.getvalue()
-
-
-def test_local_ray_gets_our_count_of_cpus_and_gpus_and_not_its_own(tmp_path, monkeypatch):
-    from ray._private.resource_and_label_spec import ResourceAndLabelSpec
-
-    asked = {}
-    monkeypatch.setattr("ray.init", lambda **options: asked.update(options))
-    monkeypatch.setattr(Capacity, "of_this_machine", lambda: Capacity((Node(3, 0),)))
-    plan = Plan(load_study(tiny_study()), Store(tmp_path))
-    child_process._connect(launch_order(plan, "token", None), tmp_path)
-
-    apple = "ray._private.accelerators.apple_gpu.AppleGPUAcceleratorManager"
-    monkeypatch.setattr(f"{apple}.get_current_node_num_accelerators", lambda: 1)
-    spec = ResourceAndLabelSpec(asked["num_cpus"], asked["num_gpus"]).resolve(True, "127.0.0.1")
-    resources = spec.to_resource_dict()
-    assert (resources["CPU"], resources.get("GPU", 0)) == (3, 0)
 
 
 def test_windows_is_refused_with_a_pointer_to_wsl(monkeypatch):

@@ -4,9 +4,10 @@ import json
 import shutil
 
 import pytest
-from support import cli, run, run_with_search, tiny_study
+from support import cli, run, tiny_study
 
 from study import load_study, report_study, run_study
+from study.execution.inline import InlineExecutor
 from study.on_ray.submit import stage
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -69,16 +70,18 @@ def test_a_study_of_unknown_source_is_kept_if_its_text_differs(tmp_path, seeds, 
     assert len(studies(tmp_path)) == folders
 
 
-def test_resolved_settings_are_those_that_the_final_runs_used(tmp_path, monkeypatch):
+def test_resolved_settings_are_those_that_the_final_runs_used(tmp_path):
     study, file = tiny_study({"epochs": 1}, search=SEARCH), tmp_path / "studies/tiny/resolved.json"
     before = []
 
-    def in_this_process(*_, **__):
-        before.extend(json.loads(file.read_text()))
-        run_with_search(study, tmp_path)
+    class Watching(InlineExecutor):
+        def run(self, dispatcher):
+            before.extend(json.loads(file.read_text()))
+            super().run(dispatcher)
 
-    monkeypatch.setattr("study.api.run_on_ray", in_this_process)
-    final = run_study(study, tmp_path, quiet=True).runs.query("role == 'final'")["key"].item()
+    final = (
+        run_study(study, tmp_path, inline=Watching(), quiet=True).runs.query("role == 'final'")["key"].item()
+    )
     trained = json.loads((tmp_path / "runs" / final / "config.json").read_text())
     [after] = json.loads(file.read_text())
     assert before[0]["still_searched"] == ["optim.lr"] and "still_searched" not in after

@@ -1,13 +1,11 @@
 """What TensorBoard's HParams tab is given, read through TensorBoard's own back end."""
 
 import pytest
-from support import run, run_with_search, tiny_study
+from support import run, tiny_study
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.context import RequestContext
 from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams import api_pb2, backend_context, get_experiment, list_session_groups
-
-from study import run_study
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -34,8 +32,7 @@ def test_the_tab_opens_on_columns_that_every_run_has(tmp_path):
         axes={"start": {"scratch": {}, "SimCLR": {"pretrain": {"epochs": 1}, "method": "elr"}}},
         search={"trials": 2, "space": {"optim.lr": {"log": [0.001, 0.1]}}},
     )
-    run_with_search(study, tmp_path)
-    result = run_study(study, tmp_path, quiet=True)  # trains nothing, and writes the logs
+    result = run(study, tmp_path)
     settings, measures, rows = hparams_tab(result.directory / "tensorboard")
     assert {"axis/start", "optim.lr", "status"} <= set(settings[:5])
     assert "method.lam" in settings[5:]

@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 from processes import Command, assert_same_curves, wait_until
-from support import run_with_search, tiny_study
+from support import run, tiny_study
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
@@ -70,7 +70,7 @@ def torment(folder, study, total_epochs, kills):
 
 
 def check(folder, study, kills):
-    unbroken = run_with_search(study, folder / "unbroken")
+    unbroken = run(study, folder / "unbroken")
     command, struck = torment(folder, study, sum(epochs_by_job(folder / "unbroken").values()), kills)
     columns = ["key", "status", "val_acc", "test_acc", "test_acc_last", "noise_realised"]
     pd.testing.assert_frame_equal(command.report("runs")[columns], unbroken.runs[columns], check_exact=True)

@@ -10,23 +10,26 @@ import tempfile
 import uuid
 from types import SimpleNamespace
 
+import pandas as pd
 import psutil
 import pytest
-from plugin_files import ALL_KINDS, study_with, write_files
-from processes import BIN, Command, marked, private_environment, wait_until
-from support import S3_SETTINGS, run, tiny_study
+from plugin_files import ALL_KINDS, FILES, study_with, write_files
+from processes import Command, marked, private_environment, wait_until
+from support import S3_SETTINGS, cli, run, stand_in, tiny_study
 
-from study import api, report_study, run_study
+from study import StudyError, api, report_study, run_study
 from study.store.folders import Store
 from trainables.plugins import loader
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
 
 TWO_NODES = """
-import json, sys, ray
+import json, os, sys, ray, pathlib
+from study.on_ray import executor, fork_server
 from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
 
+fork_server.start(pathlib.Path(os.environ["RAY_TMPDIR"]))  # or each worker would take seconds to start
 cluster, small = Cluster(), {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**27}
 head = cluster.add_node(**small, include_dashboard=True, dashboard_port=0)
 cluster.add_node(**small)
@@ -35,8 +38,8 @@ jobs = JobSubmissionClient(f"http://{head.webui_url}")
 with open(int(sys.argv[1]), "w", buffering=1) as answers:
     print(json.dumps([cluster.address, f"http://{head.webui_url}"]), file=answers)
     for job in map(str.strip, sys.stdin):
-        status, free = jobs.get_job_status(job).value, ray.available_resources().get("CPU")
-        print(json.dumps({"status": status, "free": free, "logs": jobs.get_job_logs(job)}), file=answers)
+        about = {"status": jobs.get_job_status(job).value, "logs": jobs.get_job_logs(job)} if job else {}
+        print(json.dumps({"free": ray.available_resources().get("CPU"), **about}), file=answers)
 """
 PLUGIN = """
 import torch.nn.functional as F
@@ -51,10 +54,11 @@ class Mine(Method):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     home, mark = tmp_path_factory.mktemp("home"), uuid.uuid4().hex
-    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray would ask for cloud metadata
+    (home / "ray_bootstrap_config.yaml").write_text("{mine: 7}")  # or Ray would ask for cloud metadata
     settings = S3_SETTINGS | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "OMP_NUM_THREADS": "1",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": uuid.uuid4().hex,
     }
@@ -70,7 +74,7 @@ def cluster(tmp_path_factory):
         )
         os.close(write)
 
-        def ask(job):
+        def ask(job=""):
             print(job, file=keeper.stdin, flush=True)
             return json.loads(answers.readline())
 
@@ -85,54 +89,52 @@ def cluster(tmp_path_factory):
             keeper.communicate()
 
 
-def test_a_request_that_cannot_be_met_is_refused_before_any_training(cluster, tmp_path):
-    study = tiny_study(resources={"finetune": {"gpus": 1}})
-    command = Command(tmp_path, study, (), ["run", "--address", cluster.address], cluster.settings)
-    assert command.finish() == 2, command.output
-    assert "the cluster has at most 2 CPU(s) and 0 GPU(s) on 2 nodes" in command.output
-    assert not (command.out / "runs").exists()
+@pytest.fixture
+def address(cluster, tmp_path, monkeypatch):
+    """Makes this process one that may join. With a cache of its own, the nodes must read the data too."""
+    own = {"HOME": str(tmp_path), "NOISESTUDY_CACHE": str(tmp_path / "cache")}
+    for name, value in (cluster.settings | own).items():
+        monkeypatch.setenv(name, value)
+    return cluster.address
 
 
-def test_a_submitted_search_under_ray_train_on_s3_neither_hangs_nor_leaks(
-    cluster, bucket, tmp_path, monkeypatch
-):
+def test_a_request_that_cannot_be_met_is_refused_before_any_training(address, tmp_path):
+    with pytest.raises(StudyError, match=r"the cluster has at most 2 CPU\(s\) and 0 GPU\(s\) on 2 nodes"):
+        run_study(tiny_study(resources={"finetune": {"gpus": 1}}), tmp_path / "out", address=address)
+    assert not (tmp_path / "out/runs").exists()
+
+
+def test_a_submitted_study_on_s3_gives_the_inline_numbers(cluster, bucket, tmp_path, monkeypatch):
     (tmp_path / "it's mine.py").write_text(PLUGIN)
-    search = {"trials": 3, "space": {"optim.lr": {"choice": [1e-8, 0.05, 0.1]}}, "asha": {"grace": 0.5}}
-    study = tiny_study({"method": "it's mine.py:Mine"}, search=search, resources={"finetune": {"workers": 1}})
-    name = "two words"
+    study, name = tiny_study({"method": "it's mine.py:Mine"}), "two words"
     arguments = ["submit", "--address", cluster.dashboard, "--out", bucket, "--set", f"name={name}"]
     command = Command(tmp_path, study, (), arguments, cluster.settings)
     assert command.finish() == 0, command.output
     job = re.search(r"Submitted (\S+)", command.output)[1]
-    wait_until(lambda: cluster.ask(job)["status"] not in ("PENDING", "RUNNING"), 600, pause=2)
+    wait_until(lambda: cluster.ask(job)["status"] not in ("PENDING", "RUNNING"), 600, pause=1)
     assert cluster.ask(job)["status"] == "SUCCEEDED", cluster.ask(job)["logs"]
 
-    def leftovers():
-        titles = [" ".join(each.cmdline()) for each in marked(cluster.mark)]
-        return [title for title in titles if re.match("ray::.*(Train|Cleaner|Synchron)", title)]
-
-    wait_until(lambda: cluster.ask(job)["free"] == 2 and not leftovers(), 60, pause=1)
-    store = Store(bucket)
-    result = report_study(store.folder("studies", name).path)
-    final = result.runs.iloc[-1]
-    assert "pruned" in set(result.runs["status"])
-    assert store.folder("runs", final["key"]).read_json("environment.json")["engine"] == "train"
-
     monkeypatch.chdir(tmp_path)
-    inline = run(
-        tiny_study({"method": "it's mine.py:Mine", "optim.lr": final["optim.lr"]}), tmp_path / "inline"
-    )
-    on_cluster = result.curves[result.curves["key"] == inline.runs["key"][0]]
-    assert on_cluster["train_loss"].tolist() == inline.curves["train_loss"].tolist()
+    on_cluster = report_study(Store(bucket).folder("studies", name).path)
+    assert_same_numbers(on_cluster, run(study, tmp_path / "inline"))
 
 
-def test_plug_ins_of_every_kind_reach_nodes_that_cannot_see_them(cluster, tmp_path, monkeypatch):
-    write_files(mine := tmp_path / "mine")
-    (mine / "s.yaml").write_text(json.dumps(study_with(ALL_KINDS, seeds=[0, 1])))
-    # With a cache of the driver's own, the nodes must run the data plug-in too.
-    own = {"HOME": str(tmp_path), "NOISESTUDY_CACHE": str(tmp_path / "cache")}
-    for name, value in (cluster.settings | own).items():
-        monkeypatch.setenv(name, value)
+def assert_same_numbers(result, inline, *more):
+    assert result.complete
+    assert result.curves["train_loss"].tolist() == inline.curves["train_loss"].tolist()
+    columns = ["key", "status", "test_acc", *more]
+    pd.testing.assert_frame_equal(result.runs[columns], inline.runs[columns], check_exact=True)
+
+
+def test_a_search_under_ray_train_leaks_nothing_and_needs_no_file_of_its_plug_ins(
+    cluster, address, tmp_path, monkeypatch
+):
+    method = FILES["method.py"].replace("return F", "import utils\n                return utils.X * F")
+    write_files(mine := tmp_path / "mine", FILES | {"method.py": method, "utils.py": "X = 1.5"})
+    space = {"optim.lr": {"choice": [1e-8, 0.05]}}
+    search = {"trials": 2, "space": space, "start": [{"optim.lr": 0.05}], "asha": {"grace": 0.5}}
+    sections = {"search": search | {"concurrency": 1}, "resources": {"finetune": {"workers": 1}}}
+    (mine / "s.yaml").write_text(json.dumps(study_with(ALL_KINDS, seeds=[0, 1], **sections)))
     run_on_ray = api.run_on_ray
 
     def without_the_folder(plan, *arguments):
@@ -141,13 +143,17 @@ def test_plug_ins_of_every_kind_reach_nodes_that_cannot_see_them(cluster, tmp_pa
             run_on_ray(plan, *arguments)
             hidden.rename(mine)
 
+    def leftovers():
+        titles = [" ".join(each.cmdline()) for each in marked(cluster.mark)]
+        return [title for title in titles if re.match("ray::.*(Train|Cleaner|Synchron)", title)]
+
     monkeypatch.setattr(api, "run_on_ray", without_the_folder)
-    result = run_study(mine / "s.yaml", tmp_path / "out", address=cluster.address, quiet=True)
-    inline = run(mine / "s.yaml", tmp_path / "inline")
-    assert result.complete
-    assert result.curves["train_loss"].tolist() == inline.curves["train_loss"].tolist()
-    columns = ["key", "test_acc", "test_top2"]
-    assert result.runs[columns].to_numpy().tolist() == inline.runs[columns].to_numpy().tolist()
+    result = run_study(mine / "s.yaml", tmp_path / "out", address=address, quiet=True)
+    wait_until(lambda: cluster.ask()["free"] == 2 and not leftovers(), 60, pause=1)
+    assert "pruned" in set(result.runs["status"])
+    final = Store(tmp_path / "out").folder("runs", result.runs["key"].iloc[-1])
+    assert final.read_json("environment.json")["engine"] == "train"
+    assert_same_numbers(result, run(mine / "s.yaml", tmp_path / "inline"), "test_top2")
 
 
 BAD_NODE = """
@@ -166,13 +172,17 @@ class Mine(Method):
 """
 
 
-def test_a_study_finishes_beside_a_node_that_fails_every_job(cluster, tmp_path):
+def test_images_in_memory_are_embedded_in_shards_beside_a_node_that_fails_every_run(
+    address, tmp_path, capsys
+):
     (tmp_path / "mine.py").write_text(BAD_NODE)
-    study = tiny_study({"method": "mine.py:Mine"}, seeds=[0, 1, 2])
-    command = Command(tmp_path, study, (), ["run", "--address", cluster.address], cluster.settings)
-    assert command.finish() == 0, command.output
-    assert re.search(r"no job starts on the node .*: this node's disk has gone", command.output)
-    assert command.report("runs")["status"].tolist() == ["done"] * 3
+    study = tiny_study({"method": f"{tmp_path}/mine.py:Mine", "features": {}}, seeds=[0, 1, 2])
+    images, labels = stand_in(300, 8, 3, 2, seed=1)
+    study["base"]["data"] = {"dataset": "arrays", "x": images, "y": labels}
+    result = run_study(study, tmp_path / "out", address=address)
+    assert re.search(r"no job starts on the node .*: this node's disk has gone", capsys.readouterr().err)
+    assert len(list(tmp_path.glob("out/features/*/shards/*/result.json"))) == 2
+    assert_same_numbers(result, run(study, tmp_path / "inline"))
 
 
 BLOCKING = """
@@ -180,20 +190,23 @@ import sys, ray
 import ray.experimental.internal_kv as kv
 from study.on_ray.cluster import RayCluster
 
-ray.init(sys.argv[1])
-cluster = RayCluster(is_private=False)
-key, (_, size) = min(cluster.nodes().items())
+cluster = RayCluster.joined(sys.argv[1])
+assert cluster._launcher == {"mine": 7}
+key, size = min(cluster.nodes().items())
 cluster.block({key: size})
 ray.get([group.ready() for group in cluster._blockers[key]], timeout=120)
 first, second = (ray.util.placement_group([{"CPU": 1, "memory": tag}]) for tag in (2**21 + 1, 2**21 + 3))
 [placed], [waiting] = ray.wait([first.ready(), second.ready()], timeout=120)
 assert key not in ray.util.placement_group_table(ray.get(placed))["bundles_to_node_id"].values()
-assert len(cluster.placed_tags() & {2**21 + 1, 2**21 + 3}) == 1
 kv._internal_kv_put("__autoscaling_error", "The autoscaler failed with the following error: no quota")
 print(cluster.why_no_node_comes())
 kv._internal_kv_del("__autoscaling_error")
-cluster.block({})
+[tag] = cluster.placed_tags() & {2**21 + 1, 2**21 + 3}
+cluster.release_workers(tag)
 ray.get(waiting, timeout=120)
+assert tag not in cluster.placed_tags()
+cluster.block({})
+ray.get(ray.util.placement_group([{"CPU": 1}]).ready(), timeout=120)
 """
 
 
@@ -206,14 +219,9 @@ def test_a_blocked_node_takes_no_job_and_the_autoscaler_s_error_is_read(cluster,
     assert "The autoscaler has stopped: no quota." in done.stdout
 
 
-def test_doctor_examines_every_node_and_leaves_nothing_in_the_store(cluster, tmp_path):
-    doctor = subprocess.run(
-        [BIN / "noisestudy", "doctor", "--address", cluster.address, "--out", tmp_path / "store"],
-        env=private_environment(tmp_path / "home", cluster.mark) | cluster.settings,
-        capture_output=True,
-        text=True,
-    )
-    assert doctor.returncode == 0, doctor.stdout + doctor.stderr
+def test_doctor_examines_every_node_and_leaves_nothing_in_the_store(address, tmp_path):
+    doctor = cli("doctor", "--address", address, "--out", tmp_path / "store")
+    assert doctor.exit_code == 0, doctor.output
     assert len(set(re.findall(r"^Node .*id (\w+)", doctor.stdout, re.MULTILINE))) == 2
     assert doctor.stdout.count("store can be written and read") == 2
     assert "2 CPU(s) and 0 GPU(s) on 2 nodes" in doctor.stdout

@@ -1,7 +1,6 @@
-"""The dispatcher's decisions, on a cluster and a clock that the test controls."""
+"""The decisions of the dispatcher and the Ray executor, on a cluster and a clock that the test controls."""
 
 import itertools
-import time
 from dataclasses import replace
 
 import pytest
@@ -9,15 +8,17 @@ from support import tiny_study
 
 from study import StudyError, load_study
 from study.errors import LeaseLostError, StoreError
+from study.execution.dispatcher import Dispatcher
 from study.execution.events import Notice
-from study.execution.setbacks import Setback
+from study.execution.job_queue import JobQueue
 from study.execution.time_limit import DEADLINE_FILE
 from study.execution.worker_setup import WorkerSetup
-from study.on_ray.autoscaler_status import autoscaler_news
-from study.on_ray.dispatcher import Dispatcher
-from study.planning.jobs import read_job
+from study.jobs.resources import Capacity, Node
+from study.jobs.setbacks import Setback
+from study.on_ray.attempts import Attempts
+from study.on_ray.executor import PATIENCE_SECONDS
+from study.planning.packing import allocate
 from study.planning.plan import Plan
-from study.planning.resources import Capacity, Node, allocate
 from study.store.folders import Folder, Store
 from study.store.job_files import write_result
 
@@ -39,17 +40,22 @@ class Rig:
             "max_minutes": max_minutes,
         }
         self.plan = Plan(load_study(tiny_study(**study, resources=resources)), Store(out))
-        allocations = allocate(self.plan.study, self.reachable(list(nodes.values())), inline=False)
-        setup = WorkerSetup.of(self.plan, "token", address)
-        self.dispatcher = Dispatcher(self.plan, setup, self, allocations, out, self._hear, lambda: self.now)
+        self.addresses, self.surveys = {key: f"address of {key}" for key in nodes}, 0
+        capacity = self.reachable(list(nodes.values()))
+        allocations = allocate(self.plan.study, capacity, inline=False)
+        queue = JobQueue(self.plan, allocations["runs"].slots(capacity), self._hear)
+        setup, patience = WorkerSetup.of(self.plan, "token", address), PATIENCE_SECONDS if address else 0
+        self.dispatcher = Dispatcher(queue, allocations, setup, patience, lambda: self.now)
+        self.attempts = Attempts(self.dispatcher, self)
 
     def nodes(self):
-        return {key: (f"address of {key}", size) for key, size in self.live.items()}
+        return self.live
 
     def reachable(self, live):
         return Capacity((*live, *self.more))
 
     def placed_tags(self):
+        self.surveys += 1
         return self.placed
 
     def release_workers(self, tag):
@@ -69,11 +75,11 @@ class Rig:
         """Returns the ids of all trials that start once that many seconds have passed."""
         self.now += after
         started = []
-        while order := self.dispatcher.next_order(trial := next(self._ids)):
+        while order := self.attempts.start(trial := next(self._ids)):
             self.orders[trial] = order
             started.append(trial)
             if begin:
-                self.dispatcher.trial_began(trial)
+                self.attempts.began(trial)
         return started
 
     def next_trial(self):
@@ -83,19 +89,19 @@ class Rig:
         pytest.fail("no job was handed out")
 
     def job(self, trial):
-        return read_job(self.orders[trial].job)
+        return self.orders[trial].order.job
 
     def folder(self, trial):
         return self.job(trial).folder(self.plan.store)
 
     def finish(self, trial):
         write_result(self.folder(trial), "done")
-        self.dispatcher.trial_ended(trial, crashed=False)
+        self.attempts.ended(trial, crashed=False)
 
     def interrupt(self, trial, setback=None, node=None):
         if setback:
-            self.dispatcher.trial_set_back(trial, setback.model_copy(update={"node": node}))
-        self.dispatcher.trial_ended(trial, crashed=True)
+            self.attempts.set_back(trial, setback.model_copy(update={"node": node}))
+        self.attempts.ended(trial, crashed=True)
 
     def heard(self, words):
         return [moment for moment, text in self.notices if words in text]
@@ -112,7 +118,7 @@ def test_a_wait_for_nodes_is_reported_with_the_autoscaler_s_error_and_then_now_a
     assert "2 job(s) are waiting for a node, and 0 are training" in rig.notices[-1][1]
 
     for trial in trials:
-        rig.dispatcher.trial_began(trial)
+        rig.attempts.began(trial)
     rig.hand_out(after=7200)
     assert rig.heard("MaxSpotInstanceCountExceeded") == moments
 
@@ -122,7 +128,7 @@ def test_ray_train_s_workers_count_as_waiting_although_their_trial_has_begun(tmp
     rig.hand_out()
     rig.hand_out(after=299)
     assert rig.heard("1 job(s) are waiting")
-    assert rig.dispatcher.train_workers_are_overdue
+    assert rig.attempts.train_workers_are_overdue
 
 
 def test_small_jobs_are_held_back_until_the_encoder_has_its_card(tmp_path):
@@ -145,6 +151,18 @@ def test_workers_that_are_reserved_after_their_trial_was_lost_are_released_too(t
     rig.released, rig.placed = [], {rig.orders[lost].tag, rig.orders[again].tag}
     rig.hand_out(after=5)
     assert rig.released == [rig.orders[lost].tag]
+
+
+def test_a_lost_trial_s_workers_are_not_looked_for_for_good(tmp_path):
+    rig = Rig(tmp_path, {"a": CARD}, base={"pretrain": {"epochs": 1}})
+    rig.interrupt(rig.next_trial())
+    rig.finish(rig.next_trial())
+    rig.next_trial()  # the run, which needs no Ray Train
+    surveys = []
+    for _ in range(20):
+        rig.hand_out(after=60)
+        surveys.append(rig.surveys)
+    assert surveys[0] < surveys[2] and surveys[9] == surveys[-1]
 
 
 def test_an_outage_is_waited_out_with_longer_and_longer_pauses(tmp_path):
@@ -246,7 +264,7 @@ def test_a_run_that_runs_out_of_memory_on_a_shared_card_gets_the_card_to_itself(
     rig.finish(neighbour)
     [again] = rig.hand_out()
     assert rig.job(again).key == rig.job(hit).key
-    assert rig.orders[again].allocation == replace(rig.orders[hit].allocation, gpus=1)
+    assert rig.orders[again].order.allocation == replace(rig.orders[hit].order.allocation, gpus=1)
 
 
 def test_only_a_worker_that_dies_at_its_deadline_has_passed_the_time_limit(tmp_path):
@@ -290,29 +308,3 @@ def test_a_lost_lease_is_not_waited_for(tmp_path, monkeypatch):
     fail_store(monkeypatch, LeaseLostError("another driver"))
     with pytest.raises(LeaseLostError):
         rig.hand_out()
-
-
-def test_the_autoscaler_s_last_error_is_found_in_ray_s_own_status_text():
-    from ray.autoscaler._private.autoscaler import AutoscalerSummary
-    from ray.autoscaler._private.load_metrics import LoadMetricsSummary
-    from ray.autoscaler._private.node_provider_availability_tracker import NodeProviderAvailabilityTracker
-    from ray.autoscaler._private.util import format_info_string
-    from ray.autoscaler.node_launch_exception import NodeLaunchException
-
-    def news(*refusals, starting=(), tail=""):
-        tracker = NodeProviderAvailabilityTracker()
-        for number, code in enumerate(refusals):
-            refusal = NodeLaunchException(code, "Why.", None)
-            tracker.update_node_availability(f"gpu{number}", int(time.time()) + number, refusal)
-        summary = AutoscalerSummary({"head": 1}, {}, list(starting), {}, [], tracker.summary())
-        load = LoadMetricsSummary({}, [], [], [], [])
-        return autoscaler_news(format_info_string(load, summary, verbose=True) + tail)
-
-    refused = news("InsufficientInstanceCapacity", "UnauthorizedOperation")
-    assert refused.startswith("The autoscaler's last error: gpu1: UnauthorizedOperation")
-    assert refused.endswith("Why.")
-    assert news(starting=[("10.0.0.7", "gpu", "setting-up")]) == "Still starting: 10.0.0.7: gpu, setting-up."
-    crash = "\nThe autoscaler failed with the following error:\nTraceback\nKeyError: 'x'"
-    assert news(tail=crash) == "The autoscaler has stopped: KeyError: 'x'."
-    assert "no error" in news()
-    assert "could not be read" in autoscaler_news("")

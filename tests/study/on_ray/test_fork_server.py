@@ -17,11 +17,12 @@ from study.on_ray import fork_client
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
 
 SERVER = """
-import sys
+import os, sys
 from pathlib import Path
 from study.on_ray import fork_server
 fork_server._FOR_WORKERS = ("colorsys",)
-fork_server.start(Path(sys.argv[1]), own_pipes=[])
+fork_server.start(Path(sys.argv[1]))
+print(os.environ[fork_server.fork_client.USUAL_SCRIPT], file=open(sys.argv[1] + "/usual", "w"), end="")
 """
 WORKER = """
 import json, os, sys, time
@@ -40,7 +41,8 @@ def client():
 
         def client(*arguments, address=f"{folder}/forks"):
             command = [sys.executable, fork_client.__file__, script, "--language=PYTHON", *arguments]
-            environment = os.environ | {fork_client.ADDRESS: address}
+            usual = Path(folder, "usual").read_text()
+            environment = os.environ | {fork_client.ADDRESS: address, fork_client.USUAL_SCRIPT: usual}
             return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE)
 
         yield client

@@ -1,16 +1,20 @@
 """The order of jobs, and the requests that a study sends to a bucket. Nothing here is timed."""
 
+import pickle
 from collections import Counter
 
+import pytest
+from s3_faults import only_loopback  # noqa: F401
 from support import queue_for, tiny_study
 
+from benchmarks.dispatch import resume_seconds, simulate
 from benchmarks.simulated import Bucket, Clock, Cluster, Workers
 from study import load_study
-from study.on_ray.launch import launch_order
-from study.on_ray.orders import LaunchOrder
-from study.planning.jobs import RunJob
+from study.jobs.run import RunJob
 from study.planning.plan import Plan
 from study.store.folders import Store
+
+pytestmark = pytest.mark.usefixtures("only_loopback")
 
 SEARCH = {"trials": 3, "space": {"optim.lr": {"log": [0.01, 0.1]}}}
 
@@ -52,8 +56,8 @@ def test_the_seeds_of_a_cell_get_the_keys_that_each_would_get_alone():
 def half_finished(jobs, **sections):
     bucket, clock = Bucket(lambda: None), Clock()
     study = load_study(tiny_study(axes={"epochs": list(range(4, 14))}, seeds=[0, 1, 2], **sections))
-    dispatcher = Cluster(8).dispatcher(Plan(study, bucket.store()), clock.monotonic)
-    Workers(dispatcher, bucket.store(), clock, run_seconds=60).work(jobs)
+    with bucket.store() as store:
+        Workers(Cluster(8).attempts(Plan(study, store), clock.monotonic), bucket, clock, 60).work(jobs)
     return study, bucket
 
 
@@ -68,7 +72,8 @@ def test_a_resume_reads_for_all_cells_at_once(monkeypatch):
         return found
 
     monkeypatch.setattr(Store, "read_each", counted)
-    plan = Plan(study, Bucket(lambda: requests.update(["all"]), bucket.folders).store())
+    with Bucket(lambda: requests.update(["all"]), bucket.folders).store() as store:
+        plan = Plan(study, store)
     assert len(plan.results) == 45 - 8
     assert requests["rounds"] == 3  # the searches' draws, their trials, and the final runs
     assert requests["all"] - requests["together"] == 1  # the manifest
@@ -76,11 +81,20 @@ def test_a_resume_reads_for_all_cells_at_once(monkeypatch):
 
 def test_the_driver_reads_no_result_that_the_command_has_read():
     study, bucket = half_finished(20)
-    plan, requests = Plan(study, bucket.store()), []
-    order = LaunchOrder.model_validate_json(launch_order(plan, "token", "auto").model_dump_json())
-    drivers = Plan(study, Bucket(lambda: requests.append(1), bucket.folders).store(), known=order.known)
+    with bucket.store() as store:
+        plan, requests = Plan(study, store), []
+    with Bucket(lambda: requests.append(1), bucket.folders).store() as store:
+        drivers = Plan(study, store, known=pickle.loads(pickle.dumps(plan.known)))
     assert len(requests) == 1  # the manifest
     assert len(plan.results) == 20 - 8
     assert {key: each.as_json() for key, each in drivers.results.items()} == {
         key: each.as_json() for key, each in plan.results.items()
     }
+
+
+def test_the_benchmark_makes_no_client_for_a_real_bucket(monkeypatch):
+    monkeypatch.setattr("botocore.session.Session.__init__", lambda *_, **__: pytest.fail("made a client"))
+    monkeypatch.setattr("study.store.driver_lock.RENEW_SECONDS", 0.05)
+    study = tiny_study(seeds=list(range(24)))
+    busy, bucket = simulate(study, 8, 60, pause_at=12)
+    assert 0.5 < busy <= 1 and resume_seconds(study, bucket, 8) > 0

@@ -3,22 +3,30 @@
 import re
 import socket
 import subprocess
+import threading
+import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.metadata import requires
 
 import pytest
 import yaml
+from hub_support import save_transformers
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from plugin_files import write_files
+from s3_faults import only_loopback  # noqa: F401
 from support import ROOT, cli, tiny_study, write_mnist
 
 from study import StudyError, load_study, submit_study
 from study.errors import NodeError
 from study.execution.worker_setup import WorkerSetup
-from study.on_ray.cluster import reachable
+from study.imports import shared_versions
+from study.jobs.resources import Capacity, Node
+from study.on_ray.cluster import RayCluster, reachable
+from study.planning.packing import allocate
 from study.planning.plan import Plan
-from study.planning.resources import Capacity, Node, allocate
 from study.store.driver_lock import exclusive
 from study.store.folders import Store
-from study.version import release
 
 HEAD = Node(0, 0)
 
@@ -42,7 +50,39 @@ def test_ray_accepts_the_launcher_s_files_and_they_open_no_port(name):
     assert (config["auth_mode"], "security_group" in config["provider"]) == ("token", False)
     needs = {each.name: each.specifier for each in map(Requirement, requires("noisestudy")) if each.specifier}
     pins = dict(re.findall(r"(\w+)==([\d.]+)", text))
-    assert {name for name, version in pins.items() if version in needs[name]} == {"ray", "torch"}
+    assert {name for name, version in pins.items() if version in needs[name]} == set(shared_versions()) - {
+        "noisestudy"
+    }
+
+
+def test_pip_refuses_a_python_for_which_ray_has_no_wheel():
+    allowed = SpecifierSet(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"])
+    assert list(allowed.filter(f"3.{minor}.0" for minor in range(10, 17))) == [
+        f"3.{n}.0" for n in (11, 12, 13, 14)
+    ]
+
+
+def test_a_paused_node_s_reservations_launch_no_other_node(monkeypatch):
+    from ray.autoscaler._private.node_provider_availability_tracker import NodeAvailabilitySummary
+    from ray.autoscaler._private.resource_demand_scheduler import ResourceDemandScheduler
+    from ray.autoscaler.node_provider import NodeProvider
+
+    def launches(demands):
+        config = launcher_file("cluster.yaml")
+        planner = ResourceDemandScheduler(
+            NodeProvider({}, "mine"), config["available_node_types"], 8, "head", 8
+        )
+        return planner.get_nodes_to_launch(
+            [], {"head": 1}, demands, {}, [], {}, [], NodeAvailabilitySummary({})
+        )[0]
+
+    bundles, cluster = [], RayCluster(Node(8, 1))
+    monkeypatch.setattr("ray.util.placement_group", lambda asked, **_: bundles.extend(asked))
+    cluster.addresses["busy"] = "10.0.0.7"
+    cluster.block({"busy": Node(8, 1)})
+    assert [bundle["CPU"] for bundle in bundles] == [1] * 8
+    assert launches(bundles) == {}
+    assert sum(launches([{"CPU": 1}] * 8).values()) == 1
 
 
 def test_the_slurm_script_parses():
@@ -76,15 +116,16 @@ def test_a_node_that_lacks_something_is_named(tmp_path):
     jobs = [job.model_dump_json() for job in plan.cells[0].finals]
 
     def check(**changes):
-        setup = WorkerSetup(out=store.root.path, token=token, plugins={}, address="auto", release=release())
+        setup = WorkerSetup.of(plan, token, "auto")
         setup.model_copy(update=changes).check_thoroughly(jobs, "10.0.0.7")
 
     with exclusive(store) as token:
         check()
         with pytest.raises(NodeError, match=r"10.0.0.7\) does not see this driver's store"):
             check(out=str(tmp_path / "unshared"))
-        with pytest.raises(NodeError, match=r"and the driver 0\.0"):
-            check(release="0.0")
+        for name in ("noisestudy", "torch", "transformers", "timm"):
+            with pytest.raises(NodeError, match=rf"10.0.0.7\), {name} is .* is 0\.0\. Install {name}==0\.0"):
+                check(versions=shared_versions() | {name: "0.0"})
         train, test = write_mnist(tmp_path / "data")
         write_mnist(tmp_path / "data", (train[0], train[1][::-1]), test)
         with pytest.raises(NodeError, match="has other data"):
@@ -109,6 +150,43 @@ def test_what_would_not_reach_the_cluster_is_not_submitted(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path / "inner")
     with pytest.raises(StudyError, match=message):
         submit_study(tiny_study(base), out)
+
+
+class TokenHub(BaseHTTPRequestHandler):
+    """Gives the model `us/gated` only for a token."""
+
+    def do_HEAD(self):
+        is_refused = "gated" in self.path and "Authorization" not in self.headers
+        self.send_response(401 if is_refused else 200)
+        self.send_header("X-Error-Code", "GatedRepo" if is_refused else "")
+        self.end_headers()
+
+
+@pytest.mark.usefixtures("only_loopback")
+def test_a_model_that_the_nodes_could_not_download_is_not_submitted(tmp_path, monkeypatch):
+    for name in ("gated", "open"):  # as if the laptop had downloaded them
+        cached = tmp_path / f"models--us--{name}"
+        save_transformers(cached / "snapshots" / ("c" * 40))
+        write_files(cached, {"refs/main": "c" * 40})
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)  # which asks the real Hub
+    monkeypatch.setattr("study.on_ray.submit._submit", lambda *arguments: "submitted")
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+
+    def submit(model, out):
+        study = tiny_study()
+        study["base"]["network"] = {"name": model}
+        return submit_study(study, out)
+
+    with HTTPServer(("127.0.0.1", 0), TokenHub) as hub:
+        template = f"http://127.0.0.1:{hub.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        with pytest.raises(StudyError, match=r"us/gated is gated or private.*hf download us/gated"):
+            submit("us/gated", "s3://bucket/results")
+        assert submit("us/open", "s3://bucket/results") == submit("us/gated", "/shared") == "submitted"
+        hub.shutdown()
 
 
 def test_a_wrong_address_is_refused_at_once(tmp_path):

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from processes import Command, assert_same_curves, wait_until
-from support import run, run_with_search, same_tensors, stored_weights, tiny_study
+from support import run, same_tensors, stored_weights, tiny_study
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
 
@@ -56,7 +56,7 @@ def test_tune_actors_and_ray_train_give_the_inline_numbers(searched, tmp_path, m
     command, study, folder = searched
     assert (folder / "home/died").exists()
     monkeypatch.setenv("HOME", str(folder / "home"))
-    inline = run_with_search(study, tmp_path)
+    inline = run(study, tmp_path)
     assert_same_curves(command, inline)
     assert command.report("runs")["status"].tolist() == inline.runs["status"].tolist()
     assert set(inline.runs["status"]) == {"done", "pruned"}

@@ -1,0 +1,181 @@
+"""Hands the queue's jobs to an executor, and takes them back when they end or are interrupted.
+
+An interrupted job is started again, is recorded as failed, or ends the study.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from search_spaces.facts import Status
+
+from ..errors import StoreError, StudyError
+from ..jobs.base import Job
+from ..jobs.resources import Allocation, Capacity, Node
+from ..jobs.setbacks import Setback
+from ..store.job_files import write_result
+from ..store.records import Result
+from .events import Notice
+from .job_queue import JobQueue
+from .time_limit import ran_out_of_time
+from .worker_setup import WorkerSetup
+
+# Limits on starts in a row that get no further. A job that moves on may lose any number of spot nodes.
+_STARTS_AFTER_DEATHS = 5
+_STARTS_AFTER_GPU_FAULTS = 3
+_NODES_TO_TRY = 3  # a fault that follows a job to this many nodes is not one bad node's
+
+
+class Order(NamedTuple):
+    """One start of a job."""
+
+    job: Job
+    allocation: Allocation
+    rungs: list[int]  # the epochs after which the job pauses for ASHA's verdict
+
+
+class Executor(Protocol):
+    """A way to carry out orders."""
+
+    slots: int  # how many runs it trains at once
+
+    def run(self, dispatcher: "Dispatcher") -> None:
+        """Takes orders until no job is left. It calls `goes_on` at each rung, and `ended` for each."""
+
+
+class _Stop(NamedTuple):
+    """The arguments of `Dispatcher.ended`."""
+
+    order: Order
+    setback: Setback | None
+    sound_nodes: dict[str, Node]
+
+
+@dataclass
+class _Streak:
+    """The interruptions of one kind that a job has met since it last got further."""
+
+    epoch: int
+    since: float
+    count: int = 0
+    nodes: set[str | None] = field(default_factory=set)
+
+
+class Dispatcher:
+    """`patience` is for how many seconds a job is tried again while the store or the nodes fail.
+
+    After a StoreError from any method, nothing is lost, and the executor may call it again.
+    """
+
+    def __init__(
+        self,
+        queue: JobQueue,
+        allocations: dict[str, Allocation],
+        setup: WorkerSetup,
+        patience: float = 0.0,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.store, self.setup, self.patience, self.clock = queue.store, setup, patience, clock
+        self._queue = queue
+        self._allocations = allocations
+        self._stops: deque[_Stop] = deque()  # not yet looked up in the store
+        self._streaks: dict[tuple[str, str], _Streak] = {}  # by the job's key and the kind of interruption
+        self._needs_whole_gpu: set[str] = set()  # keys of jobs that ran out of memory on a shared card
+
+    @property
+    def finished(self) -> bool:
+        return self._queue.finished
+
+    def next_order(self, has_room: Callable[[Allocation], bool] = lambda _: True) -> Order | None:
+        """Returns the next job, or None if none is ready or the executor has no room for it."""
+        for result in self.store.read_each(lambda stop: self._result_of(stop.order.job), self._stops):
+            self._take_back(result)
+        job = self._queue.peek()
+        if job is None:
+            return None
+        allocation = self._allocations[job.kind]
+        if job.key in self._needs_whole_gpu:
+            allocation = allocation.with_whole_card()
+        if not has_room(allocation):
+            return None
+        job, rungs = self._queue.start()
+        return Order(job, allocation, rungs)
+
+    def goes_on(self, order: Order, epoch: int) -> bool:
+        """Returns whether a job that has paused at a rung is to be trained further."""
+        return self._result_of(order.job) is None and self._queue.survives(order.job, epoch)
+
+    def ended(
+        self, order: Order, setback: Setback | None = None, sound_nodes: dict[str, Node] | None = None
+    ) -> None:
+        """Notes that a job has stopped. With neither a result nor a setback, its worker has died.
+
+        `sound_nodes` are the nodes of a cluster that do not keep failing. A job is not given up while it
+        fits on some that it has not tried.
+        """
+        if setback and setback.cause == "memory" and 0 < order.allocation.gpus < 1:
+            self._needs_whole_gpu.add(order.job.key)
+        self._stops.append(_Stop(order, setback, sound_nodes or {}))
+
+    def has_broken_another_gpu(self, job: Job, node: str | None) -> bool:
+        """Returns whether the job met a GPU fault on another node too, which points to the job itself."""
+        streak = self._streaks.get((job.key, "gpu"))
+        return streak is not None and bool(streak.nodes - {node})
+
+    def say(self, text: str) -> None:
+        self._queue.listener(Notice(text))
+
+    def _result_of(self, job: Job) -> Result | None:
+        folder = job.folder(self.store)
+        if self.setup.address:
+            folder.refresh()
+        return folder.result()
+
+    def _take_back(self, result: Result | None) -> None:
+        """Ends the job that stopped first, or queues it again."""
+        job = self._stops[0].order.job
+        if result is None and (reason := self._why_give_up(*self._stops[0])):
+            result = write_result(job.folder(self.store), Status.FAILED, reason)
+        self._stops.popleft()
+        if result is None:
+            self._queue.start_again(job)
+            return
+        try:
+            self._queue.end(job, result)
+        except StoreError as error:  # the queue is half updated, so the study cannot wait and go on
+            raise StudyError(str(error)) from None
+
+    def _why_give_up(self, order: Order, setback: Setback | None, sound_nodes: dict[str, Node]) -> str | None:
+        """Returns the error of a job that stopped without a result, or else announces its restart."""
+        job, allocation = order.job, order.allocation
+        if setback is None and allocation.max_minutes and ran_out_of_time(job.folder(self.store)):
+            return f"it passed its time limit of {allocation.max_minutes:g} minute(s) (resources.max_minutes)"
+        streak = self._extend_streak(job, setback)
+        untried = tuple(size for node, size in sound_nodes.items() if node not in streak.nodes)
+        may_move = len(streak.nodes) < _NODES_TO_TRY and allocation.slots(Capacity(untried)) > 0
+        if setback is None:
+            if streak.count >= _STARTS_AFTER_DEATHS:
+                return "its worker died repeatedly; it may be out of memory"
+            self.say(f"a worker was lost; restarting {job.key} from its checkpoint")
+        elif setback.is_on_gpu:
+            blames_node = may_move and setback.cause == "device" and setback.node is not None
+            if streak.count >= _STARTS_AFTER_GPU_FAULTS and not blames_node:
+                return setback.message
+            self.say(f"the GPU failed ({setback.message}); restarting {job.key} in a fresh process")
+        else:
+            if streak.count > 1 and self.clock() - streak.since >= self.patience and not may_move:
+                raise StudyError(setback.message)
+            self.say(f"the store or a node failed; restarting {job.key} from its checkpoint")
+        return None
+
+    def _extend_streak(self, job: Job, setback: Setback | None) -> _Streak:
+        kind = "death" if setback is None else "gpu" if setback.is_on_gpu else "outage"
+        epoch = len(job.folder(self.store).curves())
+        streak = self._streaks.get((job.key, kind))
+        if streak is None or epoch > streak.epoch:
+            streak = self._streaks[job.key, kind] = _Streak(epoch, self.clock())
+        streak.count += 1
+        streak.nodes.add(setback.node if setback else None)
+        return streak

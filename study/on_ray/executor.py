@@ -1,0 +1,171 @@
+"""The Ray executor, which runs in the driver: one Tuner runs all of a study's jobs, each as a trial."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from search_spaces.paths import Tree
+
+from ..config.loading import build_study
+from ..execution.dispatcher import Dispatcher
+from ..execution.events import Listener, Notice
+from ..execution.job_queue import JobQueue
+from ..execution.worker_setup import WorkerSetup
+from ..jobs.resources import Capacity
+from ..jobs.setbacks import Setback
+from ..planning.packing import allocate_for, gpu_warnings
+from ..planning.plan import Plan
+from ..store.records import JobKind, Result
+from . import fork_server, internals
+from .attempts import Attempts
+from .cluster import RayCluster
+from .launch import FOR_WORKERS
+from .trainable import JobTrainable, StepReport, TrialConfig, TrialOrder
+
+PATIENCE_SECONDS = 900.0  # with a store or nodes that keep failing
+
+
+def drive(
+    text: tuple[Tree, Path, set[str]],
+    known: dict[str, Result | None],
+    setup: WorkerSetup,
+    cache: Path,
+    listener: Listener,
+) -> None:
+    """Joins or starts Ray, and runs every job of the study that `text` builds.
+
+    `known` is what the command has read of the store, and `cache` its folder of decoded data.
+    """
+    os.environ["NOISESTUDY_CACHE"] = str(cache)
+    cluster = _connect(setup.address)
+    store = setup.enter()
+    plan = Plan(build_study(*text), store, known=known)
+    cluster.await_own_machines(listener)
+    capacity = cluster.reachable(list(cluster.nodes().values()))
+    allocations = allocate_for(plan, capacity, inline=False)
+    if setup.address:
+        listener(Notice("; ".join(f"{kind} get {each}" for kind, each in allocations.items())))
+        for warning in gpu_warnings(plan, capacity):
+            listener(Notice(f"warning: {warning}"))
+        cluster.check_nodes(setup, plan, list(allocations.values()), listener)
+    executor = RayExecutor(cluster, allocations[JobKind.RUN].slots(capacity))
+    # A folder on this machine does not mend itself, so its faults are reported at once.
+    patience = PATIENCE_SECONDS if setup.address or not store.is_local else 0.0
+    executor.run(Dispatcher(JobQueue(plan, executor.slots, listener), allocations, setup, patience))
+
+
+def _connect(address: str | None) -> RayCluster:
+    if address:
+        return RayCluster.joined(address, runtime_env={"env_vars": FOR_WORKERS})
+    [machine] = Capacity.of_this_machine().nodes
+    # Forking is unsafe on macOS, and a library that looks for a card on import would spoil CUDA.
+    if not machine.gpus and sys.platform == "linux":
+        fork_server.start(Path.cwd())
+    internals.start_private_ray(int(machine.cpus), int(machine.gpus), Path.cwd())
+    return RayCluster(machine)
+
+
+class RayExecutor:
+    def __init__(self, cluster: RayCluster, slots: int) -> None:
+        self._cluster, self.slots = cluster, slots
+
+    def run(self, dispatcher: Dispatcher) -> None:
+        attempts = Attempts(dispatcher, self._cluster)
+        # At its end Tune looks for its own logs of each trial, which we turn off, and warns of their absence.
+        logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+        tune.Tuner(
+            JobTrainable,
+            tune_config=tune.TuneConfig(
+                search_alg=_JobSource(attempts),
+                scheduler=_JobScheduler(attempts),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="study",
+                storage_path=str(Path.cwd()),
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+        if not dispatcher.finished:  # fit() also returns normally when it is interrupted
+            raise RuntimeError("Ray Tune stopped before the work was done")
+
+
+class _JobSource(Searcher):
+    """Answers Tune's requests for a new trial with the dispatcher's next job."""
+
+    def __init__(self, attempts: Attempts) -> None:
+        super().__init__(metric="epoch", mode="max")
+        self._attempts = attempts
+
+    def suggest(self, trial_id: str) -> TrialConfig | str | None:
+        attempt = self._attempts.start(trial_id)
+        if attempt is None:
+            return Searcher.FINISHED if self._attempts.dispatcher.finished else None
+        job, allocation, rungs = attempt.order
+        order = TrialOrder(
+            setup=self._attempts.dispatcher.setup,
+            job=job.model_dump_json(),
+            allocation=allocation,
+            rungs=rungs,
+            scratch=Path.cwd(),
+            tag=attempt.tag,
+        )
+        return {"order": order.model_dump_json()}
+
+    def on_trial_complete(self, trial_id: str, result: StepReport | None = None, error: bool = False) -> None:
+        # The dispatcher acts on this in `suggest`. Tune would only log an exception from here.
+        self._attempts.ended(trial_id, crashed=error)
+
+    def save(self, checkpoint_path: str) -> None:
+        """Saves nothing: the store holds the state, and a Tuner is never restored."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return {}
+
+
+class _JobScheduler(FIFOScheduler):
+    """Passes on how each trial is doing, and passes ASHA's verdicts back to Tune."""
+
+    def __init__(self, attempts: Attempts) -> None:
+        super().__init__()
+        self._attempts = attempts
+        self._pending: list[Trial] = []
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._pending.append(trial)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """Returns the newest pending trial, which then gets any actor that has just come free.
+
+        Tune would give that actor to the oldest, and kill the actor that is starting for that one. Where jobs
+        are shorter than an actor's start, no second actor would ever come up.
+        """
+        self._attempts.survey()  # here too, as Tune stops asking for trials when very many are pending
+        for trial in self._pending:
+            if trial.status != Trial.PENDING:
+                self._attempts.began(trial.trial_id)
+        self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
+        if self._pending:
+            return self._pending[-1]
+        if self._attempts.train_workers_are_overdue:
+            internals.end_idle_actors(tune_controller)  # the workers may need their shares of a card
+        return None
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: StepReport) -> str:
+        if setback := result.get("setback"):
+            self._attempts.set_back(trial.trial_id, Setback.model_validate_json(setback))
+            return self.CONTINUE  # the next step ends the actor, whereas STOP would reuse it
+        return self.CONTINUE if self._attempts.goes_on(trial.trial_id, result["epoch"]) else self.STOP
+
+    def __getstate__(self) -> dict[str, object]:
+        return {}
