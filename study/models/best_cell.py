@@ -11,7 +11,6 @@ from typing import Protocol, TypeVar
 import torch
 from pydantic import ValidationError
 
-from search_spaces.facts import Status
 from search_spaces.paths import Tree, patched, read
 from trainables.data.examples import Examples
 from trainables.data.load import load
@@ -25,6 +24,7 @@ from trainables.training.finetune import finetuning
 from ..errors import StudyError
 from ..jobs.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..store import keys
+from ..store.facts import Status
 from ..store.folders import Folder, Store
 from ..store.history import MODELS_FILE
 from ..store.job_files import load_tensors

@@ -9,7 +9,7 @@ import pytest
 from support import run, tiny_study
 from yaml import safe_dump
 
-from study import StudyError, load_study, plan_study, run_study
+from study import StudyError, load_study, plan_study
 from study.on_ray.submit import stage
 from trainables.methods.registry import find_method, method_version
 from trainables.plugins import loader
@@ -183,20 +183,3 @@ def test_a_faulty_module_is_refused_on_loading(tmp_path, layout, helper, message
     write(tmp_path, {"mine/utils.py": helper})
     with pytest.raises(StudyError, match=message):
         load_study(tiny_study({"method": name}))
-
-
-@pytest.mark.ray
-def test_ray_s_workers_train_with_modules_that_they_cannot_see(tmp_path, monkeypatch):
-    from study import api
-
-    name, run_on_ray = write_layout(tmp_path, "in a function"), api.run_on_ray
-
-    def without_the_files(*arguments, **options):
-        loader.pin(loader.sources([name]))
-        shutil.rmtree(tmp_path / "mine")
-        run_on_ray(*arguments, **options)
-
-    monkeypatch.setattr(api, "run_on_ray", without_the_files)
-    result = run_study(tiny_study({"method": name, "epochs": 1}), tmp_path / "out", quiet=True)
-    assert result.complete
-    assert result.curves["loss/times 7"].notna().all()

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from ..config import InputError
-from .hub_files import settings_texts  # noqa: F401
 from .weight_files import State, below
 
 # torch.compile, FSDP and activation checkpointing put these in the names, wherever they wrapped a part.

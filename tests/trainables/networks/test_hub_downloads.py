@@ -12,8 +12,8 @@ from support import tiny_study
 
 from study import load_study
 from study.errors import StudyError
-from study.on_ray.driver_process import _environment
-from study.planning.input_checks import check_inputs
+from study.on_ray.launch import private_environment
+from study.planning.cell_data import check_inputs
 from study.planning.plan import Plan
 from study.store.folders import Store
 from trainables.networks.config import NetworkConfig
@@ -116,7 +116,7 @@ def test_a_model_that_the_hub_withholds_is_explained(hub, name, message):
 def test_a_local_ray_reads_the_user_s_cache_from_its_own_home_and_stays_offline(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", "relative/hub")
-    environment = _environment(tmp_path, None, Store(tmp_path / "out"))
+    environment = private_environment(tmp_path, Store(tmp_path / "out"))
     assert (environment["HF_HUB_CACHE"], environment["HF_HUB_OFFLINE"]) == (
         str(tmp_path / "relative/hub"),
         "1",

@@ -1,3 +1,0 @@
-"""Moved to `loader`."""
-
-from .loader import is_module  # noqa: F401
