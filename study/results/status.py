@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from search_spaces.points import in_words
+from search_spaces.ranges import in_words
 
 from ..store.facts import Stage, Status
 from ..store.folders import Store
