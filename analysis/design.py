@@ -31,7 +31,7 @@ class Design(TableLayout):
 
     axes: dict[str, list[str]]  # each axis's labels, in order
     cells: Sequence[CellFacts]  # a combination of labels that is not among them is left blank
-    configs: dict[Labels, Mapping[str, object]] = field(
+    configs: Mapping[Labels, Mapping[str, object]] = field(
         default_factory=dict
     )  # each cell's settings, for the page
     name: str = ""
@@ -44,7 +44,8 @@ class Design(TableLayout):
     def of(cls, runs: pd.DataFrame, rows: list[str], columns: list[str], **rest: Any) -> "Design":
         """Returns the design of a frame such as runs.csv. `rows` and `columns` name its axes."""
         axes = {axis: runs[axis].astype(str).unique().tolist() for axis in rows + columns}
-        recorded, looks = {}, {}
+        recorded: dict[str, Any] = {}
+        looks = {}
         if PLAN in runs:
             for *cell, text in runs[[*axes, PLAN]].dropna().drop_duplicates().to_numpy(object):
                 plan = json.loads(text)
@@ -93,11 +94,10 @@ class Design(TableLayout):
 
     def by_cell(self, frame: pd.DataFrame) -> dict[Labels, pd.DataFrame]:
         """Returns the frame's rows for every cell. A cell may have none."""
-        groups: dict[Any, pd.DataFrame] = {(): frame}
-        if self.axes:
-            groups = dict(iter(frame.astype(dict.fromkeys(self.axes, str)).groupby(list(self.axes))))
-        no_rows = frame.iloc[:0]
-        return {cell: groups.get(cell, no_rows) for cell in self.facts}
+        places = defaultdict(list)
+        for place, labels in enumerate(frame[list(self.axes)].to_numpy(object)):
+            places[tuple(map(str, labels))].append(place)
+        return {cell: frame.take(places[cell]) for cell in self.facts}
 
     # Which cells are compared, and how strictly
 

@@ -130,5 +130,6 @@ def as_text_cells(frame: pd.DataFrame) -> pd.DataFrame:
     safe = frame.copy(deep=False)
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         changed = {value: spreadsheet(value) for value in frame[column].dropna().unique()}
-        safe[column] = frame[column].map(changed)
+        if any(value != text for value, text in changed.items()):
+            safe[column] = frame[column].map(changed)
     return safe.rename(columns=spreadsheet)

@@ -88,8 +88,9 @@ class Findings:
         """Returns the mean and sample deviation over seeds, and counts the seeds that have no score."""
         runs, outcomes, baseline = self.finals_of[cell], self.outcomes[cell], self.design.compared.get(cell)
         scores, last_column = list(outcomes.scores.values()), column_of("last", self.design.measure)
-        last = runs.reindex(columns=[last_column]).loc[runs["status"] == Status.DONE, last_column]
-        gaps = {status.value: int((runs["status"] == status).sum()) for status in _WITHOUT_RESULT}
+        statuses = runs["status"].to_numpy()
+        last = runs.get(last_column, pd.Series(math.nan, runs.index))[statuses == Status.DONE]
+        gaps = {status.value: int((statuses == status).sum()) for status in _WITHOUT_RESULT}
         theirs = self.outcomes[baseline].scores if baseline else {}
         return CellSummary(
             n=len(scores),

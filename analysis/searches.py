@@ -1,4 +1,4 @@
-"""Describes each search: what it chose, which settings mattered, and whether ASHA judged well.
+"""Describes each search: what it chose, what mattered, whether ASHA judged well, and what lies at an edge.
 
 ASHA stops poor trials early. It compares them at fixed epochs, called rungs. An audit is a stopped trial
 that was trained to the end all the same.
@@ -8,19 +8,26 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .design import Design, Labels
 from .facts import CellFacts, Stage, Status
+from .sequential import ALPHA
 from .statistics import resolution
 
 _LEAST_FOR_IMPORTANCE = 8
 _LEAST_FOR_CORRELATION = 3
 _LEAST_FOR_CURVE = 2
 _TIED = "the scores at the first rung are too close to tell apart"
+_AT_END = 0.05  # of a range's width
+_NEAR_END = 0.25  # which counts as the edge if no trial lies further out
+_LEAST_STEPS = 3  # of two listed values, each is at an end
+_SHUFFLES = 4000
 
 
 @dataclass(frozen=True)
@@ -170,6 +177,18 @@ class Search:
         scores = [score if status == Status.DONE else guess for status, score in ended]
         return list(expected_maxima(scores)) if len(scores) >= _LEAST_FOR_CURVE else []
 
+    def edges_reached(self) -> list[str]:
+        """Names each setting whose scores rise to a winner at an edge, so that it needs a wider range."""
+        if not self.is_finished or (best := self.best) is None:
+            return []
+        edges = [edge for path in self.paths for edge in _edges(self, path, *self.facts.space[path])]
+        winner = self.trials["key"].tolist().index(best["key"])
+        return [
+            f"{edge.path} = {best[edge.path]:.3g} is {'beyond' if edge.inwards[winner] < 0 else 'at'} "
+            f"{edge.words}"
+            for edge in _beyond_chance(self, edges, best["val_acc"])
+        ]
+
 
 def searches_in(runs: pd.DataFrame, curves: pd.DataFrame, design: Design) -> list[Search]:
     tried = runs[runs["role"] != "final"]
@@ -231,3 +250,78 @@ def expected_maxima(scores: Sequence[float]) -> np.ndarray:
         within *= (lower - drawn).clip(min=0) / (count - drawn)
         means[drawn] = np.diff(within) @ ordered
     return means
+
+
+class _Edge(NamedTuple):
+    """An end of a range that could be moved. Each array has an entry for each of the search's trials."""
+
+    path: str
+    words: str
+    inwards: np.ndarray  # the distance from this end, in widths of the range
+    holds: np.ndarray  # whether the trial lies at the edge
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and not pd.isna(value)
+
+
+def _edges(search: Search, path: str, kind: str, values: Sequence[Any]) -> Iterator[_Edge]:
+    if path not in search.trials or not all(map(is_number, values)):
+        return
+    low, high = min(values), max(values)
+    if {"choice": len(values), "int": high - low + 1}.get(kind, math.inf) < _LEAST_STEPS:
+        return
+
+    def share(value: Any) -> float:
+        if not is_number(value):
+            return math.nan
+        if kind != "log":
+            return float((value - low) / (high - low))
+        return math.log(value / low) / math.log(high / low) if value > 0 else -math.inf
+
+    shares = np.array([share(value) for value in search.trials[path]])
+    for side, end, inwards in [("low", low, shares), ("high", high, 1 - shares)]:
+        if end not in search.facts.tuning.limits.get(path, []) and not np.isnan(inwards).all():
+            outermost = np.nanmin(inwards)
+            reach = 0 if kind == "choice" else max(_AT_END, outermost if outermost <= _NEAR_END else 0)
+            yield _Edge(path, f"the {side} end of {low:g} to {high:g}", inwards, inwards <= reach)
+
+
+def _beyond_chance(search: Search, edges: list[_Edge], best: float) -> list[_Edge]:
+    """Returns the edges that hold the winner, and towards which the scores rise more than by chance.
+
+    Chance is the scores shuffled among the trials. In only `ALPHA` of the shuffles may any edge do as well.
+    """
+    scores = search.trials["val_acc"].astype(float)
+    # A trial further in that ties with the winner shows that nothing is gained at the edge.
+    wins = ((search.trials["status"] == Status.DONE) & (scores == best)).to_numpy()
+    if not any(edge.holds[wins].all() for edge in edges):
+        return []
+    ranks, orders = _unit_ranks(scores.fillna(-math.inf)), _orders(len(scores))
+    rises = np.array(
+        [
+            np.where((edge.holds | ~wins[orders]).all(1), ranks[orders] @ -_unit_ranks(edge.inwards), 0)
+            for edge in edges
+        ]
+    ).round(9)
+    steepest = rises.max(0)
+    return [
+        edge
+        for edge, rise in zip(edges, rises[:, 0], strict=True)
+        if rise > 0 and np.mean(steepest >= rise) <= ALPHA
+    ]
+
+
+@lru_cache(1)
+def _orders(trials: int) -> np.ndarray:
+    """Returns the trials' numbers as drawn, and then in many shuffles."""
+    as_drawn = np.arange(trials)
+    return np.vstack([as_drawn, np.random.default_rng(0).permuted(np.tile(as_drawn, (_SHUFFLES, 1)), axis=1)])
+
+
+def _unit_ranks(values: pd.Series | np.ndarray) -> np.ndarray:
+    """Returns ranks whose dot product with others is Spearman's correlation. A missing value counts as 0."""
+    ranks = pd.Series(values).rank().to_numpy()
+    centred = np.nan_to_num(ranks - np.nanmean(ranks))
+    unit: np.ndarray = centred / (np.linalg.norm(centred) or 1)
+    return unit

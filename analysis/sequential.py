@@ -134,8 +134,8 @@ def decide(
         contrast = judge(
             cell, reference, range(count), level_for(len(looks), contrasts), margin, lower_is_better
         )
-        is_repeated = all(each.at(range(count)).is_repeated for each in (cell, reference))
-        is_futile = contrast.withheld or not contrast.n or is_repeated
-        if contrast.verdict != Verdict.UNDECIDED or is_futile:
+        if contrast.verdict != Verdict.UNDECIDED or contrast.withheld or not contrast.n:
             break
+        if not contrast.has_interval and all(each.at(range(count)).is_repeated for each in (cell, reference)):
+            break  # more seeds would only repeat these
     return contrast

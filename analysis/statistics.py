@@ -57,7 +57,8 @@ def mean_gain(pairs: Sequence[Pair], level: float = LEVEL) -> Difference:
     if n < 2 or all(cell.is_repeated for cell in cells):
         return Difference(n, mean, math.nan, math.nan)
 
-    row, step = (max(_finest(cell, name) for cell in cells) for name in ("row", "step"))
+    rows, steps = zip(*map(_finest, cells), strict=True)
+    row, step = max(rows), max(steps)
     # Scores are whole rows, so gains tie by chance. Rounding two scores has a variance of step² / 6.
     by_seeds = critical_value(n - 1, level) * math.sqrt(_variance_over_seeds(gains) + step**2 / 6 / n)
     # Cells that are k rows apart differ on k rows at least, and a further row could always differ.
@@ -69,9 +70,10 @@ def mean_gain(pairs: Sequence[Pair], level: float = LEVEL) -> Difference:
     return Difference(n, mean, mean - reach, mean + reach, by_test)
 
 
-def _finest(cell: Outcomes, name: str) -> float:
-    """Returns the least `row` or `step` that is known of the cell's runs, or 0."""
-    return min(filter(None, (getattr(each, name) for each in cell.evidence_at(cell.scores))), default=0)
+def _finest(cell: Outcomes) -> tuple[float, float]:
+    """Returns the least `row` and `step` that are known of the cell's runs, or 0."""
+    rows, steps, *_ = zip(*cell.evidence_at(cell.scores), strict=True)
+    return min(filter(None, rows), default=0), min(filter(None, steps), default=0)
 
 
 def _variance_over_seeds(gains: list[dict[int, float]]) -> float:
@@ -89,23 +91,21 @@ def _reach_over_rows(pairs: list[Pair], level: float) -> float:
     by_pair = []
     for cell, reference in pairs:
         runs = zip(cell.evidence_at(cell.scores), reference.evidence_at(cell.scores), strict=True)
-        if gaps := [gap for one, other in runs if len(gap := swings_of_gap(one.swings, other.swings))]:
+        gaps = [swings_of_gap(one.swings, other.swings) for one, other in runs if one.swings]
+        if gaps := list(filter(len, gaps)):
             by_pair.append(_mean_swings(gaps))
     return reach_of(_mean_swings(by_pair), level) if by_pair else 0
 
 
 def _mean_swings(swings: list[np.ndarray]) -> np.ndarray:
     parts = max(map(len, swings))  # a very small test set has fewer
-    mean: np.ndarray = np.mean([np.pad(each, (0, parts - len(each))) for each in swings], axis=0)
+    mean: np.ndarray = np.mean([np.append(each, np.zeros(parts - len(each))) for each in swings], axis=0)
     return mean
 
 
 def swings_of_gap(one: Sequence[float], other: Sequence[float]) -> np.ndarray:
     """Returns the swings of the difference of two scores, or none if their parts are not the same."""
-    return np.subtract(one, other) if len(one) == len(other) > 0 else _NO_SWINGS
-
-
-_NO_SWINGS = np.empty(0)
+    return np.subtract(one, other) if len(one) == len(other) > 0 else np.empty(0)
 
 
 def reach_of(swings: np.ndarray, level: float = LEVEL) -> float:

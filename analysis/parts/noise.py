@@ -74,7 +74,7 @@ def _label_counts(findings: Findings) -> Iterator[tuple[str, np.ndarray]]:
     if findings.noise.empty:
         return
     for setting, counts in findings.noise.groupby("setting", sort=False):
-        matrix = counts.pivot_table("count", "true", "given").to_numpy(int)
+        matrix = counts.pivot(index="true", columns="given", values="count").to_numpy(int)
         yield str(setting), matrix[: matrix.shape[1]]
 
 

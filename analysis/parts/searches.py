@@ -6,7 +6,6 @@ from dataclasses import replace
 import pandas as pd
 
 from ..design import Design
-from ..edges import winners_at_edges
 from ..facts import Status
 from ..findings import Findings
 from ..grid import Grid, plain, worded
@@ -116,7 +115,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
     yield from wherever(
         "A winner lies at the edge of its range, and the scores rise towards it, so a better value may "
         "lie beyond. Widen the range, and set search.keep to keep the trials so far",
-        winners_at_edges(searches),
+        (f"{each.title} ({', '.join(edges)})" for each in searches if (edges := each.edges_reached())),
     )
     if any(search.is_random and search.has_rungs for search in searches):
         yield (

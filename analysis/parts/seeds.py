@@ -65,7 +65,7 @@ def _how_seeds_were_added(looks: Looks, design: Design) -> str:
     score = " ".join(
         filter(None, [planned.name.replace("Test", "test").replace("Top", "top"), planned.epoch])
     )
-    family = f"in any of the {looks['contrasts']} contrasts" if looks.contrasts > 1 else "for each contrast"
+    family = f"in any of the {looks.contrasts} contrasts" if looks.contrasts > 1 else "for each contrast"
     promise = "" if design.plan_changes else f"; the chance of a false one is at most {ALPHA:.0%} {family}"
     return (
         f"Seeds were added, at looks after {', '.join(map(str, earlier))} and {last}, only while a cell's "

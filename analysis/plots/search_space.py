@@ -12,11 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..edges import is_number
 from ..facts import Status
 from ..findings import Findings
 from ..phrases import with_stage
-from ..searches import Search
+from ..searches import Search, is_number
 from .canvas import PAGE, looks, panels, remark_limit, wrapped
 
 _MAX_CELLS = 12  # in one panel

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from analysis import CellFacts, Design, Findings, figures, printed
+from analysis import CellFacts, Design, Findings, cautions, figures, printed, write_report
 from analysis.escaping import latex_label, markdown_label
-from analysis.grid import as_latex, as_markdown, as_text
-from analysis.parts import Place, searches
-from analysis.report import main_tables
+from analysis.grid import Grid, as_latex, as_markdown, as_text
+from analysis.parts import Part, Place, searches
+from analysis.report import PARTS, main_tables
 from analysis.report import sentences as placed
 from study import StudyError, load_study
 
@@ -189,3 +189,29 @@ def test_the_chosen_settings_share_one_column():
     )
     chosen, _ = searches.PART.tables(Findings(pd.concat([own.runs, trials], ignore_index=True), own.design))
     assert chosen.body[0][1] == "optim.lr = 0.01235\nmethod.lam = 7"
+
+
+def test_a_new_part_reaches_every_place_that_it_names(tmp_path, monkeypatch):
+    part = Part(
+        "Theory",
+        sentences=[(place, lambda _, place=place: [f"To {place.name}."]) for place in Place],
+        frames=lambda findings: {"mine": findings.summary, "nothing": pd.DataFrame()},
+        tables=lambda _: [Grid(["a"], [("b",)], [["c", "d"]], "My table.")],
+        stem="mine",
+    )
+    monkeypatch.setattr("analysis.report.PARTS", [*PARTS, part])
+    findings = findings_of({"a": [70, 72]})
+    write_report(findings, tmp_path)
+    assert {file.name for file in tmp_path.glob("[mn]*")} == {"mine.csv", "mine.md", "mine.tex"}
+    assert (opening(findings)[-1], cautions(findings)) == ("To FINDINGS.", ["To WARNING."])
+    assert (tmp_path / "table.md").read_text("utf-8").endswith("To CAPTION. To PROTOCOL.\n")
+    page = (tmp_path / "index.html").read_text("utf-8")
+    assert "My table." in page.partition('id="Theory"')[2]
+    assert [page.count(f"To {place.name}.") for place in Place] == [1] * 4
+
+
+def test_the_caption_counts_the_contrasts_that_share_the_looks():
+    plan = {"counts": [2, 3], "margin": None, "contrasts": 3, "metric": "selected", "measure": "accuracy"}
+    cells = [CellFacts(labels={"v": v}, looks=plan | {"group": "g", "is_baseline": v == "CE"}) for v in CELLS]
+    caption = main_table(findings_of(CELLS, baseline={"v": "CE"}, cells=cells)).caption
+    assert "at looks after 2 and 3" in caption and "at most 5% in any of the 3 contrasts." in caption

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from analysis import CellFacts, Design, Findings, cautions
-from analysis.edges import winners_at_edges
 from analysis.plots import search_space
 from analysis.searches import expected_maxima
 
@@ -82,7 +81,7 @@ MIDDLE, RISING = [0.01, 0.02, 0.04, 0.06, 0.1], [1, 2, 3, 4, 5, 6, 7]
 )
 def test_a_winner_at_an_edge_that_could_move_is_named(space, values, scores, limits, expected):
     findings = searched(values, scores, space, limits={"x": limits})
-    found = list(winners_at_edges(findings.each_search))
+    found = findings.each_search[0].edges_reached()
     assert [expected in each for each in found] == ([True] if expected else [])
     assert any("edge of its range" in each for each in cautions(findings)) == bool(expected)
 
@@ -90,15 +89,16 @@ def test_a_winner_at_an_edge_that_could_move_is_named(space, values, scores, lim
 @pytest.mark.parametrize("trials", [10, 20])
 def test_scores_that_are_pure_noise_seldom_give_a_warning_and_a_rise_mostly_does(trials):
     random, findings = np.random.default_rng(0), searched([0.5] * trials, [1] * trials)
-    paths, runs, [search] = list("wxyz"), findings.runs, findings.each_search
+    paths, [search] = list("wxyz"), findings.each_search
     findings.design.cells[0].space.update(dict.fromkeys(paths, ("uniform", [0, 1])))
 
     def warned(slope, searches):
         count = 0
         for _ in range(searches):
-            runs[paths] = random.random((trials, 4))
-            runs["val_acc"] = random.normal(50 + slope * runs["x"], 1)
-            count += any(winners_at_edges([replace(search, trials=runs)]))
+            drawn = dict(zip(paths, random.random((trials, 4)).T, strict=True))
+            scores = random.normal(50 + slope * drawn["x"], 1)
+            runs = pd.DataFrame(drawn | {"val_acc": scores, "key": range(trials), "status": "done"})
+            count += any(replace(search, trials=runs).edges_reached())
         return count
 
     assert warned(0, 200) <= stats.binom.isf(0.01, 200, 0.05)

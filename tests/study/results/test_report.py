@@ -1,3 +1,4 @@
+import pickle
 import re
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from support import ROOT, run, tiny_study
 from analysis.escaping import markdown
 from analysis.plots.canvas import lines_over_seeds
 from study import report_study
+from study.store.manifest import open_study
 
 TYPED = ["L_DMI", "50% & up", "<b>x</b>"]
 LABELS = ["=SUM(A1)", r"$x_1^2$ \input{x} #~ {{ 1 + 1 }}", "[a]|<b>*λ*", "../../up", *TYPED]
@@ -20,10 +22,9 @@ LABELS = ["=SUM(A1)", r"$x_1^2$ \input{x} #~ {{ 1 + 1 }}", "[a]|<b>*λ*", "../..
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
     arms = {label: {"optim.lr": 0.01 * number} for number, label in enumerate(LABELS, 1)}
-    starts = {"<i>random</i>": {}, "frozen_1": {"freeze_encoder": True}}
     study = tiny_study(
         {"epochs": 2, "method": "mentornet"},
-        axes={"v": arms, "noise.rate": [0.2, 0.5], "start": starts},
+        axes={"v": arms, "start": {"<i>random</i>": {}}, "noise.rate": [0.2, 0.5]},
         seeds=[0, 1],
         table={"baseline": {"v": "L_DMI"}, "extras": ["compute"]},
         theory={"jacobian": {"images": 4}},
@@ -36,10 +37,10 @@ def test_the_files_agree_with_each_other(result):
         pd.read_csv(result.directory / f"report/{n}.csv") for n in ("runs", "curves", "table")
     )
     contract = "seed role status epochs_run val_acc test_acc test_acc_last noise_realised seconds key"
-    assert list(runs.columns[:13]) == ["v", "noise.rate", "start", *contract.split()]
+    assert list(runs.columns[:13]) == ["v", "start", "noise.rate", *contract.split()]
     chosen = curves.loc[curves.groupby("key", sort=False)["val_acc"].idxmax(), "test_acc"]
     assert chosen.tolist() == runs["test_acc"].tolist()
-    means = runs.groupby(["v", "noise.rate", "start"], sort=False)["test_acc"].mean()
+    means = runs.groupby(["v", "start", "noise.rate"], sort=False)["test_acc"].mean()
     assert table["mean"].tolist() == pytest.approx(means.tolist())
     for name in ("table.md", "table.tex"):
         text = (result.directory / "report" / name).read_text(encoding="utf-8")
@@ -68,6 +69,18 @@ def test_the_report_needs_neither_torch_nor_ray(result, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code, result.directory, tmp_path]) == b"set()\n"
 
 
+def test_status_needs_no_pandas_and_a_manifest_unpickles_beside_the_user_s_analysis(result, tmp_path):
+    (tmp_path / "analysis.py").write_text("raise SystemExit('shadowed')")
+    manifest = open_study(result.directory)[1]
+    code = (
+        "import pickle, sys; manifest = pickle.load(sys.stdin.buffer); "
+        "from study.results.status import study_status; "
+        "print(len(manifest.cells), len(study_status(sys.argv[1]).rows), 'pandas' in sys.modules)"
+    )
+    command = [sys.executable, "-c", code, result.directory]
+    assert subprocess.check_output(command, input=pickle.dumps(manifest), cwd=tmp_path) == b"14 14 False\n"
+
+
 def test_every_plot_is_a_picture_and_a_pdf(result):
     pictures = list((result.directory / "report").glob("*.png"))
     assert {picture.stem for picture in pictures} == {
@@ -83,7 +96,7 @@ def test_every_plot_is_a_picture_and_a_pdf(result):
 def test_labels_stay_text(result):
     assert pd.read_csv(result.directory / "report/runs.csv")["v"][0] == "'=SUM(A1)"
     assert markdown(LABELS[2]) == r"\[a\]\|&lt;b&gt;\*λ\*"
-    assert len(list((result.directory / "tensorboard").glob("*/seed */events*"))) == 56
+    assert len(list((result.directory / "tensorboard").glob("*/seed */events*"))) == 28
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="no pdflatex")
@@ -124,7 +137,7 @@ def test_a_browser_shows_the_page_alone_with_labels_as_typed(result, tmp_path):
     assert {*LABELS, "<i>random</i>"} <= set(texts)
     assert not re.search(r"<(b|i|script|link)\b", page)
     assert [source[:22] for source in re.findall(r'src="([^"]*)"', page)] == ["data:image/png;base64,"] * 13
-    assert page.count("<details>") == 28
+    assert page.count("<details>") == 14
     assert all(any(text.startswith(f"{mean:.1f} ±") for text in texts) for mean in result.table["mean"])
 
 
