@@ -6,10 +6,10 @@ import pytest
 from support import MemoryJournal, queue_for, run_with_search, same_tensors, tiny_loop, tiny_study, untimed
 
 from analysis.searches import each_search
+from search_spaces.facts import Status
 from study import report_study
 from study.store.job_files import write_result
 from study.store.manifest import open_study
-from study.store.records import Status
 from trainables.selection import EpochChooser, SelectConfig, selected_row, selected_score
 
 

@@ -1,13 +1,12 @@
 """The interface between a method and the loop."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import distributed
@@ -21,7 +20,7 @@ from ..data.split import Batch, Split
 from ..networks.network import Network
 from ..optim import OptimConfig, ParameterGroup
 from ..runtime.compiling import Compiler, eager
-from .kit import projector
+from .kit import evaluating, projector
 
 Losses = Tensor | dict[str, Tensor]
 """One step's loss, or its named terms. The loop logs each term and minimises their sum."""
@@ -201,7 +200,7 @@ class Epoch:
         The network is in evaluation mode meanwhile, and there are no gradients.
         """
         examples = self.setup.train if subset is None else self.setup.train.subset(subset)
-        with _evaluating(network):
+        with evaluating(network):
             features = examples.map(lambda each: network.encoder(self.view(each) if augmented else each))
             return Outputs(features, network.classifier(features))
 
@@ -226,6 +225,7 @@ class Method(nn.Module):
     rate_ranges: ClassVar[dict[str, tuple[float, float]]] = {}  # of `optim.lr` by optimizer, if unusual
     extremes: ClassVar[list[Settings]] = []  # settings that select nothing or all, for `check_method`
     ignores: ClassVar[tuple[str, ...]] = ()  # fields of the run that have no effect on this method
+    needs_views_for: ClassVar[dict[str, str]] = {}  # by setting, what compares views unless that is 0
     data_parallel: ClassVar[bool] = False  # whether its state stays in step on several workers
     expects_pretrained: ClassVar[bool] = False  # whether its own rates are meant for a published encoder
     takes_soft_labels: ClassVar[bool] = False  # whether it reads `setup.train.soft_labels`
@@ -278,6 +278,9 @@ class Method(nn.Module):
     @classmethod
     def vector_refusal(cls, config: Any, views: int) -> str | None:
         """Returns why it cannot train on vectors with so many stored views, as words that follow "it"."""
+        for name, purpose in cls.needs_views_for.items():
+            if getattr(config, name) and not views:
+                return needs_views(purpose, f"method.{name}")
         return None
 
     @classmethod
@@ -316,7 +319,7 @@ class Method(nn.Module):
 
     def evaluating(self) -> AbstractContextManager[None]:
         """Switches to evaluation mode without gradients, to look at the data in the middle of training."""
-        return _evaluating(self)
+        return evaluating(self)
 
     def logits_on_train(self, network: nn.Module) -> Tensor:
         """Returns the logits of `Epoch.outputs` alone, without the memory that all the features take."""
@@ -357,25 +360,6 @@ class Selects(Method):
 
     def trusted(self) -> Tensor | None:
         return self.kept
-
-
-@contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    modes = {each: each.training for each in module.modules()}
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        module.train(modes[module])
-        for each, was_training in modes.items():  # a method may hold some layers in evaluation mode
-            each.training = was_training
-
-
-def plain_steps(network: nn.Module, batches: Iterable[Batch]) -> Steps:
-    """Trains on the given labels by cross-entropy, as most warm-ups do."""
-    for images, labels, _ in batches:
-        yield {"ce": F.cross_entropy(network(images), labels)}
 
 
 def warmup_cautions(method: type[Method], config: MethodConfig, epochs: int) -> list[str]:

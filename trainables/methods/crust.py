@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from .base import Epoch, Method, MethodConfig, Setup, Steps, plain_steps, share_of
+from .base import Epoch, Method, MethodConfig, Setup, Steps, share_of
+from .ce import plain_steps
 from .kit import (
     Mixed,
     one_hot,

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..config import Settings
-from .base import Epoch, MethodConfig, Run, Setup, Steps, WarmsUp, needs_views
+from .base import Epoch, MethodConfig, Run, Setup, Steps, WarmsUp
 from .kit import at_labels, members_mixup_loss
 from .ssr import rand_augmented
 
@@ -70,6 +70,7 @@ class DISC(WarmsUp):
         "vectors": {"method": {"momentum": 0.9, "warmup": 0.2}},
     }
     extremes = [{"momentum": 0, "margin": 1, "warmup": 0}]
+    needs_views_for = {"strong_operations": "telling hard samples from clean ones"}
     passes = 4
 
     def __init__(self, config: Config, setup: Setup) -> None:
@@ -84,12 +85,6 @@ class DISC(WarmsUp):
     def for_asymmetric_noise(cls, run: Run) -> Settings:
         is_short = run.on_vectors or run.data.info.family == "small"  # these take a lower one already
         return {} if is_short else {"method.momentum": 0.95}
-
-    @classmethod
-    def vector_refusal(cls, config: Config, views: int) -> str | None:
-        if config.strong_operations and not views:
-            return needs_views("telling hard samples from clean ones", "method.strong_operations")
-        return None
 
     def epoch(self, epoch: Epoch) -> Steps:
         config = self.config

@@ -17,9 +17,9 @@ from .base import (
     Setup,
     Steps,
     TwoNetworks,
-    plain_steps,
     share_of,
 )
+from .ce import plain_steps
 from .co_teaching import exchange
 from .kit import (
     sample_losses,

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -187,3 +188,17 @@ def average_of(module: nn.Module) -> nn.Module:
 def follow(average: nn.Module, module: nn.Module, momentum: float) -> None:
     """Sets each parameter of `average` to m·its own + (1 − m)·the module's. Buffers stay its own."""
     torch._foreach_lerp_(list(average.parameters()), list(module.parameters()), 1 - momentum)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Switches a module to evaluation mode without gradients, and afterwards back."""
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train(modes[module])
+        for each, was_training in modes.items():  # a method may hold some layers in evaluation mode
+            each.training = was_training

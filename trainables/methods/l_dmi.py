@@ -7,7 +7,8 @@ from pydantic import Field
 from torch import Tensor
 
 from ..optim import OptimConfig
-from .base import Epoch, Method, MethodConfig, Phase, Steps, plain_steps, share_of
+from .base import Epoch, Method, MethodConfig, Phase, Steps, share_of
+from .ce import plain_steps
 from .kit import (
     one_hot,
 )

@@ -16,7 +16,6 @@ from .base import (
     Run,
     Setup,
     Steps,
-    needs_views,
 )
 from .kit import (
     at_labels,
@@ -59,6 +58,7 @@ class SOP(Method):
         "vectors": {"method": {"init_std": 1e-3}},
     }
     extremes = [{"init_std": 1, "w_consistency": 0.9, "w_balance": 0.1}]
+    needs_views_for = {"w_consistency": "its consistency loss"}
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -68,12 +68,6 @@ class SOP(Method):
     @classmethod
     def for_asymmetric_noise(cls, run: Run) -> Settings:
         return {"method.lr_u": 0.1, "method.lr_v": 100}
-
-    @classmethod
-    def vector_refusal(cls, config: Config, views: int) -> str | None:
-        if config.w_consistency and not views:
-            return needs_views("its consistency loss", "method.w_consistency")
-        return None
 
     def epoch(self, epoch: Epoch) -> Steps:
         config = self.config

@@ -16,7 +16,6 @@ from .base import (
     Selects,
     Setup,
     Steps,
-    needs_views,
 )
 from .kit import (
     at_labels,
@@ -75,6 +74,7 @@ class SSR(Selects):
     }
     defaults = {"epochs": 300, "optim": {"weight_decay": 5e-4, "floor": 0.02}}
     extremes = [{"relabel": 0, "select": 0, "w_consistency": 1}]
+    needs_views_for = {"w_consistency": "its consistency loss"}
     ignores = ("balance",)  # it draws equal classes itself
     passes = 2 + 1 / 3
 
@@ -83,12 +83,6 @@ class SSR(Selects):
         if config.w_consistency:
             self.projector = setup.projection(128, hidden=[256])
             self.predictor = projector(128, 256, 128)
-
-    @classmethod
-    def vector_refusal(cls, config: Config, views: int) -> str | None:
-        if config.w_consistency and not views:
-            return needs_views("its consistency loss", "method.w_consistency")
-        return None
 
     def epoch(self, epoch: Epoch) -> Steps:
         config, train = self.config, self.setup.train

@@ -1,5 +1,0 @@
-"""Moved to `scoring`."""
-
-from .scoring import swings
-
-__all__ = ["swings"]
