@@ -1,7 +1,7 @@
 """The head: a linear classifier or a small MLP on standardised vectors, with the settings that suit one."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Protocol, Self, cast
+from typing import Annotated, Literal, Self, cast
 
 import torch
 from pydantic import Field, model_validator
@@ -11,7 +11,7 @@ from .columns import column_weights
 from .config import Config, InputError, Settings
 from .data.catalog import DatasetInfo
 from .data.split import VectorSplit
-from .networks.encoders import mlp
+from .networks.builders import mlp
 from .networks.network import Encoder, Network
 from .optim import OptimConfig
 from .runtime.seeding import seeded
@@ -73,25 +73,10 @@ class HiddenLayers(Standardiser):
 
     def __init__(self, dimension: int, hidden: tuple[int, ...]) -> None:
         super().__init__(dimension)
-        self.layers, self.features = mlp(dimension, hidden), hidden[-1]
+        self.layers, self.features = mlp(dimension, 1, hidden), hidden[-1]
 
     def forward(self, vectors: Tensor) -> Tensor:
         return self.layers(super().forward(vectors))
-
-
-class _Run(Protocol):
-    @property
-    def head_layers(self) -> tuple[int, ...]: ...
-
-
-def _head(dimension: int, hidden: tuple[int, ...], classes: int) -> Network:
-    encoder = HiddenLayers(dimension, hidden) if hidden else Standardiser(dimension)
-    return Network(cast(Encoder, encoder), classes)
-
-
-def head_network(run: _Run, dimension: int, classes: int) -> Network:
-    """Returns an untrained head for `run`, into which its stored weights can be loaded."""
-    return _head(dimension, run.head_layers, classes)
 
 
 @dataclass(frozen=True)
@@ -115,11 +100,13 @@ class HeadFactory:
 
     def __call__(self, index: int = 0) -> Network:
         """Builds the run's head number `index`. Its weights depend only on that and on the seed."""
+        dimension = len(self.moments[0])
         with seeded(torch.device("cpu"), self.seed, "network", index):
-            head = _head(len(self.moments[0]), self.hidden, self.info.classes)
-        cast(Standardiser, head.encoder).fit(*self.moments)
+            encoder = HiddenLayers(dimension, self.hidden) if self.hidden else Standardiser(dimension)
+            head = Network(cast(Encoder, encoder), self.info.classes)
+        encoder.fit(*self.moments)
         if self.damping is not None:
-            cast(Standardiser, head.encoder).scale.mul_(self.damping)
+            encoder.scale.mul_(self.damping)
         if not self.hidden:
             for parameter in head.classifier.parameters():
                 parameter.detach().mul_(self.scale)

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..config import InputError
 from ..data.split import Split
 from ..methods.base import Method
+from ..networks.stored_names import load_stored
 from .plugins import MeasureConfig, PluginMeasure, plugin_measures
 from .scoring import Swings, all_measures, class_scores, percent, suffixes, swings
 
@@ -127,5 +128,4 @@ def restored(method: Method, state: Mapping[str, Tensor]) -> Method:
     shapes = {name: value.shape for name, value in method.state_dict().items()}
     # An unknown name stays, since a published encoder converts those that its library has changed.
     fitting = {name: value for name, value in state.items() if shapes.get(name, value.shape) == value.shape}
-    method.load_state_dict(fitting, strict=False)
-    return method.eval()
+    return load_stored(method, fitting, strict=False).eval()

@@ -110,6 +110,3 @@ def try_measure(config: MeasureConfig, classes: int) -> None:
     logits = torch.randn(len(labels), classes, generator=generator)
     logits[torch.arange(len(labels)), labels] += 3
     PluginMeasure(config)(logits.softmax(1), labels)
-
-
-OwnMeasure = PluginMeasure

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from ..config import InputError
 from ..data.split import Split
 from ..networks.config import NetworkConfig
-from ..networks.network import Encoder, Network
+from ..networks.network import Network, blank_encoder
 
 NEEDS_THE_ENCODER = "adapts the encoder itself. Give it images without `features`, or take another method"
 _SETTLING_IMAGES = 128
@@ -39,9 +39,8 @@ def adapted_weights(network: Network) -> dict[str, Tensor]:
 def has_gates(config: NetworkConfig, shape: tuple[int, int, int]) -> bool:
     if not (config.timm_name or config.hub_name or config.plugin):
         return False
-    channels, size, _ = shape
-    with suppress(InputError), torch.random.fork_rng(devices=[]):  # a plug-in's rehearsal reports its fault
-        return bool(_gates(Encoder(config, size, [0.0] * channels, [1.0] * channels)))
+    with suppress(InputError):  # a plug-in's rehearsal reports its fault
+        return bool(_gates(blank_encoder(config, shape)))
     return False
 
 

@@ -3,11 +3,11 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from .base import Epoch, Method, MethodConfig, Phase, Setup, Steps
+from .ce import plain_steps
 from .kit import (
     at_labels,
     one_hot,
@@ -83,9 +83,8 @@ class FCorrection(Method):
             self.network.load_state_dict(self.setup.network(0).state_dict())
 
     def epoch(self, epoch: Epoch) -> Steps:
+        if epoch.phase.name == "estimate":
+            yield from plain_steps(self.network, epoch.batches())
+            return
         for images, labels, _ in epoch.batches():
-            logits = self.network(images)
-            if epoch.phase.name == "estimate":
-                yield {"ce": F.cross_entropy(logits, labels)}
-            else:
-                yield {"forward": -noisy_posterior(logits, labels, self.transitions).log().mean()}
+            yield {"forward": -noisy_posterior(self.network(images), labels, self.transitions).log().mean()}

@@ -1,6 +1,6 @@
 """Finds a method by its name, or in a user's file as `path.py:Class`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -67,16 +67,6 @@ METHODS: dict[str, type[Method]] = {
     "nce_rce": NCERCE,
     "anl": ANL,
 }
-
-
-def plugin_sources(names: Iterable[str]) -> dict[str, bytes]:
-    """Returns, by path, the files that another machine needs to load the plug-ins among these methods."""
-    return loader.sources(name for name in names if name not in METHODS)
-
-
-def pin_sources(sources: Mapping[str, bytes]) -> None:
-    """Makes this process use what `plugin_sources` returned, since a cluster's node has no such files."""
-    loader.pin(sources)
 
 
 @dataclass(frozen=True)

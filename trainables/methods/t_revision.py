@@ -1,12 +1,12 @@
 """T-Revision (Xia et al., 2019): reweight by an estimated noise matrix T, then learn a correction ΔT."""
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from ..optim import OptimConfig
 from .base import Epoch, Method, MethodConfig, Phase, Setup, Steps, share_of
+from .ce import plain_steps
 from .f_correction import estimate_transitions, noisy_posterior
 from .kit import at_labels, sample_losses
 
@@ -67,11 +67,11 @@ class TRevision(Method):
             self.transitions.copy_(estimate_transitions(p, self.config.percentile))
 
     def epoch(self, epoch: Epoch) -> Steps:
+        if epoch.phase.name == "estimate":
+            yield from plain_steps(self.network, epoch.batches())
+            return
         for images, labels, _ in epoch.batches():
             logits = self.network(images)
-            if epoch.phase.name == "estimate":
-                yield {"ce": F.cross_entropy(logits, labels)}
-                continue
             if epoch.phase.name == "reweight":
                 beta = importance(logits.detach(), labels, self.transitions)
             else:

@@ -1,5 +1,0 @@
-"""Moved to `trainables.optim`."""
-
-from ..optim import OptimConfig
-
-__all__ = ["OptimConfig"]
