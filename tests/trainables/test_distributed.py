@@ -1,5 +1,7 @@
 """Two gloo ranks against one process on the whole batch, for every method that allows several workers."""
 
+from datetime import timedelta
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -49,9 +51,12 @@ def last_state(name):
 
 def on_rank(rank, folder):
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{folder}/meet", rank=rank, world_size=2)
-    torch.save({name: last_state(name) for name in NAMES}, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    patience = timedelta(minutes=3)
+    dist.init_process_group("gloo", f"file://{folder}/meet", patience, world_size=2, rank=rank)
+    try:
+        torch.save({name: last_state(name) for name in NAMES}, folder / f"{rank}.pt")
+    finally:
+        dist.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +64,9 @@ def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        torch.multiprocessing.spawn(on_rank, (folder,), nprocs=2)
+        child = torch.multiprocessing.spawn(on_rank, (folder,), join=False, daemon=True)  # as rank 0
+        on_rank(1, folder)
+        child.join()
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 

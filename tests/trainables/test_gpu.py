@@ -8,9 +8,9 @@ import torch
 from support import run, tiny_config, tiny_study
 
 from study import plan_study
+from study.jobs.resources import Allocation, Capacity
 from study.on_ray.doctor import diagnose
 from study.planning.packing import need
-from study.planning.resources import Allocation, Capacity
 from trainables.augment.policies import augmix
 from trainables.augment.views import ViewConfig, random_view
 from trainables.methods.base import Epoch

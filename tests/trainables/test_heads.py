@@ -11,6 +11,7 @@ from search_spaces.paths import expand
 from study import load_study
 from study.config.resolve import resolve
 from study.errors import StudyError
+from study.planning.cell_data import check_inputs
 from study.store.keys import identity
 from trainables.augment.views import ViewConfig, random_view
 from trainables.data.split import VectorSplit
@@ -121,10 +122,10 @@ def test_a_method_that_needs_views_is_refused_without_them(method, message):
 def test_a_plug_in_runs_on_vectors_unless_it_needs_images(tmp_path):
     (file := tmp_path / "mine.py").write_text(PLUGIN)
     plain = {"features": {}, "method": f"{file}:Plain"}
-    load_study(study_of(plain))
+    check_inputs(load_study(study_of(plain)))
     assert head_loop(epochs=1, **plain).run(MemoryJournal()).status == "done"
     with pytest.raises(StudyError, match="Mirrors works on images but not on vectors"):
-        load_study(study_of({"features": {}, "method": f"{file}:Mirrors"}))
+        check_inputs(load_study(study_of({"features": {}, "method": f"{file}:Mirrors"})))
 
 
 def test_keys_hold_only_the_settings_that_reach_a_head():

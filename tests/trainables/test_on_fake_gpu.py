@@ -129,6 +129,7 @@ def test_so_does_an_mlp_under_lars_with_every_option(card):
 def test_a_selection_of_nothing_or_all_stays_on_the_card(card, method):
     for extreme in METHODS[method].extremes:
         loop = loop_on_card(method=brief(method, **extreme), epochs=2, batch_size=32)
+        loop.score = lambda epochs_done: {}  # the test of every method scores on the card
         assert loop.run(MemoryJournal()).status == "done"
 
 

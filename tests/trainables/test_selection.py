@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 from support import MemoryJournal, queue_for, run_with_search, same_tensors, tiny_loop, tiny_study, untimed
 
-from analysis.searches import each_search
 from search_spaces.facts import Status
 from study import report_study
 from study.store.job_files import write_result
@@ -97,7 +96,7 @@ def test_a_search_its_report_and_the_final_runs_follow_one_choice(tmp_path):
     trials = result.runs[result.runs["role"] == "search"]
     winner = trials.loc[trials["val_score"].idxmax(), "optim.lr"]
     assert open_study(result.directory)[1].cells[0].runs[-1].values == {"optim.lr": winner}
-    assert next(iter(each_search(result.runs, result.findings.design))).best["optim.lr"] == winner
+    assert result.findings.each_search[0].best["optim.lr"] == winner
     assert "balanced noisy validation accuracy (as a trailing mean of 3 epochs, or the" in " ".join(
         result.text.split()
     )
@@ -122,4 +121,4 @@ def test_one_lucky_epoch_neither_passes_a_rung_nor_wins_a_search(tmp_path):
     assert fates == [True, False, True]
     assert plan.cells[0].chosen == {"optim.lr": trials[0].config.optim.lr}
     result = report_study(tmp_path / "studies/tiny")
-    assert next(iter(each_search(result.runs, result.findings.design))).best["key"] == trials[0].key
+    assert result.findings.each_search[0].best["key"] == trials[0].key

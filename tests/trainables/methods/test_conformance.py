@@ -18,7 +18,8 @@ SHORTER = {"rrl": {"start_steps": 4}, "incv": {"rounds": 2}}
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_conforms(name):
-    check_method(name, SHORTER.get(name))
+    # The check adds any epochs that a warm-up needs. DivideMix's window of losses must also wrap round.
+    check_method(name, SHORTER.get(name), epochs=5 if name == "dividemix" else 3)
 
 
 class Plain(Method):
@@ -134,7 +135,7 @@ def test_no_training_step_waits_for_the_device(name):
             waits.append(counter.count)
             yield losses
 
-    loop.method.epoch = counted
+    loop.method.epoch, loop.score = counted, lambda epochs_done: {}
     loop.run(MemoryJournal())
     assert 1 <= max(waiting_steps) <= 2
 

@@ -18,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torchvision.transforms import v2
 
 import trainables
-from study import load_study
+from study import plan_study
 from trainables import Epoch, Phase, Setup, Split, info_nce, mix, neighbours, split_by_loss
 from trainables.augment.views import ViewConfig
 from trainables.data.split import VectorSplit
@@ -183,8 +183,9 @@ def test_the_example_is_short_uses_public_names_and_passes_the_check():
 
 
 @pytest.mark.parametrize("features", [None, {}, {"views": 2}], ids=str)
-def test_a_study_takes_the_example_where_the_run_s_own_views_change_nothing(features):
-    assert load_study(tiny_study({"method": f"{EXAMPLE}:Prototypes", "features": features})).cells
+def test_a_study_takes_the_example_where_the_run_s_own_views_change_nothing(features, tmp_path):
+    study = tiny_study({"method": f"{EXAMPLE}:Prototypes", "features": features})
+    assert "Prototypes" not in " ".join(plan_study(study, tmp_path).warnings)
 
 
 def test_the_example_resists_wrong_labels_that_cross_entropy_learns():
