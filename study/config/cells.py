@@ -10,7 +10,6 @@ from typing import Any
 from search_spaces.merge import Takes, TypedCell
 from search_spaces.paths import MISSING, SpaceError, Tree, Values, expand, letters, patched, read, within
 from search_spaces.ranges import Point, Space
-from search_spaces.writers import Arm, Writer
 from trainables.run_config import RunConfig
 
 from ..store.facts import Stage
@@ -28,10 +27,6 @@ class Cell(TypedCell):
     starts: dict[Stage, list[Point]] = field(default_factory=dict)  # what each search tries first
     tuned_in: dict[str, str] = field(default_factory=dict)  # the labels of the cell whose winner it takes
     borrowed: Space = field(default_factory=dict)  # the part of that cell's space which it takes
-
-    @property
-    def adjustments(self) -> list[Writer]:
-        return [writer for _, writer in self.writes if not isinstance(writer, Arm)]
 
     @property
     def has_inputs_in_key(self) -> bool:

@@ -58,10 +58,6 @@ class Study:
     def replaced_axes(self) -> set[str]:
         return self.axes.replaced
 
-    @property
-    def published(self) -> dict[tuple[str, ...], tuple[float, float | None] | None]:
-        return {tuple(cell.labels.values()): self.remarks[cell.title].figure for cell in self.cells}
-
 
 def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
     """Reads and validates a YAML file, a recipe's name or a mapping.

@@ -1,9 +1,10 @@
 """Study files as people type them, and the messages for their mistakes."""
 
+import numpy as np
 import pytest
 from support import cli
 
-from study import StudyError, load_study
+from study import StudyError, load_study, plan_study
 from study.store.keys import identity
 
 HEAD = "name: s\nbase:\n  data: {dataset: digits}\n"
@@ -111,6 +112,28 @@ def test_labels_stay_as_typed(typed):
 def test_a_mistake_is_named_with_its_place(typed, tail, message):
     with pytest.raises(StudyError, match=message):
         typed(HEAD + tail)
+
+
+@pytest.mark.parametrize(
+    ("tail", "message"),
+    [
+        ("  network: {weights: absent.pt}", r"s\.yaml:4: base\.network\.weights: cannot read"),
+        (
+            "axes:\n  v:\n    A: {}\n    B: {network: ./absent}",
+            r":7: axes\.v\.B\.network: there is no folder",
+        ),
+        (
+            "  noise: {kind: file}\naxes: {noise.path: [one.npy, same.npy]}",
+            r":5: axes\.noise\.path\[1\]: 'same\.npy' changes nothing",
+        ),
+    ],
+)
+def test_a_mistake_in_another_file_is_left_to_planning_which_names_its_line(typed, tmp_path, tail, message):
+    for name in ("one", "same"):
+        np.save(tmp_path / name, np.arange(10))
+    study = typed(HEAD + tail)
+    with pytest.raises(StudyError, match=message):
+        plan_study(study, tmp_path / "out")
 
 
 def test_a_name_cannot_leave_the_store(typed):

@@ -1,5 +1,0 @@
-"""Moved to `table`."""
-
-from .table import with_measure
-
-__all__ = ["with_measure"]
