@@ -70,7 +70,7 @@ def doctor(
 @app.command()
 def aws_template() -> None:
     """Print the CloudFormation template of the roles and the bucket that a cluster on AWS needs."""
-    from ..aws.stack import template
+    from ..aws.cluster_file import template
 
     typer.echo(template(), nl=False)
 
