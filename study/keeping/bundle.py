@@ -18,6 +18,7 @@ from typing import Any
 import yaml
 
 from search_spaces.paths import leaves
+from trainables.plugins.digest import code_digest
 
 from ..errors import StudyError
 from ..imports import own_analysis
@@ -32,7 +33,6 @@ from ..store.history import (
     as_yaml,
     folder_when_run,
 )
-from ..store.kept_arrays import ARRAYS
 from ..store.manifest import Manifest, open_study
 from ..store.records import (
     BUNDLE_FILE,
@@ -47,13 +47,11 @@ from ..store.records import (
 )
 from ..version import release
 from .anonymous import Anonymiser, users_in
-from .usage import KINDS, OUR_FILE, Inventory, Stored
+from .usage import Inventory, Stored, kinds
 
 _ENVIRONMENT, _REVIEW = "environment.json", "report/review.html"
 _WRITTEN_APART = (MANIFEST_FILE, PLUGINS_FILE, SOURCE_FILE)
 _OF_THE_FIRST_STORE = (HISTORY_FILE, "label-files.json")
-# One encoder's vectors serve every study in a store, so they may be of other people's images.
-_NOT_OF_THE_FEATURES = ("vectors/", "shards/")
 _REVIEW_DATA = re.compile(r'(?<=<script type="application/json" id="review">).*?(?=</script>)', re.DOTALL)
 
 PluginFiles = dict[str, dict[str, str]]
@@ -82,7 +80,7 @@ def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = F
     store, manifest = open_study(study_dir)
     source, target, inventory = store.folder("studies", manifest.name), Store(to), Inventory(store)
     used = inventory.used_by(manifest)
-    stored = [each for each in inventory.folders if each.key in used and each.kind != ARRAYS]
+    stored = [each for each in inventory.folders if each.key in used]
     saved = store.read_each(lambda each: each.folder.read_json(_ENVIRONMENT), stored)
     environments = list(filter(None, saved))
     document = yaml.safe_load(source.read(STUDY_FILE) or b"{}")
@@ -179,11 +177,11 @@ def _copy_job(stored: Stored, target: Store, anonymiser: Anonymiser) -> int:
     names = [
         name
         for name in stored.results_first()
-        if OUR_FILE.fullmatch(name) and "/." not in f"/{name}" and not name.startswith(_NOT_OF_THE_FEATURES)
+        if stored.is_ours(name) and "/." not in f"/{name}" and not name.startswith(stored.of.unbundled)
     ]
     for name in reversed(names):
         if (content := stored.folder.read(name)) is not None:  # a running job removes its checkpoint
-            (target.root / stored.kind / stored.key).write(name, _anonymous(name, content, anonymiser))
+            target.folder(stored.kind, stored.key).write(name, _anonymous(name, content, anonymiser))
     return sum(stored.sizes[name] for name in names)
 
 
@@ -250,8 +248,6 @@ def _write_plugins(
 
 
 def _digest(sources: Iterable[bytes]) -> str:
-    from trainables.plugins.digest import code_digest  # here, because its package loads torch
-
     return code_digest({str(number): source for number, source in enumerate(sources)})
 
 
@@ -260,7 +256,7 @@ def _place_for(typed: str, number: int) -> str:
     path = PurePosixPath(typed)
     is_file = path.suffix == ".py"  # and not a module's name
     is_elsewhere = path.is_absolute() or ".." in path.parts or typed.startswith("~") or "$" in typed
-    if is_file and not is_elsewhere and path.parts[0] not in (*KINDS, "studies"):
+    if is_file and not is_elsewhere and path.parts[0] not in ("studies", *(kind.name for kind in kinds())):
         return path.as_posix()
     name = path.name if is_file else f"{typed.rpartition('.')[2]}.py"
     return f"plugins/{number}/{name}"
@@ -274,7 +270,8 @@ def _trained_with(environments: list[Any]) -> list[dict[str, str]]:
 
 
 def _requirements(trained_with: list[dict[str, str]]) -> str:
-    installed = {each.name: each.version for each in reversed(list(distributions())) if each.name}
+    packages = [each.metadata for each in distributions()]  # each use of `metadata` parses it again
+    installed = {each["Name"]: each["Version"] for each in reversed(packages) if "Name" in each}
     lines = [f"# What was installed where noisestudy {release()} made this bundle."]
     lines.append(f"# Python {platform.python_version()}")
     for versions in trained_with:

@@ -17,12 +17,12 @@ from ..store.history import KEY, STUDY_FILE, Version, as_yaml, digest_of, embedd
 from ..store.manifest import Manifest
 from ..store.records import MANIFEST_FILE, RESOLVED_FILE
 from .old_caches import OldCache, old_caches, remove_cache
-from .usage import OUR_FILE, Inventory, Stored
+from .usage import SEARCH_FILE, Inventory, Stored
 
 CACHE_DAYS = 30
 
 _OF_A_STUDY = (MANIFEST_FILE, RESOLVED_FILE, STUDY_FILE)
-_ONLY_IN_A_STORE = {"environment.json", "encoder.json", "trials.json"}
+_ONLY_IN_A_STORE = ("environment.json", SEARCH_FILE)
 
 
 @dataclass
@@ -75,7 +75,9 @@ class _Pruner:
 
     def pruning(self) -> Pruning:
         store, inventory = self._store, self._inventory
-        has_our_files = any(_ONLY_IN_A_STORE & each.sizes.keys() for each in inventory.folders)
+        has_our_files = any(
+            name.endswith(_ONLY_IN_A_STORE) for each in inventory.folders for name in each.sizes
+        )
         if not (self._manifests or has_our_files or ".lock" in store.root.names()):
             out, parent, _ = store.ancestry()
             hint = f"; did you mean {out}?" if parent == "studies" else ""
@@ -198,7 +200,7 @@ def _manifest(store: Store, name: str) -> Manifest:
 
 
 def _reason_to_spare(stored: Stored, store: Store) -> str | None:
-    if foreign := [name for name in stored.sizes if not OUR_FILE.fullmatch(name)]:
+    if foreign := [name for name in stored.sizes if not stored.is_ours(name)]:
         return f"noisestudy did not write its file {foreign[0]}"
     if store.is_local:
         folders = {Path(stored.folder.path, name).parent for name in stored.sizes}

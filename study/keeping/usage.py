@@ -7,47 +7,54 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from trainables.sources import in_memory
+
+from ..jobs.base import Job, job_kinds
 from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import KEY, keys_of
 from ..store.kept_arrays import ARRAYS
 from ..store.manifest import Manifest
-from ..store.records import RESULT_FILE, JobKind
+from ..store.records import CHECKPOINT_FILE, RESULT_FILE
 
-SEARCHES = "searches"
-KINDS = (
-    JobKind.SCORES.value,
-    JobKind.RUN.value,
-    JobKind.THEORY.value,
-    JobKind.FEATURES.value,
-    JobKind.ENCODER.value,
-    SEARCHES,
-    ARRAYS,
-)
-"""The store's folders of keys. Each comes before those that its jobs need. Scores have their run's key."""
+SEARCH_FILE = "trials.json"
+_INNER_JOB = r"((\w+/)?[0-9a-f]{16}/)?"  # a job may have its folder inside that of its key
+_CUT_SHORT = re.compile(r"\.([^/]+)\.[0-9a-f]{32}$")  # an unfinished write of the file in the group
 
-OUR_FILE = re.compile(
-    r"((shards/)?[0-9a-f]{16}/)?\.?"
-    r"((config|environment|facts|noise|curves|result|measures|trials|encoder|scores|confusion|parts)\.json"
-    r"|(checkpoint|encoder|weights(\.ensemble|\.last)?)\.pt|array\.npy|error\.txt|\.deadline"
-    r"|vectors/\.?[0-9a-f-]{33}\.(vectors|addresses)\.npy)"
-    r"(\.[0-9a-f]{32})?"  # a write that was cut short
-)
-"""The files that noisestudy writes in such a folder."""
 
-_CONFIG, _TRIALS = "config.json", "trials.json"
-_NAME_THEIR_INPUTS = (_CONFIG, "encoder.json", _TRIALS)
+class Kind(NamedTuple):
+    """One of the store's folders of keys. `Job` explains the fields."""
+
+    name: str
+    files: tuple[str, ...]
+    about: str = ""
+    unbundled: tuple[str, ...] = ()
+
+
+def kinds() -> list[Kind]:
+    """Returns every kind. Each comes before those that it needs."""
+    common = (*Job.files, r"\.deadline")
+    return [
+        *(Kind(job.kind, (*common, *job.files), job.about, job.unbundled) for job in job_kinds()),
+        Kind("searches", (re.escape(SEARCH_FILE),), SEARCH_FILE),
+        Kind(ARRAYS, (re.escape(in_memory.FILE),), unbundled=("",)),
+    ]
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
     """The folder of one job or search."""
 
-    kind: str
+    of: Kind
     key: str
     folder: Folder
     sizes: dict[str, int]  # of its files, by their paths in it
+
+    @property
+    def kind(self) -> str:
+        return self.of.name
 
     @property
     def path(self) -> str:
@@ -57,19 +64,19 @@ class Stored:
     def size(self) -> int:
         return sum(self.sizes.values())
 
+    def is_ours(self, name: str) -> bool:
+        """Returns whether noisestudy writes a file of this name in such a folder."""
+        return bool(re.fullmatch(f"{_INNER_JOB}({'|'.join(self.of.files)})", _CUT_SHORT.sub(r"\1", name)))
+
     def results_first(self) -> list[str]:
         """Returns its files in an order in which they can be removed, and in reverse be written.
 
         Wherever that stops, nothing that is left says that a missing file is there.
         """
-        first = (RESULT_FILE, ".addresses.npy", "checkpoint.pt")
-
-        def rank(name: str) -> int:
-            if name in _NAME_THEIR_INPUTS:
-                return len(first) + 1
-            return next((place for place, end in enumerate(first) if name.endswith(end)), len(first))
-
-        return sorted(self.sizes, key=lambda name: (rank(name), name))
+        return sorted(
+            sorted(self.sizes),
+            key=lambda name: (not name.endswith(RESULT_FILE), name != CHECKPOINT_FILE, name == self.of.about),
+        )
 
 
 class Inventory:
@@ -77,16 +84,18 @@ class Inventory:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        sizes: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-        for kind in KINDS:
-            for path, size in sorted((store.root / kind).sizes().items()):
+        sizes: dict[tuple[Kind, str], dict[str, int]] = defaultdict(dict)
+        for kind in kinds():
+            for path, size in sorted((store.root / kind.name).sizes().items()):
                 key, _, name = path.partition("/")
                 if name and KEY.fullmatch(key):
                     sizes[kind, key][name] = size
         self.folders = [
-            Stored(kind, key, store.root / kind / key, each) for (kind, key), each in sizes.items()
+            Stored(kind, key, store.folder(kind.name, key), each) for (kind, key), each in sizes.items()
         ]
-        self._by_key = {each.key: each for each in self.folders}  # a run's own, where it has scores too
+        # Of two folders with one key, such as a run's and its scores', the one that names its inputs counts.
+        described_last = sorted(self.folders, key=lambda each: each.of.about in each.sizes)
+        self._by_key = {each.key: each for each in described_last}
         self._inputs: dict[str, set[str]] = {}
 
     def ended(self) -> set[str]:
@@ -108,7 +117,7 @@ class Inventory:
         datasets = {dataset for dataset, _ in unknown}
 
         def may_belong(stored: Stored) -> bool:
-            config = stored.folder.read_json(_CONFIG) if _CONFIG in stored.sizes else None
+            config = stored.folder.read_json(Job.about) if Job.about in stored.sizes else None
             dataset = config.get("data", {}).get("dataset") if isinstance(config, dict) else None
             if config is None or dataset is None:
                 return True
@@ -134,5 +143,5 @@ class Inventory:
 
     def _named_by(self, key: str) -> set[str]:
         stored = self._by_key[key]
-        texts = [stored.folder.read(name) or b"" for name in _NAME_THEIR_INPUTS if name in stored.sizes]
-        return set(KEY.findall(b" ".join(texts).decode("latin-1")))
+        text = stored.folder.read(stored.of.about) if stored.of.about in stored.sizes else None
+        return set(KEY.findall((text or b"").decode("latin-1")))

@@ -20,8 +20,8 @@ from trainables.networks.weights import starting_weights
 from trainables.runtime.cards import best_device
 
 from ..errors import StudyError
+from ..jobs.features import StoredFeatures, pretrained_weights
 from ..models.best_cell import Chosen
-from ..store.features import StoredFeatures, pretrained_weights
 from ..store.manifest import RunEntry
 from .study_data import cell_and_data
 

@@ -17,9 +17,8 @@ from trainables.data.load import load
 from trainables.runtime.cards import best_device
 
 from ..errors import StudyError
+from ..jobs.features import StoredFeatures
 from ..models.best_cell import Chosen
-from ..models.stored_plugins import scored_model
-from ..store.features import StoredFeatures
 
 _LEAST_CHECKED = 10
 _Z = NormalDist().inv_cdf(0.975)
@@ -73,7 +72,7 @@ def true_accuracy(chosen: Chosen, data: Examples) -> tuple[TrueAccuracy | None, 
     features = StoredFeatures(chosen.frozen_encoder(run), data, device).arrays() if run.features else None
     whole = config.data.model_copy(update={"trusted_validation": False})
     images = load(data.uncorrected(), whole, config.noise, run.seed, device, features)[0].validation
-    predicted = images.map(scored_model(chosen, run).to(device)).argmax(1).cpu().numpy()
+    predicted = images.map(chosen.scored_model(run).to(device)).argmax(1).cpu().numpy()
     accuracy = estimate_accuracy(
         predicted == side.given, side.sampled, predicted == side.labels, ~side.dropped
     )

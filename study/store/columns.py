@@ -1,4 +1,4 @@
-from search_spaces.columns import (
+from .facts import (
     AT_SELECTED_EPOCH,
     MEASURE_COLUMNS,
     MEASURES,

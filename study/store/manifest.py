@@ -6,16 +6,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from search_spaces import facts
-from search_spaces.facts import Looks as Looks
-from search_spaces.facts import MeasureFacts as MeasureFacts
-from search_spaces.facts import PublishedNote as PublishedNote
-from search_spaces.facts import TableLayout as TableLayout
-from search_spaces.facts import TunedBefore as TunedBefore
 from search_spaces.paths import Values
 from search_spaces.points import in_words
 
 from ..errors import StudyError
+from . import facts
+from .facts import Looks as Looks
+from .facts import MeasureFacts as MeasureFacts
+from .facts import PublishedNote as PublishedNote
+from .facts import TableLayout as TableLayout
+from .facts import TunedBefore as TunedBefore
 from .folders import Store
 from .records import BUNDLE_FILE, FORMAT, MANIFEST_FILE, JobKind, Result, Stage, Status
 

@@ -7,9 +7,10 @@ from typing import Any, NotRequired, Self, TypedDict
 
 from pydantic import BaseModel
 
-from search_spaces.facts import Stage as Stage
-from search_spaces.facts import Status as Status
 from search_spaces.paths import Tree
+
+from .facts import Stage as Stage
+from .facts import Status as Status
 
 FORMAT = 2
 

@@ -15,10 +15,16 @@ from operator import itemgetter
 from statistics import fmean
 from typing import NamedTuple
 
-from search_spaces.columns import AT_SELECTED_EPOCH, MEASURES, MEASURES_OF_TOP5, TEST_SIZES, column_of
-from search_spaces.facts import MeasureFacts, TableLayout
-
 from ..errors import StudyError
+from .facts import (
+    AT_SELECTED_EPOCH,
+    MEASURES,
+    MEASURES_OF_TOP5,
+    TEST_SIZES,
+    MeasureFacts,
+    TableLayout,
+    column_of,
+)
 from .folders import Folder, Store
 from .records import JobKind, Result, Row, Status
 

@@ -1,5 +1,4 @@
-from search_spaces.facts import Origin, Tuning
-
+from .facts import Origin, Tuning
 from .manifest import PastTrial, best_trial, epochs_in_words, score_in_words, trial_in_words
 
 __all__ = [

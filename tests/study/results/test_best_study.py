@@ -7,7 +7,7 @@ import yaml
 from support import run, tiny_study
 
 from study import best_study, load_study, plan_study
-from study.store.history import texts_in
+from study.store.records import texts_in
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
