@@ -102,9 +102,6 @@ class Folder:
         with self.explained("list"):
             return sorted(self._files.listing(self._path, deep=False))
 
-    def modified(self) -> list[str]:
-        return [name for name in self.names() if not name.endswith("/")]
-
     def refresh(self) -> None:
         """Makes another node's writes visible. Listing a folder makes NFS drop what it had cached."""
         if self._store.is_local:

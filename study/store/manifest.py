@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from search_spaces.paths import Values
-from search_spaces.points import in_words
+from search_spaces.ranges import in_words
 
 from ..errors import StudyError
-from . import facts
+from .facts import CellFacts
 from .facts import Looks as Looks
 from .facts import MeasureFacts as MeasureFacts
 from .facts import PublishedNote as PublishedNote
@@ -40,12 +40,7 @@ class RunEntry(BaseModel):
         return self.role == "search" and self.stage == Stage.FINETUNE
 
 
-class CellFacts(facts.CellFacts):
-    def model_dump(self, **options: Any) -> dict[str, Any]:
-        return super().model_dump(exclude_unset=True)
-
-
-class CellEntry(facts.CellFacts):
+class CellEntry(CellFacts):
     """One combination of the axes' labels, with its runs."""
 
     title: str
