@@ -9,6 +9,7 @@ import pytest
 import torch
 from old_stores import held_out, old_project
 from support import run
+from unread_reports import unread_reports  # noqa: F401
 
 from study import (
     bundle_study,
@@ -27,8 +28,6 @@ from study.store.manifest import open_study
 from study.store.records import FORMAT, Environment, SavedSuspects
 from trainables.inference.predictor import Exported
 from trainables.plugins import loader
-
-pytestmark = pytest.mark.usefixtures("no_plots")
 
 FIRST, SECOND = ("30e8072", "pictures"), ("e877f61", "pictures")
 VECTORS = ("e877f61", "vectors")
@@ -83,6 +82,7 @@ def assert_same_numbers(report, earlier):
 
 
 @of(FIRST, SECOND, VECTORS)
+@pytest.mark.usefixtures("no_plots")
 def test_it_and_its_bundle_report_the_same_numbers(old, tmp_path):
     earlier = shutil.move(old.directory / "report", tmp_path / "earlier")
     records = {file: file.read_bytes() for file in old.out.rglob("*.json")}

@@ -6,16 +6,16 @@ import pytest
 import torch
 from image_files import stripes
 from sklearn.metrics import roc_auc_score
-from support import run, tiny_study
+from support import data_config, run, tiny_study
+from unread_reports import skip_reports, unread_reports  # noqa: F401
 
 from analysis import Suspects
 from study import find_suspects
 from study.labels.evidence import inspect_study
 from study.store.upgrade import _suspects
 from trainables.data.examples import Side
+from trainables.inspection.findings import Features, inspect_examples
 from trainables.inspection.issues import twin_issues
-
-pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +32,11 @@ def on_vectors(tmp_path_factory):
     np.savez(root / "x.npz", **arrays)
     base = {"data": {"dataset": "arrays", "path": str(root / "x.npz")}, "method": "probe"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("analysis.report.figures", lambda findings: [])
+        skip_reports(patch)
         return run(tiny_study() | {"base": base}, root / "out").directory
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vectors):
     result = find_suspects(on_vectors)
     files = {
@@ -60,6 +61,7 @@ def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vector
     assert "a twin of 1 training or validation image" in " ".join(result.warnings)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_test_images_are_ranked_on_request_with_a_warning_and_change_no_other_score(on_vectors):
     without, tested = inspect_study(on_vectors).found, inspect_study(on_vectors, test=True).found
     assert set(without.ranked["split"]) == {"train", "validation"} and not without.warnings
@@ -89,6 +91,14 @@ def test_a_network_that_knows_its_labels_by_heart_does_not_judge_them(tmp_path, 
 
 
 def inspected(tmp_path, **arrays):
+    """Needs no study: the inputs serve as their own features."""
+    np.savez(tmp_path / "x.npz", **arrays)
+    examples = data_config(dataset="arrays", path=str(tmp_path / "x.npz")).find_examples()
+    vectors = torch.tensor(examples.inputs[examples.row]).flatten(1).float()
+    return inspect_examples(examples, Features(vectors, "the inputs"))
+
+
+def inspected_after_a_run(tmp_path, **arrays):
     np.savez(tmp_path / "x.npz", **arrays)
     base = {"data": {"dataset": "arrays", "path": str(tmp_path / "x.npz")}, "epochs": 1}
     result = run(tiny_study() | {"base": base | {"network": "mlp"}}, tmp_path / "out")
@@ -109,7 +119,7 @@ def test_of_one_picture_under_two_labels_the_copy_with_the_wrong_one_is_listed(t
     labels = np.arange(120) % 4
     x = np.array([stripes(label, number, 12) for number, label in enumerate(labels)])
     x, labels = np.vstack([x[1:24:4], x, x[25:48:4]]), np.r_[[0] * 6, labels, [0] * 6]
-    twins = inspected(tmp_path, x=x, y=labels).issues.query("kind != 'outlier'")
+    twins = inspected_after_a_run(tmp_path, x=x, y=labels).issues.query("kind != 'outlier'")
     assert sorted(twins["row"]) == [*range(6), *range(126, 132)] and (twins["score"] == 1).all()
 
 

@@ -11,6 +11,7 @@ import yaml
 from browser import chromium
 from image_files import save, write_table
 from support import CPU, cli, run, stand_in, tiny_study
+from unread_reports import skip_reports, unread_reports  # noqa: F401
 
 from study import StudyError, find_suspects, load_study, plan_study, write_labels
 from study.labels.before_after import before_and_after
@@ -18,8 +19,6 @@ from trainables.data.examples import Side
 from trainables.data.labelling import for_run
 from trainables.data.load import load
 from trainables.sources.registry import examples_for
-
-pytestmark = pytest.mark.usefixtures("no_plots")
 
 NAMES = ["<!--<script>", "=cmd", 'caf\xe9, "x"', "<img src=x onerror=alert(1)>"]
 
@@ -45,7 +44,7 @@ def first_round(tmp_path_factory):
     (home / "s.yaml").write_text(yaml.safe_dump(study))
     (home / "c.csv").touch()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("analysis.report.figures", lambda findings: [])
+        skip_reports(patch)
         before = run(home / "s.yaml", home / "out")
     return SimpleNamespace(home=home, truth=truth, before=before, folder=before.directory)
 
@@ -151,6 +150,7 @@ def test_the_next_round_embeds_nothing_compares_with_before_and_offers_no_image_
     assert not {*top} & {content["images"][offer["image"]]["path"] for offer in content["offers"]}
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_only_random_rows_estimate_the_true_accuracy_or_are_trusted(loop):
     result = find_suspects(loop.folder, sample=99)
     assert "Only 40 validation image(s)" in result.warnings[-1]

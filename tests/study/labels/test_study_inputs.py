@@ -12,6 +12,7 @@ import yaml
 from browser import chromium
 from image_files import save, stripes, write_stripes, write_table
 from support import run
+from unread_reports import unread_reports  # noqa: F401
 
 from study import (
     StudyError,
@@ -27,7 +28,6 @@ from study.labels.before_after import before_and_after
 from trainables.sources.folder import Folder
 from trainables.sources.registry import examples_for
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 in_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")
 
 STUDY = Path("results/studies/s")
@@ -151,6 +151,7 @@ def test_no_command_replaces_an_empty_corrections_file_or_another_study_s_data()
         embed_study("s.yaml", "x.npz", quiet=True)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_report_replaces_no_file_of_its_own_that_has_become_a_study_s_data():
     train()
     find_suspects(STUDY)
@@ -181,6 +182,7 @@ def test_the_file_from_labels_gives_the_same_classes_images_and_groups():
 
 
 @pytest.mark.parametrize("renamed", ["2024-{0}", "{1}"])
+@pytest.mark.usefixtures("no_plots")
 def test_a_run_after_renaming_reports_no_ranking_under_the_old_names(renamed):
     def write(names):
         np.savez("x.npz", x=np.random.default_rng(0).random((60, 20)), y=np.arange(60) % 2, paths=names)

@@ -5,11 +5,10 @@ import shutil
 import pytest
 import yaml
 from support import run, tiny_study
+from unread_reports import unread_reports  # noqa: F401
 
 from study import best_study, load_study, plan_study
 from study.store.records import texts_in
-
-pytestmark = pytest.mark.usefixtures("no_plots")
 
 CODE = """
 from trainables.methods.gce import GCE

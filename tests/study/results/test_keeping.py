@@ -11,13 +11,13 @@ import pytest
 import torch
 import yaml
 from support import FIXTURES, cli, data_config, run, run_with_search, tiny_study
+from unread_reports import skip_reports, unread_reports  # noqa: F401
 
 from study import StudyError, bundle_study, plan_study, prune_store, report_studies, report_study
+from study.keeping.usage import Inventory
 from study.models.best_cell import choose
 from study.store.driver_lock import exclusive
 from study.store.folders import Folder, Store
-
-pytestmark = pytest.mark.usefixtures("no_plots")
 
 PLUGIN = """
 from helper import VERSION
@@ -48,7 +48,7 @@ def made(tmp_path_factory):
         "gone": ({}, {"Frozen": frozen | {"pretrain.temperature": 0.7}}, {"theory": {"jacobian": None}}),
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("analysis.report.figures", lambda findings: [])
+        skip_reports(patch)
         for name, (base, arms, rest) in studies.items():
             document = tiny_study({"epochs": 1, **base}, name=name, axes={"v": arms}, **rest)
             (project / f"files/{name}.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
@@ -85,6 +85,7 @@ def unused(out, **options):
     return {each.path for each in prune_store(out, **options).unused}
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_moved_bundle_gives_the_same_table_without_the_store_or_the_plug_in(made, out, tmp_path):
     before = report_study(out / "studies/main")
     assert cli("bundle", out / "studies/main", "--to", tmp_path / "bundle").exit_code == 0
@@ -146,6 +147,7 @@ def test_the_first_release_s_search_is_found_by_its_draws(released, tmp_path):
     assert report_study(tmp_path / "bundle").text == report_study(released / "studies/kept").text
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_prune_spares_earlier_trials_and_an_ablation_s_bundle_has_its_ticks(tmp_path):
     def study(rates):
         search = {"trials": 2, "space": {"optim.lr": {"choice": rates}}, "asha": None, "keep": True}
@@ -230,6 +232,15 @@ def test_what_is_not_ours_alone_is_kept(released, tmp_path):
         prune_store(released / "runs", remove=True)
 
 
+def test_every_file_that_a_job_writes_is_known_to_its_kind(out, released):
+    for store in (out, released):
+        for stored in Inventory(Store(store)).folders:
+            assert all(map(stored.is_ours, stored.sizes)), stored
+    [stored] = [each for each in Inventory(Store(released)).folders if each.path == f"runs/{UNUSED}"]
+    assert stored.is_ours(f".weights.pt.{UNUSED * 2}")
+    assert not any(map(stored.is_ours, ["measures.json", "mine/config.json", "weights.pt.old"]))
+
+
 def test_a_prune_that_is_killed_at_any_file_leaves_each_job_whole_or_not_run(made, out, monkeypatch):
     whole = {path: set(Store(out / path).root.files()) for path in folders(out)}
     [encoder] = [path for path in folders(out) - made[1] if path.startswith("encoders")]
@@ -293,6 +304,7 @@ def together(out, *names):
     return report_studies([out / "studies" / name for name in names], out.parent / "together")
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_studies_on_one_task_share_a_table_and_a_baseline(out):
     result = together(out, "main", "more")
     assert result.table["v"].tolist() == ["CE", "Mine", "Frozen", "GCE"] and "study" not in result.table
@@ -311,6 +323,7 @@ def test_a_study_under_other_noise_is_named_and_never_paired(out):
     assert result.table["difference"].isna().tolist() == [True, False, False, True]
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_labels_that_collide_get_a_study_column_and_their_own_baseline(out, released):
     result = together(out, "main", "again")
     assert result.table[["study", "v"]].to_numpy().tolist()[-2:] == [["again", "CE"], ["again", "GCE"]]

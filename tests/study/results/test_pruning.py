@@ -7,13 +7,12 @@ import shutil
 
 import pytest
 from support import cli, run, tiny_study
+from unread_reports import unread_reports  # noqa: F401
 
 from study import embed_study, load_study, plan_study, prune_store
 from study.store.local_files import LocalFiles
 from trainables.methods.gce import GCE
 from trainables.methods.registry import METHODS
-
-pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 @pytest.fixture
@@ -22,7 +21,7 @@ def out(tmp_path):
 
 
 def document(rate=0.01, **base):
-    return tiny_study({"epochs": 1, "data.limit": 64, "optim.lr": rate, **base})
+    return tiny_study({"epochs": 1, "data.limit": 64, "network": {"name": "mlp", "width": 1}, "optim.lr": rate, **base})
 
 
 def written(file, rate=0.01, **base):

@@ -11,13 +11,14 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from s3_faults import only_loopback  # noqa: F401
 from support import cli, run, run_with_search, tiny_study
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from unread_reports import unread_reports  # noqa: F401
 
 from study import StudyError, plan_study, report_study
 from study.store import driver_lock
 from study.store.folders import Store
 from study.store.job_files import StoreJournal
 
-pytestmark = pytest.mark.usefixtures("only_loopback", "no_plots")
+pytestmark = pytest.mark.usefixtures("only_loopback")
 
 STUDY = tiny_study({"method": "elr", "pretrain": {"epochs": 1}}, resources={"checkpoint_seconds": 0})
 
@@ -31,6 +32,7 @@ def same_curves(first, second):
     pd.testing.assert_frame_equal(*(each.curves.drop(columns="seconds") for each in (first, second)))
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_study_runs_resumes_and_reports_on_s3(bucket, tmp_path, monkeypatch):
     record, epochs = StoreJournal.record, []
 
@@ -65,6 +67,24 @@ def test_a_second_driver_on_s3_is_turned_away_and_a_dead_one_replaced(bucket):
     Store(bucket).root.write_json(".driver.json", {"token": "old", "host": "a lost head", "pid": 1})
     with driver_lock.exclusive(Store(bucket)) as token:
         assert driver_lock.is_held_by(Store(bucket), token)
+
+
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_a_disk_and_a_bucket_list_alike(on_s3, request, tmp_path):
+    store = Store(request.getfixturevalue("bucket") if on_s3 else tmp_path)
+    sizes = {"a/x.json": 1, "a/deep/y": 2, "ab/z": 0, "loose": 3}
+    for name, size in sizes.items():
+        (store.root / "runs").write(name, bytes(size))
+    assert (store.root / "runs").sizes() == sizes
+    assert store.folder("runs", "a").names() == ["deep/", "x.json"]
+    assert (store.keys("runs"), store.keys("theory")) == (["a", "ab"], [])
+
+
+@pytest.mark.parametrize("content", [b"{", b"[1]", b'{"cells": 3}', b'{"format": "2"}'])
+def test_a_damaged_manifest_is_named(tmp_path, content):
+    Store(tmp_path).folder("studies", "s").write("manifest.json", content)
+    result = cli("status", tmp_path / "studies/s")
+    assert (result.exit_code, "is damaged" in " ".join(result.stderr.split())) == (2, True)
 
 
 def test_an_absent_bucket_is_named(bucket):
@@ -102,6 +122,7 @@ def test_a_disk_that_takes_no_more_fails_no_run(tmp_path):
     same_curves(run(STUDY, tmp_path / "out"), unbroken)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_a_new_report_drops_its_own_stale_files_only(tmp_path):
     space = {"optim.lr": {"log": [0.001, 0.3]}}
     report = run_with_search(tiny_study(search={"trials": 1, "space": space}), tmp_path).directory / "report"

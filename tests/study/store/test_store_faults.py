@@ -15,6 +15,7 @@ import pytest
 from processes import Command, wait_until
 from s3_faults import only_loopback, proxy  # noqa: F401
 from support import run, tiny_study
+from unread_reports import unread_reports  # noqa: F401
 
 from study import StudyError, report_study
 from study.disks import naming_full_disks
@@ -25,7 +26,7 @@ from study.store.job_files import StoreJournal
 
 # ruff: noqa: F811 (a fixture that is imported is named again as an argument)
 
-pytestmark = pytest.mark.usefixtures("only_loopback", "no_plots")
+pytestmark = pytest.mark.usefixtures("only_loopback")
 
 STUDY = tiny_study({"method": "elr"}, resources={"checkpoint_seconds": 0})
 SLOW_DOWN = (503, "SlowDown")
@@ -83,6 +84,7 @@ def test_a_study_has_the_same_numbers_after_an_outage_and_slow_writes(proxy, qui
 
 @pytest.mark.long
 @pytest.mark.ray
+@pytest.mark.usefixtures("no_plots")
 def test_a_study_on_ray_has_the_same_numbers_after_two_minutes_of_errors(proxy, tmp_path):
     study = STUDY | {"seeds": [0, 1]}
     proxy.fault = BadDay(120, 5)
