@@ -100,9 +100,6 @@ class FromEncoder(Job, frozen=True):
             return []
         return [EncoderJob(key=self.encoder, config=self.config, seed=as_number(self.config.pretrain.seed))]
 
-    def encoder_job(self) -> Job:
-        return self.inputs()[0]
-
     def start(
         self, place: Workplace, data: Examples
     ) -> tuple[dict[str, Tensor] | None, list[np.ndarray] | None]:

@@ -161,7 +161,3 @@ def _renamed(job: _Job, key: str, encoder: str | None) -> _Job:
     """Returns the job on another encoder, or on one that is counted elsewhere."""
     features = job.features and encoder and f"{encoder} features"
     return job.model_copy(update={"key": key, "encoder": encoder, "features": features})
-
-
-def trains_a_head(job: Job) -> bool:
-    return job.trains_a_head

@@ -61,7 +61,6 @@ class Plan:
         download: bool = False,
         *,
         known: Mapping[str, Result | None] | None = None,
-        with_results: bool = True,
     ) -> None:
         folder = store.folder("studies", study.name)
         self.plugin_digests = upgrade.recognise_plugins(store, folder, study.plugins)

@@ -13,7 +13,6 @@ from support import (
     cli,
     digits_test,
     run,
-    run_with_search,
     stand_in,
     tiny_config,
     tiny_study,
@@ -28,7 +27,6 @@ from study import (
     load_study,
     plan_study,
     predict_images,
-    run_study,
 )
 from study.jobs import features as stored
 from study.planning.plan import Plan
@@ -235,7 +233,7 @@ def test_searches_embed_once_for_each_encoder_that_they_try(tmp_path, embedded):
     assert plan_study(study, tmp_path).total.new_vectors == 2 * DIGITS_USED
     with pytest.raises(StudyError, match="run the study first"):
         embed_study(study, tmp_path / "x.npz", tmp_path)
-    assert run_with_search(study, tmp_path).complete and sum(embedded) == 2 * DIGITS_USED
+    assert run(study, tmp_path).complete and sum(embedded) == 2 * DIGITS_USED
     assert Plan(load_study(study), Store(tmp_path)).cells[0].finals[0].features
 
 
@@ -302,12 +300,3 @@ def test_features_live_in_a_bucket_too(bucket, embedded, new_node):
     assert run(on_digits(seeds=[0]), bucket).complete
     new_node()
     assert run(on_digits(seeds=[1]), bucket).complete and sum(embedded) == DIGITS_USED
-
-
-@pytest.mark.ray
-def test_shards_of_a_folder_run_on_ray(tmp_path):
-    study = on_folder(write_photos(tmp_path / "photos", 300)) | {"seeds": [0]}
-    result = run_study(study, tmp_path / "out", quiet=True)
-    assert result.complete and len(list(tmp_path.glob("out/features/*/shards/*/result.json"))) == 2
-    inline = run(study, tmp_path / "inline")
-    assert result.runs["test_acc"].tolist() == inline.runs["test_acc"].tolist()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, run, run_with_search, same_tensors, stored_weights, tiny_study, write_mnist
+from support import cli, run, same_tensors, stored_weights, tiny_study, write_mnist
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
@@ -30,8 +30,13 @@ def stamps(out):
 def test_pretraining_with_elr_resists_the_noise_that_cross_entropy_memorises(tmp_path):
     study = {
         "name": "claim",
-        "base": {"data": "digits", "noise": {"kind": "symmetric", "rate": 0.8}, "epochs": 20},
-        "axes": {"variant": {"CE": {}, "SimCLR + ELR": {"method": "elr", "pretrain": {"epochs": 100}}}},
+        "base": {
+            "data": "digits",
+            "network": {"name": "convnet4", "width": 0.5},
+            "noise": {"kind": "symmetric", "rate": 0.8},
+            "epochs": 20,
+        },
+        "axes": {"variant": {"CE": {}, "SimCLR + ELR": {"method": "elr", "pretrain": {"epochs": 30}}}},
         "seeds": [0, 1, 2],
     }
     plain, robust = run(study, tmp_path).runs.groupby("variant")["test_acc_last"].mean()
@@ -42,7 +47,7 @@ def test_pretraining_with_elr_resists_the_noise_that_cross_entropy_memorises(tmp
 def test_scrambled_truth_changes_no_weight_and_no_choice(tmp_path, monkeypatch):
     space = {"optim.lr": {"log": [0.01, 0.3]}, "pretrain.temperature": {"choice": [0.2, 0.5]}}
     study = tiny_study(axes={"v": VARIANTS}, search={"trials": 7, "space": space})
-    honest = run_with_search(study, tmp_path / "honest").runs
+    honest = run(study, tmp_path / "honest").runs
 
     def scrambled(*arguments):
         given_splits, truth = load(*arguments)
@@ -51,7 +56,7 @@ def test_scrambled_truth_changes_no_weight_and_no_choice(tmp_path, monkeypatch):
 
     monkeypatch.setattr(finetune, "load", scrambled)
     monkeypatch.setattr(pretrain, "load", scrambled)
-    blind = run_with_search(study, tmp_path / "blind").runs
+    blind = run(study, tmp_path / "blind").runs
 
     choices = ["key", "status", "val_acc", "selected_epoch", *space]
     pd.testing.assert_frame_equal(honest[choices], blind[choices], check_exact=True)

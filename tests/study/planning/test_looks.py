@@ -11,11 +11,10 @@ from study.execution.events import Notice
 from study.execution.job_queue import JobQueue
 from study.jobs.run import RunJob
 from study.planning.plan import Plan
+from study.store.facts import Status
 from study.store.folders import Store
 from study.store.job_files import write_result
 from study.store.manifest import open_study
-
-from ..store.facts import Status
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

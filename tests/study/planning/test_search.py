@@ -1,10 +1,11 @@
 import pandas as pd
 import pytest
 from optuna.trial import TrialState
-from support import queue_for, run_with_search, tiny_study
+from support import queue_for, run, tiny_study
 
 from search_spaces.ranges import Range
 from study import load_study, plan_study
+from study.jobs.run import RunJob
 from study.search.tpe_asha import Tpe
 from study.store.job_files import write_result
 from study.store.records import Result
@@ -81,18 +82,21 @@ def test_tpe_homes_in_on_the_best_region():
     assert sum(abs(draw["x"] - 0.8) < 0.15 for draw in draws[10:]) >= 12  # chance would give 6
 
 
-def test_an_interrupted_search_ends_as_the_unbroken_one(tmp_path):
+def test_an_interrupted_search_ends_as_the_unbroken_one(tmp_path, monkeypatch):
     study = tiny_study(search={"trials": 8, "space": LR})
-    unbroken, started = run_with_search(study, tmp_path / "whole").runs, []
+    unbroken, started, work = run(study, tmp_path / "whole").runs, [], RunJob.work
 
-    def interrupt_the_fourth(event):
-        started.extend([event.key] * (event.what == "started"))
-        if len(started) == 4 and event.what == "started":
-            raise KeyboardInterrupt
+    def interrupt_the_fourth(job, place):
+        if not job.folder(place.store).curves():
+            started.append(job.key)
+            if len(started) == 4:
+                raise KeyboardInterrupt
+        work(job, place)
 
+    monkeypatch.setattr(RunJob, "work", interrupt_the_fourth)
     with pytest.raises(KeyboardInterrupt):
-        run_with_search(study, tmp_path / "cut", interrupt_the_fourth)
-    resumed = run_with_search(study, tmp_path / "cut", interrupt_the_fourth).runs
+        run(study, tmp_path / "cut")
+    resumed = run(study, tmp_path / "cut").runs
 
     pd.testing.assert_frame_equal(unbroken.drop(columns="seconds"), resumed.drop(columns="seconds"))
     trials = resumed[resumed["role"] == "search"]
@@ -103,7 +107,7 @@ def test_an_interrupted_search_ends_as_the_unbroken_one(tmp_path):
 
 def test_the_best_finished_trial_is_rerun_on_the_study_s_seeds(tmp_path):
     study = tiny_study(seeds=[0, 1], search={"trials": 4, "space": LR})
-    runs = run_with_search(study, tmp_path).runs
+    runs = run(study, tmp_path).runs
     trials, finals = runs[runs["role"] == "search"], runs[runs["role"] == "final"]
     best = trials.loc[trials.loc[trials["status"] == "done", "val_acc"].idxmax()]
     assert finals["optim.lr"].tolist() == [best["optim.lr"]] * 2
@@ -112,18 +116,18 @@ def test_the_best_finished_trial_is_rerun_on_the_study_s_seeds(tmp_path):
 
     study["search"]["trials"] = 6
     assert plan_study(study, tmp_path).total.cached_runs == 4
-    assert run_with_search(study, tmp_path).runs["key"][:4].tolist() == trials["key"].tolist()
+    assert run(study, tmp_path).runs["key"][:4].tolist() == trials["key"].tolist()
 
 
 def test_a_diverged_trial_is_shown_and_never_chosen(tmp_path):
-    result = run_with_search(tiny_study(search={"space": {"optim.lr": {"choice": [1e9, 0.02]}}}), tmp_path)
+    result = run(tiny_study(search={"space": {"optim.lr": {"choice": [1e9, 0.02]}}}), tmp_path)
     outcomes = sorted(result.runs[["role", "optim.lr", "status"]].itertuples(index=False, name=None))
     assert outcomes == [("final", 0.02, "done"), ("search", 0.02, "done"), ("search", 1e9, "diverged")]
     assert "1 trial(s) diverged" in result.text.replace("\n", " ")
 
 
 def test_a_search_without_a_finished_trial_leaves_its_seeds_missing(tmp_path):
-    result = run_with_search(tiny_study(search={"space": {"optim.lr": {"choice": [1e9, 1e10]}}}), tmp_path)
+    result = run(tiny_study(search={"space": {"optim.lr": {"choice": [1e9, 1e10]}}}), tmp_path)
     assert result.runs["status"].tolist() == ["diverged", "diverged", "missing"]
     assert not result.complete
 
@@ -134,7 +138,7 @@ def test_pretraining_is_searched_by_a_probe_that_cells_share(tmp_path):
         axes={"method": ["ce", "elr"]},
         search={"trials": 2, "space": {"pretrain.temperature": {"log": [0.1, 1]}}},
     )
-    runs = run_with_search(study, tmp_path).runs
+    runs = run(study, tmp_path).runs
     trials, finals = runs[runs["role"] == "search"], runs[runs["role"] == "final"]
     assert trials["key"].nunique() == len(list((tmp_path / "encoders").iterdir())) == 2
     assert trials["epochs_run"].eq(1).all()

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from .cell_facts import imbalance_warning  # noqa: F401

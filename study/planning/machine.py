@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ..jobs.resources import usable_cpus, usable_memory  # noqa: F401

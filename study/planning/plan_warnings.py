@@ -1,3 +1,0 @@
-"""Moved."""
-
-from .checks import plan_warnings  # noqa: F401

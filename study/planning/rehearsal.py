@@ -1,3 +1,0 @@
-"""Moved."""
-
-from .checks import check_plugins  # noqa: F401
