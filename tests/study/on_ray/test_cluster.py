@@ -134,7 +134,7 @@ def test_a_search_under_ray_train_leaks_nothing_and_needs_no_file_of_its_plug_in
     space = {"optim.lr": {"choice": [1e-8, 0.05]}}
     search = {"trials": 2, "space": space, "start": [{"optim.lr": 0.05}], "asha": {"grace": 0.5}}
     sections = {"search": search | {"concurrency": 1}, "resources": {"finetune": {"workers": 1}}}
-    (mine / "s.yaml").write_text(json.dumps(study_with(ALL_KINDS, seeds=[0, 1], **sections)))
+    (mine / "s.yaml").write_text(json.dumps(study_with(ALL_KINDS | {"epochs": 24}, seeds=[0, 1], **sections)))
     run_on_ray = api.run_on_ray
 
     def without_the_folder(plan, *arguments):
