@@ -140,7 +140,8 @@ def _for_the_user(error: BaseException | None) -> StudyError | None:
 
 
 def _serve(entry: str, scratch: str, descriptor: str) -> None:
-    threading.Thread(target=_end_with_parent, args=(os.dup(0), scratch), daemon=True).start()
+    # This thread outlasts the function, so that the session ends only when the parent says or goes.
+    threading.Thread(target=_end_with_parent, args=(os.dup(0), scratch)).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # for a plug-in that reads
     # No other process may hold the connection open, or the parent would miss this one's death.
     connection = Connection(int(descriptor))
@@ -150,18 +151,19 @@ def _serve(entry: str, scratch: str, descriptor: str) -> None:
         with importing_quickly():
             function = pkgutil.resolve_name(entry)
         while True:
-            arguments, listens = connection.recv()
+            try:
+                arguments, listens = connection.recv()
+            except EOFError:  # the parent has gone
+                return
             reply = function(*arguments, connection.send) if listens else function(*arguments)
             sys.stdout.flush()
             connection.send(reply)
-    except EOFError:
-        pass  # the parent has gone
     except BaseException as error:
         traceback.print_exc()
         if known := _for_the_user(error):
             connection.send(StudyError(str(known)))
-    connection.close()
-    threading.Event().wait()  # for the parent, which reads the log and ends the session
+    finally:
+        connection.close()
 
 
 if __name__ == "__main__":

@@ -65,13 +65,14 @@ def test_an_executor_from_one_file_runs_a_study_with_a_search(tmp_path):
     )
 
 
-def test_inline_loads_optuna_and_ray_only_for_a_search_and_starts_no_ray(tmp_path):
+def test_doctor_and_inline_load_optuna_and_ray_only_for_a_search_and_start_no_ray(tmp_path):
     plain = tiny_study({"epochs": 3})
     searched = plain | {"search": {"trials": 2, "space": {"optim.lr": {"log": [0.01, 0.1]}}}}
     code = f"""
 import sys
 import analysis.report
-from study import run_study
+from study import diagnose, run_study
+diagnose()
 analysis.report.figures = lambda findings: []
 assert run_study({plain}, inline=True).complete and not {{"ray", "optuna"}} & set(sys.modules)
 assert run_study({searched}, inline=True).complete and not sys.modules["ray"].is_initialized()

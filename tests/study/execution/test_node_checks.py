@@ -3,8 +3,6 @@
 import json
 import shutil
 import socket
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -141,11 +139,6 @@ def test_an_address_where_no_cluster_listens_is_a_failure():
         unused.bind(("127.0.0.1", 0))
         (failure,) = diagnose(address=f"127.0.0.1:{unused.getsockname()[1]}").failures
     assert "no Ray cluster answers" in failure.text
-
-
-def test_checking_this_machine_loads_no_ray(tmp_path):
-    program = "import sys; from study import diagnose; diagnose(sys.argv[1]); print('ray' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "False\n"
 
 
 @pytest.mark.parametrize(("fault", "expected"), [(None, "cuda"), (NO_KERNEL, "cpu")])
