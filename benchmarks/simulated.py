@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from unittest.mock import patch
 
-from search_spaces.facts import Status
 from study.execution.dispatcher import Dispatcher, Order
 from study.execution.job_queue import JobQueue
 from study.execution.worker_setup import WorkerSetup
@@ -18,6 +17,7 @@ from study.on_ray.attempts import Attempts
 from study.on_ray.cluster import RayCluster
 from study.planning.packing import allocate
 from study.planning.plan import Plan
+from study.store.facts import Status
 from study.store.folders import Store
 from study.store.job_files import write_result
 from study.store.records import JobKind

@@ -7,7 +7,6 @@ from urllib.parse import unquote
 import numpy as np
 from rich.console import Console
 
-from search_spaces.facts import Status
 from trainables.data.cache import join_command, one_command
 from trainables.data.noise.label_files import labels_identity
 from trainables.head import FeaturesConfig
@@ -39,6 +38,7 @@ from .planning.plan import CellPlan, Plan
 from .results.output_file import check_no_input
 from .results.report import StudyResult, report_study
 from .store.driver_lock import exclusive
+from .store.facts import Status
 from .store.folders import Store
 from .store.history import record_embedding
 from .store.records import texts_in

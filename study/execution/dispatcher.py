@@ -9,12 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from search_spaces.facts import Status
-
 from ..errors import StoreError, StudyError
 from ..jobs.base import Job
 from ..jobs.resources import Allocation, Capacity, Node
 from ..jobs.setbacks import Setback
+from ..store.facts import Status
 from ..store.job_files import write_result
 from ..store.records import Result
 from .events import Notice

@@ -18,9 +18,9 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from search_spaces.facts import Stage, Status
 from search_spaces.paths import Tree, leaves
 
+from ..store.facts import Stage, Status
 from ..store.folders import Folder, Store
 from ..store.manifest import Manifest, RunEntry, open_study, trial_in_words
 from ..store.records import RESOLVED_FILE, JobKind, Row

@@ -15,13 +15,12 @@ import torch
 from pydantic import BaseModel
 from ray import tune
 
-from search_spaces.facts import Status
-
 from ..errors import StoreError
 from ..execution.worker_setup import WorkerSetup
 from ..jobs.base import read_job
 from ..jobs.resources import Allocation
 from ..jobs.setbacks import SetbackError, as_setback
+from ..store.facts import Status
 from ..store.job_files import write_result
 from ..store.records import ERROR_FILE
 from .internals import worker_errors
