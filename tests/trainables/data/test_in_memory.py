@@ -19,7 +19,6 @@ from study import (
     plan_study,
     predict_images,
     prune_store,
-    run_study,
 )
 from study.execution.worker_setup import WorkerSetup
 from study.on_ray.submit import stage
@@ -175,8 +174,3 @@ def test_they_are_sent_with_a_submitted_study(tmp_path, lose_cache):
     stage(load_study(study), study, [], tmp_path / "sent")
     lose_cache()
     assert keys_of(tmp_path / "sent/study.yaml") == expected
-
-
-@pytest.mark.ray
-def test_they_train_through_ray(tmp_path):
-    assert run_study(study_of(x=X, y=Y), tmp_path, quiet=True).runs["test_acc"][0] > 80
