@@ -22,7 +22,6 @@ from .upgrade import upgraded
 if TYPE_CHECKING:
     from .s3_files import S3Files
 
-Kind = str
 Item = TypeVar("Item")
 Found = TypeVar("Found")
 

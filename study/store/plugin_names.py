@@ -1,3 +1,0 @@
-from .records import plugins_named
-
-__all__ = ["plugins_named"]
