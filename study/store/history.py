@@ -14,8 +14,7 @@ from search_spaces.paths import leaves
 from ..errors import StudyError
 from .folders import DamagedFileError, Folder, Store
 from .manifest import Manifest
-from .records import RESOLVED_FILE, ResolvedCell
-from .records import texts_in as texts_in
+from .records import RESOLVED_FILE, ResolvedCell, texts_in
 
 STUDY_FILE, SOURCE_FILE, HISTORY_FILE = "study.yaml", "source.json", "history.json"
 BEFORE_OVERRIDES_FILE = "study-without-set.yaml"  # the user's file as it was, if --set changed the study

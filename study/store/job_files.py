@@ -11,9 +11,9 @@ import torch
 
 from trainables.training.loop import Checkpoint, Row, selected_row
 
-from .folders import DamagedFileError as DamagedFileError
-from .folders import Folder
-from .records import CHECKPOINT_FILE, FORMAT, RESULT_FILE, Accuracies, Result, Status
+from .facts import Status
+from .folders import DamagedFileError, Folder
+from .records import CHECKPOINT_FILE, FORMAT, RESULT_FILE, Accuracies, Result
 
 _logger = logging.getLogger(__name__)
 

@@ -140,8 +140,8 @@ def _of_encoder(config: RunConfig, data: Examples | None) -> Values:
     }
 
 
-def _fingerprint(config: RunConfig, data: Examples | None, seed: int = 0) -> str | None:
-    """`seed` counts where each run draws a split of its own."""
+def data_identity(config: RunConfig, data: Examples | None, seed: int = 0) -> str | None:
+    """Returns what stands in a key for the examples and their split. `seed` counts if it draws the split."""
     source = config.data.for_seed(seed) if config.data.split_seed == "run" else config.data
     return None if data is None else keyed(data, source, data.fingerprint)
 
@@ -149,7 +149,7 @@ def _fingerprint(config: RunConfig, data: Examples | None, seed: int = 0) -> str
 def encoder_key(config: RunConfig, data: Examples | None) -> str:
     """Returns the key of a pretrained encoder. Without `data` the key is only a placeholder."""
     if data and config.data.long_tail:  # the data's own labels then decide which images it sees
-        return digest("encoder", _of_encoder(config, data), _fingerprint(config, data.uncorrected()))
+        return digest("encoder", _of_encoder(config, data), data_identity(config, data.uncorrected()))
     return digest(
         "encoder", _of_encoder(config, data), data and keyed(data, config.data, data.images_fingerprint)
     )
@@ -173,7 +173,7 @@ def theory_key(config: RunConfig, data: Examples | None, theory: TheoryConfig) -
     (asked.get("jacobian") or {}).pop("memory", None)
     if config.features:
         asked["features"] = features_key(config, data)
-    return digest("theory", measure.VERSION, _of_encoder(config, data), _fingerprint(config, data), asked)
+    return digest("theory", measure.VERSION, _of_encoder(config, data), data_identity(config, data), asked)
 
 
 def run_key(config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> str:
@@ -190,10 +190,10 @@ def run_keys(
 ) -> list[str]:
     """Returns `run_key` for each seed, in little more than the time of one."""
     settings = identity(config, data=data)
-    return [digest("run", settings, _fingerprint(config, data, seed), seed, search) for seed in seeds]
+    return [digest("run", settings, data_identity(config, data, seed), seed, search) for seed in seeds]
 
 
 def task_key(config: RunConfig, data: Examples | None) -> str:
     """Returns a key that cells share if they learn from the same images and noise, and so can be ranked."""
     task = {path: value for path, value in identity(config).items() if path.startswith(("data.", "noise."))}
-    return digest("task", task, _fingerprint(config, data))
+    return digest("task", task, data_identity(config, data))

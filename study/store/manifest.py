@@ -10,14 +10,9 @@ from search_spaces.paths import Values
 from search_spaces.ranges import in_words
 
 from ..errors import StudyError
-from .facts import CellFacts
-from .facts import Looks as Looks
-from .facts import MeasureFacts as MeasureFacts
-from .facts import PublishedNote as PublishedNote
-from .facts import TableLayout as TableLayout
-from .facts import TunedBefore as TunedBefore
+from .facts import CellFacts, Stage, Status, TableLayout
 from .folders import Store
-from .records import BUNDLE_FILE, FORMAT, MANIFEST_FILE, JobKind, Result, Stage, Status
+from .records import BUNDLE_FILE, FORMAT, MANIFEST_FILE, JobKind, Result
 
 
 class RunEntry(BaseModel):

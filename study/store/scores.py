@@ -22,11 +22,12 @@ from .facts import (
     MEASURES_OF_TOP5,
     TEST_SIZES,
     MeasureFacts,
+    Status,
     TableLayout,
     column_of,
 )
 from .folders import Folder, Store
-from .records import JobKind, Result, Row, Status
+from .records import JobKind, Result, Row
 
 SCORES_FILE = "scores.json"  # in a scoring job's folder: rows like those of the curves
 CONFUSION_FILE = "confusion.json"  # in a final run's folder, or in that of its scoring job

@@ -20,6 +20,7 @@ from search_spaces.paths import Values
 from search_spaces.ranges import Range
 
 from ..errors import StoreError, StudyError
+from .facts import Stage
 from .records import (
     MANIFEST_FILE,
     PLUGINS_FILE,
@@ -27,7 +28,6 @@ from .records import (
     RESULT_FILE,
     SUSPECTS_FILE,
     VERSIONS_FILE,
-    Stage,
     plugins_named,
 )
 

@@ -21,7 +21,9 @@ def out(tmp_path):
 
 
 def document(rate=0.01, **base):
-    return tiny_study({"epochs": 1, "data.limit": 64, "network": {"name": "mlp", "width": 1}, "optim.lr": rate, **base})
+    return tiny_study(
+        {"epochs": 1, "data.limit": 64, "network": {"name": "mlp", "width": 1}, "optim.lr": rate, **base}
+    )
 
 
 def written(file, rate=0.01, **base):
