@@ -66,7 +66,7 @@ def _check_claim(cell: Cell, arm: Arm, path: str, value: Any) -> str | None:
     if not writer or cell.runs_with(path, value):
         return None
     is_spelt_out = (isinstance(arm, ListedArm) and path in arm.says) or spells(arm.label, value)
-    is_named = arm.axis in writer.where
+    is_named = writer is not arm and arm.axis in writer.where
     if cell.has_no_place(path):
         # A baseline row may go without what the columns vary, but a noise rate in a heading reads as a fact.
         is_baseline = isinstance(arm, ListedArm) and not within(path, "noise")
