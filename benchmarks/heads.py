@@ -18,7 +18,7 @@ from study.jobs.worker import Worker
 from study.planning.plan import Plan
 from study.store.folders import Store
 
-from ..store.facts import Status
+from study.store.facts import Status
 from .commands import NOISESTUDY, cold
 from .figures import Figure, use_one_core
 

@@ -36,7 +36,7 @@ class Resident:
         spare = [each for each in self._held if each not in self._in_use]
         while sum(self._held[each][1] for each in spare) > self._spare_bytes:
             del self._held[spare.pop(0)]
-        self._held[key] = self._held.pop(key, None) or (build(), size)
+        self._held[key] = self._held.pop(key) if key in self._held else (build(), size)
         return self._held[key][0]
 
 

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from ..jobs.features import FrozenEncoder, StoredFeatures, pretrained_weights  # noqa: F401
