@@ -7,8 +7,10 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from PIL import Image
+from support import tiny_config
 
 from study import export_model
+from study.planning.cell_data import check_run
 from trainables.data.catalog import DATASETS
 from trainables.networks.config import NetworkConfig
 from trainables.networks.factory import NetworkFactory
@@ -49,6 +51,12 @@ def save_timm(folder, architecture):
     model = scrambled(timm.create_model(architecture, pretrained_cfg_overlay={"mean": MEAN, "std": STD}))
     timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
     return model
+
+
+def checked_config(**settings):
+    """A tiny run's config, after the checks of its network and weights that `plan` makes."""
+    check_run(config := tiny_config(**settings))
+    return config
 
 
 def encoder_of(name, dataset="cifar10", **settings):

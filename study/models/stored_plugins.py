@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from search_spaces.paths import Tree, patched, read
 from trainables.config import InputError
@@ -80,7 +79,3 @@ def _stored_copies(name: str, study: Folder) -> Iterator[str]:
         endings = [each for each in loader.ENDINGS if each in texts]
         folder = _unpacked({Path(file).name + each: base64.b64decode(texts[each]) for each in endings})
         yield f"{folder / Path(file).name}:{attribute}"
-
-
-def scored_model(chosen: Any, run: Any) -> Any:
-    return chosen.scored_model(run)

@@ -9,9 +9,19 @@ import timm
 import torch
 import torch.nn.functional as F
 import transformers
-from hub_support import MEAN, STD, TOWER, VIT, encoder_of, normalised, save_timm, save_transformers
+from hub_support import (
+    MEAN,
+    STD,
+    TOWER,
+    VIT,
+    checked_config,
+    encoder_of,
+    normalised,
+    save_timm,
+    save_transformers,
+)
 from safetensors.torch import load_file, save_file
-from support import run, tiny_config, tiny_study
+from support import run, tiny_study
 
 from search_spaces.paths import SpaceError
 from study import load_study
@@ -222,8 +232,8 @@ def test_the_size_and_the_filter_are_the_processor_s(kind, settings, size, resam
 def test_a_model_for_oblong_images_is_refused_unless_the_study_sets_a_size(copy):
     edit(copy / "preprocessor_config.json", size={"height": 64, "width": 32})
     with pytest.raises(SpaceError, match="not square"):
-        tiny_config(network={"name": str(copy), "width": 1})
-    tiny_config(network={"name": str(copy), "width": 1, "size": 32})
+        checked_config(network={"name": str(copy), "width": 1})
+    checked_config(network={"name": str(copy), "width": 1, "size": 32})
 
 
 def test_shards_and_pickled_tensors_are_read_but_no_pickled_object(copy, vit):
@@ -258,15 +268,15 @@ def test_shards_and_pickled_tensors_are_read_but_no_pickled_object(copy, vit):
         ({}, {"name": "./absent"}, "there is no folder"),
     ],
 )
-def test_what_cannot_encode_images_is_refused_when_the_study_is_read(copy, config, network, message):
+def test_what_cannot_encode_images_is_refused_when_the_study_is_planned(copy, config, network, message):
     edit(copy / "config.json", **config)
     with pytest.raises(SpaceError, match=message):
-        tiny_config(network={"name": str(copy), "width": 1} | network)
+        checked_config(network={"name": str(copy), "width": 1} | network)
 
 
 def test_the_key_follows_the_content_and_not_the_place(vit, copy):
     def key(folder):
-        return run_key(tiny_config(network={"name": str(folder), "width": 1}), None, 0)
+        return run_key(checked_config(network={"name": str(folder), "width": 1}), None, 0)
 
     keys = [key(copy)]
     assert keys == [key(vit)]

@@ -10,6 +10,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from hub_support import checked_config
 from safetensors.torch import save_file
 from support import run, same_tensors, stored_weights, tiny_config, tiny_loop, tiny_study
 
@@ -29,9 +30,8 @@ def layers(name="resnet8", seed=7):
 
 
 def starting_from(file, **network):
-    return tiny_loop(
-        network={"name": "resnet8", "weights": str(file), **network}
-    ).method.network.encoder.layers
+    checked_config(network=(network := {"name": "resnet8", "weights": str(file), **network}))
+    return tiny_loop(network=network).method.network.encoder.layers
 
 
 def prefixed(prefix, state):
@@ -272,7 +272,7 @@ def test_a_vision_transformer_is_built_for_the_size_asked_for(tmp_path):
     assert colour_encoder(name="timm:test_vit3").layers.patch_embed.img_size == (160, 160)
     assert colour_encoder(name="timm:test_vit3", size=32).layers.patch_embed.img_size == (32, 32)
     with pytest.raises(SpaceError, match="patches have 16 pixels"):
-        tiny_config(network={"name": "timm:test_vit3", "width": 1, "size": 40})
+        checked_config(network={"name": "timm:test_vit3", "width": 1, "size": 40})
 
     published = timm.create_model("test_vit3")
     torch.save(published.state_dict(), tmp_path / "w.pt")
