@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from support import MemoryJournal, queue_for, run_with_search, same_tensors, tiny_loop, tiny_study, untimed
 
-from search_spaces.facts import Status
 from study import report_study
+from study.store.facts import Status
 from study.store.job_files import write_result
 from study.store.manifest import open_study
 from trainables.selection import EpochChooser, SelectConfig, selected_row, selected_score
