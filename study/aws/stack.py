@@ -1,3 +1,0 @@
-"""Moved."""
-
-from .cluster_file import template  # noqa: F401
