@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
@@ -72,8 +73,9 @@ def normalised(images):
 
 def untraced_export(directory, **choice):
     """The model that `export` would save. Tracing and reading it back take a second or two."""
-    with patch("study.models.export.export", side_effect=lambda model, about, file: file.touch()) as export:
-        export_model(directory, directory.parents[2] / "untraced.pt2", **choice)
+    saving = patch("study.models.export.export", side_effect=lambda model, about, file: file.touch())
+    with saving as export, TemporaryDirectory() as folder:
+        export_model(directory, folder, **choice)
     return export.call_args.args[0]
 
 
