@@ -131,10 +131,11 @@ def test_a_search_under_ray_train_leaks_nothing_and_needs_no_file_of_its_plug_in
 ):
     method = FILES["method.py"].replace("return F", "import utils\n                return utils.X * F")
     write_files(mine := tmp_path / "mine", FILES | {"method.py": method, "utils.py": "X = 1.5"})
-    space = {"optim.lr": {"choice": [1e-8, 0.05]}}
-    search = {"trials": 2, "space": space, "start": [{"optim.lr": 0.05}], "asha": {"grace": 0.5}}
-    sections = {"search": search | {"concurrency": 1}, "resources": {"finetune": {"workers": 1}}}
-    (mine / "s.yaml").write_text(json.dumps(study_with(ALL_KINDS | {"epochs": 24}, seeds=[0, 1], **sections)))
+    search = {"trials": 2, "space": {"optim.lr": {"choice": [1e-8, 0.01]}}, "asha": {"grace": 0.5}}
+    search |= {"start": [{"optim.lr": 0.01}], "concurrency": 1, "seed": 0}  # the one that learns goes first
+    base = ALL_KINDS | {"epochs": 8, "optim": {"name": "adam"}}
+    study = study_with(base, search=search, seeds=[1, 2], resources={"finetune": {"workers": 1}})
+    (mine / "s.yaml").write_text(json.dumps(study))
     run_on_ray = api.run_on_ray
 
     def without_the_folder(plan, *arguments):
