@@ -16,9 +16,9 @@ from study.execution.job_queue import JobQueue
 from study.jobs.resources import Allocation
 from study.jobs.worker import Worker
 from study.planning.plan import Plan
+from study.store.facts import Status
 from study.store.folders import Store
 
-from study.store.facts import Status
 from .commands import NOISESTUDY, cold
 from .figures import Figure, use_one_core
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from study import load_study
 from study.planning.plan import Plan
+from study.store.facts import Status
 from study.store.folders import Store
 from study.store.job_files import write_result
-from study.store.records import Status
 
 from .commands import NOISESTUDY, Usage, watched
 from .figures import Figure

@@ -13,8 +13,8 @@ from analysis.report import main_tables
 from study import load_study, report_study
 from study.planning.plan import Plan
 from study.results.report import design_of
-from study.store.evidence import least_rows
 from study.store.folders import Store
+from study.store.scores import least_rows
 
 from .markdown import table
 

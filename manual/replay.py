@@ -22,7 +22,8 @@ from study import load_study
 from study.config.search_spec import AshaSpec
 from study.search.rungs import rung_epochs, settled
 from study.search.tpe_asha import Asha, Tpe
-from study.store.records import Result, Status
+from study.store.facts import Status
+from study.store.records import Result
 
 from .kept import REPLAYED, RESULTS, SEARCHED, findings_of
 from .markdown import interval, table, verdict

@@ -44,6 +44,12 @@ def no_plots(monkeypatch):
     monkeypatch.setattr("analysis.report.figures", lambda findings: [])
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    """For a test that reads the result's tables, and none of the report's files."""
+    monkeypatch.setattr("analysis.write_report", lambda findings, folder: None)
+
+
 def pytest_collection_finish():
     """Spares the collector the libraries' objects, which it would walk again and again."""
     gc.freeze()

@@ -7,6 +7,10 @@ import torch
 from image_files import write_stripes, write_table
 from support import stand_in, write_cifar, write_mnist
 
+from study.jobs.embedding import features_key
+from study.jobs.encoder import encoder_key
+from study.jobs.run import run_key
+from study.jobs.theory import theory_key
 from study.store import keys
 from trainables.data.config import DataConfig
 from trainables.features.addresses import address_tables, needed_addresses
@@ -40,13 +44,13 @@ def keys_of(config, theory, with_data):
     if config.network.hub_name:  # until then its key is a placeholder
         fetch_weights(config.network.hub_name)
     data = examples_for(config.data, config.noise, DataConfig.fetch_examples) if with_data else None
-    found = [keys.run_key(config, data, 0)]
+    found = [run_key(config, data, 0)]
     if config.pretrain:
-        found.append(keys.encoder_key(config, data))
+        found.append(encoder_key(config, data))
     if config.features:
-        found.append(keys.features_key(config, data))
+        found.append(features_key(config, data))
     if config.features and data:
         found.append(keys.digest(needed_addresses(address_tables(config, data)).tolist()))
     if theory:
-        found.append(keys.theory_key(config, data, theory))
+        found.append(theory_key(config, data, theory))
     return " ".join(found)

@@ -15,11 +15,9 @@ from search_spaces.paths import expand, merged
 from study import load_study, run_study
 from study.cli import app
 from study.config.resolve import resolve
-from study.execution.inline import run_inline
 from study.execution.job_queue import JobQueue
+from study.planning.cell_data import check_run
 from study.planning.plan import Plan
-from study.planning.resources import Capacity, allocate
-from study.results.report import report_study
 from study.store.folders import Store
 from trainables import Setup, Split
 from trainables.augment.views import ViewConfig
@@ -73,7 +71,9 @@ def save_plugins(folder):
 
 
 def tiny_config(**settings):
-    return resolve(merged(TINY, expand("", settings)), Path.cwd())
+    config = resolve(merged(TINY, expand("", settings)), Path.cwd())
+    check_run(config)
+    return config
 
 
 def data_config(**section):
@@ -93,14 +93,6 @@ def tiny_loop(seed=0, **settings):
 
 def run(study, out):
     return run_study(study, out, inline=True, quiet=True)
-
-
-def run_with_search(source, out, listener=lambda event: None):
-    """The product's own queue, Optuna and ASHA, with the jobs run in this process to spare a cluster."""
-    study = load_study(source)
-    plan = Plan(study, Store(out))
-    run_inline(plan, allocate(study, Capacity.of_this_machine(), inline=True), listener)
-    return report_study(Path(out) / "studies" / study.name)
 
 
 def queue_for(source, out):

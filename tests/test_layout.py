@@ -8,11 +8,10 @@ from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
-from support import FIXTURES, ROOT, run_with_search, tiny_study
+from support import FIXTURES, ROOT, run, tiny_study
 
-from analysis.searches import each_search
 from study import report_study
-from study.store import columns, records
+from study.store import facts
 from study.store.manifest import open_study
 
 # A part of `study` imports only those that follow it.
@@ -112,12 +111,12 @@ def test_the_report_agrees_with_the_study_on_stages_winners_and_columns(tmp_path
         table={"baseline": {"v": "CE"}},
         published={"source": "A paper", "values": {"CE": "50 ± 1"}},
     )
-    run_with_search(study, tmp_path)
+    run(study, tmp_path)
     result = report_study(tmp_path / "studies/tiny")
     winner = open_study(result.directory)[1].cells[0].runs[-1].values
-    searches = list(each_search(result.runs, result.findings.design))
+    searches = result.findings.each_search
     assert {path: each.best[path] for each in searches for path in each.paths} == winner
     assert {path: each.stage for each in searches for path in each.paths} == {
-        path: records.Stage.of(path) for path in space
+        path: facts.Stage.of(path) for path in space
     }
-    assert set(result.table.columns) - {"v"} <= columns.RESERVED_COLUMNS
+    assert set(result.table.columns) - {"v"} <= facts.RESERVED_COLUMNS

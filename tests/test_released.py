@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from support import FIXTURES, run_with_search, tiny_config
+from support import FIXTURES, run, tiny_config
 
 from study import export_model, find_suspects, load_study, plan_study, report_study
 from study.config.yaml_file import parse_yaml
@@ -42,7 +42,7 @@ def test_a_format_1_store_is_reused_and_grows(store):
     grown = load_study(file, [*as_then, "seeds=[0,1]", "search.trials=4"])
     planned = plan_study(grown, store).total
     assert (planned.cached_encoders, planned.new_encoders, planned.cached_runs) == (1, 0, 3)
-    assert run_with_search(grown.document, store).complete
+    assert run(grown.document, store).complete
 
 
 # The rows of store-corrected, which version 0.1.0 trained: those that it got wrong, and their sound kin.

@@ -10,22 +10,24 @@ from functools import cached_property
 import numpy as np
 from pydantic import Field
 
+from search_spaces.paths import within
 from trainables.data.examples import Examples
 from trainables.data.resident import kept
 from trainables.features.addresses import address_tables, needed_addresses
+from trainables.features.embedding import VERSION
 from trainables.run_config import RunConfig
 
 from ..config.loading import Study
 from ..config.spec import ResourcesSpec
-from ..store import keys
 from ..store.facts import Status
 from ..store.folders import Store
 from ..store.job_files import write_result
+from ..store.keys import digest, identity
 from ..store.records import JobKind, Row
 from ..store.vector_files import VectorFiles, is_among
 from .base import EMBEDDING_PRIORITY, Job, Workplace
 from .cost import TEST_SHARE, Cost, DataSize, training_flop
-from .encoder import FromEncoder
+from .encoder import FromEncoder, encoder_key
 from .features import StoredFeatures
 from .resources import Allocation, Capacity
 
@@ -75,7 +77,7 @@ class EmbeddingJob(FromEncoder, frozen=True, ser_json_bytes="base64", val_json_b
         return np.frombuffer(self.packed_addresses, "<u8")
 
     def key_for(self, data: Examples) -> str:
-        return _shard_key(keys.features_key(self.config, data), self.packed_addresses)
+        return _shard_key(features_key(self.config, data), self.packed_addresses)
 
     def work(self, place: Workplace) -> None:
         """Embeds what is missing of the shard. Its curves have a row for each step of progress."""
@@ -192,3 +194,15 @@ def _made_up(config: RunConfig) -> np.ndarray:
     images = config.data.info.images
     training = min(images, config.data.limit or images) + config.noise.added_images
     return np.arange(1, 1 + training * (1 + config.stored_views) + int(TEST_SHARE * images), dtype=np.uint64)
+
+
+def features_key(config: RunConfig, data: Examples | None) -> str:
+    """Returns the key of a frozen encoder's vectors.
+
+    It holds no image, because each vector is filed under its image's content. Only an encoder that the study
+    pretrains depends on the data and its split.
+    """
+    if config.pretrain:
+        return digest("features", VERSION, encoder_key(config, data))
+    network = {path: value for path, value in identity(config, data=data).items() if within(path, "network")}
+    return digest("features", VERSION, network, (data or config.data).info.shape)

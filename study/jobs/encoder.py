@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from search_spaces.paths import Tree, patched, read
+from search_spaces.paths import Tree, Values, patched, read, within
 from trainables.checks.costs import Pace, Sample, pretraining_pace
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
+from trainables.data.splitting import keyed
 from trainables.networks.stored_names import with_published_names
 from trainables.objectives.config import PretrainConfig
 from trainables.run_config import RunConfig
@@ -20,14 +21,18 @@ from trainables.training.loop import Loop, Outcome, State
 from trainables.training.pretrain import pretraining
 
 from ..config.loading import Study
-from ..store import keys
 from ..store.facts import Stage, Status
 from ..store.folders import Folder, Store
 from ..store.job_files import save_tensors, write_result
+from ..store.keys import data_identity, digest, identity
 from ..store.records import JobKind, weights_file
 from .base import ENCODER_PRIORITY, Job, Workplace
 from .cost import Cost, DataSize, training_flop
 from .features import FrozenEncoder, StoredFeatures, pretrained_weights
+
+# The settings that make an encoder.
+ENCODER_SECTIONS = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
+_OF_LABELS = ("data.second_test", "data.label", "data.true_label_column", "data.trusted_validation")
 
 
 class EncoderJob(Job, frozen=True):
@@ -43,7 +48,7 @@ class EncoderJob(Job, frozen=True):
         return any(cell.config.pretrain for cell in study.cells)
 
     def key_for(self, data: Examples) -> str:
-        return keys.encoder_key(self.config, data)
+        return encoder_key(self.config, data)
 
     def work(self, place: Workplace) -> None:
         loop = pretraining(self.config, self.examples(), place.device)
@@ -119,7 +124,7 @@ class FromEncoder(Job, frozen=True):
 def encoder_settings(config: RunConfig) -> Tree:
     """Returns the settings that make an encoder, for a job's config.json."""
     whole = config.model_dump(mode="json")
-    return patched({}, {path: read(whole, path) for path in keys.ENCODER_SECTIONS})
+    return patched({}, {path: read(whole, path) for path in ENCODER_SECTIONS})
 
 
 def train(loop: Loop, place: Workplace) -> Outcome | None:
@@ -145,3 +150,21 @@ def save_weights(folder: Folder, loop: Loop, states: Mapping[str, State]) -> Non
     for name, state in states.items():
         stored = with_published_names(loop.method, state)
         save_tensors(folder, weights_file(name), {path: value.cpu() for path, value in stored.items()})
+
+
+def encoder_identity(config: RunConfig, data: Examples | None) -> Values:
+    """Returns the settings that decide an encoder: not its labels, label noise, method or run's seed."""
+    return {
+        path: value
+        for path, value in identity(config, data=data).items()
+        if any(within(path, section) for section in ENCODER_SECTIONS) and not path.startswith(_OF_LABELS)
+    }
+
+
+def encoder_key(config: RunConfig, data: Examples | None) -> str:
+    """Returns the key of a pretrained encoder. Without `data` the key is only a placeholder."""
+    if data and config.data.long_tail:  # the data's own labels then decide which images it sees
+        return digest("encoder", encoder_identity(config, data), data_identity(config, data.uncorrected()))
+    return digest(
+        "encoder", encoder_identity(config, data), data and keyed(data, config.data, data.images_fingerprint)
+    )

@@ -1,6 +1,6 @@
 """The job that trains a method on noisy labels."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import torch
@@ -17,15 +17,16 @@ from trainables.selection import REPORTABLE, selected_row
 from trainables.training.finetune import Assembly, finetuning
 from trainables.training.loop import Outcome, State
 
-from ..store import keys
 from ..store.facts import Stage, Status
 from ..store.folders import Folder
 from ..store.job_files import write_result
+from ..store.keys import data_identity, digest, identity
 from ..store.records import JobKind, Row
 from ..store.scores import CONFUSION_FILE, LAST, PARTS_FILE
 from .base import RUN_PRIORITY, Workplace
 from .cost import HEAD_FLOP, Cost, DataSize, encoder_facts, training_flop
-from .encoder import FromEncoder, save_weights, train
+from .embedding import features_key
+from .encoder import FromEncoder, encoder_key, save_weights, train
 
 
 class RunJob(FromEncoder, frozen=True):
@@ -50,15 +51,15 @@ class RunJob(FromEncoder, frozen=True):
         if len(seeds) > 1 and config.for_seed(0) != config.for_seed(1):
             return [cls.of(config, data, seed, search) for seed in seeds]
         config = config.for_seed(seeds[0])
-        encoder = keys.encoder_key(config, data) if config.pretrain else None
-        features = keys.features_key(config, data) if config.features else None
+        encoder = encoder_key(config, data) if config.pretrain else None
+        features = features_key(config, data) if config.features else None
         return [
             cls(key=key, config=config, seed=seed, encoder=encoder, features=features, search=search)
-            for seed, key in zip(seeds, keys.run_keys(config, data, seeds, search), strict=True)
+            for seed, key in zip(seeds, run_keys(config, data, seeds, search), strict=True)
         ]
 
     def key_for(self, data: Examples) -> str:
-        return keys.run_key(self.config, data, self.seed, self.search)
+        return run_key(self.config, data, self.seed, self.search)
 
     def work(self, place: Workplace) -> None:
         # A trial takes no measure of the user's, so that not even a fault in one can steer the search.
@@ -168,3 +169,20 @@ def _save_trial_swings(folder: Folder, assembly: Assembly, outcome: Outcome) -> 
     with seeded(loop.device, loop.seed, "score", epoch):
         swings = assembly.validator.swings(restored(loop.method, outcome.weights), loop.select.config.by)
     folder.write_json(PARTS_FILE, [{"epoch": epoch, **swings}], indent=None)
+
+
+def run_key(config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> str:
+    """Returns the key of one run.
+
+    A trial's key includes the key of its search, so that no other search reuses a trial that this one
+    stopped early.
+    """
+    return run_keys(config, data, [seed], search)[0]
+
+
+def run_keys(
+    config: RunConfig, data: Examples | None, seeds: Iterable[int], search: str | None = None
+) -> list[str]:
+    """Returns `run_key` for each seed, in little more than the time of one."""
+    settings = identity(config, data=data)
+    return [digest("run", settings, data_identity(config, data, seed), seed, search) for seed in seeds]

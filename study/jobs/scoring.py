@@ -10,7 +10,6 @@ from trainables.training.loop import State
 
 from ..config.loading import Study
 from ..errors import StudyError
-from ..store import keys
 from ..store.facts import MeasureFacts, Status, TableLayout, column_of
 from ..store.folders import Store
 from ..store.job_files import load_tensors, write_result
@@ -18,7 +17,7 @@ from ..store.records import JobKind, Result, weights_file
 from ..store.scores import LAST, SCORES_FILE, reported, scoring_key
 from .base import RUN_PRIORITY, Workplace
 from .encoder import FromEncoder
-from .run import RunJob, save_evidence
+from .run import RunJob, run_key, save_evidence
 
 
 class ScoreJob(FromEncoder, frozen=True):
@@ -64,7 +63,7 @@ class ScoreJob(FromEncoder, frozen=True):
 
     def key_for(self, data: Examples) -> str:
         is_unedited = self.versions == [each.version for each in self.config.measures]
-        return self.key if is_unedited and keys.run_key(self.config, data, self.seed) == self.run_key else ""
+        return self.key if is_unedited and run_key(self.config, data, self.seed) == self.run_key else ""
 
     def work(self, place: Workplace) -> None:
         """Takes every measure at each epoch whose weights the run kept."""

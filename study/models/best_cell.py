@@ -23,7 +23,7 @@ from trainables.training.finetune import finetuning
 
 from ..errors import StudyError
 from ..jobs.features import FrozenEncoder, StoredFeatures, pretrained_weights
-from ..store import keys
+from ..jobs.run import run_key
 from ..store.facts import Status
 from ..store.folders import Folder, Store
 from ..store.history import MODELS_FILE
@@ -104,7 +104,7 @@ class Chosen:
                 f"{reason} on the training data, which is not on this machine; run the study again"
             )
         for each in (data, data.uncorrected()):  # the first corrections may have been made since the run
-            if keys.run_key(config, each, run.seed) == run.key:
+            if run_key(config, each, run.seed) == run.key:
                 return each
         raise StudyError(
             f"{reason} on the training data, but that or the network's files have changed; "

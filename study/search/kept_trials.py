@@ -16,6 +16,7 @@ from search_spaces.ranges import Point
 
 from ..config.start_points import point_of
 from ..errors import StoreError, StudyError
+from ..jobs.run import run_key
 from ..store import keys, upgrade
 from ..store.facts import Stage, Status
 from ..store.folders import Store
@@ -112,9 +113,7 @@ class TrialHistory:
             return None
         options = [trial.search] if trial.search else self._stored_searches
         seed = search.spec.seed
-        return next(
-            (key for key in options if keys.run_key(config, search.data, seed, key) == trial.key), None
-        )
+        return next((key for key in options if run_key(config, search.data, seed, key) == trial.key), None)
 
     @cached_property
     def _stored_searches(self) -> list[str]:

@@ -5,7 +5,7 @@ A key leaves out file paths, resources, and every setting that is at its baselin
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -20,14 +20,9 @@ from trainables.methods.registry import method_version
 from trainables.networks.weights import loaded_by_plugin, name_in_keys, weights_identity
 from trainables.objectives.registry import objective_version
 from trainables.run_config import DATA_PATHS, RunConfig
-from trainables.theory import measure
-from trainables.theory.config import TheoryConfig
 
 from .upgrade import key_marks
 
-# The settings that make an encoder.
-ENCODER_SECTIONS = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
-_OF_LABELS = ("data.second_test", "data.label", "data.true_label_column", "data.trusted_validation")
 # These count only where they change an example, which the data's fingerprints show.
 _IN_FINGERPRINTS = (
     "data.skip_unreadable",
@@ -131,66 +126,10 @@ def _models_in(annotation: Any) -> list[type[BaseModel]]:
     return list(dict.fromkeys(model for inner in get_args(annotation) for model in _models_in(inner)))
 
 
-def _of_encoder(config: RunConfig, data: Examples | None) -> Values:
-    """Returns the settings that decide an encoder: not its labels, label noise, method or run's seed."""
-    return {
-        path: value
-        for path, value in identity(config, data=data).items()
-        if any(within(path, section) for section in ENCODER_SECTIONS) and not path.startswith(_OF_LABELS)
-    }
-
-
 def data_identity(config: RunConfig, data: Examples | None, seed: int = 0) -> str | None:
     """Returns what stands in a key for the examples and their split. `seed` counts if it draws the split."""
     source = config.data.for_seed(seed) if config.data.split_seed == "run" else config.data
     return None if data is None else keyed(data, source, data.fingerprint)
-
-
-def encoder_key(config: RunConfig, data: Examples | None) -> str:
-    """Returns the key of a pretrained encoder. Without `data` the key is only a placeholder."""
-    if data and config.data.long_tail:  # the data's own labels then decide which images it sees
-        return digest("encoder", _of_encoder(config, data), data_identity(config, data.uncorrected()))
-    return digest(
-        "encoder", _of_encoder(config, data), data and keyed(data, config.data, data.images_fingerprint)
-    )
-
-
-def features_key(config: RunConfig, data: Examples | None) -> str:
-    """Returns the key of a frozen encoder's vectors.
-
-    It holds no image, because each vector is filed under its image's content. Only an encoder that the study
-    pretrains depends on the data and its split.
-    """
-    if config.pretrain:
-        return digest("features", embedding.VERSION, encoder_key(config, data))
-    network = {path: value for path, value in identity(config, data=data).items() if within(path, "network")}
-    return digest("features", embedding.VERSION, network, (data or config.data).info.shape)
-
-
-def theory_key(config: RunConfig, data: Examples | None, theory: TheoryConfig) -> str:
-    """Returns the key of the measures of one encoder."""
-    asked = departures(theory)
-    (asked.get("jacobian") or {}).pop("memory", None)
-    if config.features:
-        asked["features"] = features_key(config, data)
-    return digest("theory", measure.VERSION, _of_encoder(config, data), data_identity(config, data), asked)
-
-
-def run_key(config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> str:
-    """Returns the key of one run.
-
-    A trial's key includes the key of its search, so that no other search reuses a trial that this one
-    stopped early.
-    """
-    return run_keys(config, data, [seed], search)[0]
-
-
-def run_keys(
-    config: RunConfig, data: Examples | None, seeds: Iterable[int], search: str | None = None
-) -> list[str]:
-    """Returns `run_key` for each seed, in little more than the time of one."""
-    settings = identity(config, data=data)
-    return [digest("run", settings, data_identity(config, data, seed), seed, search) for seed in seeds]
 
 
 def task_key(config: RunConfig, data: Examples | None) -> str:

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 from search_spaces.paths import Tree
 
-from .facts import Stage as Stage
-from .facts import Status as Status
+from .facts import Status
 
 FORMAT = 2
 

@@ -11,7 +11,7 @@ from support import CPU, MemoryJournal, run, tiny_config, tiny_study
 from search_spaces.paths import SpaceError
 from study import load_study
 from study.config.resolve import resolve
-from study.store.keys import encoder_key
+from study.jobs.encoder import encoder_key
 from trainables.run_config import RunConfig
 from trainables.training.pretrain import pretraining
 

@@ -15,7 +15,7 @@ from trainables.methods.registry import find_method, method_version
 from trainables.plugins import loader
 from trainables.plugins.digest import code_digest
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 METHOD = """
 import torch.nn.functional as F

@@ -2,13 +2,13 @@ import re
 import textwrap
 
 import pytest
-from support import ROOT, manual_examples, run, run_with_search, save_plugins, tiny_study
+from support import ROOT, manual_examples, run, save_plugins, tiny_study
 
 from study import StudyError, load_study, plan_study
 from trainables import check_method
 from trainables.methods.registry import METHODS
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def test_the_manual_s_ten_lines_run_in_its_study_and_are_searched(folder):
     study = load_study(
         folder / "s.yaml", ["base.epochs=2", "base.data.limit=160", "search.trials=2", "seeds=[0]"]
     )
-    result = run_with_search(study.document, folder / "out")
+    result = run(study.document, folder / "out")
     assert result.complete
     assert result.runs["method.smoothing"].nunique() == 2
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import MemoryJournal, queue_for, run_with_search, same_tensors, tiny_loop, tiny_study, untimed
+from support import MemoryJournal, queue_for, run, same_tensors, tiny_loop, tiny_study, untimed
 
 from study import report_study
 from study.store.facts import Status
@@ -83,7 +83,7 @@ def test_the_kept_weights_are_the_chosen_epoch_s_also_after_a_restart():
 @pytest.mark.usefixtures("no_plots")
 def test_a_search_its_report_and_the_final_runs_follow_one_choice(tmp_path):
     search = {"trials": 4, "space": {"optim.lr": {"choice": [0.003, 0.01, 0.03, 0.1]}}, "asha": None}
-    result = run_with_search(tiny_study({"select": {"by": "balanced", "smooth": 3}}, search=search), tmp_path)
+    result = run(tiny_study({"select": {"by": "balanced", "smooth": 3}}, search=search), tmp_path)
     means = {
         key: rows.set_index("epoch")["val_balanced"].rolling(3).mean().round(9)
         for key, rows in result.curves.groupby("key")

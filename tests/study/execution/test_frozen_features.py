@@ -29,8 +29,8 @@ from study import (
     predict_images,
 )
 from study.jobs import features as stored
+from study.jobs.embedding import features_key
 from study.planning.plan import Plan
-from study.store import keys
 from study.store.folders import Store
 from study.store.manifest import open_study
 from study.store.vector_files import VectorFiles
@@ -65,7 +65,7 @@ def write_photos(root, count, seed=1):
 
 def features_of(out, config):
     data = examples_for(config.data, config.noise)
-    encoder = stored.FrozenEncoder(Store(out), keys.features_key(config, data), config, data.info.shape, None)
+    encoder = stored.FrozenEncoder(Store(out), features_key(config, data), config, data.info.shape, None)
     return stored.StoredFeatures(encoder, data, CPU), data
 
 

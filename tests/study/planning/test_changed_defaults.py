@@ -19,6 +19,7 @@ from support import (
 
 from search_spaces.paths import expand, merged
 from study import plan_study
+from study.jobs.run import run_key
 from study.store import keys
 from trainables.baseline import BASELINE, row_names
 from trainables.methods.registry import METHODS
@@ -133,11 +134,11 @@ def test_an_edit_is_not_taken_for_a_changed_default(tmp_path, edit):
 
 
 def test_a_changed_default_without_effect_moves_no_key_and_refuses_nothing():
-    before = keys.run_key(tiny_config(), None, 0)
+    before = run_key(tiny_config(), None, 0)
     network = type(tiny_config().network)
     with default_of(network, "hidden", (64,)):
-        assert keys.run_key(tiny_config(), None, 0) == before
-        assert keys.run_key(tiny_config(network={"hidden": [256]}), None, 0) == before
+        assert run_key(tiny_config(), None, 0) == before
+        assert run_key(tiny_config(network={"hidden": [256]}), None, 0) == before
 
 
 def test_stored_settings_that_lack_a_field_take_its_baseline():
@@ -166,7 +167,7 @@ def test_a_changed_default_inside_a_plug_in_s_own_section_changes_its_key(tmp_pa
         folder.mkdir()
         (folder / "mine.py").write_text(PLUGIN)
         settings = {"method": f"{folder}/mine.py:Mine", "optim.momentum": 0.9}
-        return keys.run_key(tiny_config(**settings), None, 0)
+        return run_key(tiny_config(**settings), None, 0)
 
     before = key_in(tmp_path / "a")
     assert key_in(tmp_path / "b") == before
@@ -179,7 +180,7 @@ def test_each_default_typed_out_gives_the_run_that_it_gives_when_left_out(method
     left_out = tiny_config(method=method, pretrain={})
     typed_out = tiny_config(**left_out.model_dump(mode="json"))
     assert typed_out == left_out
-    assert keys.run_key(typed_out, None, 0) == keys.run_key(left_out, None, 0)
+    assert run_key(typed_out, None, 0) == run_key(left_out, None, 0)
 
 
 @pytest.mark.parametrize("within", [0, 0.25, 3])

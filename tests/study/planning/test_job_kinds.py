@@ -13,9 +13,10 @@ from study.jobs.base import Job, job_kinds, read_job
 from study.jobs.run import RunJob
 from study.planning.plan import Plan
 from study.store import keys
+from study.store.facts import Status
 from study.store.folders import Store
 from study.store.job_files import write_result
-from study.store.records import Result, Status
+from study.store.records import Result
 from trainables.data import load
 from trainables.data.resident import Resident, on_device
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hub_support import untraced_export
 from plugin_files import ALL_KINDS, FILES, study_with, write_files
-from support import CPU, cli, manual_examples, run, run_with_search, save_plugins, stored_weights, write_mnist
+from support import CPU, cli, manual_examples, run, save_plugins, stored_weights, write_mnist
 
 from study import StudyError, export_model, find_suspects, load_study, plan_study
 from study.jobs.base import read_job
@@ -20,12 +20,11 @@ from trainables.inference.predictor import Exported
 from trainables.sources.registry import examples_for
 from trainables.training.finetune import finetuning
 
-pytestmark = pytest.mark.usefixtures("no_plots")
 PLAIN = {"network": {"name": "convnet4", "width": 0.25}, "method": "ce", "noise": "none"}
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, no_report):
     monkeypatch.chdir(tmp_path)
     write_files(tmp_path)
     return tmp_path
@@ -116,7 +115,7 @@ def test_settings_are_axes_and_are_searched(folder):
     space = {"network.width": {"choice": [5, 7]}, "pretrain.push": {"choice": [0.5, 3]}}
     del (base := json.loads(json.dumps(base)))["pretrain"]["push"]
     study = study_with(base, axes={"noise.std": [1, 3]}, search={"trials": 2, "space": space, "asha": None})
-    runs = run_with_search(study, folder / "out").runs
+    runs = run(study, folder / "out").runs
     assert set(runs["status"]) == {"done"}
     assert (set(runs["network.width"].dropna()), set(runs["pretrain.push"].dropna())) == ({5, 7}, {0.5, 3})
     for final, step in zip(runs.query("role == 'final'").to_dict("records"), [1, 3], strict=True):
@@ -246,7 +245,7 @@ def test_a_method_s_own_predict_is_exported(folder, features):
     torch.testing.assert_close(unedited(next(held_out(study).in_order())), probabilities)
 
 
-def test_the_manual_s_examples_run(tmp_path, monkeypatch):
+def test_the_manual_s_examples_run(tmp_path, monkeypatch, no_plots):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("torchvision.datasets.mnist.download_and_extract_archive", pytest.fail)
     save_plugins(tmp_path)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from scipy import stats
 from sklearn.metrics import top_k_accuracy_score
-from support import cli, run, run_with_search, tiny_loop, tiny_study, write_mnist
+from support import cli, run, tiny_loop, tiny_study, write_mnist
 
 from analysis import Findings, cautions, figures
 from study import StudyError, load_study, plan_study, report_study
@@ -94,8 +94,8 @@ def audited(tmp_path_factory):
     out = tmp_path_factory.mktemp("audited")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("analysis.report.figures", lambda findings: [])
-        before = run_with_search(searched(0), out)
-        return before, plan_study(searched(0.5), out).total, run_with_search(searched(0.5), out)
+        before = run(searched(0), out)
+        return before, plan_study(searched(0.5), out).total, run(searched(0.5), out)
 
 
 def test_an_audit_finishes_its_share_of_the_stopped_trials_and_changes_no_choice(audited):

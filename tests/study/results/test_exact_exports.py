@@ -19,7 +19,7 @@ from study.models.best_cell import choose
 from trainables.inference.predictor import Exported
 from trainables.sources.files.images import Shaping, preprocessing_in_words, read_image
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 SHARPENED = """
 from trainables.methods.gce import GCE

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from support import FIXTURES, cli, data_config, run, run_with_search, tiny_study
+from support import FIXTURES, cli, data_config, run, tiny_study
 from unread_reports import skip_reports, unread_reports  # noqa: F401
 
 from study import StudyError, bundle_study, plan_study, prune_store, report_studies, report_study
@@ -155,8 +155,8 @@ def test_prune_spares_earlier_trials_and_an_ablation_s_bundle_has_its_ticks(tmp_
         ablate = {"adding": {"momentum": {"optim.momentum": 0}}}
         return tiny_study({"epochs": 1}, ablate=ablate, search=search, table={"maths": {"momentum": "m"}})
 
-    first = run_with_search(study([0.01, 0.02]), tmp_path / "out").runs.query("role == 'search'")
-    result = run_with_search(study([0.02, 0.03]), tmp_path / "out")
+    first = run(study([0.01, 0.02]), tmp_path / "out").runs.query("role == 'search'")
+    result = run(study([0.02, 0.03]), tmp_path / "out")
     prune_store(tmp_path / "out", remove=True)
     assert [(tmp_path / "out/runs" / key).exists() for key in first["key"]] == [True, True]
     assert plan_study(study([0.02, 0.03]), tmp_path / "out").total.new_jobs == 0

@@ -12,7 +12,7 @@ import torch
 from fake_gpu import fake_gpu
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
-from support import CPU, FIXTURES, cli, run, run_with_search, tiny_config, tiny_study
+from support import CPU, FIXTURES, cli, run, tiny_config, tiny_study
 
 from analysis.plots import learning
 from study import StudyError, export_model, load_study, plan_study, report_study
@@ -124,7 +124,7 @@ def test_a_released_store_says_what_it_lacks_and_is_scored_from_its_weights(tmp_
     study = load_study(folder / "study.yaml", ["table.measure=balanced", *AS_IN_STORE_1])
     planned = plan_study(study, out).total
     assert (planned.new_runs, planned.new_encoders, planned.new_scorings) == (0, 0, 1)
-    result, chosen = run_with_search(study.document, out), choose(folder, None)
+    result, chosen = run(study.document, out), choose(folder, None)
     wanted = expected(chosen.predictor(chosen.runs[0]), digits)
     assert result.runs.iloc[-1][list(wanted)].to_dict() == pytest.approx(wanted, abs=1e-3)
     assert result.table["mean"].tolist() == pytest.approx([wanted["test_balanced"]])
@@ -138,7 +138,7 @@ def test_weights_that_are_not_the_run_s_give_no_number(tmp_path):
     out = shutil.copytree(FIXTURES / "store-1", tmp_path / "out")
     file = out / "runs/9764a62f6bd57190/curves.json"
     file.write_text(file.read_text().replace('"test_acc": 8.88888888888889', '"test_acc": 50.0'))
-    result = run_with_search(
+    result = run(
         load_study(out / "studies/kept/study.yaml", ["table.measure=ece", *AS_IN_STORE_1]).document, out
     )
     assert result.table["n"].tolist() == [0] and not result.complete

@@ -65,7 +65,7 @@ def test_suspects_of_runs_that_the_study_has_dropped_leave_the_report(trained):
     assert "no cell is called 'v=x'" in cli("suspects", result.directory, "--cell", "v=x").stderr
 
 
-def test_under_synthetic_noise_the_suspects_are_of_the_seed_s_own_draw(tmp_path):
+def test_under_synthetic_noise_the_suspects_are_of_the_seed_s_own_draw(tmp_path, no_report):
     result = run(
         tiny_study({"data.limit": 800, "data.validation": 0, "network.width": 1}, seeds=[3, 4]), tmp_path
     )
@@ -103,7 +103,7 @@ def test_the_exported_model_predicts_the_run_s_own_labels_from_files(trained, tm
 
 
 @pytest.mark.parametrize("method", ["co_teaching", {"name": "rrl", "networks": 2, "start_steps": 5}])
-def test_an_exported_ensemble_predicts_as_the_method_does(tmp_path, method):
+def test_an_exported_ensemble_predicts_as_the_method_does(tmp_path, method, no_report):
     result = run(tiny_study({"method": method, "ensemble": True, "epochs": 2}), tmp_path)
     own = tiny_loop(method=method, epochs=2).method.eval()
     own.load_state_dict(torch.load(tmp_path / "runs" / result.runs["key"][0] / "weights.ensemble.pt"))

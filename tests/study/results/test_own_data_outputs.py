@@ -28,7 +28,7 @@ def twelve_bits(pixels):
     return pixels.astype(np.uint16) * 16
 
 
-def test_12_bit_images_are_learnt_and_predicted_at_the_scale_that_the_model_records(tmp_path):
+def test_12_bit_images_are_learnt_and_predicted_at_the_scale_that_the_model_records(tmp_path, no_report):
     root = tmp_path / "data"
     write_stripes(root / "train", numbers=range(30), convert=twelve_bits)
     rows = write_stripes(root / "test", numbers=range(30, 35), convert=twelve_bits)
@@ -58,7 +58,9 @@ def test_a_name_in_latin_1_reaches_the_suspects_and_the_predictions(tmp_path):
     assert rb"caf\xe9.png" in predicted.to_csv().encode()
 
 
-def test_a_run_on_data_that_now_reads_otherwise_still_exports_and_suspects_asks_for_a_new_run(tmp_path):
+def test_a_run_on_data_that_now_reads_otherwise_still_exports_and_suspects_asks_for_a_new_run(
+    tmp_path, no_report
+):
     write_stripes(root := tmp_path / "data", ["a", "b", "c"])
     result = run(study_of(root, 1), tmp_path / "out")
     shutil.rmtree(root / "c")
@@ -74,7 +76,7 @@ def test_a_study_may_live_among_its_images(tmp_path):
     assert run(study_of(tmp_path, 1), tmp_path / "results").runs["key"].tolist() == first.runs["key"].tolist()
 
 
-def test_the_notes_of_a_grey_model_say_how_to_make_its_one_channel(tmp_path):
+def test_the_notes_of_a_grey_model_say_how_to_make_its_one_channel(tmp_path, no_report):
     file = export_model(run(tiny_study({"epochs": 1}), tmp_path).directory)[0]
     exported = Exported.load(Path(file))
     Image.fromarray(np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)).save(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import MemoryJournal, same_tensors, tiny_config, tiny_loop
 
 from search_spaces.paths import patched
-from study.store import keys
+from study.jobs.run import run_key
 
 PLUGIN = """
 from typing import Literal
@@ -59,7 +59,7 @@ def plugin(tmp_path_factory):
 
 
 def key_of(config):
-    return keys.run_key(config, None, 0)
+    return run_key(config, None, 0)
 
 
 @pytest.mark.parametrize("field", SHAPES)

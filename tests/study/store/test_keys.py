@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from support import tiny_config
 
 from search_spaces.paths import merged
-from study.store import keys
+from study.jobs.encoder import encoder_key
+from study.jobs.run import run_key
 
 PRETRAINED = {"pretrain": {"epochs": 2}}
 CHANGES = [
@@ -32,7 +33,7 @@ ENCODER_CHANGES = [
 
 def both_keys(*changes, seed=0):
     config = tiny_config(**merged(PRETRAINED, *changes))
-    return keys.run_key(config, None, seed), keys.encoder_key(config, None)
+    return run_key(config, None, seed), encoder_key(config, None)
 
 
 def test_every_change_gives_a_new_run_and_only_its_own_a_new_encoder():

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from s3_faults import only_loopback  # noqa: F401
-from support import cli, run, run_with_search, tiny_study
+from support import cli, run, tiny_study
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from unread_reports import unread_reports  # noqa: F401
 
@@ -125,7 +125,7 @@ def test_a_disk_that_takes_no_more_fails_no_run(tmp_path):
 @pytest.mark.usefixtures("no_plots")
 def test_a_new_report_drops_its_own_stale_files_only(tmp_path):
     space = {"optim.lr": {"log": [0.001, 0.3]}}
-    report = run_with_search(tiny_study(search={"trials": 1, "space": space}), tmp_path).directory / "report"
+    report = run(tiny_study(search={"trials": 1, "space": space}), tmp_path).directory / "report"
     (report / "notes.txt").write_text("mine")
     assert (report / "optuna.journal").exists()
     run(tiny_study(), tmp_path)
@@ -139,7 +139,7 @@ def test_optuna_reads_the_exported_history(tmp_path):
         "pretrain.temperature": {"choice": [0.2, 0.5]},
     }
     base = {"optim.schedule": "step", "pretrain": {"epochs": 1}}
-    result = run_with_search(tiny_study(base, search={"trials": 6, "space": space}), tmp_path)
+    result = run(tiny_study(base, search={"trials": 6, "space": space}), tmp_path)
     report_study(result.directory)  # a second report must not add the trials again
     storage = JournalStorage(JournalFileBackend(str(result.directory / "report/optuna.journal")))
     assert len(optuna.load_study(study_name="base (pretrain)", storage=storage).trials) == 2

@@ -10,7 +10,8 @@ from support import CPU, data_config
 
 from study import load_study, plan_study
 from study.errors import StudyError
-from study.store.keys import encoder_key, run_key
+from study.jobs.encoder import encoder_key
+from study.jobs.run import run_key
 from trainables.config import InputError
 from trainables.data import load as loading
 from trainables.data.examples import Side

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from image_files import write_lines, write_stripes, write_table
 from support import CPU, tiny_config
 
+from study.jobs.embedding import features_key
+from study.jobs.encoder import encoder_key
+from study.jobs.run import run_key
 from study.planning.cell_facts import cell_facts
-from study.store import keys
 from trainables.config import InputError
 from trainables.data.cache import one_command
 from trainables.data.examples import SPLIT_NAMES, Side
@@ -72,7 +74,7 @@ def test_only_a_row_that_changes_a_label_changes_the_run_s_key_and_none_the_enco
     def keys_with(*lines, file=tmp_path / "c.csv", **more):
         source = {"dataset": "folder", "root": str(photos)} | more
         config, data = on(source, file, lines, pretrain={"epochs": 1}, features={})
-        return keys.run_key(config, data, 0), keys.encoder_key(config, data), keys.features_key(config, data)
+        return run_key(config, data, 0), encoder_key(config, data), features_key(config, data)
 
     plain = keys_with(file=None)
     assert (

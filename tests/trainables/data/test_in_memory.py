@@ -21,10 +21,10 @@ from study import (
     prune_store,
 )
 from study.execution.worker_setup import WorkerSetup
+from study.jobs.run import run_key
 from study.on_ray.submit import stage
 from study.planning.plan import Plan
 from study.store.folders import Store
-from study.store.keys import run_key
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -5,7 +5,7 @@ from image_files import inputs_of
 from support import CPU, run, tiny_config, tiny_study, write_cifar, write_mnist
 
 from study import StudyError
-from study.store.keys import encoder_key
+from study.jobs.encoder import encoder_key
 from trainables.data.examples import NO_CLASS
 from trainables.data.load import load
 from trainables.data.noise import images as corruptions

@@ -11,7 +11,7 @@ from PIL import Image
 from support import run, tiny_study
 
 from study import StudyError, embed_study, load_study, plan_study
-from study.store.keys import run_key
+from study.jobs.run import run_key
 from trainables.data.examples import Side
 from trainables.data.splitting import split
 

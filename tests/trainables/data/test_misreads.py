@@ -19,7 +19,8 @@ from PIL import Image, TiffImagePlugin
 from support import data_config
 
 from study import StudyError, load_study, plan_study
-from study.store import keys
+from study.jobs.encoder import encoder_key
+from study.jobs.run import run_key
 from trainables.config import InputError
 from trainables.data.examples import SPLIT_NAMES
 from trainables.sources.files.images import Shaping, read_image
@@ -71,7 +72,7 @@ MISREAD = {
 
 def test_data_keeps_its_released_keys_unless_it_was_misread(tmp_path):
     def facts(config, data):
-        return keys.run_key(config, data, 0), keys.encoder_key(config, data), data.mean[0]
+        return run_key(config, data, 0), encoder_key(config, data), data.mean[0]
 
     cases = write_released_cases(tmp_path)
     for name, released in (READ_RIGHTLY | MISREAD).items():

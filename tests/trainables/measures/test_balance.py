@@ -13,7 +13,7 @@ from support import MemoryJournal, tiny_config, tiny_loop, tiny_study
 
 from study import StudyError, plan_study
 from study.config.resolve import resolve
-from study.store import keys
+from study.jobs.encoder import encoder_key
 from trainables.balance import Balance
 from trainables.data.examples import Side
 from trainables.data.splitting import by_position, tail_sizes, thinned
@@ -162,7 +162,7 @@ def test_unequal_classes_keep_their_order():
 def test_an_encoder_under_a_long_tail_depends_on_the_labels():
     config = tiny_config(pretrain={}, **{"data.long_tail": 5})
     data = examples_for(config.data, config.noise)
-    assert keys.encoder_key(config, data) != keys.encoder_key(config, replace(data, fingerprint="relabelled"))
+    assert encoder_key(config, data) != encoder_key(config, replace(data, fingerprint="relabelled"))
 
 
 def test_plan_warns_of_unequal_classes_and_refuses_what_cannot_be(tmp_path):

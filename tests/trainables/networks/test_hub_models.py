@@ -25,7 +25,7 @@ from support import run, tiny_study
 
 from search_spaces.paths import SpaceError
 from study import load_study
-from study.store.keys import run_key
+from study.jobs.run import run_key
 from trainables.config import InputError
 from trainables.networks.config import NetworkConfig, image_file_defaults
 from trainables.networks.provenance import outside_data_note

@@ -17,7 +17,7 @@ from trainables.config import InputError
 from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 IMAGES = torch.rand(3, 1, 8, 8, generator=torch.Generator().manual_seed(0))
 

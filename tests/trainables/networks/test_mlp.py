@@ -11,12 +11,13 @@ from search_spaces.paths import SpaceError
 from study import load_study, recipes
 from study.config.resolve import resolve
 from study.config.yaml_file import parse_yaml
-from study.store.keys import features_key, identity
+from study.jobs.embedding import features_key
+from study.store.keys import identity
 from trainables import Epoch, Phase
 from trainables.data.noise.labels import expected_wrong
 from trainables.inference.predictor import Predictor
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def test_on_images_it_is_linear_layers_with_relu_over_the_pixels():

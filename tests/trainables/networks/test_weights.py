@@ -16,13 +16,13 @@ from support import run, same_tensors, stored_weights, tiny_config, tiny_loop, t
 
 from search_spaces.paths import SpaceError
 from study import StudyError
-from study.store.keys import run_key
+from study.jobs.run import run_key
 from trainables.data.catalog import DATASETS
 from trainables.networks.config import NetworkConfig
 from trainables.networks.factory import NetworkFactory
 from trainables.networks.weights import normalisation_warning, weights_identity
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def layers(name="resnet8", seed=7):

@@ -85,7 +85,7 @@ def test_real_modules_keep_their_digest_when_rewritten_and_lose_it_with_any_one_
         assert digest(ast.unparse(tree)) != digest(text)
 
 
-@pytest.mark.usefixtures("no_plots")
+@pytest.mark.usefixtures("no_report")
 def test_a_comment_reruns_nothing_and_an_edit_of_an_imported_module_does(tmp_path):
     (tmp_path / "shift.py").write_text("STEP = 1\n")
     (tmp_path / "mine.py").write_text(

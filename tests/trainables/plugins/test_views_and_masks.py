@@ -8,7 +8,7 @@ from study import StudyError, plan_study
 from trainables import check_method
 from trainables.config import InputError
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 PLUGINS = """
 import torch

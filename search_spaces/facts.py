@@ -1,1 +1,0 @@
-from study.store.facts import *  # noqa: F403
