@@ -6,7 +6,6 @@ only ending a process can enforce, and after a GPU fault, which leaves this proc
 
 import contextlib
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -84,10 +83,3 @@ def _in_child(
     """`stack` is the file for where the job stood when its time ran out."""
     with stack.open("wb") as file:
         return setup.carry_out(job, allocation, device, until, stack_file=file.fileno())
-
-
-def run_inline(plan: "Any", allocations: dict[str, Allocation], listener: "Any") -> None:
-    """Moved."""
-    from .job_queue import JobQueue
-
-    InlineExecutor().run(Dispatcher(JobQueue(plan, 1, listener), allocations, WorkerSetup.of(plan)))
