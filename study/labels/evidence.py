@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from trainables.config import InputError
+from trainables.data.config import DataConfig
 from trainables.data.examples import SPLIT_NAMES, Examples
 from trainables.data.labelling import for_run
 from trainables.data.split import as_floats, evaluation_batch
@@ -22,6 +23,7 @@ from trainables.runtime.cards import best_device
 from ..errors import StudyError
 from ..jobs.features import StoredFeatures, pretrained_weights
 from ..models.best_cell import Chosen
+from ..store.folders import Folder
 from ..store.manifest import RunEntry
 from .study_data import cell_and_data
 
@@ -31,9 +33,12 @@ _ADVICE = "A study on frozen features of a published encoder finds wrong labels 
 
 
 class Inspected(NamedTuple):
-    """The examples that one seed's run used, inspected under its sides and labels."""
+    """A data set's inspection. In a study it has the examples, sides and labels of one seed's run."""
 
-    chosen: Chosen
+    name: str  # of the study or the data
+    section: DataConfig  # by which the data was read
+    report: Folder  # where the findings go
+    chosen: Chosen | None  # None without a study
     runs: list[RunEntry]  # that gave the features
     data: Examples
     positions: np.ndarray  # of those examples in `data`
@@ -63,7 +68,8 @@ def inspect_study(study_dir: str | Path, cell: str | None = None, test: bool = F
         found.doubts[-1] += f" {_ADVICE}"
     source = f"{features.name} of" if found.judged_by == features.name else f"{found.judged_by}, for"
     source += f" the cell {chosen.cell.title}, seed(s) {', '.join(str(run.seed) for run in runs)}"
-    return Inspected(chosen, runs, data, positions, found, source)
+    report = chosen.folder / "report"
+    return Inspected(chosen.manifest.name, config.data, report, chosen, runs, data, positions, found, source)
 
 
 def _runs_to_use(chosen: Chosen) -> list[RunEntry]:

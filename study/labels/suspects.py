@@ -40,6 +40,7 @@ def find_suspects(
     with for_users():
         inspected = inspect_study(study_dir, cell, test)
         chosen, data = inspected.chosen, inspected.data
+        assert chosen
         drawn, warnings = draw_sample(chosen, data, inspected.runs[0].seed, sample)
         accuracy, notes = true_accuracy(chosen, data)
         chosen.folder.write_json(SUSPECTS_FILE, _saved(inspected, notes), indent=None)
