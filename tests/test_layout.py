@@ -16,7 +16,7 @@ from study.store.manifest import open_study
 
 # A part of `study` imports only those that follow it.
 ORDER = """
-cli commands api preview aws starter labels models keeping on_ray execution planning search jobs config
+cli commands api preview aws labels starter models keeping on_ray execution planning search jobs config
 results store recipes disks imports version errors
 """.split()  # noqa: SIM905
 
