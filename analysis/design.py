@@ -17,12 +17,15 @@ from .sequential import level_for
 Labels = tuple[str, ...]
 """Names a cell by its label on each axis, in the order of the axes."""
 
+Pair = tuple[Labels, Labels]
+"""A contrast: a cell, and the cell that it is set against."""
+
 NO_LABEL = "–"
 """In a table over several studies, the label of a cell whose study lacks that axis."""
 
 PLAN = "seeds/plan"
 """The column of runs.csv from which `Design.of` reads how the verdicts are reached."""
-_PLANNED = ("metric", "measure", "lower_is_better", "family", "plan_changes")
+_PLANNED = ("metric", "measure", "lower_is_better", "compare", "ours", "family", "plan_changes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,11 +109,41 @@ class Design(TableLayout):
         """The baseline of each cell that has one other than itself."""
         return {cell: baseline for cell in self.facts if (baseline := self.baseline_of(cell)) != cell}
 
+    @cached_property
+    def pairs(self) -> dict[Pair, int]:
+        """Every contrast, with how many share its chance of a false verdict. The looks read this too."""
+        named = [
+            (cell, self._with_labels(cell, other), 1)
+            for row, other in [({}, self.baseline), *self.compare]
+            for cell in self._cells_with(row)
+        ]
+        named += [(cell, each, len(others)) for cell, others in self.against_ours.items() for each in others]
+        found: dict[Pair, int] = {}
+        for cell, other, sharing in named:
+            found.pop((other, cell), None)  # the same contrast, the other way round
+            if cell != other:
+                found[cell, other] = sharing
+        return dict.fromkeys(found, len(found)) if self.family else found
+
+    @cached_property
+    def against_ours(self) -> dict[Labels, list[Labels]]:
+        """For each cell of the row `ours`, the cells that differ from it only on the axes that name it."""
+        found = {}
+        for cell in self._cells_with(self.ours) if self.ours else []:
+            rows = (dict(zip(self.ours, each, strict=True)) for each in self.combinations(list(self.ours)))
+            found[cell] = [other for row in rows if (other := self._with_labels(cell, row)) != cell]
+        return {cell: others for cell, others in found.items() if others}
+
     def baseline_of(self, cell: Labels) -> Labels:
-        """Returns the cell that this one is compared with. A cell without one is its own baseline."""
-        labels = self.facts[cell].labels | self.baseline
-        if not self.studies:
-            return self.cell(labels)
+        """Returns the cell from which the table gives this one's difference, or itself if there is none."""
+        return self._with_labels(cell, self.baseline)
+
+    def _cells_with(self, labels: dict[str, str]) -> list[Labels]:
+        return [cell for cell, facts in self.facts.items() if labels.items() <= facts.labels.items()]
+
+    def _with_labels(self, cell: Labels, changed: dict[str, str]) -> Labels:
+        """Returns the cell that has these labels in place of this one's, or itself if there is none."""
+        labels = self.facts[cell].labels | changed
         # Its own study's comes first. Another's serves only if a seed gives both the same data and noise.
         elsewhere = [labels | {self.study_axis: name} for name in self.axes.get(self.study_axis, [])]
         candidates = (each for each in map(self.cell, [labels, *elsewhere]) if each in self.facts)
@@ -118,7 +151,9 @@ class Design(TableLayout):
 
     def _may_pair(self, cell: Labels, other: Labels) -> bool:
         task = self.facts[cell].task
-        return self.studies[cell] == self.studies[other] or bool(task and task == self.facts[other].task)
+        return self.studies.get(cell) == self.studies.get(other) or bool(
+            task and task == self.facts[other].task
+        )
 
     @cached_property
     def rivals(self) -> tuple[str, list[list[Labels]]]:
@@ -207,6 +242,14 @@ class Design(TableLayout):
         chosen = [axis for axis, labels in self.axes.items() if len(labels) > 1] if axes is None else axes
         labels = zip(self.axes, cell, strict=True)
         return ", ".join(self.label(*each) for each in labels if each[0] in chosen and each[1] != NO_LABEL)
+
+    def name_against(self, cell: Labels, other: Labels) -> str:
+        """Returns the other cell's labels where they are not this one's."""
+        differing = [axis for axis, one, two in zip(self.axes, cell, other, strict=True) if one != two]
+        return self.short_title(other, differing) or self.title(other)
+
+    def pair_title(self, pair: Pair) -> str:
+        return f"{self.short_title(pair[0])} vs {self.name_against(*pair)}"
 
     def title(self, cell: Labels) -> str:
         return ", ".join(map("{} = {}".format, self.axes, cell)) or "the study's one cell"

@@ -143,7 +143,10 @@ class TableLayout:
     rows: list[str]
     columns: list[str]
     baseline: dict[str, str] = field(default_factory=dict)
-    family: bool = False  # whether all contrasts with the baseline share one chance of a false verdict
+    compare: list[tuple[dict[str, str], dict[str, str]]] = field(default_factory=list)  # row against row
+    ours: dict[str, str] = field(default_factory=dict)  # the row that is set against every other
+    family: bool = False  # whether all contrasts share one chance of a false verdict
+    average: bool = False  # whether a last column has each row's mean over the columns
     metric: str = "selected"
     measure: str = "accuracy"
     lower_is_better: bool = False

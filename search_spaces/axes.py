@@ -45,6 +45,20 @@ class Axes(dict[str, list[Arm]]):
             raise SpaceError(place, f"the axis '{axis}' has no label '{text}'{_closest(text, labels)}")
         return same[0]
 
+    def naming(self, typed: Any, place: Place) -> dict[str, Any]:
+        """Returns a label that was typed alone, with its axis. It may be one that --set has dropped."""
+        text, labels = label_of(typed), [arm for arms in self.values() for arm in arms]
+        found = list({arm.axis: typed for arm in labels if arm.label == text or same_number(arm.label, text)})
+        if len(found) > 1:
+            raise SpaceError(
+                place, f"'{text}' is a label of {' and '.join(found)}; write {{{found[0]}: {text}}}"
+            )
+        if not found and not self.replaced:
+            raise SpaceError(
+                place, f"no axis has the label '{text}'{_closest(text, [a.label for a in labels])}"
+            )
+        return dict.fromkeys(found, typed)
+
     def where(self, typed: Mapping[str, Any], entry: Place) -> Where:
         """Reads the `where` of an entry, which has a label or a list of labels for each axis."""
         found = {}

@@ -26,12 +26,12 @@ MAX_SEEDS = 10_000
 
 
 class LooksSpec(Config):
-    """Adds the seeds 0, 1, 2, ... in stages, and only to cells whose difference from the baseline is open."""
+    """Adds the seeds 0, 1, 2, ... in stages, and only to the cells of a contrast that has no verdict yet."""
 
     looks: list[int] = Field(min_length=1, max_length=MAX_LOOKS)
-    """How many seeds a cell has at each look, as in `[3, 6, 12]`. It needs `table.baseline`."""
+    """How many seeds a cell has at each look, as in `[3, 6, 12]`. The table must name cells to compare."""
     margin: float | None = Field(None, gt=0)
-    """A difference too small to matter, in points. Without it no cell is `equivalent` to the baseline."""
+    """A difference too small to matter, in points. Without it no cell is `equivalent` to another."""
     family: bool = False
     """The same as `table.family`."""
 
@@ -63,8 +63,14 @@ class TableSpec(Config):
     """The axes that make the columns, outermost first; by default the rest."""
     baseline: Tree = Field(default_factory=dict)
     """The cells that all others are compared with, named by their labels, as in `{variant: CE}`."""
+    compare: list[Any] = Field(default_factory=list, max_length=MAX_CELLS)
+    """Rows to compare in every column, as in `[[CL+ELR, ELR]]`. A row is a label, or `{axis: label}`."""
+    ours: Any = None
+    """Your row, as in `{variant: Mine}`. In each column it is set against all others, which share the 5%."""
     family: bool = False
-    """Holds the chance of a false verdict to 5% over all contrasts with the baseline, and not for each."""
+    """Holds the chance of a false verdict to 5% over all contrasts, and not for each."""
+    average: bool = False
+    """Adds a last column: each row's mean over the columns, with a paired interval."""
     metric: Metric = "selected"
     """At which epoch, and of which prediction, the table's measure is taken."""
     measure: str = "accuracy"
@@ -110,6 +116,13 @@ class AblateSpec(Config):
     @property
     def arms(self) -> list[Arm]:
         return read_ablation("without" if self.without else "adding", self.without or self.adding, self.full)
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The labels to compare: each arm with the first, and with the one before if it adds to that."""
+        labels = [arm.label for arm in self.arms]
+        steps = list(zip(labels[2:], labels[1:], strict=False)) if self.adding else []
+        return [(label, labels[0]) for label in labels[1:]] + steps
 
 
 class AdjustSpec(Config):

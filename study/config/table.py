@@ -55,18 +55,23 @@ def table_layout(spec: StudySpec, axes: Axes) -> TableLayout:
         rows, columns = (rows, unplaced) if rows else (unplaced[:1], unplaced[1:])
     else:
         rows = rows + unplaced
-    baseline = {
-        axis: axes.label(axis, typed, ("table", "baseline", axis)) for axis, typed in table.baseline.items()
-    }
-    if axes.components and "baseline" not in table.model_fields_set:
-        baseline = {ABLATION: axes[ABLATION][0].label}
-    if table.family and not baseline:
-        raise SpaceError(("table", "family"), "it counts the contrasts with a baseline; set table.baseline")
-    if spec.seed_plan and not any(len(axes[axis]) > 1 for axis in baseline):
+    baseline, ours = (
+        _row(table.baseline, axes, ("table", "baseline")),
+        _row(table.ours, axes, ("table", "ours")),
+    )
+    compare = [_pair(each, axes, ("table", "compare", number)) for number, each in enumerate(table.compare)]
+    if spec.ablate:
+        compare = [({ABLATION: one}, {ABLATION: other}) for one, other in spec.ablate.pairs] + compare
+        if "baseline" not in table.model_fields_set:
+            baseline = {ABLATION: axes[ABLATION][0].label}
+    compare = [pair for pair in compare if all(pair)]
+    if table.family and not (baseline or compare or ours):
+        raise SpaceError(("table", "family"), "it counts the contrasts; set table.baseline, compare or ours")
+    if spec.seed_plan and not (compare or any(len(axes[axis]) > 1 for axis in baseline | ours)):
         raise SpaceError(
             ("seeds",),
-            "looks compare cells with a baseline: name it under table.baseline, on an axis with two or more "
-            "labels, or list the seeds, as in [0, 1, 2]",
+            "looks compare cells: name them under table.baseline, compare or ours, on an axis with two or "
+            "more labels, or list the seeds, as in [0, 1, 2]",
         )
     if "published" in table.extras and not spec.published:
         raise SpaceError(("table", "extras"), "there are no published figures; add a `published` section")
@@ -76,10 +81,30 @@ def table_layout(spec: StudySpec, axes: Axes) -> TableLayout:
         rows=rows,
         columns=columns,
         baseline=baseline,
+        compare=compare,
+        ours=ours,
+        average=table.average,
         metric=table.metric,
         extras=table.extras,
         maths=_checked_maths(table.maths, axes),
     )
+
+
+def _row(typed: Any, axes: Axes, place: Place) -> dict[str, str]:
+    """Returns the labels that name a row, by axis. There are none if --set has dropped that row."""
+    if not isinstance(typed, dict):
+        typed = {} if typed is None else axes.naming(typed, place)
+    labels = {axis: axes.label(axis, each, (*place, axis), may_be_lost=True) for axis, each in typed.items()}
+    return labels if all(label in axes.labels(axis, place) for axis, label in labels.items()) else {}
+
+
+def _pair(typed: Any, axes: Axes, place: Place) -> tuple[dict[str, str], dict[str, str]]:
+    if not isinstance(typed, list) or len(typed) != 2 or None in typed or {} in typed:
+        raise SpaceError(place, "each entry is two rows in brackets, as in compare: [[CL+ELR, ELR]]")
+    one, other = (_row(each, axes, place) for each in typed)
+    if one and other and (one == other or one.keys() != other.keys()):
+        raise SpaceError(place, "name two different rows, by their labels on the same axes")
+    return one, other
 
 
 def with_measure(layout: TableLayout, typed: str, cells: Sequence[Cell]) -> TableLayout:
