@@ -23,7 +23,7 @@ from trainables.training.pretrain import pretraining
 from ..config.loading import Study
 from ..store.facts import Stage, Status
 from ..store.folders import Folder, Store
-from ..store.job_files import save_tensors, write_result
+from ..store.job_files import StoreJournal, save_tensors, write_result
 from ..store.keys import data_identity, digest, identity
 from ..store.records import JobKind, weights_file
 from .base import ENCODER_PRIORITY, Job, Workplace
@@ -131,11 +131,19 @@ def train(loop: Loop, place: Workplace) -> Outcome | None:
     """Runs the loop. Returns its outcome if it reached its end, and this worker is to save what it made."""
     if place.allocation.compile:
         loop.compiler = graph_compiler(place.device)
+    return concluded(loop.run(begin(place), place.until), place)
+
+
+def begin(place: Workplace) -> StoreJournal:
+    """Notes where a job trains, and returns its journal."""
     if place.writes:
         place.write_environment()
-    journal = place.journal()
-    outcome = loop.run(journal, place.until)
-    journal.publish(outcome.curves)
+    return place.journal()
+
+
+def concluded(outcome: Outcome, place: Workplace) -> Outcome | None:
+    """Saves the curves, and the result of a job that diverged. Returns what `train` does."""
+    place.journal().publish(outcome.curves)
     if not place.writes or outcome.status == "paused":
         return None
     if outcome.status == "diverged":

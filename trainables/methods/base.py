@@ -227,6 +227,8 @@ class Method(nn.Module):
     ignores: ClassVar[tuple[str, ...]] = ()  # fields of the run that have no effect on this method
     needs_views_for: ClassVar[dict[str, str]] = {}  # by setting, what compares views unless that is 0
     data_parallel: ClassVar[bool] = False  # whether its state stays in step on several workers
+    # Whether heads can train as one stack, by `vmap` over `loss`; see `training/stack.py`. Not inherited.
+    stackable: ClassVar[bool] = False
     expects_pretrained: ClassVar[bool] = False  # whether its own rates are meant for a published encoder
     takes_soft_labels: ClassVar[bool] = False  # whether it reads `setup.train.soft_labels`
     ensembles_probabilities: ClassVar[bool] = False  # whether its ensemble sums those, and not logits

@@ -17,6 +17,7 @@ def plain_steps(network: nn.Module, batches: Iterable[Batch]) -> Steps:
 
 class CrossEntropy(Method):
     data_parallel = True
+    stackable = True
 
     def loss(self, batch: Batch) -> Losses:
         return {"ce": F.cross_entropy(self.network(batch.images), batch.labels)}

@@ -32,6 +32,7 @@ class ELR(Method):
         }
     }
     data_parallel = True
+    stackable = True
 
     def __init__(self, config: Config, setup: Setup) -> None:
         super().__init__(config, setup)

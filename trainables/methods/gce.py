@@ -33,6 +33,7 @@ class GCE(Selects):
     dataset_defaults = {"small": {"optim": {"lr": 0.1}}}
     extremes = [{"k": 1}, {"k": 0.1}]
     data_parallel = True
+    stackable = True
 
     @classmethod
     def warmup_epochs(cls, config: Config, epochs: int) -> int:

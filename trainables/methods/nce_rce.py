@@ -31,6 +31,7 @@ class NCERCE(Method):
         "mnist": published_schedule(1e-3, 50) | {"method": {"beta": 10}},
     }
     data_parallel = True
+    stackable = True
 
     def loss(self, batch: Batch) -> Losses:
         log_p = self.network(batch.images).log_softmax(1)

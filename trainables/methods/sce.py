@@ -40,6 +40,7 @@ class SCE(Method):
         "mnist": published_schedule(1e-3, 50) | {"method": {"alpha": 0.01}},
     }
     data_parallel = True
+    stackable = True
 
     def loss(self, batch: Batch) -> Losses:
         log_p = self.network(batch.images).log_softmax(1)

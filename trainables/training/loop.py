@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypedDict
 
@@ -55,6 +55,17 @@ class Outcome:
         return self.kept[""]
 
 
+@dataclass
+class Turn:
+    """An epoch whose steps are due. Whoever takes them fills in `terms` and `seconds`."""
+
+    number: int  # within the run, from 1
+    epoch: Epoch
+    optimizer: torch.optim.Optimizer | None
+    terms: dict[str, Tensor] = field(default_factory=dict)  # each loss term's mean over the steps
+    seconds: float = 0.0
+
+
 def _must_stay_finite(method: Method) -> set[str]:
     """Returns the names of the parameters and BatchNorm statistics whose overflow means divergence.
 
@@ -83,10 +94,24 @@ class Loop:
 
     def run(self, journal: Journal, until: int | None = None) -> Outcome:
         """Trains from the journal's checkpoint to the end, or until `until` epochs are done."""
+        outcome = Outcome()
+        for turn in self.turns(outcome, journal, until):
+            self.take(turn)
+        return outcome
+
+    def take(self, turn: Turn) -> None:
+        started = time.perf_counter()
+        with seeded(self.device, self.seed, "epoch", turn.number, distributed.rank()):
+            terms = self.take_steps(turn.epoch, turn.optimizer)
+        turn.terms = {name: torch.stack(values).mean() for name, values in terms.items()}
+        turn.seconds = time.perf_counter() - started
+
+    def turns(self, outcome: Outcome, journal: Journal, until: int | None) -> Iterator[Turn]:
+        """Does all of `run` but the steps, so that several runs can take theirs together. Fills `outcome`."""
         phases = self.method.phases(self.method.config, self.method.setup.epochs)
         timeline = [(phase, index) for phase in phases for index in range(phase.epochs)]
         stop = min(until or len(timeline), len(timeline))
-        outcome = Outcome("done" if stop == len(timeline) else "paused")
+        outcome.status = "done" if stop == len(timeline) else "paused"
         # A graph cannot hold the drawing of stored views, and a head trains in less time than it compiles.
         compiler = eager if isinstance(self.method.setup.train, VectorSplit) else self.compiler
         optimizer, watched = None, _must_stay_finite(self.method)
@@ -114,12 +139,14 @@ class Loop:
                 with seeded(self.device, self.seed, "phase", number):
                     self.method.enter(phase)
                 optimizer = self.optimizer_for(phase)
-            with seeded(self.device, self.seed, "epoch", number, distributed.rank()):
-                random = np.random.default_rng(derive_seed(self.seed, "order", number))
-                epoch = Epoch(phase, index, self.method.setup, random, compiled=compiler)
-                measures = self._train_epoch(epoch, optimizer, watched)
-            if measures is None:
-                return Outcome("diverged", outcome.curves)
+            random = np.random.default_rng(derive_seed(self.seed, "order", number))
+            turn = Turn(number, Epoch(phase, index, self.method.setup, random, compiled=compiler), optimizer)
+            seconds = time.perf_counter() - started
+            yield turn
+            started = time.perf_counter() - seconds - turn.seconds  # other runs' time does not count
+            if (measures := self._measures_of(turn, watched)) is None:
+                outcome.status, outcome.kept = "diverged", {}
+                return
             self.method.eval()
             with seeded(self.device, self.seed, "score", number):
                 row = {"epoch": number, **measures, **self.score(number)}
@@ -128,7 +155,6 @@ class Loop:
             self._keep_if_chosen(outcome, index + 1 if any(each.from_best for each in phases) else 0)
             outcome.curves[-1]["seconds"] = time.perf_counter() - started
             journal.record(outcome.curves, checkpoint, pausing=number == stop < len(timeline))
-        return outcome
 
     def _keep_if_chosen(self, outcome: Outcome, phase_epochs: int) -> None:
         """Copies the method's state if validation prefers the latest epoch, for any prediction or phase."""
@@ -144,7 +170,7 @@ class Loop:
             state = {name: value.clone() for name, value in self.method.state_dict().items()}
             outcome.kept |= dict.fromkeys(names, state)
 
-    def _optim_of(self, phase: Phase) -> OptimConfig:
+    def optim_of(self, phase: Phase) -> OptimConfig:
         """Where the run spares a pretrained encoder, so does a phase that has an optimizer of its own."""
         own, usual = phase.optim, self.optim
         if not (own and own.lr and usual.lr and usual.head_lr):
@@ -153,7 +179,7 @@ class Loop:
         return own.model_copy(update=sparing)
 
     def optimizer_for(self, phase: Phase) -> torch.optim.Optimizer | None:
-        optim, groups = self._optim_of(phase), self.method.parameter_groups(phase)
+        optim, groups = self.optim_of(phase), self.method.parameter_groups(phase)
         if optim.head_lr:
             encoders = (each for each in self.method.modules() if isinstance(each, Encoder))
             groups = optim.with_head_rate(
@@ -161,16 +187,14 @@ class Loop:
             )
         return optim.build(groups) if groups else None
 
-    def _train_epoch(
-        self, epoch: Epoch, optimizer: torch.optim.Optimizer | None, watched: set[str]
-    ) -> Row | None:
+    def _measures_of(self, turn: Turn, watched: set[str]) -> Row | None:
         """Returns the epoch's mean losses and notes, or None if a loss or a `watched` tensor is not finite.
 
         Only the end of the epoch waits for the device.
         """
-        terms = self.take_steps(epoch, optimizer)
+        epoch, optimizer = turn.epoch, turn.optimizer
         distributed.share_buffers(self.method)
-        means = {name: distributed.average(torch.stack(values).mean()) for name, values in terms.items()}
+        means = {name: distributed.average(mean) for name, mean in turn.terms.items()}
         state = [value for name, value in self.method.state_dict().items() if name in watched]
         if not torch.stack([value.isfinite().all() for value in [*means.values(), *state]]).all():
             return None
@@ -184,7 +208,7 @@ class Loop:
 
     def take_steps(self, epoch: Epoch, optimizer: torch.optim.Optimizer | None) -> dict[str, list[Tensor]]:
         """Runs one epoch's steps, and returns every step's loss terms, still on the device."""
-        optim = self._optim_of(epoch.phase)
+        optim = self.optim_of(epoch.phase)
         usual_steps = epoch.setup.steps
         history: dict[str, list[Tensor]] = {}
         self.method.train()
