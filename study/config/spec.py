@@ -195,6 +195,8 @@ class ResourcesSpec(Config):
     """What the encoder computes in. `auto` is bfloat16 on an Ampere or later GPU, and float32 elsewhere."""
     max_minutes: float | None = Field(None, gt=0)
     """How long a run or an encoder may train, over all restarts, before it fails. Waiting does not count."""
+    max_jobs: int | None = Field(None, ge=1)
+    """The most jobs that the study runs at once. Without it, as many as fit, unless other work waits."""
 
 
 class StudySpec(Config):
