@@ -44,6 +44,9 @@ class Tab:
         self.call(
             "Browser.setDownloadBehavior", behavior="allow", downloadPath=str(downloads), eventsEnabled=True
         )
+        self._attach()
+
+    def _attach(self):
         target = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", flatten=True, **target)
         for domain in ("Page", "Runtime", "Log"):
@@ -84,7 +87,7 @@ class Tab:
         self._wait_for(since, "Page.loadEventFired")
 
     def value(self, expression):
-        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
@@ -94,6 +97,30 @@ class Tab:
     def press(self, *keys):
         for key in keys:
             self.call("Input.dispatchKeyEvent", type="keyDown", key=key, text=key if len(key) == 1 else "")
+
+    def hold(self, key, repeats=20):
+        text = "\r" if key == "Enter" else key
+        for number in range(repeats):
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, text=text, autoRepeat=number > 0)
+
+    def middle(self, selector):
+        box = self.value(f"document.querySelector({json.dumps(selector)}).getBoundingClientRect().toJSON()")
+        return {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+
+    def click(self, point, times=1):
+        """Clicks as a mouse does. Twice is a double click."""
+        for count in range(1, times + 1):
+            for kind in ("mousePressed", "mouseReleased"):
+                self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=count, **point)
+
+    @contextmanager
+    def beside(self):
+        """Drives a second tab of this browser for a while, and then closes it."""
+        first, self._session = self._session, {}
+        self._attach()
+        yield
+        self.call("Page.close")
+        self._session = first
 
     def choose(self, menu, value):
         self.value(

@@ -1,11 +1,7 @@
-// The review page. It draws one image at a time, so a key press costs the same however many there are.
+// The review page. It draws one card at a time, so a key press costs about the same however many there are.
 // Names enter the page only as text nodes and attributes, never as markup.
-"use strict";
 
 const byId = (id) => document.getElementById(id);
-const review = JSON.parse(byId("review").textContent);
-const { classes, images } = review;
-const DROPPED = -1;
 const RECENT = 50; // the decisions from which the present share of errors is taken
 const KINDS = {
   random: "Random sample",
@@ -14,32 +10,16 @@ const KINDS = {
   leak: "Leak",
   outlier: "Of no class",
 };
-const FAULTS = new Set(["near_duplicate", "leak", "outlier"]);
 const REASONS = {
   random: "Drawn at random, to measure the model, so no suggestion is shown. Decide each one, in order.",
-  near_duplicate: "It is nearly the same as its twin. Drop it to keep only the twin.",
-  leak: "Its twin is in the test set, which flatters the score. Drop it to keep only the twin.",
+  near_duplicate: "These are nearly the same. Choose the copy that stays, or all if they differ.",
+  leak: "Its twin is in the test set, which flatters the score. Keep only the twin.",
   outlier: "It is unlike the other images, and may belong to no class.",
 };
-
-// A decision belongs to a picture's content. Copies share theirs, which then has a dash, and go by name too.
-const idOf = ({ content, path }) => (/^c\w+$/.test(content) ? content : `${content} ${path}`);
-const byPicture = (rows) => new Map(rows.map((row) => [idOf(row), row]));
-const earlier = byPicture(review.earlier);
-const offered = byPicture(review.offers.map((offer) => images[offer.image]));
-const faultOf = new Map(review.offers.filter((offer) => FAULTS.has(offer.kind)).map((each) => [each.image, each]));
-let decisions = []; // {path, content, label, kind}, oldest first; the last one for a picture counts
-let setAside = []; // unsaved decisions on other data, whose pictures this page does not offer
-let latest = new Map();
-let offers = review.offers; // those that pass the filters
-let at = 0;
-let isSaved = true;
 
 const count = (number) => number.toLocaleString("en");
 const percent = (share) => `${Math.round(100 * share)}%`;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
-const decisionOn = (offer) => latest.get(idOf(images[offer.image]));
-const isError = (offer) => decisionOn(offer).label !== images[offer.image].label;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -51,86 +31,108 @@ function say(text) {
   Object.assign(byId("message"), { textContent: text, hidden: !text });
 }
 
-// Progress
+// Cards. Each is an image with all its twins, and stands where the first of them is offered.
 
-function restore() {
-  try {
-    const stored = JSON.parse(localStorage.getItem(review.storage));
-    if (!stored) return;
-    // The corrections file wins, since it may have been edited after it was saved.
-    [decisions, setAside] = [[], []];
-    for (const each of stored.decisions.filter((each) => !earlier.has(idOf(each)))) {
-      const image = each.data === review.data ? each : offered.get(each.content);
-      const label = each.class === null ? DROPPED : classes.indexOf(each.class);
-      const fits = image && (each.class === null || label >= 0);
-      if (fits) decisions.push({ path: image.path, content: image.content, label, kind: each.kind });
-      else if (!stored.isSaved) setAside.push(each);
+function makeCards() {
+  const keeperOf = new Map(review.offers.filter((each) => "other" in each).map((each) => [each.image, each.other]));
+  const cards = new Map();
+  for (const { image, kind, score } of review.offers) {
+    const keeper = keeperOf.get(image) ?? image;
+    if (!cards.has(keeper)) {
+      // In the sample, the model must not propose which twin is right.
+      const first = kind === "random" && !images[keeper].locked ? image : keeper;
+      cards.set(keeper, { lead: images[image], kinds: [kind], score, members: [images[first], images[keeper]] });
     }
-    isSaved = stored.isSaved || !(decisions.length || setAside.length);
-    latest = byPicture(decisions);
-    const missing = byPicture(setAside).size;
-    if (missing) say(`The data has changed. ${count(missing)} decision(s) fit no image here, and are not saved.`);
-    return stored;
-  } catch {
-    // `remember` says so if the browser keeps nothing.
+    cards.get(keeper).members.push(images[image]);
+    if (kind !== "label") cards.get(keeper).kinds.push(kind);
   }
+  const distinct = (values) => [...new Set(values)];
+  return [...cards.values()].map((each) => ({ ...each, kinds: distinct(each.kinds), members: distinct(each.members) }));
 }
 
-function remember() {
-  const filters = { kind: byId("kind").value, class: byId("class").value };
-  // A class is kept by its name, since a new class changes the numbers.
-  const own = decisions.map(({ label, ...each }) => ({ ...each, class: classes[label] ?? null, data: review.data }));
-  try {
-    localStorage.setItem(review.storage, JSON.stringify({ decisions: [...setAside, ...own], isSaved, filters }));
-  } catch {
-    say("This browser does not keep your progress. Save the file before you close or reload the page.");
-  }
+const allCards = makeCards();
+let cards = allCards; // those that pass the filters
+let at = 0;
+let chosen = []; // the members of the present card on which the keys act
+
+const rowOf = (image) => rows.get(idOf(image));
+const labelNow = (image) => (rowOf(image) ?? image).label;
+const isRandom = (card) => card.kinds.includes("random");
+const isDecided = (card) => card.members.every((image) => image.locked || isChanged(idOf(image)));
+const staying = (card) => card.members.filter((image) => labelNow(image) !== DROPPED);
+const isSure = (card) => card.lead.sure && card.members.length === 1 && card.kinds.join() === "label";
+const sureCards = () => cards.filter((card) => isSure(card) && !isDecided(card));
+
+// A dropped copy had the right label if a twin stays under it.
+function isError(card) {
+  const labels = new Set(card.members.map(labelNow));
+  return card.members.some((image) => !labels.has(image.label));
 }
 
-function changed() {
-  latest = byPicture(decisions);
-  isSaved = false;
-  say("");
+function suggestion() {
+  const [image] = chosen;
+  return isRandom(cards[at]) || classes[image.suggested] === image.label ? undefined : classes[image.suggested];
+}
+
+// Actions
+
+function show(place) {
+  at = Math.max(0, Math.min(cards.length - 1, place));
+  if (cards.length) {
+    const card = cards[at];
+    chosen = staying(card).length ? staying(card) : card.members;
+    if (!isDecided(card)) chosen = chosen.slice(0, 1);
+  }
+  draw();
+}
+
+function move(place) {
+  show(place);
   remember();
 }
 
-function decide(label) {
-  const offer = offers[at];
-  if (!offer) return;
-  const { path, content } = images[offer.image];
-  decisions.push({ path, content, label, kind: offer.kind });
-  changed();
-  const next = offers.findIndex((each, place) => place > at && !decisionOn(each));
-  const skipped = offers.findIndex((each) => !decisionOn(each));
-  if (skipped < 0) say("Every image in this list is decided. Save the file, or choose another list.");
-  else at = next < 0 ? skipped : next;
-  draw();
+function remember() {
+  if (store({ kind: byId("kind").value, class: byId("class").value, at })) return;
+  say("This browser does not keep your progress. Save the file before you close or reload the page.");
 }
 
-function undo() {
-  const last = decisions.pop();
-  if (!last) return;
-  changed();
-  const isIt = (offer) => idOf(images[offer.image]) === idOf(last);
-  if (!offers.some(isIt)) filter("", "");
-  const exact = offers.findIndex((offer) => isIt(offer) && offer.kind === last.kind);
-  at = Math.max(0, exact < 0 ? offers.findIndex(isIt) : exact);
-  draw();
+function goOn() {
+  const next = cards.findIndex((card, place) => place >= at && !isDecided(card));
+  const skipped = cards.findIndex((card) => !isDecided(card));
+  say(skipped < 0 ? "Every image in this list is decided. Save the file, or choose another list." : "");
+  move([next, skipped, at].find((place) => place >= 0));
 }
 
-function keep() {
-  if (offers[at]) decide(images[offers[at].image].label);
+function decide(members, labelOf) {
+  const card = cards[at];
+  const isDrawn = (image) => isRandom(card) && image === card.lead;
+  record(members.map((image) => ({ ...image, label: labelOf(image), random: isDrawn(image) })));
+  goOn();
 }
 
-function suggestionFor(offer) {
-  const image = images[offer.image];
-  return image.suggested === image.label ? undefined : image.suggested;
+// The chosen images stay, under `label` or else their own, and their twins are dropped.
+function keep(label) {
+  if (label !== undefined && chosen.some((image) => image.locked)) return refuse();
+  const members = cards[at].members.filter((image) => !image.locked);
+  decide(members, (image) => (chosen.includes(image) ? (label ?? ownLabel(image)) : DROPPED));
+}
+
+// A twin that was relabelled in an earlier round keeps that label.
+const ownLabel = (image) => inFile.get(idOf(image))?.label ?? image.label;
+
+// The twins that are left stay on the card, so no picture loses its last copy unseen.
+function drop() {
+  if (chosen.some((image) => image.locked)) return refuse();
+  decide(chosen, () => DROPPED);
+}
+
+function refuse() {
+  say("A test image stays as it is, unless `suspects` is run with --test.");
 }
 
 function relabel() {
-  const suggested = offers[at] && suggestionFor(offers[at]);
-  if (suggested === undefined) byId("other").focus();
-  else decide(suggested);
+  if (suggestion() === undefined) byId("other").focus();
+  else keep(suggestion());
 }
 
 function relabelAsTyped() {
@@ -145,60 +147,65 @@ function relabelAsTyped() {
   if (fitting.length !== 1) return say(`${fitting.length ? "Several classes fit" : "No class fits"} "${typed}".`);
   byId("other").value = "";
   byId("other").blur();
-  decide(classes.indexOf(fitting[0]));
+  keep(fitting[0]);
 }
 
-function move(place) {
-  at = Math.max(0, Math.min(offers.length - 1, place));
+function acceptSure() {
+  const sure = sureCards().map(({ lead }) => ({ ...lead, label: classes[lead.suggested], isUnseen: true }));
+  if (!sure.length) return;
+  record(sure);
+  goOn();
+  say(`${count(sure.length)} sure suggestion(s) were accepted. U undoes them all.`);
+}
+
+function undo() {
+  const [first] = takeBack();
+  if (!first) return;
+  const hasIt = (card) => card.members.some((image) => idOf(image) === first);
+  if (!cards.some(hasIt)) filter("", "");
+  say("");
+  move(cards.findIndex(hasIt));
+}
+
+function choose(members) {
+  chosen = members;
   draw();
 }
 
+// Goes through the twins one by one, and then takes them all.
+function chooseNext() {
+  const { members } = cards[at];
+  const next = chosen.length > 1 ? members[0] : members[members.indexOf(chosen[0]) + 1];
+  choose(next ? [next] : members);
+}
+
+// Returns the place of the first open card.
 function filter(kind, label) {
   // Part of the sample, picked by class, would no longer be random. So a class leaves all of it out.
   if (kind === "random") label = "";
   Object.assign(byId("class"), { value: label, disabled: kind === "random" });
   byId("kind").value = kind;
-  const hasClass = (offer) => offer.kind !== "random" && images[offer.image].label === Number(label);
-  offers = review.offers.filter((offer) => (!kind || offer.kind === kind) && (!label || hasClass(offer)));
-  at = Math.max(0, offers.findIndex((offer) => !decisionOn(offer)));
+  cards = allCards.filter((card) => (!kind || card.kinds.includes(kind)) && isOfListedClass(card));
+  return cards.findIndex((card) => !isDecided(card));
 }
 
-// The saved file
-
-function sampleSoFar() {
-  // An image of the sample that was checked before is not offered again. It joins the sample once the
-  // review gets as far as its place, or else the sample would lack just the hard images.
-  const checked = new Set([...earlier.values(), ...decisions].map((row) => row.path));
-  const drawn = new Set(decisions.filter((each) => each.kind === "random").map((each) => each.path));
-  const firstOpen = review.sample.findIndex((path) => !checked.has(path));
-  const lastDecided = review.sample.findLastIndex((path) => drawn.has(path));
-  const reached = review.sample.slice(0, firstOpen < 0 ? undefined : Math.max(firstOpen, lastDecided));
-  return { random: new Set([...reached, ...drawn]), gaps: reached.filter((path) => !checked.has(path)) };
+function classesOf(card) {
+  return isRandom(card) ? [] : [...new Set(card.members.map((image) => String(classes.indexOf(image.label))))];
 }
 
-function cell(text) {
-  // An apostrophe keeps a spreadsheet from running the text as a formula.
-  const safe = /^'*[\s=+\-@]/.test(text) && !/^[-+][\d.]+$/.test(text) ? `'${text}` : text;
-  return /[",;\t|\r\n]|\s$/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+function isOfListedClass(card) {
+  return !byId("class").value || classesOf(card).includes(byId("class").value);
 }
 
 function save() {
-  const { random, gaps } = sampleSoFar();
-  const rows = [...earlier.values(), ...latest.values()].map((row) => [
-    cell(row.path),
-    row.label === DROPPED ? "-" : cell(classes[row.label]),
-    row.random || random.has(row.path) ? "random" : "ranked",
-    row.content,
-    ...review.further_columns.map((_, column) => cell(row.further?.[column] ?? "")),
-  ]);
-  const header = ["path", "label", "source", "content", ...review.further_columns.map(cell)];
-  const text = [header, ...rows].map((row) => `${row.join(",")}\n`).join("");
-  const mark = /[^\0-\x7f]/.test(text) ? "\ufeff" : ""; // without it, Excel garbles letters beyond ASCII
-  const href = URL.createObjectURL(new Blob([mark, text], { type: "text/csv" }));
-  element("a", { href, download: review.file }).click();
-  isSaved = true;
+  markSaved();
+  element("a", { href: URL.createObjectURL(savedFile()), download: review.file }).click();
+  const { gaps } = sampleSoFar();
   const warning = ` You skipped ${count(gaps.length)} of the random sample, which may flatter the estimate.`;
-  say(`${count(rows.length)} row(s) were downloaded. ${review.advice}${gaps.length ? warning : ""}`);
+  say(
+    `${count(rows.size)} row(s) were downloaded. ${review.advice} If the browser has numbered your downloads, ` +
+      `take the newest: it has every decision.${gaps.length ? warning : ""}`,
+  );
   remember();
   draw();
 }
@@ -209,42 +216,53 @@ function pictureOf(image) {
   return image.picture ? element("img", { src: image.picture, alt: image.path }) : "";
 }
 
-function labelNow(image) {
-  const label = latest.get(idOf(image))?.label ?? image.label;
-  return label === DROPPED ? "(dropped)" : classes[label];
-}
+const shownLabel = (image) => labelNow(image) ?? "(dropped)";
 
-function drawLarge(figure, image, words) {
+function memberOf(image) {
   const link = { href: image.original, target: "_blank", title: "Open the file" };
   const name = element(image.original ? "a" : "span", image.original ? link : {}, image.path);
-  figure.replaceChildren(pictureOf(image), element("figcaption", {}, words, name, ` (${image.side})`));
+  const caption = element("figcaption", {}, name, ` (${image.side})`);
+  if (cards[at].members.length > 1) caption.prepend(element("strong", {}, shownLabel(image)));
+  const figure = element("figure", { onclick: () => choose([image]) }, pictureOf(image), caption);
+  figure.classList.toggle("chosen", chosen.includes(image));
+  figure.classList.toggle("dropped", labelNow(image) === DROPPED);
+  return figure;
 }
 
-function drawCard(offer) {
-  const image = images[offer.image];
-  const fault = offer.kind === "label" ? faultOf.get(offer.image) : offer; // one decision settles both
-  const twin = images[fault?.other];
-  const suggested = suggestionFor(offer);
-  const decided = decisionOn(offer);
-  drawLarge(byId("picture"), image, "");
-  if (twin) drawLarge(byId("twin"), twin, `Its twin, labelled ${labelNow(twin)}: `);
-  byId("twin").hidden = !twin;
-  byId("card").className = twin ? "pair" : "";
-  byId("place").textContent = `${count(at + 1)} of ${count(offers.length)}: ${KINDS[offer.kind]}`;
-  byId("label").textContent = classes[image.label];
-  byId("suggestion").hidden = suggested === undefined;
-  byId("suggested").textContent = classes[suggested] ?? "";
-  byId("relabel-as").textContent = suggested === undefined ? "Relabel" : `Relabel as ${classes[suggested]}`;
-  const chance = offer.kind === "label" ? `Estimated chance of a wrong label: ${percent(offer.score)}. ` : "";
-  byId("reason").textContent = chance + (REASONS[fault?.kind] ?? "");
-  let words = "";
-  if (decided) words = isError(offer) ? `Relabelled as ${classes[decided.label]}` : "Kept";
-  byId("decision").textContent = decided?.label === DROPPED ? "Dropped" : words;
+function outcomeOf(card) {
+  const [left, all] = [staying(card), card.members];
+  if (!left.length) return "Dropped";
+  const copies = left.length < all.length ? `${count(all.length - left.length)} of ${count(all.length)} dropped` : "";
+  if (!isDecided(card)) return copies && `${copies}. Now decide what is left.`;
+  const relabelled = left.find((image) => labelNow(image) !== image.label);
+  return `${relabelled ? `Relabelled as ${labelNow(relabelled)}` : "Kept"}${copies && `; ${copies}`}`;
+}
 
-  const neighbours = (image.neighbours ?? []).map((place) => {
+function drawCard(card) {
+  const suggested = suggestion();
+  const hasTwins = staying(card).length > 1;
+  const which = chosen.length > 1 ? ` all ${count(chosen.length)}` : " this one";
+  byId("keep-words").textContent = `Keep${hasTwins ? which : ""}${hasTwins && chosen.length === 1 ? " only" : ""}`;
+  byId("drop-words").textContent = `Drop${hasTwins ? which : ""}`;
+  byId("relabel-words").textContent = suggested === undefined ? "Relabel" : `Relabel as ${suggested}`;
+  byId("picture").replaceChildren(...card.members.map(memberOf));
+  byId("picture").scrollLeft = byId("picture").querySelector(".chosen").previousSibling?.offsetLeft ?? 0;
+  byId("card").className = card.members.length > 1 ? "twins" : "";
+  byId("twin").hidden = card.members.length === 1;
+  byId("place").textContent = `${count(at + 1)} of ${count(cards.length)}: ${card.kinds.map((kind) => KINDS[kind]).join(", ")}`;
+  byId("label").textContent = [...new Set(chosen.map(ownLabel))].join(", ");
+  byId("suggestion").hidden = suggested === undefined;
+  byId("suggested").textContent = suggested ?? "";
+  const whose = card.members.length > 1 ? ` on ${card.lead.path}` : "";
+  const reasons = { ...REASONS, label: `Estimated chance of a wrong label${whose}: ${percent(card.score)}.` };
+  if (!hasTwins) reasons.near_duplicate = reasons.leak = "";
+  byId("reason").textContent = card.kinds.map((kind) => reasons[kind]).join(" ");
+  byId("decision").textContent = outcomeOf(card);
+
+  const neighbours = (isRandom(card) ? [] : (chosen[0].neighbours ?? [])).map((place) => {
     const near = images[place];
-    const label = labelNow(near);
-    const caption = element("figcaption", { className: label === classes[image.label] ? "" : "other" }, label);
+    const className = labelNow(near) === chosen[0].label ? "" : "other";
+    const caption = element("figcaption", { className }, shownLabel(near));
     return element("figure", { title: near.path }, pictureOf(near) || near.path, caption);
   });
   byId("neighbours").replaceChildren(...neighbours);
@@ -253,11 +271,11 @@ function drawCard(offer) {
 
 function drawStrip() {
   const first = Math.max(0, at - 3);
-  const buttons = offers.slice(first, first + 13).map((offer, step) => {
-    const image = images[offer.image];
+  const buttons = cards.slice(first, first + 13).map((card, step) => {
+    const image = staying(card)[0] ?? card.lead;
     const properties = { title: image.path, onclick: () => move(first + step) };
-    const button = element("button", properties, pictureOf(image), labelNow(image));
-    if (decisionOn(offer)) button.className = isError(offer) ? "changed" : "kept";
+    const button = element("button", properties, pictureOf(image), shownLabel(image));
+    if (isDecided(card)) button.className = isError(card) ? "changed" : "kept";
     if (first + step === at) button.ariaCurrent = "true";
     return button;
   });
@@ -272,11 +290,10 @@ function shape(tag, attributes, text = "") {
 }
 
 function drawYield() {
-  const label = byId("class").value;
-  const isListed = (offer) => offer.kind === "label" && (!label || images[offer.image].label === Number(label));
-  const ranked = review.offers.filter(isListed);
+  const ranked = allCards.filter((card) => card.kinds.includes("label") && isOfListedClass(card));
+  const isChecked = (card) => isDecided(card) && !rowOf(card.lead)?.isUnseen;
   // The chart reaches some way past the last decision, so that the first ones are not slivers.
-  const shown = Math.min(ranked.length, Math.max(200, 2 * (ranked.findLastIndex(decisionOn) + 1)));
+  const shown = Math.min(ranked.length, Math.max(200, 2 * (ranked.findLastIndex(isChecked) + 1)));
   const step = 10 * Math.max(1, Math.ceil(shown / 250));
   const x = (place) => 32 + (262 * Math.min(place, shown)) / Math.max(1, shown);
   const y = (share) => 120 - 110 * share;
@@ -287,7 +304,7 @@ function drawYield() {
   const expected = [];
   for (let start = 0; start < shown; start += step) {
     const group = ranked.slice(start, start + step);
-    const decided = group.filter(decisionOn);
+    const decided = group.filter(isChecked);
     expected.push(`${(x(start) + x(start + step)) / 2},${y(sum(group.map((each) => each.score)) / group.length)}`);
     if (!decided.length) continue;
     const top = Math.min(119, y(decided.filter(isError).length / decided.length));
@@ -301,88 +318,119 @@ function drawYield() {
     shape("text", { x: 294, y: 134, "text-anchor": "end" }, count(shown)),
   );
 
-  const recent = ranked.filter(decisionOn).slice(-RECENT);
-  const open = ranked.filter((offer) => !decisionOn(offer));
+  const recent = ranked.filter(isChecked).slice(-RECENT);
+  const open = ranked.filter((card) => !isDecided(card));
   const wrong = recent.filter(isError).length;
   const seen = `Of the last ${recent.length} that you checked, ${wrong} were wrong (${percent(wrong / recent.length)}). `;
-  const left = count(Math.round(sum(open.map((offer) => offer.score))));
+  const left = count(Math.round(sum(open.map((card) => card.score))));
   byId("yield").textContent =
     `${recent.length ? seen : ""}The scores expect about ${left} errors among the ${count(open.length)} left here.`;
 }
 
+function drawProgress() {
+  const decided = cards.filter(isDecided);
+  const copies = sum(decided.filter((card) => staying(card).length).map((card) => card.members.length - staying(card).length));
+  const added = [...rows.keys()].filter((id) => !inFile.has(id)).length;
+  Object.assign(byId("bar"), { max: Math.max(1, cards.length), value: decided.length });
+  byId("progress").textContent =
+    `${count(decided.length)} of ${count(cards.length)} decided in this list, with ` +
+    `${count(decided.filter(isError).length)} label error(s) and ${count(copies)} spare copies. The file will have ` +
+    `${count(added)} new and ${count(rows.size - added)} earlier row(s).${isSaved() ? "" : " Not saved yet."}`;
+}
+
 function draw() {
-  byId("nothing").hidden = offers.length > 0;
-  byId("work").hidden = !offers.length;
-  byId("undo").disabled = !decisions.length;
-  if (offers.length) drawCard(offers[at]);
+  byId("nothing").hidden = cards.length > 0;
+  byId("work").hidden = !cards.length;
+  byId("undo").disabled = !undoable.length;
+  byId("accept").disabled = !sureCards().length;
+  byId("accept-words").textContent = `Accept ${count(sureCards().length)} sure suggestion(s)`;
+  if (cards.length) drawCard(cards[at]);
   drawStrip();
   drawYield();
-  const done = offers.filter(decisionOn).length;
-  Object.assign(byId("bar"), { max: Math.max(1, offers.length), value: done });
-  byId("progress").textContent =
-    `${count(done)} of ${count(offers.length)} decided in this list. The file will have ` +
-    `${count(latest.size)} new and ${count(earlier.size)} earlier row(s).${isSaved ? "" : " Not saved yet."}`;
+  drawProgress();
 }
 
 // Controls
 
-function fillFilter(id, names, valueOf) {
+function fillFilter(id, names, valuesOf) {
   const counts = new Map();
-  for (const value of review.offers.map(valueOf)) counts.set(value, (counts.get(value) ?? 0) + 1);
+  for (const value of allCards.flatMap(valuesOf)) counts.set(value, (counts.get(value) ?? 0) + 1);
   const present = Object.entries(names).filter(([value]) => counts.has(value));
   byId(id).append(
     new Option("All", ""),
     ...present.map(([value, name]) => new Option(`${name} (${count(counts.get(value))})`, value)),
   );
   byId(id).onchange = () => {
-    filter(byId("kind").value, byId("class").value);
     byId(id).blur();
-    remember();
-    draw();
+    move(filter(byId("kind").value, byId("class").value));
   };
 }
 
 const keys = new Map([
-  ["k", keep],
+  ["k", () => keep()],
   ["r", relabel],
-  ["d", () => decide(DROPPED)],
+  ["d", drop],
+  ["t", chooseNext],
+  ["a", acceptSure],
   ["u", undo],
   ["c", () => byId("other").focus()],
   ["s", save],
   ["arrowleft", () => move(at - 1)],
   ["arrowright", () => move(at + 1)],
 ]);
-for (const id of ["keep", "relabel", "drop", "undo", "save"]) byId(id).onclick = keys.get(id[0]);
 if (classes.length <= 10) {
   const areDigits = classes.every((name) => /^\d$/.test(name));
   classes.forEach((name, label) => {
     const key = areDigits ? name : String((label + 1) % 10);
-    keys.set(key, () => decide(label));
-    byId("digits").append(element("button", { onclick: keys.get(key) }, element("kbd", {}, key), name));
+    keys.set(key, () => keep(name));
+    byId("digits").append(element("button", {}, element("kbd", {}, key), name));
   });
 }
 byId("classes").append(...classes.map((name) => element("option", { value: name })));
-fillFilter("kind", KINDS, (offer) => offer.kind);
-fillFilter("class", classes, (offer) => (offer.kind === "random" ? "" : String(images[offer.image].label)));
+fillFilter("kind", KINDS, (card) => card.kinds);
+fillFilter("class", classes, classesOf);
 
+// Neither a double click nor a key that is held down may decide on images that no one has seen.
+function press(key, isRepeat) {
+  const isPossible = !document.body.inert && (cards.length || "us".includes(key));
+  if (isPossible && (!isRepeat || /^(arrow|t$)/.test(key))) keys.get(key)();
+}
+
+for (const key of document.querySelectorAll("button > kbd")) {
+  key.parentElement.onclick = (event) => press(key.textContent.toLowerCase(), event.detail > 1);
+}
 document.addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter") return event.preventDefault(); // it would click the focused button
   if (event.target === byId("other")) {
-    if (event.key === "Enter" && !event.isComposing) relabelAsTyped();
+    if (event.key === "Enter" && !event.isComposing && cards.length) relabelAsTyped();
     if (event.key === "Escape") byId("other").blur();
     return;
   }
-  const action = keys.get(event.key.toLowerCase());
-  if (!action || event.ctrlKey || event.metaKey || event.altKey || event.target.tagName === "SELECT") return;
+  const key = event.key.toLowerCase();
+  if (!keys.has(key) || event.ctrlKey || event.metaKey || event.altKey || event.target.tagName === "SELECT") return;
   event.preventDefault();
-  // A key that is held down must not decide on images that no one has seen.
-  if (!event.repeat || event.key.startsWith("Arrow")) action();
+  press(key, event.repeat);
 });
 window.addEventListener("storage", (event) => {
-  if (event.key === review.storage && restore()) draw(); // another tab has decided something
+  const memory = event.key === review.storage && stored();
+  if (!memory) return;
+  if (memory.version === review.version) {
+    restore(memory); // another tab has decided something
+    return show(at);
+  }
+  // This page has not read the present corrections file, so a file that it saved would lack rows.
+  say("Another tab has a newer page, with all your decisions. Go on there, or reload this one.");
+  document.body.inert = true;
 });
 
-const filters = restore()?.filters ?? {};
-const stillOffered = (id) => [...byId(id).options].find((option) => option.value === filters[id])?.value ?? "";
-filter(stillOffered("kind"), stillOffered("class"));
-remember();
-draw();
+function start() {
+  const memory = stored() ?? {};
+  const isSamePage = memory.version === review.version;
+  if (isSamePage) restore(memory);
+  else say(takeOver(memory).join(" "));
+  const view = (isSamePage && memory.view) || { kind: "", class: "" };
+  const firstOpen = filter(view.kind, view.class);
+  move(view.at ?? firstOpen);
+}
+
+start();

@@ -8,6 +8,8 @@ from typing import NotRequired, TypedDict
 
 from . import rendered
 
+_SCRIPTS = ("review-decisions.js", "review.js")
+
 
 class Shown(TypedDict):
     """An image that the page shows, for a decision or beside another."""
@@ -18,7 +20,9 @@ class Shown(TypedDict):
     side: str
     picture: str  # a data URI; empty for a vector
     original: NotRequired[str]  # a link to its file
+    locked: NotRequired[bool]  # a test image, which is only shown
     suggested: NotRequired[int]
+    sure: NotRequired[bool]  # whether the suggestion may be accepted unseen
     neighbours: NotRequired[list[int]]
 
 
@@ -28,7 +32,7 @@ class Offer(TypedDict):
     image: int
     kind: str  # label, random, or a kind of issues.csv
     score: float
-    other: NotRequired[int]
+    other: NotRequired[int]  # the twin to keep. The page makes one card of it and all that name it
 
 
 class EarlierRow(TypedDict):
@@ -47,6 +51,9 @@ class Review(TypedDict):
     name: str
     storage: str  # the key under which the browser keeps the progress
     data: str  # changes with any picture, name or given label
+    written: float  # when the corrections file was, in milliseconds since 1970
+    version: str  # changes with the data, that file and the offers
+    has_report: bool  # whether index.html stands beside it
     file: str  # the name of the file that it saves
     advice: str  # what to do with that file
     notes: list[str]
@@ -59,7 +66,7 @@ class Review(TypedDict):
 
 
 def review_page(review: Review) -> str:
-    script = Path(__file__).with_suffix(".js").read_text(encoding="utf-8")
+    script = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in _SCRIPTS)
     return rendered(
         "review.html",
         review=review,

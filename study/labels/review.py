@@ -29,7 +29,12 @@ if TYPE_CHECKING:
 _FEWEST, _MOST = 1000, 5000  # of the ranked images on one page
 _MOST_ISSUES = 1000  # of each kind
 _NEIGHBOURS = 6
+_SURE = 0.9  # the probability of a suggested class, above which it may be accepted unseen
 _MARK = b'<meta name="generator" content="noisestudy review">'
+_WHY_NO_TEST = (
+    "Mending only the test labels that a model disputes raises its score, even if it has not improved. "
+    "`suspects --test` offers them."
+)
 
 # The longer sides of pictures, in pixels.
 _THUMBNAIL, _NEIGHBOUR_SIDE, _SMALLEST, _LARGEST = 96, 80, 160, 448
@@ -39,8 +44,8 @@ _PIXELS = 160_000_000  # of all large pictures together, which makes some tens o
 
 def write_review(inspected: Inspected, sample: list[str], notes: list[str]) -> str:
     """Writes the page into the study's report, and returns its path. It replaces only an earlier page."""
-    folder = inspected.chosen.folder / "report"
-    page: str = own_analysis().review_page(_review(inspected, sample, notes, folder.path))
+    folder = inspected.report
+    page: str = own_analysis().review_page(_review(inspected, sample, notes))
     name = "review.html"
     while (earlier := folder.read(name)) and _MARK not in earlier[:1000]:
         name = name.replace(".html", ".new.html")
@@ -48,28 +53,32 @@ def write_review(inspected: Inspected, sample: list[str], notes: list[str]) -> s
     return (folder / name).path
 
 
-def _review(inspected: Inspected, sample: list[str], notes: list[str], report: str) -> "Review":
-    chosen, data = inspected.chosen, inspected.data
-    file = chosen.config.data.corrections
-    offers, left_out = _offers(inspected.found, sample)
-    images = _images(inspected, offers, report)
-    further, earlier = _earlier_rows(data, file)
-    if file:
-        advice = f"Put the saved file in the place of {file}, and run the study again."
-    else:
-        advice = (
-            "Put the saved file beside the study file, add `corrections: corrections.csv` to its `data`, "
-            "and run the study again."
-        )
+def _review(inspected: Inspected, sample: list[str], notes: list[str]) -> "Review":
+    found, data, file = inspected.found, inspected.data, inspected.section.corrections
+    present = Path(file) if file and Path(file).exists() else None
+    offers, left_out = _offers(found, sample)
+    images = _images(inspected, offers)
+    further, earlier = _earlier_rows(data, present)
+    place = f"in the place of {file}"
+    if not file:
+        place = "beside the study file, add `corrections: corrections.csv` to its `data`"
+    command = "the study" if inspected.chosen else "the same `suspects` command"
     if left_out:
         notes = [*notes, f"{left_out:,} more are flagged than this page holds. The next round offers them."]
+    if not found.test and (tested := found.ranked.query("split == 'test'")["flagged"].sum()):
+        notes = [*notes, f"{tested:,} flagged test image(s) are not offered. {_WHY_NO_TEST}"]
+    pictures = hash_of(data.uncorrected().fingerprint, data.name.tolist())
+    written = 1000 * present.stat().st_mtime if present else 0
     return {
-        "name": chosen.manifest.name,
-        "storage": f"noisestudy {keys.digest(report)}",
-        "data": hash_of(data.uncorrected().fingerprint, data.name.tolist()),
+        "name": inspected.name,
+        "storage": f"noisestudy review {keys.digest(inspected.report.path)}",
+        "data": pictures,
+        "written": written,
+        "version": hash_of(pictures, written, earlier, offers),
+        "has_report": inspected.chosen is not None,
         "file": Path(file).name if file else "corrections.csv",
-        "advice": advice,
-        "notes": [*notes, *inspected.found.warnings],
+        "advice": f"Put the saved file {place}, and run {command} again.",
+        "notes": [*notes, *found.warnings],
         "classes": data.class_names,
         "images": images,
         "offers": offers,
@@ -83,7 +92,7 @@ def _offers(found: Inspection, sample: list[str]) -> tuple[list["Offer"], int]:
     """Returns what to look at, by rows of the inspection, and how many flagged images find no room.
 
     The random sample comes first, then flagged labels, other issues, and the labels that are less suspect.
-    No image is offered that someone has checked.
+    An image that someone has checked is offered again only as a twin.
     """
     examples = found.examples
     is_open = ~examples.checked
@@ -94,28 +103,38 @@ def _offers(found: Inspection, sample: list[str]) -> tuple[list["Offer"], int]:
     ]
     is_open &= ~pd.Index(examples.name).isin(sample)
     ranked = found.ranked[is_open[found.ranked.index] & ((found.ranked["split"] != "test") | found.test)]
+    ranked = ranked.sort_values("flagged", ascending=False, kind="stable")
     flagged = int(ranked["flagged"].sum())
     ranked = ranked.head(min(_MOST, max(_FEWEST, 2 * flagged, len(examples) // 4)))
     labels: list[Offer] = [
         {"image": row, "kind": "label", "score": round(score, 4)}
         for row, score in zip(ranked.index.tolist(), ranked["score"].tolist(), strict=True)
     ]
-    issues = found.issues[is_open[found.issues["row"].to_numpy()]]
+    # Twins that a person has seen may have been kept on purpose, so they come last.
+    is_seen = np.append(examples.checked | ~found.is_ranked, True)  # the last is for no other row
+    issues = found.issues.assign(seen=is_seen[found.issues["row"]] & is_seen[found.issues["other_row"]])
+    shown = issues.sort_values("seen", kind="stable").groupby("kind", sort=False).head(_MOST_ISSUES)
     others: list[Offer] = []
-    for issue in issues.groupby("kind", sort=False).head(_MOST_ISSUES).to_dict("records"):
+    for issue in shown.to_dict("records"):
         others.append({"image": issue["row"], "kind": issue["kind"], "score": issue["score"]})
         if issue["other_row"] >= 0:
             others[-1]["other"] = issue["other_row"]
     left_out = flagged - int(ranked["flagged"].sum()) + len(issues) - len(others)
-    return [*drawn, *labels[:flagged], *others, *labels[flagged:]], left_out
+    new = int((~shown["seen"]).sum())
+    return [*drawn, *labels[:flagged], *others[:new], *labels[flagged:], *others[new:]], left_out
 
 
-def _images(inspected: Inspected, offers: list["Offer"], report: str) -> list["Shown"]:
+def _images(inspected: Inspected, offers: list["Offer"]) -> list["Shown"]:
     """Returns every image that the page shows, and renumbers the offers' rows to places in that list."""
-    chosen, examples, survey = inspected.chosen, inspected.found.examples, inspected.found.survey
+    found, chosen = inspected.found, inspected.chosen
+    examples, survey, is_ranked = found.examples, found.survey, found.is_ranked
     labels, suggested = examples.labels, survey.verdicts.suggested.numpy()
-    advised = {offer["image"] for offer in offers if offer["kind"] != "random"}
+    is_test = examples.side == Side.TEST
+    is_sure = (survey.verdicts.alternatives.amax(0) > _SURE) & survey.verdicts.flagged
     large = {offer["image"] for offer in offers} | {offer["other"] for offer in offers if "other" in offer}
+    # A suggestion would sway the labels that are to measure the model.
+    advised = {row for row in large if found.test or not is_test[row]}
+    advised -= {offer["image"] for offer in offers if offer["kind"] == "random"}
     neighbours = survey.nearest_images(_NEIGHBOURS)
     rows = sorted(large.union(neighbours[list(advised)].ravel().tolist()))
     place = {row: number for number, row in enumerate(rows)}
@@ -124,7 +143,7 @@ def _images(inspected: Inspected, offers: list["Offer"], report: str) -> list["S
     def shown(row: int, content: str) -> "Shown":
         path, stored = examples.name[row], examples.inputs[examples.row[row]]
         file, side = (
-            (chosen.config.data.file_of(path), large_side) if row in large else (None, _NEIGHBOUR_SIDE)
+            (inspected.section.file_of(path), large_side) if row in large else (None, _NEIGHBOUR_SIDE)
         )
         image: Shown = {
             "path": path,
@@ -133,11 +152,14 @@ def _images(inspected: Inspected, offers: list["Offer"], report: str) -> list["S
             "side": Side(examples.side[row]).name.lower(),
             "picture": "" if examples.info.vectors else _picture(stored, side, file, examples.pixel_range),
         }
-        if row in advised:  # a suggestion would sway the labels that are to measure the model
+        if not is_ranked[row]:
+            image["locked"] = True
+        if row in advised:
+            image["sure"] = bool(is_sure[row]) and not is_test[row]
             image["suggested"] = int(suggested[row])
             image["neighbours"] = [place[each] for each in neighbours[row]]
-        if file and chosen.store.is_local:
-            image["original"] = "./" + quote(os.fsencode(os.path.relpath(file, report)))
+        if file and (not chosen or chosen.store.is_local):
+            image["original"] = "./" + quote(os.fsencode(os.path.relpath(file, inspected.report.path)))
         return image
 
     for offer in offers:
@@ -177,9 +199,9 @@ def _encoded(image: Image.Image, side: int, kind: str) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _earlier_rows(data: Examples, file: str | None) -> tuple[list[str], list["EarlierRow"]]:
+def _earlier_rows(data: Examples, file: Path | None) -> tuple[list[str], list["EarlierRow"]]:
     """Returns the headings of the user's own columns in the corrections file, and its rows."""
-    if not file or (table := read_corrections(Path(file))) is None:
+    if not file or (table := read_corrections(file)) is None:
         return [], []
     further = [column for column, name in enumerate(table.header) if plain(name) not in HEADER]
     checked = np.flatnonzero(data.checked)

@@ -10,12 +10,13 @@ import numpy as np
 from ..data import copies
 from ..data.cache import cached_array, entry, spooled
 from ..data.config import DataConfig
-from ..data.examples import VOTE, Examples, Side, digest_of, grouped, some
+from ..data.examples import SPLIT_NAMES, VOTE, Examples, Side, digest_of, grouped, some
 from ..data.splitting import redrawn
 from ..data.table import whole_number
 
 SAMPLE_PIXELS = 2**21  # for the mean and the deviation
 _MANY_NEAR_COPIES = 0.05  # as a share of the training examples
+_DUPLICATES = "duplicate example(s) stand"
 
 Previews = Callable[[Examples], tuple[Iterable[np.ndarray], np.ndarray | None]]
 """Gives some examples' vectors, or their thumbnails with each picture's own shorter side, in batches."""
@@ -47,6 +48,14 @@ def finished(
     if len(near) or any(groups):
         table = replace(table, group=_joined(table, near, groups), has_named_groups=any(groups))
     return replace(_without_repeats(table, annotators), notes=(*table.notes, *notes))
+
+
+def without_notes_on_dropped(table: Examples, config: DataConfig) -> Examples:
+    """Returns the table with notes on only those duplicates that its corrections leave."""
+    others = [note for note in table.notes if _DUPLICATES not in note]
+    if len(others) == len(table.notes) or not table.dropped.any():
+        return table
+    return replace(table, notes=(*others, *_notes_on_duplicates(table.on(*SPLIT_NAMES), config)))
 
 
 def moments(images: np.ndarray) -> dict[str, list[float]]:
@@ -134,7 +143,7 @@ def _notes_on_duplicates(table: Examples, config: DataConfig) -> list[str]:
         may_part = (second.split == Side.TRAIN) & (first.name != second.name)
         kinds["twice in training, so one may be held out; `split_by: content` keeps them together"] = may_part
     return [
-        f"{len(np.unique(first.digest[found])):,} duplicate example(s) stand {kind}: "
+        f"{len(np.unique(first.digest[found])):,} {_DUPLICATES} {kind}: "
         + some(map("{} = {}".format, first.name[found], second.name[found]), 3)
         for kind, found in kinds.items()
         if found.any()

@@ -18,6 +18,7 @@ from ..plugins import loader
 from .arrays import Arrays
 from .built_in import BuiltIn
 from .csv_file import CsvFile
+from .finishing import without_notes_on_dropped
 from .folder import Folder
 from .plugin import DataPlugin
 from .web_sets import Clothing1M, WebVision
@@ -72,7 +73,7 @@ def examples_for(
         examples = _with_second_test(examples, others.pop(0) if second.dataset in SOURCES else None)
     if noise.added_images or noise.corruption:
         examples = with_image_noise(examples, noise, others[0] if others else None)
-    return with_corrections(examples, data, noise)
+    return without_notes_on_dropped(with_corrections(examples, data, noise), data)
 
 
 def other_sources(data: DataConfig, noise: NoiseConfig) -> list[DataConfig]:

@@ -101,7 +101,7 @@ def test_a_review_in_the_browser_ends_in_a_file_that_the_next_run_reads(loop, tm
         assert tab.text("#label") == NAMES[3]
         tab.choose("class", "")
         tab.choose("kind", "leak")
-        assert "/twin.png (test)" in tab.text("#twin")
+        assert "/twin.png (test)" in tab.text("#picture")
         saved = tab.download("#save")
         assert tab.errors() == []
         assert tab.value("[document.scripts.length, document.querySelectorAll('[onerror]').length]") == [2, 0]

@@ -252,11 +252,11 @@ def test_the_browser_s_progress_and_its_file_follow_the_pictures(tmp_path):
     decided = {FIRST: "dog"}
     with chromium(tmp_path) as tab:
         open_page()
+        shutil.move(tab.download("#save"), "fixes.csv")  # its row gains a content
         for key, label in {"1": "cat", "2": "dog", "d": "-"}.items():
             decided[shown()] = label
             tab.press(key)
-        shutil.copy(tab.download("#save"), "all.csv")
-        Path("fixes.csv").write_text("".join(Path("all.csv").read_text().splitlines(keepends=True)[:2]))
+        shutil.move(tab.download("#save"), "all.csv")
         lost = shown()
         tab.press("d")
         renumber()
