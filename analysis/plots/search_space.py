@@ -120,7 +120,16 @@ def search_settings(findings: Findings) -> Figure | None:
             for status, fill in {Status.DONE: look["color"], Status.PRUNED: "none"}.items():
                 rows = search.having(status)
                 places = scale.places(rows) + shift
-                axes.plot(places, rows["val_acc"], ls="", ms=3.5, mew=0.7, mfc=fill, **look)
+                axes.plot(
+                    places,
+                    rows["val_acc"],
+                    ls="",
+                    ms=3.5,
+                    mew=0.7,
+                    mfc=fill,
+                    color=look["color"],
+                    marker=look["marker"],
+                )
             if (best := search.best) is not None:
                 place = scale.place(best.get(path)) + shift
                 axes.plot(place, best["val_acc"], "o", color=look["color"], ms=9, mew=0.8, mfc="none")
