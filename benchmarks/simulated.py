@@ -20,6 +20,7 @@ from study.planning.plan import Plan
 from study.store.facts import Status
 from study.store.folders import Store
 from study.store.job_files import write_result
+from study.store.local_files import Change
 from study.store.records import JobKind
 
 Value = TypeVar("Value")
@@ -81,6 +82,15 @@ class Bucket:
     def write(self, path: str, content: bytes) -> None:
         folder, name = self._place(path)
         folder[name] = content
+
+    def update(self, path: str, change: Change, seems_new: bool) -> bytes | None:
+        folder, name = self._place(path)
+        old = folder.get(name)
+        if (new := change(old)) is not None and new != old:
+            folder[name] = new
+        if not seems_new or old is not None:  # it is read as well as written
+            self._wait()
+        return new
 
     def append(self, path: str, content: bytes) -> None:
         self.write(path, (self.read(path) or b"") + content)

@@ -15,7 +15,7 @@ from pydantic_core import from_json, to_jsonable_python
 
 from ..disks import explain
 from ..errors import StoreError, StudyError
-from .local_files import LocalFiles
+from .local_files import Change, LocalFiles
 from .records import FORMAT, RESULT_FILE, Result, Row
 from .upgrade import upgraded
 
@@ -72,6 +72,25 @@ class Folder:
     def write(self, name: str, content: bytes) -> None:
         with self.explained("write", name):
             self._files.write(f"{self._path}/{name}", content)
+
+    def update(self, name: str, change: Change, seems_new: bool = False) -> bytes | None:
+        """Replaces a file's content with `change(content)`, with no other update between, and returns that.
+
+        `change` may be called again, also with its own answer, which it must then return. An answer of None
+        writes nothing. `seems_new` saves a request if there is no such file.
+        """
+        with self.explained("write", name):
+            return self._files.update(f"{self._path}/{name}", change, seems_new)
+
+    def update_json(self, name: str, change: Callable[[Any], Any]) -> Any:
+        """Does `update` on a file of JSON. `change` is given None if there is none."""
+
+        def changed(content: bytes | None) -> bytes | None:
+            with self._naming_damage(name):
+                old = None if content is None else json.loads(content)
+            return content if (new := change(old)) is old else _as_json(new)
+
+        return json.loads(self.update(name, changed) or "null")
 
     def append(self, name: str, content: bytes) -> None:
         """Adds to the end of a file. On a disk, this alone is not atomic."""
@@ -135,8 +154,7 @@ class Folder:
 
     def write_json(self, name: str, value: Any, indent: int | None = 1) -> None:
         """Writes plain values, or the records of pydantic."""
-        text = json.dumps(value, indent=indent, allow_nan=False, default=to_jsonable_python)
-        self.write(name, text.encode())
+        self.write(name, _as_json(value, indent))
 
     def result(self) -> Result | None:
         """Returns the result of this folder's job, or None if the job has not ended."""
@@ -158,7 +176,7 @@ class Store:
         self._query = uri.query if uri else ""
         if self.is_local:
             self.location = str(_checked_folder(unquote(uri.path) if uri else out))
-            self.files = LocalFiles()
+            self.files = LocalFiles(self.location)
             return
         assert uri
         if uri.scheme != "s3" or not uri.netloc:
@@ -168,7 +186,7 @@ class Store:
         from .s3_files import S3Files  # here, so that a local store does not wait for botocore to load
 
         self.location = "/".join([uri.netloc, *filter(None, unquote(uri.path).split("/"))])
-        self.files = S3Files(uri.netloc, uri.query)
+        self.files = S3Files(self.location, uri.query)
 
     def spelt_out(self, path: str) -> str:
         """Returns a place in this store as a user would type it."""
@@ -202,6 +220,10 @@ class Store:
         """Returns the folder two levels above this one, and the two names that lead from there to here."""
         above, parent, name = ["", "", *self.location.rsplit("/", 2)][-3:]
         return self.spelt_out(above or "/"), parent, name
+
+
+def _as_json(value: Any, indent: int | None = 1) -> bytes:
+    return json.dumps(value, indent=indent, allow_nan=False, default=to_jsonable_python).encode()
 
 
 def _checked_folder(out: str | Path) -> Path:

@@ -3,10 +3,20 @@
 import contextlib
 import os
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+
+import filelock
+
+Change = Callable[[bytes | None], bytes | None]
+
+_LOCK_SECONDS = 600
 
 
 class LocalFiles:
+    def __init__(self, root: str) -> None:
+        self._root = root
+
     def read(self, path: str) -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
             return Path(path).read_bytes()
@@ -24,6 +34,15 @@ class LocalFiles:
             with contextlib.suppress(OSError):
                 partial.unlink()
             raise
+
+    def update(self, path: str, change: Change, seems_new: bool) -> bytes | None:
+        Path(self._root).mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{self._root}/.updating.lock", _LOCK_SECONDS):
+            self.listing(str(Path(path).parent), deep=False)  # which makes NFS drop what it had cached
+            old = self.read(path)
+            if (new := change(old)) is not None and new != old:
+                self.write(path, new)
+            return new
 
     def append(self, path: str, content: bytes) -> None:
         """Appends in place. That is not atomic, but a reader that holds the file open sees it grow."""

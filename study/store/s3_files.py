@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
@@ -17,12 +17,14 @@ from botocore.config import Config
 
 from ..errors import StudyError
 from . import outages
+from .local_files import Change
 
 Answer = TypeVar("Answer")
 
 SILENCE_SECONDS = 60.0  # how long a request may go without a byte in either direction
 _HURRIED_SILENCE_SECONDS = 5.0
 _CONNECTIONS = 32
+SETTLING_SECONDS = 1.0  # in which a rival's write lands, on a server without conditional writes
 
 _OPTIONS = ("region", "endpoint_override", "scheme", "tls_ca_file_path", "tls_verify_certificates")
 # A URI written for pyarrow may hold these too. They have no effect.
@@ -35,6 +37,9 @@ _IGNORED_OPTIONS = (
 )
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _PASSING_CODES = ("RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "IncompleteBody")
+_IF_ABSENT = {"IfNoneMatch": "*"}
+_UNMET_CODES = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_UNKNOWN_CONDITION_CODES = ("NotImplemented", "InvalidArgument", "InvalidRequest")
 _BROKEN_CONNECTION = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 _REMEDIES = {
     "NoSuchBucket": ". Check the bucket's name, or create it",
@@ -60,25 +65,66 @@ class _Server(NamedTuple):
 class S3Files:
     """Paths are "bucket/key". A request that fails for good raises OSError."""
 
-    def __init__(self, bucket: str, query: str) -> None:
-        self._bucket = bucket
+    def __init__(self, root: str, query: str) -> None:
+        self._root, self._bucket = root, root.partition("/")[0]
         self._options = dict(parse_qsl(query))
         if unknown := self._options.keys() - {*_OPTIONS, *_IGNORED_OPTIONS}:
             raise StudyError(
-                f"s3://{bucket}: {min(unknown)} is not an option; there are {', '.join(_OPTIONS)}"
+                f"s3://{self._bucket}: {min(unknown)} is not an option; there are {', '.join(_OPTIONS)}"
             )
 
     def read(self, path: str) -> bytes | None:
-        def get(client: Any) -> bytes | None:
+        return self._read_with_condition(path)[0]
+
+    def _read_with_condition(self, path: str) -> tuple[bytes | None, dict[str, str]]:
+        """Also returns the condition under which a write replaces exactly what was read."""
+
+        def get(client: Any) -> tuple[bytes | None, dict[str, str]]:
             try:
-                return bytes(client.get_object(**self._address(path))["Body"].read())
+                answer = client.get_object(**self._address(path))
             except client.exceptions.NoSuchKey:
-                return None
+                return None, _IF_ABSENT
+            return bytes(answer["Body"].read()), {"IfMatch": answer.get("ETag", "")}
 
         return self._request(path, get)
 
     def write(self, path: str, content: bytes) -> None:
         self._request(path, lambda client: client.put_object(**self._address(path), Body=content))
+
+    def update(self, path: str, change: Change, seems_new: bool) -> bytes | None:
+        skips_read = seems_new and self._has_conditions
+        old, condition = (None, _IF_ABSENT) if skips_read else self._read_with_condition(path)
+        while (new := change(old)) is not None and new != old:
+            if not self._has_conditions:  # of two that write together, the later stays
+                self.write(path, new)
+                time.sleep(SETTLING_SECONDS)
+            elif not self._refusal(path, new, condition, _UNMET_CODES):
+                break
+            old, condition = self._read_with_condition(path)
+        return new
+
+    @cached_property
+    def _has_conditions(self) -> bool:
+        """Whether the server keeps a write's condition. Some refuse one, and some pass over it."""
+        path = f"{self._root}/.probe"
+        refusal = self._refusal(path, b"", {"IfMatch": '"0"'}, _UNMET_CODES + _UNKNOWN_CONDITION_CODES)
+        if not refusal:
+            self.remove(path)
+        return refusal in _UNMET_CODES
+
+    def _refusal(self, path: str, content: bytes, condition: dict[str, str], codes: tuple[str, ...]) -> str:
+        """Writes on a condition. Returns the code with which the server refuses, if it is among these."""
+
+        def put(client: Any) -> str:
+            try:
+                client.put_object(**self._address(path), Body=content, **condition)
+            except exceptions.ClientError as error:
+                if (code := error.response.get("Error", {}).get("Code")) not in codes:
+                    raise
+                return str(code)
+            return ""
+
+        return self._request(path, put)
 
     def append(self, path: str, content: bytes) -> None:
         self.write(path, (self.read(path) or b"") + content)
