@@ -3,6 +3,7 @@
 import json
 import pkgutil
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
@@ -125,6 +126,16 @@ class Job(BaseModel, frozen=True):
 
     def work(self, place: Workplace) -> None:
         """Does the job and writes its result, unless it pauses first."""
+        raise NotImplementedError
+
+    @property
+    def stack_key(self) -> str | None:
+        """Jobs that agree in this may go to one worker, for `work_together`. With None it goes alone."""
+        return None
+
+    @classmethod
+    def work_together(cls, jobs: Sequence[tuple[Self, Workplace]]) -> None:
+        """Does what each job's `work` would, in less time."""
         raise NotImplementedError
 
     def inputs(self) -> list["Job"]:
