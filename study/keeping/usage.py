@@ -35,10 +35,10 @@ class Kind(NamedTuple):
 
 def kinds() -> list[Kind]:
     """Returns every kind. Each comes before those that it needs."""
-    common = (*Job.files, r"\.deadline")
+    common = (*Job.files, r"\.(deadline|claim)")
     return [
         *(Kind(job.kind, (*common, *job.files), job.about, job.unbundled) for job in job_kinds()),
-        Kind("searches", (re.escape(SEARCH_FILE),), SEARCH_FILE),
+        Kind("searches", (r"trials(\.\d+)?\.json",), SEARCH_FILE),
         Kind(ARRAYS, (re.escape(in_memory.FILE),), unbundled=("",)),
     ]
 

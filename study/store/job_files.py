@@ -86,12 +86,12 @@ class StoreJournal:
             self._curves_due = started + max(0.5, 50 * (time.monotonic() - started))
 
 
-def write_result(folder: Folder, status: Status, error: str | None = None) -> Result:
+def write_result(folder: Folder, status: Status, error: str | None = None, **more: float) -> Result:
     """Writes result.json, which ends a job. Only a run that trained as far as intended gets accuracies."""
     curves = folder.curves()
     seconds = round(sum(row["seconds"] for row in curves), 3)
     facts = folder.read_json("facts.json") or {}
-    result = Result(format=FORMAT, status=status, epochs_run=len(curves), seconds=seconds, **facts)
+    result = Result(format=FORMAT, status=status, epochs_run=len(curves), seconds=seconds, **facts | more)
     if error:
         result.error = error
     if result.status.is_scored and curves:
