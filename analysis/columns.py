@@ -106,7 +106,7 @@ RUN_COLUMNS = [
     *("seed", "role", "status", "epochs_run", "val_acc", "test_acc", "test_acc_last", "noise_realised"),
     *("seconds", "key", "stage", "trial", "selected_epoch", "parameters", "test_acc_knn", "encoder", "error"),
     *("test_acc_last10", "test_acc_oracle", *AT_SELECTED_EPOCH),
-    *("epochs_planned", "rungs", "encoder_seconds", "tested_on", "val_score"),
+    *("epochs_planned", "rungs", "encoder_seconds", "tested_on", "val_score", "rung_bar"),
     *(column_of(metric, measure) for metric in ("selected", "last") for measure in MEASURES),
 ]
 RESERVED_COLUMNS = {

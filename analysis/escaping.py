@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -46,6 +47,19 @@ UNICODE_MACRO = (
     r"\providecommand{\unicodeor}[2]{\ifdefined\Umathcode#1\else"
     r"\ifcsname u8:\detokenize{#1}\endcsname#1\else[#2]\fi\fi}"
 )
+LONGEST_WORD = 11  # in ems; a line may break inside a longer one
+# Widths in Computer Modern, rounded up. Any other character takes half an em, like a digit.
+_EMS = (
+    dict.fromkeys(" il.,:;'!-", 0.33) | dict.fromkeys("()[]fjrstI", 0.4) | dict.fromkeys("bdhknpquvxy", 0.56)
+)
+_EMS |= dict.fromkeys("ABCDEFGHKLNOPQRSTUVXYZw+=<>?@", 0.78) | dict.fromkeys("mMW%&#", 1.03)
+
+
+def ems(source: str) -> float:
+    """Returns a generous estimate of the width of some LaTeX. A command counts as one wide character."""
+    source = re.sub(r"\\unicodeor\{.\}", "[]", source.replace(r"\allowbreak{}", ""))
+    source = re.sub(r"\$[^$]*\$", lambda maths: re.sub("[-+=<>](?!\\$)", "M.", maths[0]), source)
+    return sum(_EMS.get(each, 0.5) for each in re.sub(r"[\\{}$]", "", re.sub(r"\\[A-Za-z]+", "X", source)))
 
 
 def one_line(text: str) -> str:
@@ -55,8 +69,19 @@ def one_line(text: str) -> str:
 
 def latex(text: str) -> str:
     """Returns LaTeX that prints the text. It compiles whatever the text holds, given `UNICODE_MACRO`."""
-    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", one_line(text))))
+    escaped, word = "", 0.0
+    for source, width in map(_measured, unicodedata.normalize("NFC", one_line(text))):
+        word = 0 if source == " " else word + width
+        if word > LONGEST_WORD:
+            escaped, word = escaped + r"\allowbreak{}", width
+        escaped += source
     return re.sub(r"-(?=-)", "-{}", escaped)  # or two hyphens would become a dash
+
+
+@cache
+def _measured(character: str) -> tuple[str, float]:
+    source = _latex_character(character)
+    return source, ems(source)
 
 
 def _latex_character(character: str) -> str:

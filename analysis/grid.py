@@ -1,18 +1,17 @@
-"""A table in no particular format, and its forms as text, Markdown and LaTeX."""
+"""A table in no particular format, and its forms as text and Markdown."""
 
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
-from .escaping import UNICODE_MACRO, latex, latex_label, markdown, markdown_label, one_line
+from .escaping import markdown, markdown_label, one_line
 
 Heading = tuple[str, ...]
 TICK = "✓"
-_LONGEST_CAPTION = 2000  # characters. LaTeX first measures a caption as one line, which has a largest width
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,25 @@ class Grid:
     bold_means: str = ""  # the end of the caption, for the formats that can show bold
     maths: dict[str, str] = field(default_factory=dict)  # as `Design.maths`, for labels and headings
     prose: set[int] = field(default_factory=set)  # columns of `body` that the page may break into lines
+    # For a paper, whose set-up section holds the rest of the caption
+    brief: str = ""  # in place of the whole caption
+    footnotes: dict[str, str] = field(default_factory=dict)  # by their marks
+    marks: dict[tuple[int, int], str] = field(default_factory=dict)  # by row and column of `body`
 
     @property
     def whole_caption(self) -> str:
         return f"{self.caption} {self.bold_means}".strip()
+
+    def with_one_stub(self) -> "Grid":
+        """Returns the table with each row's labels in one column."""
+        lost = len(self.stubs) - 1
+        return replace(
+            self,
+            stubs=[", ".join(filter(None, self.stubs))],
+            body=[[", ".join(filter(None, row[: lost + 1])), *row[lost + 1 :]] for row in self.body],
+            bold={(row, column - lost) for row, column in self.bold},
+            marks={(row, column - lost): marks for (row, column), marks in self.marks.items()},
+        )
 
     def tiers(self) -> list[list[tuple[str, int]]]:
         """Returns the lines of the nested header, each as its texts and how many columns they span."""
@@ -86,72 +100,3 @@ def as_text(grid: Grid) -> str:
 def as_markdown(grid: Grid) -> str:
     lines = [f"| {' | '.join(row)} |" for row in _flat(grid, markdown_label, "**{}**")]
     return "\n".join([*lines, "", markdown(grid.whole_caption), ""])
-
-
-def as_latex(grid: Grid) -> str:
-    stubs = len(grid.stubs)
-
-    def label(text: str) -> str:
-        return latex_label(text, grid.maths)
-
-    def entry(row: int, column: int, text: str) -> str:
-        if column < stubs:
-            return label(text)
-        escaped = r"\checkmark" if text == TICK else latex(text.replace("-", "−"))
-        return rf"\textbf{{\boldmath {escaped}}}" if (row, column) in grid.bold else escaped
-
-    def line(texts: list[str]) -> str:
-        return " & ".join(texts) + r" \\"
-
-    *groups, leaves = grid.tiers()
-    header = []
-    for tier in groups:
-        spans = [rf"\multicolumn{{{span}}}{{c}}{{{label(text)}}}" for text, span in tier]
-        rules, first = [], stubs + 1
-        for text, span in tier:
-            if text:
-                rules.append(rf"\cmidrule(lr){{{first}-{first + span - 1}}}")
-            first += span
-        header += [line([""] * stubs + spans), " ".join(rules)]
-    caption, overflow = _split_caption(grid.whole_caption)
-    below = rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {latex(overflow)}}}"
-    table = "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{latex(caption)}}}",
-            r"\smallskip",
-            *([r"\providecommand{\checkmark}{$\surd$}%"] if any(TICK in row for row in grid.body) else []),
-            r"\providecommand{\resizebox}[3]{#3}%",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{'l' * stubs}{'c' * len(grid.headings)}}}",
-            r"\toprule",
-            *header,
-            line([label(text) for text in [*grid.stubs, *(text for text, _ in leaves)]]),
-            r"\midrule",
-            *(line([entry(row, *each) for each in enumerate(texts)]) for row, texts in enumerate(grid.body)),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            *([below] if overflow else []),
-            r"\end{table}",
-        ]
-    )
-    preamble = [r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit the line."]
-    if grid.maths:
-        preamble.append(r"% The labels' maths may need packages too, such as amssymb for \mathbb.")
-    if r"\unicodeor" in table:
-        preamble += ["% A character that pdflatex does not know is printed as its code point.", UNICODE_MACRO]
-    return "\n".join([*preamble, table, ""])
-
-
-def _split_caption(text: str) -> tuple[str, str]:
-    """Returns the sentences that fit in a LaTeX caption, and the rest, which goes below the table."""
-    end = 0
-    width = 0
-    for character in text:
-        width += 1 if character.isascii() else len("[U+0000]")
-        if width > _LONGEST_CAPTION:
-            end = text.rfind(". ", 0, end) + 1 or end
-            break
-        end += 1
-    return text[:end], text[end:].strip()

@@ -12,9 +12,26 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 
 def span(counts: Iterable[int]) -> str:
-    """Returns "3", or "3 to 12" where the counts differ."""
-    least, *others = sorted(set(counts))
-    return f"{least} to {others[-1]}" if others else str(least)
+    """Returns "3", or "3 to 12" where the counts differ. It is blank if there are none."""
+    distinct = sorted(set(counts))
+    return " to ".join(map("{:,}".format, distinct[:1] + distinct[1:][-1:]))
+
+
+def duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return ""
+    if seconds >= 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.2g} s"
+
+
+def setting(value: object) -> str:
+    """Returns a setting's value as a study file would have it, with a fraction cut to four digits."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "–"
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() else f"{value:.4g}"
+    return value if isinstance(value, str) else str(value).lower()
 
 
 def percentages(levels: Iterable[float]) -> str:

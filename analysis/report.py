@@ -14,20 +14,36 @@ import pandas as pd
 import pyarrow.csv
 
 from .columns import column_of
-from .escaping import as_text_cells, one_line
+from .escaping import as_text_cells, markdown, one_line
 from .findings import Findings
-from .grid import Grid, as_latex, as_markdown, as_text, plain
+from .grid import Grid, as_markdown, as_text, plain
+from .latex import as_latex, as_paragraph, as_tabular
 from .page import rendered
-from .parts import Part, Place, classes, differences, layout, noise, scores, searches, seeds, suspects, theory
+from .parts import (
+    Part,
+    Place,
+    average,
+    budget,
+    classes,
+    differences,
+    layout,
+    noise,
+    scores,
+    searches,
+    seeds,
+    suspects,
+    theory,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PARTS: list[Part] = [
-    module.PART for module in (scores, differences, noise, classes, searches, seeds, suspects, theory, layout)
+    *(module.PART for module in (scores, average, differences, noise, classes, searches, seeds, suspects)),
+    *(theory.PART, layout.PART, budget.COST, budget.SEARCH_SPACE),
 ]
 """All that a report holds. Sentences, and the tables and plots of a section, follow in this order."""
-SECTIONS = ["Accuracy", "Differences", "Classes", "Searches", "Memorisation", "Labels", "Theory"]
+SECTIONS = ["Accuracy", "Differences", "Classes", "Searches", "Budget", "Memorisation", "Labels", "Theory"]
 """The page's sections, in order."""
 
 _WRITTEN_IF_EMPTY = ("curves", "issues")  # which then says that there are none
@@ -36,12 +52,11 @@ _OF_A_RUN = ["selected_epoch", "epochs_run", "noise_realised", "seconds", "key",
 
 
 class Picture(NamedTuple):
-    """A figure's place on the page, its file's stem, its caption and its width."""
+    """A figure's place on the page, its file's stem and its caption."""
 
     section: str
     name: str
     caption: str
-    inches: float
 
 
 def sentences(findings: Findings, *places: Place) -> list[str]:
@@ -57,8 +72,23 @@ def cautions(findings: Findings) -> list[str]:
 
 def _tables(findings: Findings, part: Part) -> Iterator[Grid]:
     for grid in part.tables(findings):
-        caption = grid.caption or " ".join(sentences(findings, Place.CAPTION, Place.PROTOCOL))
-        yield replace(grid, caption=caption, maths=findings.design.maths)
+        if not grid.caption:
+            caption = " ".join(sentences(findings, Place.CAPTION, Place.PROTOCOL))
+            brief = " ".join([*sentences(findings, Place.CAPTION), grid.brief])
+            grid = replace(grid, caption=caption, brief=brief)
+        yield replace(grid, maths=findings.design.maths)
+
+
+def _texts(by_stem: dict[str, list[Grid]], name: str) -> Iterator[tuple[str, str]]:
+    """Yields the name and the content of each Markdown and LaTeX file."""
+    for stem, grids in by_stem.items():
+        yield f"{stem}.md", "\n".join(map(as_markdown, grids))
+        yield f"{stem}.tex", as_latex(*grids, name=name if stem == "table" else f"{name}-{stem}")
+    table = by_stem["table"][0]
+    protocol = f"We report {table.whole_caption[0].lower()}{table.whole_caption[1:]}"
+    yield "tabular.tex", as_tabular(table)
+    yield "protocol.md", f"{markdown(protocol)}\n"
+    yield "protocol.tex", as_paragraph(protocol)
 
 
 def main_tables(findings: Findings) -> list[Grid]:
@@ -83,11 +113,14 @@ def figures(findings: Findings) -> Iterator[tuple[Picture, "Figure"]]:
                 draw = getattr(import_module(f".plots.{module}", __package__), name)
                 if figure := draw(findings):
                     words = " ".join((draw.__doc__ or "").split())
-                    yield Picture(part.section, name, words, figure.get_figwidth()), figure
+                    yield Picture(part.section, name, words), figure
 
 
-def write_report(findings: Findings, folder: Path) -> None:
-    """Writes the CSV files, tables, figures and page into `folder`, over any files of the same names."""
+def write_report(findings: Findings, folder: Path, has_review: bool = False) -> None:
+    """Writes the CSV files, tables, figures and page into `folder`, over any files of the same names.
+
+    With `has_review`, the page links to a review.html beside it.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     by_section, by_stem, pictures = defaultdict(list), defaultdict(list), defaultdict(list)
     for part in PARTS:
@@ -98,9 +131,8 @@ def write_report(findings: Findings, folder: Path) -> None:
             by_section[part.section].append(grid)
             if part.stem:
                 by_stem[part.stem].append(grid)
-    for stem, grids in by_stem.items():
-        for suffix, render in {"md": as_markdown, "tex": as_latex}.items():
-            (folder / f"{stem}.{suffix}").write_text("\n".join(map(render, grids)), "utf-8")
+    for name, text in _texts(by_stem, findings.design.name):
+        (folder / name).write_text(text, "utf-8")
     for picture, figure in figures(findings):
         # Lay the figure out once. Otherwise each save would lay it out again and draw it twice.
         if engine := figure.get_layout_engine():
@@ -121,6 +153,7 @@ def write_report(findings: Findings, folder: Path) -> None:
             if by_section[each] or pictures[each]
         ],
         suspects=findings.suspects,
+        has_review=has_review,
         cells=_cells(findings),
     )
     (folder / "index.html").write_text(page, "utf-8")

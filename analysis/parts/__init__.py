@@ -18,7 +18,7 @@ class Place(Enum):
 
     FINDINGS = auto()  # with which the terminal and the page open
     CAPTION = auto()  # how to read the main table
-    PROTOCOL = auto()  # how the study was run, which the main table's caption also tells
+    PROTOCOL = auto()  # how the study was run, which a paper tells apart from the table
     WARNING = auto()  # a reason to doubt the table
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..design import Design, Labels
+from ..design import Labels
 from ..findings import Findings
 from ..grid import Grid, Heading
-from . import Part, Place
+from . import Part, Place, layout
 
 _MOST_CLASSES = 12  # in a printed table
 
@@ -79,22 +79,17 @@ def hardest(recalls: pd.Series, most: int) -> list[int]:
 
 
 def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
-    per_class, confusion = [], []
+    per_class: list[pd.DataFrame] = []
+    confusion: list[pd.DataFrame] = []
     for each in each_cell(findings):
         totals = each.totals()
         named = {
             column: [each.names[number] for number in totals[column]] for column in ("true", "predicted")
         }
-        per_class.append(_labelled(each.measures(), each, findings.design))
-        confusion.append(_labelled(totals.assign(**named), each, findings.design))
+        for found, frame in [(per_class, each.measures()), (confusion, totals.assign(**named))]:
+            found.append(layout.labelled(frame, [each.cell] * len(frame), list(findings.design.axes)))
     frames = {"per_class": per_class, "confusion": confusion}
     return {stem: pd.concat(parts, ignore_index=True) for stem, parts in frames.items() if parts}
-
-
-def _labelled(frame: pd.DataFrame, each: CellClasses, design: Design) -> pd.DataFrame:
-    """Puts the cell's labels before the columns. An axis that has a column's name becomes `axis/NAME`."""
-    names = [f"axis/{axis}" if axis in frame else axis for axis in design.axes]
-    return pd.concat([pd.DataFrame(dict(zip(names, each.cell, strict=True)), frame.index), frame], axis=1)
 
 
 def _tables(findings: Findings) -> Iterator[Grid]:

@@ -1,9 +1,10 @@
-"""The rows and entries of a table of cells, and its optional columns: ticks, times and published figures."""
+"""The rows and entries of a table of cells, with its footnotes, ticks and published figures."""
 
+import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterator
-from statistics import fmean
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from string import ascii_lowercase
 
 import pandas as pd
 
@@ -26,12 +27,23 @@ def rows_of(design: Design) -> list[tuple[Labels, list[Labels]]]:
     ]
 
 
+def column_labels(design: Design) -> list[Heading]:
+    return [tuple(map(design.label, design.columns, each)) for each in design.combinations(design.columns)]
+
+
 def headings_of(design: Design) -> list[Heading]:
     above = ("oracle",) if design.metric == "oracle" else ()
-    columns = design.combinations(design.columns)
-    return [
-        above + (tuple(map(design.label, design.columns, each)) or (design.shown.noun,)) for each in columns
-    ]
+    return [above + (each or (design.shown.noun,)) for each in column_labels(design)]
+
+
+def labelled(frame: pd.DataFrame, labels: Sequence[Labels], axes: Sequence[str]) -> pd.DataFrame:
+    """Puts each line's labels before its columns. An axis that has a column's name becomes `axis/NAME`."""
+    names = [f"axis/{axis}" if axis in frame else axis for axis in axes]
+    return pd.concat([pd.DataFrame(list(labels), frame.index, names), frame], axis=1)
+
+
+def mean_and_deviation(mean: float, deviation: float, digits: int) -> str:
+    return f"{mean:.{digits}f}" + ("" if math.isnan(deviation) else f" ± {deviation:.{digits}f}")
 
 
 def entries(findings: Findings, with_difference: bool) -> dict[Labels, str]:
@@ -49,7 +61,7 @@ def _entry(cell: CellSummary, digits: int, with_difference: bool, with_count: bo
     gaps = ", ".join(f"{count} {reason}" for reason, count in cell.gaps.items() if count)
     if not cell.n:
         return gaps or Status.MISSING.value
-    text = f"{cell.mean:.{digits}f}" + (f" ± {cell.std:.{digits}f}" if not math.isnan(cell.std) else "")
+    text = mean_and_deviation(cell.mean, cell.std, digits)
     if with_difference and not math.isnan(cell.difference):
         text += f" ({signed(cell.difference, digits)})"
     if gaps:
@@ -60,46 +72,6 @@ def _entry(cell: CellSummary, digits: int, with_difference: bool, with_count: bo
 def components(design: Design) -> dict[str, list[str]]:
     """Returns the components that get a column of ticks."""
     return design.components if ABLATION in design.rows else {}
-
-
-def times(findings: Findings) -> dict[str, list[str]]:
-    """Returns the columns of the extra `compute`, by their headings."""
-    if "compute" not in findings.design.extras:
-        return {}
-    runs = findings.design.by_cell(findings.runs)
-    rows = ([runs[cell] for cell in cells if cell in runs] for _, cells in rows_of(findings.design))
-    return {
-        str(name): list(map(_duration, seconds))
-        for name, seconds in pd.DataFrame(map(_seconds, rows)).items()
-        if name == "compute" or seconds.notna().any()
-    }
-
-
-def _seconds(cells: list[pd.DataFrame]) -> dict[str, float]:
-    """Returns the mean time of one final run, of one encoder and of one cell's search, from each cell's runs.
-
-    A search counts its trials, and the encoders that only they use. NaN stands for none.
-    """
-    runs = pd.concat(cells)
-    finals = runs[(runs["role"] == "final") & (runs["status"] == Status.DONE)]
-    searches = []
-    for trials in (each[each["role"] == "search"] for each in cells):
-        encoders = trials[~trials["encoder"].isin(finals["encoder"])].drop_duplicates("encoder")
-        if len(trials):
-            searches.append(trials["seconds"].sum() + encoders["encoder_seconds"].sum())
-    return {
-        "compute": finals.drop_duplicates("key")["seconds"].mean(),
-        "pretraining": finals.drop_duplicates("encoder")["encoder_seconds"].astype(float).mean(),
-        "search": fmean(searches) if searches else math.nan,
-    }
-
-
-def _duration(seconds: float) -> str:
-    if math.isnan(seconds):
-        return ""
-    if seconds >= 3600:
-        return f"{seconds / 3600:.1f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.2g} s"
 
 
 def shows_published(design: Design) -> bool:
@@ -149,26 +121,62 @@ def _published_notes(design: Design) -> list[str]:
 def _caption(findings: Findings) -> Iterator[str]:
     design = findings.design
     if "compute" in design.extras:
-        yield (
-            "Compute is the mean training time of one final run. Any pretraining, for one encoder, and any "
-            "search, for one cell, stand apart."
-        )
+        yield "Compute is the mean training time of one final run, without any pretraining or search."
     if shows_published(design):
         yield f"Published figures are from {design.published_source}."
         yield from _published_notes(design)
-    yield from _footnotes(design)
-    if components(design):
-        yield f"{TICK} marks the components that a row has."
 
 
-def _footnotes(design: Design) -> list[str]:
+def _ticks(findings: Findings) -> list[str]:
+    return [f"{TICK} marks the components that a row has."] if components(findings.design) else []
+
+
+def _remarks(design: Design) -> dict[str, list[Labels]]:
+    """Returns the cells that each remark is about. A remark reads on from a cell's name."""
     noted = defaultdict(list)
-    for cell in design.cells:
-        for note in cell.footnotes:
-            noted[note].append(cell.labels)
-        if cell.ensemble:
-            noted["reports the ensemble of two networks"].append(cell.labels)
-    return [f"{design.subject(cells)} {note}." for note, cells in noted.items()]
+    for cell, facts in design.facts.items():
+        for note in facts.footnotes:
+            noted[note].append(cell)
+        if facts.ensemble:
+            noted["reports the ensemble of two networks"].append(cell)
+    return noted
 
 
-PART = Part("Accuracy", sentences=[(Place.CAPTION, _caption)], tables=_beside_published, stem="table")
+def _remarks_in_words(findings: Findings) -> Iterator[str]:
+    design = findings.design
+    for note, cells in _remarks(design).items():
+        yield f"{design.subject([design.facts[cell].labels for cell in cells])} {note}."
+
+
+def trials(findings: Findings) -> Counter[tuple[Labels, str]]:
+    """Counts the trials of each cell's search, by stage."""
+    runs = findings.runs[findings.runs["role"] == "search"].reindex(columns=[*findings.design.axes, "stage"])
+    return Counter((tuple(map(str, cell)), str(stage)) for *cell, stage in runs.to_numpy(object))
+
+
+def footnotes(findings: Findings) -> dict[str, tuple[str, list[Labels]]]:
+    """Returns whatever sets a cell apart from its rivals, by its mark, with the cells that it is about."""
+    design, noted = findings.design, _remarks(findings.design)
+    budgets = {
+        cell: each.tuned_before.trials if each.tuned_before else 0 for cell, each in design.facts.items()
+    }
+    for (cell, _), count in trials(findings).items():
+        budgets[cell] += count
+    least = min(filter(None, budgets.values()), default=0)
+    for cell, facts in design.facts.items():
+        if facts.tuning.borrowed or (facts.tuned_before and facts.tuned_before.tuned_in):
+            noted["takes settings that were tuned for another cell, which favours that one"].append(cell)
+        elif least and not budgets[cell]:
+            noted["was not tuned, which favours the others"].append(cell)
+        elif budgets[cell] > least:
+            noted[f"was tuned in {budgets[cell]} trials, and others in {least}"].append(cell)
+    marks = (letter * length for length in itertools.count(1) for letter in ascii_lowercase)
+    return {next(marks): (f"{note[:1].upper()}{note[1:]}.", cells) for note, cells in noted.items()}
+
+
+PART = Part(
+    "Accuracy",
+    sentences=[(Place.CAPTION, _caption), (Place.PROTOCOL, _remarks_in_words), (Place.CAPTION, _ticks)],
+    tables=_beside_published,
+    stem="table",
+)

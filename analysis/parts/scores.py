@@ -12,8 +12,8 @@ from ..design import Design, Labels
 from ..facts import Status
 from ..findings import Findings
 from ..grid import TICK, Grid
-from ..phrases import counted, percentages, span, wherever
-from . import Part, Place, layout
+from ..phrases import counted, duration, percentages, span, wherever
+from . import Part, Place, average, budget, layout
 
 _OWN = dict.fromkeys(["folder", "csv"], "the study's own images") | {"arrays": "the study's own arrays"}
 _TEST_LABELS = {
@@ -34,22 +34,42 @@ def _table(findings: Findings) -> Iterator[Grid]:
     headings = layout.headings_of(design)
     if len(parts) > 1:
         headings = [(*heading, part) for heading in headings for part in parts]
-    times = layout.times(findings)
-    headings = [*((name,) for name in components), *headings, *((name,) for name in times)]
+    further = {}
+    if "compute" in design.extras:
+        further["compute"] = list(map(duration, budget.costs(findings)["run_seconds"]))
+    if design.average:
+        further["average"] = list(average.entries(findings))
+    headings = [*((name,) for name in components), *headings, *((name,) for name in further)]
     columns = [(each.best, layout.entries(each, with_difference=True)) for each in scored.values()]
-    body, bold = [], set()
+    body, bold, marks, notes = [], set(), {}, layout.footnotes(findings)
     for row, (labels, cells) in enumerate(layout.rows_of(design)):
         arm = dict(zip(design.rows, labels, strict=True)).get(layout.ABLATION)
         texts = [*labels, *(TICK if arm in arms else "" for arms in components.values())]
+        present = {cell for cell in cells if cell in design.facts}
+        of_row = [mark for mark, (_, noted) in notes.items() if labels and present.issubset(noted)]
+        if of_row:
+            marks[row, len(labels) - 1] = of_row
         for cell in cells:
+            marks[row, len(texts)] = [
+                m for m, (_, noted) in notes.items() if cell in noted and m not in of_row
+            ]
             for best, entry in columns:
                 if cell in best:
                     bold.add((row, len(texts)))
                 texts.append(entry.get(cell, ""))
             if layout.shows_published(design):
                 texts.append(layout.published(cell, design))
-        body.append([*texts, *(column[row] for column in times.values())])
-    yield Grid(design.rows, headings, body, bold=bold, bold_means=_bold_means(findings, bool(bold)))
+        body.append([*texts, *(column[row] for column in further.values())])
+    yield Grid(
+        design.rows,
+        headings,
+        body,
+        bold=bold,
+        bold_means=_bold_means(findings, bool(bold)),
+        brief=f"Bold: the best of a {design.rivals[0]}, and those not shown to be worse." if bold else "",
+        footnotes={mark: text for mark, (text, _) in notes.items()},
+        marks={place: ",".join(each) for place, each in marks.items()},
+    )
 
 
 def _shows_last(design: Design) -> bool:
@@ -63,7 +83,7 @@ def _bold_means(findings: Findings, has_bold: bool) -> str:
     if has_bold:
         return (
             f"Bold: the best of a {line} on the same data and noise, among cells with all their seeds, and "
-            f"the next best down to the last that a {test} does not tell from it. {rule}"
+            f"those that a {test} does not show to be worse. {rule}"
         )
     is_testable = any(sum(findings.cells[cell].n > 1 for cell in group) > 1 for group in groups)
     return f"Nothing is bold: the best of a {line} is told from too few of its rivals." if is_testable else ""

@@ -1,7 +1,6 @@
 """Accuracy and memorisation, by epoch and by noise, and the classes that are taken for each other."""
 
 from collections import defaultdict
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -14,19 +13,19 @@ from ..columns import shown
 from ..design import Design
 from ..findings import Findings
 from ..parts.classes import CellClasses, each_cell, hardest
-from .canvas import lines_over_seeds, panels, remark, wrapped
+from .canvas import label_axes, lines_over_seeds, panels, remark, wrapped
 
 _MOST_CLASSES = 14  # whose names can be read in one panel
-_NAME_LENGTH = 14
+_NAME_LENGTH = 10
 
 
-def _joined(frame: pd.DataFrame, axes: list[str], name: Callable[[str, str], str]) -> pd.Series:
-    """Returns each row's labels on these axes as one text. `name` takes an axis and a label."""
+def _joined(frame: pd.DataFrame, axes: list[str], design: Design) -> pd.Series:
+    """Returns each row's labels on these axes as one text."""
     joined = pd.Series("", frame.index)
     for position, axis in enumerate(axes):
         labels = frame[axis].astype(str)
         joined += labels.map(
-            {each: (", " if position else "") + name(axis, each) for each in labels.unique()}
+            {each: (", " if position else "") + design.label(axis, each) for each in labels.unique()}
         )
     return joined
 
@@ -37,12 +36,12 @@ def _by_epoch(findings: Findings, measures: dict[str, str], y_label: str) -> Fig
     if not (measures := {column: name for column, name in measures.items() if column in curves}):
         return None
     rows = curves.loc[curves["key"].isin(findings.finished["key"]), [*design.axes, "epoch", *measures]]
-    points = rows[list(measures)].assign(
-        panel=_joined(rows, design.columns, "{} = {}".format),
-        series=_joined(rows, design.rows, design.label),
+    points = pd.DataFrame({name: rows[column] for column, name in measures.items()}).assign(
+        panel=_joined(rows, design.columns, design),
+        series=_joined(rows, design.rows, design),
         x=rows["epoch"],
     )
-    return lines_over_seeds(points, measures, "epoch", y_label)
+    return lines_over_seeds(points, design, "epoch", y_label)
 
 
 def curves(findings: Findings) -> Figure | None:
@@ -82,17 +81,21 @@ def accuracy_vs_noise(findings: Findings) -> Figure | None:
     realised = done["noise_realised"].groupby(pd.Series([cell.task for cell in cells], done.index)).mean()
     others = [axis for axis in design.axes if not _sets_only_noise(axis, design)]
     kinds = list(dict.fromkeys(cell.noise for cell in design.cells if cell.noise != "none")) or ["none"]
+    # Each line is a row of the table, unless the rows only set the noise.
+    lines = [axis for axis in design.rows if axis in others] or others
     points = pd.DataFrame(
         {
             # A cell without noise is where the line of every kind of noise starts.
             "panel": [[cell.noise] if cell.noise != "none" else kinds for cell in cells],
-            "series": _joined(done, others, design.label).to_numpy(),
+            "place": _joined(done, [axis for axis in others if axis not in lines], design).to_numpy(),
+            "series": _joined(done, lines, design).to_numpy(),
             "x": [100 * cell.noise_rate or realised[cell.task] for cell in cells],
             "y": done[metric.column].to_numpy(),
         }
     ).explode("panel", ignore_index=True)
+    points["panel"] = points.pop("place").map(lambda place: place and f"{place}: ") + points["panel"]
     y_label = design.named(f"{metric.name[0].lower()}{metric.name[1:]}{metric.unit}")
-    return lines_over_seeds(points, {"y": ""}, "noise rate (%)", y_label, bars=True)
+    return lines_over_seeds(points, design, "noise rate (%)", y_label, bars=True)
 
 
 def _sets_only_noise(axis: str, design: Design) -> bool:
@@ -109,27 +112,30 @@ def noise_matrix(findings: Findings) -> Figure | None:
     if findings.noise.empty:
         return None
     settings = dict(iter(findings.noise.groupby("setting", sort=False)))
-    figure, grid = panels(list(map(str, settings)), height=2.3)
+    figure, grid = panels(list(map(str, settings)), height=1.5)
     for axes, counts in zip(grid, settings.values(), strict=False):
         matrix = counts.pivot_table("count", "true", "given")
         image = axes.imshow(100 * matrix.div(matrix.sum(axis=1), axis=0), cmap="cividis", vmin=0, vmax=100)
-        axes.set(xlabel="given label", ylabel="true class")
         axes.grid(False)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True))
-    figure.colorbar(image, ax=grid, label="share of the class (%)", shrink=0.9)
+    _label_matrices(figure, grid, image, "given label", "true class")
     return figure
+
+
+def _label_matrices(figure: Figure, grid: list[Axes], image: AxesImage, x: str, y: str) -> None:
+    label_axes(grid, x, y)
+    figure.set_figheight(figure.get_figheight() + 0.5)
+    figure.colorbar(image, ax=grid, label="share of the class (%)", location="bottom", aspect=40, pad=0.01)
 
 
 def confusion(findings: Findings) -> Figure | None:
     """What each class's test images were taken for, over all seeds, at the epoch that validation chose."""
     if not (cells := list(each_cell(findings))):
         return None
-    figure, grid = panels([findings.design.short_title(each.cell) for each in cells], height=2.5)
+    figure, grid = panels([findings.design.short_title(each.cell) for each in cells], height=1.7)
     images = list(map(_draw_confusion, grid, cells))
-    figure.colorbar(
-        images[0], ax=grid, label="share of the class (%)", shrink=min(0.8, 2.4 / len(grid) ** 0.5)
-    )
+    _label_matrices(figure, grid, images[0], "predicted", "test label")
     if any(len(each.names) > _MOST_CLASSES for each in cells):
         remark(figure, f"The {_MOST_CLASSES} hardest classes.")
     return figure
@@ -148,7 +154,6 @@ def _draw_confusion(axes: Axes, each: CellClasses) -> AxesImage:
     axes.set_yticks(range(len(names)), names, fontsize=6)
     names = [*names, "others"][: matrix.shape[1]]
     axes.set_xticks(range(len(names)), names, fontsize=6, rotation=90 if max(map(len, names)) > 2 else 0)
-    axes.set(xlabel="predicted", ylabel="test label")
     axes.grid(False)
     return image
 

@@ -16,9 +16,8 @@ from ..facts import Status
 from ..findings import Findings
 from ..phrases import with_stage
 from ..searches import Search, is_number
-from .canvas import PAGE, looks, panels, remark_limit, wrapped
+from .canvas import COLUMN, lines_over_seeds, panels, remark_limit, row_look, wrapped
 
-_MAX_CELLS = 12  # in one panel
 _MAX_SEARCHES, _MAX_COORDINATES = 6, 8
 _UNUSED = -0.14  # the height, below its axis, of a setting that had no effect
 _SCORE = "validation (%)"
@@ -59,11 +58,6 @@ class _Scale:
     def places(self, trials: pd.DataFrame) -> np.ndarray:
         return np.array([self.place(value) for value in trials.reindex(columns=[self._path])[self._path]])
 
-    @property
-    def room(self) -> float:
-        """The width around a choice over which several cells' marks can be spread."""
-        return 0.5 / len(self._choices) if self._choices else 0.0
-
     def ticks(self) -> tuple[list[float], list[str]]:
         values: Sequence[Any] = self._choices[:: math.ceil(len(self._choices) / 8) or 1]
         if not self._choices and self._is_log and self._high - self._low > 0.9:
@@ -103,39 +97,26 @@ def search_settings(findings: Findings) -> Figure | None:
     """Each trial's noisy validation score against each of its settings. A ring marks the best. A hollow mark
     is a trial that ASHA stopped, at its score until then."""
     found = _scored(findings)
-    cells = list(dict.fromkeys(each.cell for each in found))
-    searches = [each for each in found if each.cell in cells[:_MAX_CELLS]]
-    paths = list(dict.fromkeys(path for each in searches for path in each.paths))
-    if not paths:
+    places = [(search, path) for search in found for path in search.paths]
+    if not places:
         return None
-    figure, grid = panels(paths, height=1.9, sharey=True)
-    remark_limit(figure, _MAX_CELLS, len(cells), "cells")
-    look_of = looks(figure, [", ".join(cell) for cell in cells[:_MAX_CELLS]])
-    for axes, path in zip(grid, paths, strict=False):
-        users = [each for each in searches if path in each.paths]
-        scale = _Scale(path, users)
-        for number, search in enumerate(users):
-            shift = scale.room * ((number + 0.5) / len(users) - 0.5)
-            look = look_of[", ".join(search.cell)]
-            for status, fill in {Status.DONE: look["color"], Status.PRUNED: "none"}.items():
-                rows = search.having(status)
-                places = scale.places(rows) + shift
-                axes.plot(
-                    places,
-                    rows["val_acc"],
-                    ls="",
-                    ms=3.5,
-                    mew=0.7,
-                    mfc=fill,
-                    color=look["color"],
-                    marker=look["marker"],
-                )
-            if (best := search.best) is not None:
-                place = scale.place(best.get(path)) + shift
-                axes.plot(place, best["val_acc"], "o", color=look["color"], ms=9, mew=0.8, mfc="none")
-        axes.set_xticks(*scale.ticks())
-        axes.set(xlim=(-0.06, 1.06), ylabel=_SCORE if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
-        axes.margins(y=0.1)
+    titles = [findings.design.short_title(search.cell) for search, _ in places]
+    figure, grid = panels(titles, height=1.4, most=16, sharey=True)
+    for axes, (search, path) in zip(grid, places, strict=False):
+        scale = _Scale(path, [each for each in found if path in each.paths])
+        colour = row_look(findings.design, search.cell)["color"]
+        for status, fill in {Status.DONE: colour, Status.PRUNED: "none"}.items():
+            rows = search.having(status)
+            axes.plot(scale.places(rows), rows["val_acc"], "o", color=colour, ms=3.5, mew=0.7, mfc=fill)
+        if (best := search.best) is not None:
+            axes.plot(
+                scale.place(best.get(path)), best["val_acc"], "o", color=colour, ms=9, mew=0.8, mfc="none"
+            )
+        places_of_ticks, texts = scale.ticks()
+        axes.set_xticks(places_of_ticks, texts, rotation=45 if len("".join(texts)) > 16 else 0)
+        axes.set(xlim=(-0.06, 1.06), xlabel=wrapped(path, 24))
+        axes.margins(y=0.15)
+    figure.supylabel(_SCORE)
     return figure
 
 
@@ -146,7 +127,7 @@ def parallel_coordinates(findings: Findings) -> Figure | None:
     if not found:
         return None
     shown = found[:_MAX_SEARCHES]
-    figure = Figure(figsize=(PAGE, 2.1 * len(shown)), layout="constrained")
+    figure = Figure(figsize=(COLUMN, 1.7 * len(shown)), layout="constrained")
     remark_limit(figure, _MAX_SEARCHES, len(found), "searches")
     remark_limit(figure, _MAX_COORDINATES, max(len(each.paths) for each in shown), "settings")
     for axes, search in zip(figure.subplots(len(shown), squeeze=False).ravel(), shown, strict=True):
@@ -185,15 +166,15 @@ def _draw_coordinates(axes: Axes, search: Search) -> None:
                 textcoords="offset points",
                 ha="left" if side > 0 else "right",
                 va="center",
-                fontsize=6.5,
+                fontsize=6,
                 bbox=backing,
             )
-    names = [wrapped(name.replace(".", ". "), 90 // (len(paths) + 1)).replace(". ", ".") for name in paths]
-    axes.set_xticks(range(len(paths) + 1), [*names, _SCORE])
+    names = [*(wrapped(name, 30) for name in paths), _SCORE]
+    axes.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")
     title = with_stage(", ".join(search.cell), search.stage)
-    margin = 0.09 * len(paths)
+    margin = 0.16 * len(paths)
     axes.set(
-        title=wrapped(title, 100),
+        title=wrapped(title, 52),
         yticks=[],
         ylim=(min(0, heights.min()) - 0.06, 1.06),
         xlim=(-margin, len(paths) + margin),
@@ -207,15 +188,10 @@ def expected_best(findings: Findings) -> Figure | None:
     A curve that still rises at its end asks for more trials. The best of many noisy scores overstates what
     the winner will score again. Start points and kept trials are left out, and a diverged trial scores as a
     guess."""
-    frame = findings.expected_best
-    if frame.empty:
-        return None
-    names = frame["cell"].combine(frame["stage"], with_stage)
-    figure, [axes] = panels([""])
-    series = names.unique().tolist()
-    for name, look in looks(figure, series).items():
-        rows = frame[names == name]
-        axes.plot(rows["trials"], rows["expected_best"], markevery=max(1, len(rows) // 10), **look)
-    axes.set(xlabel="trials", ylabel=f"expected best {_SCORE}")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    return figure
+    design, points = findings.design, []
+    for search in findings.each_search:
+        column, row = (design.short_title(search.cell, axes) for axes in (design.columns, design.rows))
+        panel = with_stage(column, search.stage).strip()
+        points += [(panel, row, *point) for point in enumerate(search.expected_best(), 1)]
+    frame = pd.DataFrame(points, columns=["panel", "series", "x", "y"])
+    return lines_over_seeds(frame, design, "trials", f"expected best {_SCORE}") if points else None

@@ -82,12 +82,12 @@ class CellPlan:
                 entry = RunEntry(role="search", stage=stage, seed=spec.search.seed, trial=number)
                 if search and number < len(search.trials):
                     entry.rungs = search.rungs(search.trials[number])
-                    yield _filled(entry, search.trials[number], search.fixed | search.values(number))
+                    yield self._filled(entry, search.trials[number], search.fixed | search.values(number))
                 else:
                     yield entry, None
         for number, job in self.audits.items():
             search, entry = self.searches[-1], RunEntry(role="audit", seed=job.seed, trial=number)
-            yield _filled(entry, job, search.fixed | search.values(number))
+            yield self._filled(entry, job, search.fixed | search.values(number))
         yield from self._final_entries(range(self.seed_counts.due(self.cell)))
 
     def later_entries(self) -> Iterator[tuple[RunEntry, RunJob | None]]:
@@ -98,7 +98,11 @@ class CellPlan:
     def _final_entries(self, positions: range) -> Iterator[tuple[RunEntry, RunJob | None]]:
         for position in positions:
             entry = RunEntry(role="final", seed=self.study.spec.seeds[position])
-            yield _filled(entry, self.seed_jobs[position], self.chosen) if self.seed_jobs else (entry, None)
+            yield (
+                self._filled(entry, self.seed_jobs[position], self.chosen)
+                if self.seed_jobs
+                else (entry, None)
+            )
 
     def manifest_entry(self) -> CellEntry:
         cell, study, remarks = self.cell, self.study, self.study.remarks[self.cell.title]
@@ -126,8 +130,12 @@ class CellPlan:
             later=[entry for entry, _ in self.later_entries()],
         )
 
-
-def _filled(entry: RunEntry, job: RunJob, values: Values) -> tuple[RunEntry, RunJob]:
-    entry.key, entry.encoder, entry.epochs, entry.values = job.key, job.encoder, job.epochs, values
-    entry.features = job.features
-    return entry, job
+    def _filled(self, entry: RunEntry, job: RunJob, values: Values) -> tuple[RunEntry, RunJob]:
+        entry.key, entry.encoder, entry.epochs, entry.values = job.key, job.encoder, job.epochs, values
+        entry.features = job.features
+        cost = job.cost(self.size)
+        entry.passes = cost.images * cost.passes
+        if cost.trains != "head":  # a frozen encoder has no backward pass
+            entry.pass_flop = cost.pass_flop / (3 if job.config.freeze_encoder else 1)
+        entry.encoder_flop = next((each.cost(self.size).flop for each in job.inputs()), None)
+        return entry, job

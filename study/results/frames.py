@@ -17,6 +17,7 @@ from ..store.scores import confusion_of, final_run, reported, trial_evidence
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters", "epochs_planned"]
 _WHOLE_NUMBERS += ["environment/threads", "environment/workers"]
 _ENVIRONMENT = ("device", "threads", "workers", "compiled", "precision")
+_COSTS = ["cost/flop", "cost/encoder_flop"]  # no axis can have a "/" in its name
 
 
 class _Run(NamedTuple):
@@ -30,6 +31,18 @@ def read_frames(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
     return _of_runs(store, manifest) | _theory(store, manifest) | {"noise": _noise_counts(store, manifest)}
 
 
+def encoder_curves(store: Store, manifest: Manifest) -> pd.DataFrame:
+    """Returns a row for each epoch of each encoder's pretraining."""
+
+    def curves_of(key: str) -> pd.DataFrame:
+        folder = store.folder(JobKind.ENCODER, key)
+        objective = (folder.read_json("config.json") or {}).get("pretrain", {}).get("objective")
+        return pd.DataFrame([{"encoder": key, "objective": objective} | row for row in folder.curves()])
+
+    keys = dict.fromkeys(run.encoder for cell in manifest.cells for run in cell.runs if run.encoder)
+    return stacked(list(store.read_each(curves_of, keys)))
+
+
 def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """Returns the rows of all the frames. There may be none."""
     return pd.concat(
@@ -39,9 +52,13 @@ def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
     @cache
-    def encoder_seconds(key: str) -> float | None:
-        result = store.folder(JobKind.ENCODER, key).result()
-        return result.seconds if result else None
+    def of_encoder(key: str) -> dict[str, object]:
+        folder = store.folder(JobKind.ENCODER, key)
+        result, saved = folder.result(), folder.read_json("environment.json") or {}
+        return {
+            "encoder_seconds": result and result.seconds,
+            "environment/encoder_device": saved.get("device"),
+        }
 
     rows, epochs, confusion = [], [], {}
     searched: set[str] = set()
@@ -55,7 +72,8 @@ def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
             "tested_on": f"{cell.tested_on} labels",
             "epochs_planned": run.epochs,
             "rungs": " ".join(map(str, run.rungs)) or None,
-            "encoder_seconds": encoder_seconds(run.encoder) if run.encoder else None,
+            **(of_encoder(run.encoder) | {"cost/encoder_flop": run.encoder_flop} if run.encoder else {}),
+            "cost/flop": _flop(run, result),
         }
         rows.append({"epochs_run": len(curves), **result, **planned, **values, **cell.labels})
         epochs.append(pd.DataFrame(curves))
@@ -63,17 +81,18 @@ def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
             confusion[run.key, cell.ensemble] = pd.DataFrame(
                 {"key": run.key, "ensemble": cell.ensemble, **counts}
             )
-    computed_on = [f"environment/{name}" for name in _ENVIRONMENT]  # no axis can have a "/" in its name
+    computed_on = [f"environment/{name}" for name in (*_ENVIRONMENT, "encoder_device")]
     further = _further_measures(manifest)
     filled = set[str]().union(*rows)
     sizes = [name for name in TEST_SIZES if name in filled]
     evidence = [*sizes, "curves/digest", *sorted(name for name in filled if name.startswith("swings/"))]
     runs = pd.DataFrame(
-        rows, columns=[*manifest.axes, *RUN_COLUMNS, *further, *computed_on, *sorted(searched), *evidence]
+        rows,
+        columns=[*manifest.axes, *RUN_COLUMNS, *further, *computed_on, *_COSTS, *sorted(searched), *evidence],
     )
     runs = runs.astype(
         dict.fromkeys([*_WHOLE_NUMBERS, *sizes], "Int64")
-        | dict.fromkeys([*MEASURE_COLUMNS, *further], "float64")
+        | dict.fromkeys([*MEASURE_COLUMNS, *further, *_COSTS], "float64")
     )
 
     owners = np.repeat(runs.index, [len(each) for each in epochs])
@@ -83,6 +102,13 @@ def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
     measures = measures.reindex(columns=[*first, *sorted(set(measures.columns) - set(first))])
     by_epoch = pd.concat([identity, measures], axis=1)
     return {"runs": runs, "curves": by_epoch, "confusion": stacked(list(confusion.values()))}
+
+
+def _flop(run: RunEntry, result: dict[str, Any]) -> float | None:
+    """Returns the arithmetic of the epochs that a run trained. A head takes 6 operations a parameter."""
+    each = run.pass_flop or 6 * result.get("parameters", 0)
+    share = result.get("epochs_run", 0) / (run.epochs or 1)
+    return (run.passes or 0) * each * share or None
 
 
 def _read(store: Store, cell: CellEntry, run: RunEntry, layout: TableLayout) -> _Run:

@@ -19,7 +19,7 @@ from ..store.records import RESOLVED_FILE, SUSPECTS_FILE, SavedSuspects
 from ..store.scores import showing
 from ..store.seed_plans import plan_changes
 from ..version import release
-from .frames import read_frames
+from .frames import encoder_curves, read_frames
 from .report_files import ReportFolder
 from .several import joined, study_names
 
@@ -85,7 +85,9 @@ def report_study(
     place = ReportFolder(Store(to).root if to else folder / "report", is_own=not to, stores=[store])
     if redraw or not place.is_current(stamp):
         with place.writing(stamp) as staging:
-            own_analysis().write_report(findings, staging)
+            own_analysis().write_report(findings, staging, "review.html" in place.folder.names())
+            if len(pretraining := encoder_curves(store, manifest)):
+                own_analysis().as_text_cells(pretraining).to_csv(staging / "pretraining.csv", index=False)
             if any(cell.space for cell in manifest.cells):
                 from .optuna_journal import write_journal
 

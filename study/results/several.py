@@ -76,6 +76,8 @@ def joined(studies: dict[str, "Findings"]) -> tuple["Findings", list[str]]:
             zip(labels, (config for each in designs for config in each.configs.values()), strict=True)
         ),
         baseline=next((each.baseline for each in designs if each.baseline), {}),
+        ours=next((each.ours for each in designs if each.ours), {}),
+        compare=[pair for each in designs for pair in each.compare],
         published_source="; ".join(dict.fromkeys(filter(None, (each.published_source for each in designs)))),
         extras=list(dict.fromkeys(extra for each in designs for extra in each.extras)),
         components=designs[0].components if has_same_components else {},

@@ -28,6 +28,9 @@ class RunEntry(BaseModel):
     values: Values = {}  # of the searched settings
     epochs: int | None = None  # how many it runs if it is not stopped
     rungs: list[int] = []  # the epochs after which ASHA judges a trial
+    passes: float | None = None  # how often it trains on an example, over all epochs, views and networks
+    pass_flop: float | None = None  # the arithmetic of one of those; None for a head, where its size decides
+    encoder_flop: float | None = None  # of pretraining its encoder
 
     @property
     def may_be_pruned(self) -> bool:
@@ -56,6 +59,8 @@ class PastTrial(BaseModel):
     values: Values  # of its own stage
     again: bool = False  # ASHA stopped it on grounds that the search which keeps it no longer has
     is_extra: bool = False  # the search which keeps it does not count it among `search.trials`
+    cell: str = ""  # the title of the first cell that had it
+    is_start: bool = False  # it had other settings, so the search that keeps it only starts from its values
 
 
 class Manifest(BaseModel):

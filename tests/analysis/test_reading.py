@@ -10,7 +10,8 @@ from scipy import stats
 
 from analysis import CellFacts, Design, Findings, cautions, figures, printed, write_report
 from analysis.escaping import latex_label, markdown_label
-from analysis.grid import Grid, as_latex, as_markdown, as_text
+from analysis.grid import Grid, as_markdown, as_text
+from analysis.latex import as_latex
 from analysis.parts import Part, Place, searches
 from analysis.report import PARTS, main_tables
 from analysis.report import sentences as placed

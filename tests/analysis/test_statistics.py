@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from analysis import CellFacts, Design, Findings, Outcomes, cautions
-from analysis.grid import as_latex, as_markdown
+from analysis.grid import as_markdown
+from analysis.latex import as_latex
 from analysis.parts import differences
+from analysis.parts.budget import COST
 from analysis.phrases import bounds
 from analysis.report import main_tables
 from analysis.statistics import mean_gain, paired
@@ -279,7 +281,7 @@ def test_columns_nest_and_each_entry_stands_under_its_own_labels():
     assert r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}" in as_latex(grid)
 
 
-def test_compute_is_one_run_s_time_beside_pretraining_and_search_and_published_figures_get_a_column():
+def test_compute_is_one_run_s_time_apart_from_pretraining_and_search_and_published_figures_get_a_column():
     trials = frame(*[("b", 9, "search", "done", 1)] * 2)
     runs = pd.concat([finished({"a": [1, 2, 3], "b": [4]}), trials], ignore_index=True).assign(
         key=list("klmnop"),
@@ -291,14 +293,11 @@ def test_compute_is_one_run_s_time_beside_pretraining_and_search_and_published_f
         CellFacts(labels={"v": "a"}, noise="none", published=(9.5, 0.1)),
         CellFacts(labels={"v": "b"}, noise="none"),
     ]
-    grid = main_table(
-        Findings(runs, Design.of(runs, ["v"], [], cells=cells, extras=["compute", "published"]))
-    )
-    assert grid.headings[-3:] == [("compute",), ("pretraining",), ("search",)]
-    assert [row[2:] for row in grid.body] == [
-        ["9.5 ± 0.1", "0.5 s", "20 s", ""],
-        ["n/a", "0.5 s", "", "1.5 min"],
-    ]
+    findings = Findings(runs, Design.of(runs, ["v"], [], cells=cells, extras=["compute", "published"]))
+    grid, [cost] = main_table(findings), COST.tables(findings)
+    assert grid.headings[-1] == ("compute",)
+    assert [row[2:] for row in grid.body] == [["9.5 ± 0.1", "0.5 s"], ["n/a", "0.5 s"]]
+    assert [row[2:7:2] for row in cost.body] == [["0.5 s", "20 s", ""], ["0.5 s", "", "1.5 min"]]
     assert "in 2 trials a cell" in grid.caption and "The cell with v = a was not tuned" in grid.caption
 
 

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from analysis.escaping import latex
-from analysis.grid import Grid, as_latex
+from analysis.grid import Grid
+from analysis.latex import as_latex
 from analysis.plots.canvas import wrapped
 
 LABELS = [

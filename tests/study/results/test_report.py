@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from support import ROOT, run, tiny_study
 
+from analysis import Design
 from analysis.escaping import markdown
 from analysis.plots.canvas import lines_over_seeds
 from study import report_study
@@ -159,8 +160,9 @@ def test_a_band_is_one_deviation_wide_and_breaks_with_its_line():
         [("", "", x, y) for curve in by_seed for x, y in enumerate(curve)],
         columns=["panel", "series", "x", "y"],
     )
-    [axes] = lines_over_seeds(points.assign(z=30), {"y": "", "z": ""}, "", "").axes
-    first, second, _ = (path.vertices[:4] for path in axes.collections[0].get_paths())
+    design = Design(rows=[], columns=[], axes={}, cells=[])
+    axes, _ = lines_over_seeds(points.assign(z=30), design, "", "").axes
+    first, second = (path.vertices[:4] for path in axes.collections[0].get_paths())
     root = 2**0.5  # the deviation of two values that are 2 apart
     assert first == pytest.approx(
         np.array([[0, 11 - root], [1, 22 - 2 * root], [1, 22 + 2 * root], [0, 11 + root]])
