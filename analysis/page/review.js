@@ -13,7 +13,7 @@ const KINDS = {
 const REASONS = {
   random: "Drawn at random, to measure the model, so no suggestion is shown. Decide each one, in order.",
   near_duplicate: "These are nearly the same. Choose the copy that stays, or all if they differ.",
-  leak: "Its twin is in the test set, which flatters the score. Keep only the twin.",
+  leak: "One of these is in the test set, so the other flatters the score. Keep only the test image.",
   outlier: "It is unlike the other images, and may belong to no class.",
 };
 
@@ -248,6 +248,7 @@ function drawCard(card) {
   byId("picture").replaceChildren(...card.members.map(memberOf));
   byId("picture").scrollLeft = byId("picture").querySelector(".chosen").previousSibling?.offsetLeft ?? 0;
   byId("card").className = card.members.length > 1 ? "twins" : "";
+  byId("twin-words").textContent = `Choose another of the ${count(card.members.length)}, or all`;
   byId("twin").hidden = card.members.length === 1;
   byId("place").textContent = `${count(at + 1)} of ${count(cards.length)}: ${card.kinds.map((kind) => KINDS[kind]).join(", ")}`;
   byId("label").textContent = [...new Set(chosen.map(ownLabel))].join(", ");
@@ -334,7 +335,7 @@ function drawProgress() {
   Object.assign(byId("bar"), { max: Math.max(1, cards.length), value: decided.length });
   byId("progress").textContent =
     `${count(decided.length)} of ${count(cards.length)} decided in this list, with ` +
-    `${count(decided.filter(isError).length)} label error(s) and ${count(copies)} spare copies. The file will have ` +
+    `${count(decided.filter(isError).length)} label error(s) and ${count(copies)} spare file(s). The file will have ` +
     `${count(added)} new and ${count(rows.size - added)} earlier row(s).${isSaved() ? "" : " Not saved yet."}`;
 }
 
