@@ -169,7 +169,10 @@ def source_of(study: Study, store: Store) -> Source:
         spellings = [origin.read_text("utf-8")]
     elif store.is_local and os.sep in study.source:
         spellings.append(os.path.relpath(study.source, store.root.path))
-    return Source(spellings=spellings, folder=str(study.folder), has_overrides=study.has_overrides)
+    source = Source(spellings=spellings, folder=str(study.folder), has_overrides=study.has_overrides)
+    if store.is_local and os.sep not in study.source:
+        source.folder_from_store = os.path.relpath(study.folder, store.root.path)
+    return source
 
 
 def _copy_aside(store: Store, name: str) -> Folder:

@@ -26,6 +26,8 @@ def cell_and_data(study_dir: str | Path, named: str | None) -> tuple[Chosen, Exa
     chosen = choose(study_dir, named)
     if files := Source.of(chosen.folder).files(chosen.store):
         chosen = _as_in_file(chosen, files[-1])  # in a copied project, that is the copy's
+    else:
+        chosen = _beside_store(chosen)
     config = chosen.config
     try:
         data, cause = examples_for(config.data.model_copy(update={"corrections": None}), config.noise), ""
@@ -49,18 +51,9 @@ def _as_in_file(chosen: Chosen, file: Path) -> Chosen:
     if not old_folder or not isinstance(now, dict) or now.get("name") != then.get("name"):
         return chosen  # it is a bundle, or the file has become another study
     is_in_place = str(file) == source.spellings[0] and old_folder.is_dir()
-    folder, config = old_folder if is_in_place else file.parent, chosen.config
+    folder = old_folder if is_in_place else file.parent
     used, before, after = (_typed(each, chosen) for each in (ran, then, now))
-
-    def moved(path: str, stored: str | None) -> str | None:
-        for typed in used.get(path, ()):
-            new = folder / (typed or "")
-            if typed and stored == str(old_folder / typed) and (path == _CORRECTIONS or new.exists()):
-                return str(new)
-        return stored
-
-    own = config.data.model_dump(include={"root", "path", "corrections"})
-    paths = {name: moved(f"data.{name}", stored) for name, stored in own.items()}
+    chosen = _moved(chosen, used, old_folder, folder)
     if after.get(_CORRECTIONS) != before.get(_CORRECTIONS):
         is_overridden = before != used or (source.has_overrides and not unset)
         has_other_data = any(after.get(path) != before.get(path) for path in _WHICH_DATA)
@@ -70,10 +63,35 @@ def _as_in_file(chosen: Chosen, file: Path) -> Chosen:
                 "run the study first"
             )
         [typed] = after[_CORRECTIONS]
-        paths["corrections"] = typed and str(user_path(typed, folder))
-    noise = config.noise.model_copy(update={"path": moved("noise.path", config.noise.path)})
-    data = config.data.model_copy(update=paths)
-    return replace(chosen, config=config.model_copy(update={"data": data, "noise": noise}))
+        chosen = _with_paths(chosen, "data", {"corrections": typed and str(user_path(typed, folder))})
+    return chosen
+
+
+def _beside_store(chosen: Chosen) -> Chosen:
+    """Returns the cell of a mapping or a recipe with the paths that have been copied along with its store."""
+    source = Source.of(chosen.folder)
+    used = _typed(parse_yaml(chosen.folder.read(STUDY_FILE) or b"{}", STUDY_FILE)[0], chosen)
+    folder = Path(chosen.store.root.path, source.folder_from_store).resolve()
+    relative = [typed for each in used.values() for typed in each if typed and not Path(typed).is_absolute()]
+    if source.folder_from_store and any((folder / typed).exists() for typed in relative):
+        return _moved(chosen, used, Path(source.folder), folder)
+    return chosen
+
+
+def _moved(chosen: Chosen, used: dict[str, set[str | None]], old_folder: Path, folder: Path) -> Chosen:
+    """Returns the cell with the paths that it `used` from `old_folder` leading from `folder`."""
+    for path in (_CORRECTIONS, "data.root", "data.path", "noise.path"):
+        section, name = path.split(".")
+        stored = getattr(getattr(chosen.config, section), name, None)
+        for typed in filter(None, used.get(path, ())):
+            if stored == str(old_folder / typed) and (path == _CORRECTIONS or (folder / typed).exists()):
+                chosen = _with_paths(chosen, section, {name: str(folder / typed)})
+    return chosen
+
+
+def _with_paths(chosen: Chosen, section: str, paths: dict[str, str | None]) -> Chosen:
+    changed = getattr(chosen.config, section).model_copy(update=paths)
+    return replace(chosen, config=chosen.config.model_copy(update={section: changed}))
 
 
 def _typed(document: Tree, chosen: Chosen) -> dict[str, set[str | None]]:

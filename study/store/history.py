@@ -28,6 +28,7 @@ class Source(BaseModel):
 
     spellings: list[str] = []  # a file's absolute path, and its path from the store, which survives a move
     folder: str = ""  # what the study's paths were relative to
+    folder_from_store: str = ""  # the same, for a study without a file, in a form that survives a move
     has_overrides: bool = False  # whether --set changed it
 
     @classmethod

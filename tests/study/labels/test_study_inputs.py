@@ -109,9 +109,13 @@ def test_a_run_s_own_corrections_hold_until_the_file_names_others():
     assert relabelled() == [SECOND]
 
 
+@pytest.mark.parametrize("is_mapping", [False, True])
 @pytest.mark.parametrize("how", [shutil.copytree, shutil.move])
-def test_a_copied_or_moved_project_reads_its_own_files(tmp_path, monkeypatch, how):
-    train(corrections="fixes.csv")
+def test_a_copied_or_moved_project_reads_its_own_files(tmp_path, monkeypatch, how, is_mapping):
+    file = Path(write_study(corrections="fixes.csv"))
+    run(yaml.safe_load(file.read_text()) if is_mapping else file, "results")
+    alone = shutil.copytree("results", tmp_path / "elsewhere/results") / "studies/s"
+    assert write_labels(alone, "alone.csv").relabelled == 1  # a store that moves alone leaves the paths be
     monkeypatch.chdir(how(tmp_path / "project", tmp_path / "copy"))
     for file in list(Path("photos").glob("*/*")):
         file.rename(file.with_name(f"new{file.name}"))
