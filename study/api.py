@@ -10,6 +10,7 @@ from rich.console import Console
 from trainables.data.cache import join_command, one_command
 from trainables.data.noise.label_files import labels_identity
 from trainables.head import FeaturesConfig
+from trainables.networks.weights import has_starting_weights
 from trainables.runtime.compute import settings_for
 
 from .config.loading import Study, StudySource, as_study
@@ -139,6 +140,8 @@ def embed_study(
     console = _console(quiet)
     for note in planned.data.notes:
         console.print(f"warning: {note}")
+    if not (planned.cell.config.features or planned.cell.config.freeze_encoder):
+        console.print("warning: these are the features before fine-tuning, which `embed` leaves out")
     with for_users(), exclusive(store) as token:
         save_features(target, job.config, planned.data, _embedded(plan, job, planned, token, console))
     return str(target)
@@ -154,6 +157,13 @@ def _reader_for(cells: list[CellPlan]) -> tuple[RunJob, CellPlan]:
             raise StudyError("this study's data are vectors already, so there is nothing to embed")
         if planned.cell.encoder_space and len(planned.searches) < 2 and not planned.finals:
             raise StudyError("a search has yet to choose this study's encoder; run the study first")
+        is_random = not (config.pretrain or has_starting_weights(config.network, planned.data.info.shape))
+        if is_random and not config.features:
+            raise StudyError(
+                f"the cell {planned.cell.title} trains from scratch, so its frozen features would be random. "
+                "For the trained network's, run `export --encoder --to encoder.pt` on the finished study, "
+                "and add `--set base.network.weights=encoder.pt` here. For random ones, set `features: {}`"
+            )
         job = RunJob.of(config.model_copy(update={"features": FeaturesConfig()}), planned.data, seed=0)
         noise = config.noise
         labels = labels_identity(noise.path, noise.key) if noise.kind == "file" and noise.path else None

@@ -15,6 +15,8 @@ from ..config import InputError
 
 State = dict[str, Tensor]
 
+EXPORTED = "exported."  # an exported encoder is read as an `Encoder` under this prefix
+_NOTES = "noisestudy"
 _HOW_TO_SAVE = "Save the weights alone, with torch.save(model.state_dict(), path)"
 
 # Training scripts save these beside the weights. Each is read as a placeholder, never as the real class.
@@ -70,11 +72,27 @@ def read_tensors(path: str) -> State:
         saved = _unpickled(path)
     except Exception as error:
         raise InputError(f"{path} {_fault(path, start, error)}") from error
+    if statistics := getattr(saved, "_metadata", {}).get(_NOTES):
+        return dict(_tensors({"layers": saved, **statistics}, EXPORTED))
     if isinstance(saved, list | tuple):  # as in torch.save([model.state_dict(), epoch], path)
         saved = {f"item{position}": part for position, part in enumerate(saved)}
     if tensors := dict(_tensors(saved)):
         return tensors
     raise InputError(f"{path} holds no tensors. {_HOW_TO_SAVE}")
+
+
+def export_layers(layers: State, statistics: State, file: Path) -> None:
+    """Saves a plain state. The normalisation goes into its metadata, since no library has entries for it."""
+    state: Any = OrderedDict((name, value.contiguous()) for name, value in layers.items())
+    state._metadata = {_NOTES: statistics}
+    torch.save(state, file)
+
+
+def has_exported_layers(file: Path) -> bool:
+    try:
+        return f"{EXPORTED}mean" in read_tensors(str(file))
+    except InputError:
+        return False
 
 
 def as_prefix(path: str) -> str:

@@ -20,7 +20,7 @@ from ..runtime.seeding import seeded
 from . import hub_files, hub_models, timm_models
 from .config import NetworkConfig, encoder_size, hub_model
 from .network import blank_encoder, plugin_layers
-from .weight_files import State, as_prefix, below, layers_by_name, read_tensors
+from .weight_files import EXPORTED, State, as_prefix, below, layers_by_name, read_tensors
 
 _CPU = torch.device("cpu")
 _STATISTICS = ("mean", "std")
@@ -101,12 +101,16 @@ def _note(event: str, arguments: tuple[Any, ...]) -> None:
         _watchers[-1].append((os.fsdecode(arguments[0]), arguments[2]))
 
 
+def has_starting_weights(config: NetworkConfig, shape: tuple[int, int, int]) -> bool:
+    return bool(weights_identity(config) or loaded_by_plugin(config, shape))
+
+
 def is_trained_elsewhere(config: NetworkConfig) -> bool:
     """Whether the network starts from published weights, or from a file that is not one of a store's."""
     if config.hub_name or (config.timm_name and config.pretrained):
         return True
     with suppress(InputError):  # a bad file is reported where it is fitted
-        return bool(config.weights and not _holds_normalisation(config.weights, _digest(config.weights)))
+        return bool(config.weights and _whole_encoders(config.weights, _digest(config.weights)) <= {EXPORTED})
     return False
 
 
@@ -184,15 +188,15 @@ def _lacks_normalisation(config: NetworkConfig) -> bool:
     """Whether there is a weights file, and neither it nor the settings give both statistics."""
     if config.weights is None or (config.mean and config.std):
         return False
-    return not _holds_normalisation(config.weights, _digest(config.weights))
+    return not _whole_encoders(config.weights, _digest(config.weights))
 
 
 @cache
-def _holds_normalisation(path: str, digest: str) -> bool:
-    """Whether the file holds a whole `Encoder`, as the files in a store do."""
+def _whole_encoders(path: str, digest: str) -> set[str]:
+    """Returns the prefix of each `Encoder` with its normalisation, as a store's files and exports hold."""
     names = read_tensors(path).keys()
     encoders = {name.partition("layers.")[0] for name in names if "layers." in name}
-    return any({f"{prefix}mean", f"{prefix}std"} <= names for prefix in encoders)
+    return {prefix for prefix in encoders if {f"{prefix}mean", f"{prefix}std"} <= names}
 
 
 @lru_cache(maxsize=2)
@@ -202,9 +206,22 @@ def _load(config: NetworkConfig, shape: tuple[int, int, int], identity: str) -> 
             state = _of_hub_model(config)
         else:
             state = _of_named_model(config, shape) if config.timm_name else _of_file(config, shape)
+    _check_finite(state, config, shape)
     return {
         name: value for name, value in state.items() if name not in _STATISTICS or not getattr(config, name)
     }
+
+
+def _check_finite(state: State, config: NetworkConfig, shape: tuple[int, int, int]) -> None:
+    """Only a buffer that is no statistic may be infinite, as a mask of attention is."""
+    odd = {name: value for name, value in state.items() if not value.float().isfinite().all()}
+    buffers = dict(blank_encoder(config, shape).layers.named_buffers("layers")) if odd else {}
+    for name, value in odd.items():
+        if value.isnan().any() or name not in buffers or name.endswith(("running_mean", "running_var")):
+            raise InputError(
+                f"{config.weights or config.name} has {'NaN' if value.isnan().any() else 'inf'} in "
+                f"{name.removeprefix('layers.')}; take weights from before it diverged"
+            )
 
 
 def _of_hub_model(config: NetworkConfig) -> State:
@@ -231,14 +248,14 @@ def _of_hub_model(config: NetworkConfig) -> State:
             f"network.weights_prefix to one of {prefixes[:5]}"
         )
     [layers] = networks.values()
-    return _as_encoder(layers, source, saved, prefixes[0].removesuffix("model."))
+    return _as_encoder(layers, saved, prefixes[0].removesuffix("model."))
 
 
 def _of_named_model(config: NetworkConfig, shape: tuple[int, int, int]) -> State:
     """Takes timm's weights, or else `weights`. timm's normalisation serves unless the file has one."""
     model = timm_models.NamedModel(config.timm_name, shape[0], shape[1], config.size)
     if config.weights is None:
-        return model.normalisation() | _as_encoder(model.pretrained_layers(), config.name, {}, "")
+        return model.normalisation() | _as_encoder(model.pretrained_layers(), {}, "")
     try:
         return model.normalisation() | _of_file(config, shape)
     except InputError:
@@ -246,7 +263,7 @@ def _of_named_model(config: NetworkConfig, shape: tuple[int, int, int]) -> State
             raise
     # The file may hold a transformer's position embeddings for the size that it was published at.
     state = model.normalisation() | _of_file(config.model_copy(update={"size": None}), shape)
-    return state | _as_encoder(model.resized_layers(below(state, "layers.")), config.weights, {}, "")
+    return state | _as_encoder(model.resized_layers(below(state, "layers.")), {}, "")
 
 
 def _of_file(config: NetworkConfig, shape: tuple[int, int, int]) -> State:
@@ -257,13 +274,11 @@ def _of_file(config: NetworkConfig, shape: tuple[int, int, int]) -> State:
     if not (config.timm_name or config.plugin):
         saved = {name.replace(".shortcut.", ".downsample."): value for name, value in saved.items()}
     prefix, layers = layers_by_name(saved, wanted, file, config.name, config.weights_prefix)
-    return _as_encoder(layers, file, saved, prefix)
+    return _as_encoder(layers, saved, prefix)
 
 
-def _as_encoder(layers: State, source: str, saved: State, prefix: str) -> State:
+def _as_encoder(layers: State, saved: State, prefix: str) -> State:
     """Names the layers as an `Encoder` does, with any normalisation that a store's file has beside them."""
-    if broken := [name for name, value in layers.items() if value.isnan().any()]:
-        raise InputError(f"{source} has NaN in {broken[0]}; take weights from before it diverged")
     beside = below(saved, prefix.removesuffix("layers.")) if prefix.endswith("layers.") else {}
     statistics = {name: beside[name] for name in _STATISTICS if name in beside}
     return {f"layers.{name}": value for name, value in layers.items()} | statistics

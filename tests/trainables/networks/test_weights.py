@@ -202,10 +202,25 @@ def test_a_file_that_is_not_the_weights_is_explained(tmp_path, spoil, message):
         starting_from(file)
 
 
-def test_weights_that_had_diverged_are_refused(tmp_path):
-    torch.save(layers() | {"bn1.bias": torch.full([4], torch.nan)}, tmp_path / "w.pt")
-    with pytest.raises(SpaceError, match=r"NaN in bn1\.bias"):
+@pytest.mark.parametrize("entry", ["bn1.bias", "bn1.running_var"])
+@pytest.mark.parametrize("value", ["NaN", "inf", "-inf"])
+def test_weights_that_had_diverged_are_refused(tmp_path, entry, value):
+    torch.save(layers() | {entry: torch.tensor([1, 1, float(value), 1])}, tmp_path / "w.pt")
+    with pytest.raises(SpaceError, match=f"{value.lstrip('-')} in {entry}"):
         starting_from(tmp_path / "w.pt")
+
+
+def test_a_mask_may_be_infinite(tmp_path):
+    (tmp_path / "masked.py").write_text(
+        "import torch\n"
+        "def build(channels, size, width=1.0):\n"
+        "    layers = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(channels * size * size, 2))\n"
+        "    layers.register_buffer('mask', torch.zeros(2))\n"
+        "    return layers\n"
+    )
+    name, mask = f"{tmp_path}/masked.py:build", torch.tensor([0, -torch.inf])
+    torch.save(layers(name) | {"mask": mask}, tmp_path / "w.pt")
+    assert starting_from(tmp_path / "w.pt", name=name).mask.equal(mask)
 
 
 def numbered(name, *more):
