@@ -120,10 +120,15 @@ def prune(
 def export(
     study_dir: StudyDir,
     cell: CellName = None,
-    to: Annotated[str | None, typer.Option(metavar="FILE", help="By default STUDY_DIR/model.pt2.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="FILE", help="By default STUDY_DIR/model.pt2, or encoder.pt.")
+    ] = None,
+    encoder: Annotated[
+        bool, typer.Option("--encoder", help="Save only the encoder's weights, for `network.weights`.")
+    ] = False,
 ) -> None:
     """Save the selected model in a form that plain PyTorch loads."""
-    place, source = study.export_model(study_dir, to, cell)
+    place, source = study.export_model(study_dir, to, cell, encoder=encoder)
     typer.echo(f"Exported {source} to {place}")
 
 

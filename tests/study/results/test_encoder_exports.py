@@ -8,7 +8,7 @@ import torchvision
 import transformers
 from hub_support import TOWER, VIT, save_timm, save_transformers
 from image_files import save
-from support import run, stand_in
+from support import cli, run, stand_in
 
 from study import StudyError, embed_study, export_model, load_study
 from study.models.best_cell import choose
@@ -103,7 +103,7 @@ def test_transformers_loads_its_model(tmp_path, kind, settings, base):
 def test_it_replaces_only_its_own_file_and_needs_an_encoder(tmp_path):
     folder = run(study_of({"name": "convnet4", "width": 0.25}), "out").directory
     for _ in range(2):
-        export_model(folder, "e.pt", encoder=True)
+        assert cli("export", folder, "--encoder", "--to", "e.pt").exit_code == 0
     torch.save(dict(torch.load("e.pt")), "mine.pt")
     for name, message in {"mine.pt": "left as it is", "e.safetensors": "PyTorch's own format"}.items():
         with pytest.raises(StudyError, match=message):
