@@ -20,6 +20,9 @@ Labels = tuple[str, ...]
 Pair = tuple[Labels, Labels]
 """A contrast: a cell, and the cell that it is set against."""
 
+Step = tuple[str, str, str]
+"""An axis, one of its labels, and the reference: the axis's baseline or first label."""
+
 NO_LABEL = "–"
 """In a table over several studies, the label of a cell whose study lacks that axis."""
 
@@ -105,11 +108,6 @@ class Design(TableLayout):
     # Which cells are compared, and how strictly
 
     @cached_property
-    def compared(self) -> dict[Labels, Labels]:
-        """The baseline of each cell that has one other than itself."""
-        return {cell: baseline for cell in self.facts if (baseline := self.baseline_of(cell)) != cell}
-
-    @cached_property
     def pairs(self) -> dict[Pair, int]:
         """Every contrast, with how many share its chance of a false verdict. The looks read this too."""
         named = [
@@ -133,6 +131,21 @@ class Design(TableLayout):
             rows = (dict(zip(self.ours, each, strict=True)) for each in self.combinations(list(self.ours)))
             found[cell] = [other for row in rows if (other := self._with_labels(cell, row)) != cell]
         return {cell: others for cell, others in found.items() if others}
+
+    @cached_property
+    def steps(self) -> dict[Step, dict[Labels, Labels]]:
+        """Where axes are crossed, each cell with a label, and the cell that has its reference instead."""
+        crossed = [axis for axis, labels in self.axes.items() if len(labels) > 1]
+        found = {}
+        # The axes of several studies are not crossed, and their seeds may not be paired.
+        for axis in crossed if len(crossed) > 1 and not self.studies else []:
+            reference = self.baseline.get(axis, self.axes[axis][0])
+            for label in self.axes[axis]:
+                others = {c: self._with_labels(c, {axis: reference}) for c in self._cells_with({axis: label})}
+                found[axis, label, reference] = {
+                    cell: other for cell, other in others.items() if cell != other
+                }
+        return {step: cells for step, cells in found.items() if cells}
 
     def baseline_of(self, cell: Labels) -> Labels:
         """Returns the cell from which the table gives this one's difference, or itself if there is none."""
@@ -179,19 +192,24 @@ class Design(TableLayout):
     def shows_what_was_planned(self, looks: Looks) -> bool:
         return (looks.metric, looks.measure) == (self.metric, self.measure)
 
-    def planned_looks(self, cell: Labels, reference: Labels) -> Looks | None:
-        """Returns the looks of this contrast, if a study planned it, and on what the table shows."""
-        own, theirs = self.facts[cell].looks, self.facts[reference].looks
-        if own and theirs and own.group == theirs.group and theirs.is_baseline and not own.is_baseline:
+    def planned_looks(self, cell: Labels, other: Labels) -> Looks | None:
+        """Returns the looks of this contrast, if a study planned it either way, on what the table shows."""
+        own, theirs = self.facts[cell].looks, self.facts[other].looks
+        if own and theirs and (theirs.key in own.against or own.key in theirs.against):
             return own if self.shows_what_was_planned(own) else None
         return None
+
+    def sharing(self, *cells: Labels) -> int:
+        """Returns how many contrasts share the chance of a false verdict on these cells, or on all."""
+        planned = [looks.contrasts for cell in cells or self.facts if (looks := self.facts[cell].looks)]
+        named = [self.pairs.get(pair, 1) for pair in (cells, cells[::-1])]
+        return max([1, len(self.pairs) if self.family else 1, *planned, *named])
 
     def level(self, *cells: Labels) -> float:
         """Returns the level for an interval on these cells, or on all. It allows for each of their looks."""
         plans = [looks for cell in cells or self.facts if (looks := self.facts[cell].looks)]
         counts = {count for each in plans for count in each.counts}
-        sharing = [1, len(self.compared) if self.family else 1, *(each.contrasts for each in plans)]
-        return level_for(len(counts) or 1, max(sharing))
+        return level_for(len(counts) or 1, self.sharing(*cells))
 
     # Names for sentences, headings and legends
 
@@ -243,10 +261,12 @@ class Design(TableLayout):
         labels = zip(self.axes, cell, strict=True)
         return ", ".join(self.label(*each) for each in labels if each[0] in chosen and each[1] != NO_LABEL)
 
+    def differing(self, cell: Labels, other: Labels) -> dict[str, str]:
+        """Returns the other cell's labels where they are not this one's, by axis."""
+        return {axis: two for axis, one, two in zip(self.axes, cell, other, strict=True) if one != two}
+
     def name_against(self, cell: Labels, other: Labels) -> str:
-        """Returns the other cell's labels where they are not this one's."""
-        differing = [axis for axis, one, two in zip(self.axes, cell, other, strict=True) if one != two]
-        return self.short_title(other, differing) or self.title(other)
+        return self.short_title(other, self.differing(cell, other)) or self.title(other)
 
     def pair_title(self, pair: Pair) -> str:
         return f"{self.short_title(pair[0])} vs {self.name_against(*pair)}"

@@ -82,11 +82,11 @@ class Looks(BaseModel):
 
     counts: list[int]  # of seeds, at each look
     margin: float | None
-    contrasts: int  # that share the chance of a false verdict
+    contrasts: int  # with `family`, how many share the chance of a false verdict; or else 1
     metric: str  # with `measure`, what the looks judged
     measure: str
-    group: str  # equal for a baseline and the cells that the study compared with it
-    is_baseline: bool
+    key: str = ""  # stands for the cell, in its study
+    against: list[str] = []  # the keys of the cells that the study planned to set it against
 
 
 class MeasureFacts(BaseModel):

@@ -1,6 +1,8 @@
 """A study's frames, with every statistic that is derived from them."""
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean, stdev
@@ -9,16 +11,17 @@ from typing import NamedTuple
 import pandas as pd
 
 from .columns import column_of
-from .design import Design, Labels
+from .design import Design, Labels, Pair
 from .facts import CellFacts, Status
 from .outcomes import Outcomes
 from .phrases import sentence
 from .searches import Search, searches_in
 from .sequential import Contrast, Verdict, decide, judge
-from .statistics import mean_gain, paired
+from .statistics import Difference, mean_gain, paired
 from .suspects import Suspects
 
 _WITHOUT_RESULT = (Status.DIVERGED, Status.FAILED, Status.MISSING)
+_STEP = ["axis", "label", "reference"]
 _GAIN = ["n", "difference", "low", "high"]
 
 
@@ -86,12 +89,12 @@ class Findings:
 
     def _summary_of(self, cell: Labels) -> CellSummary:
         """Returns the mean and sample deviation over seeds, and counts the seeds that have no score."""
-        runs, outcomes, baseline = self.finals_of[cell], self.outcomes[cell], self.design.compared.get(cell)
+        runs, outcomes, baseline = self.finals_of[cell], self.outcomes[cell], self.design.baseline_of(cell)
         scores, last_column = list(outcomes.scores.values()), column_of("last", self.design.measure)
         statuses = runs["status"].to_numpy()
         last = runs.get(last_column, pd.Series(math.nan, runs.index))[statuses == Status.DONE]
         gaps = {status.value: int((statuses == status).sum()) for status in _WITHOUT_RESULT}
-        theirs = self.outcomes[baseline].scores if baseline else {}
+        theirs = self.outcomes[baseline].scores if baseline != cell else {}
         return CellSummary(
             n=len(scores),
             mean=fmean(scores) if scores else math.nan,
@@ -108,12 +111,14 @@ class Findings:
 
     @cached_property
     def best(self) -> set[Labels]:
-        """Each group of rivals' best cell and the next best, down to the last that it is not shown to beat.
+        """Each group of rivals' best cell, and those that neither it nor a contrast in the group shows worse.
 
-        A group has none if those are more than half of it, rounded up. Only cells with all their seeds are
-        ranked, or a cell could win by losing its worst seed.
+        A group has none if the last that its best does not beat lies in its lower half. Only cells with all
+        their seeds are ranked, or a cell could win by losing its worst seed.
         """
         found: set[Labels] = set()
+        losses = [pair for pair, each in self.contrasts.items() if each.verdict == Verdict.WORSE]
+        losses += [(b, a) for (a, b), each in self.contrasts.items() if each.verdict == Verdict.BETTER]
         for group in self.design.rivals[1]:
             whole = [
                 cell for cell in group if self.cells[cell].n > 1 and not any(self.cells[cell].gaps.values())
@@ -123,15 +128,16 @@ class Findings:
             if len(means) < 2:
                 continue
             best = [cell for cell in whole if means[cell] == max(means.values())]
-            unbeaten = (
+            unbeaten = {
                 cell
-                for cell in sorted(whole, key=means.__getitem__)
-                if any(self.compare(each, cell).verdict != Verdict.BETTER for each in best)
-            )
-            lowest = means[next(unbeaten, best[0])]
-            top = [cell for cell in whole if means[cell] >= lowest]
-            if len(top) <= math.ceil(len(whole) / 2):
-                found.update(top)
+                for cell in whole
+                if cell in best or all(self.compare(each, cell).verdict != Verdict.BETTER for each in best)
+            }
+            lowest = min(means[cell] for cell in unbeaten)
+            if sum(mean >= lowest for mean in means.values()) <= math.ceil(len(whole) / 2):
+                found |= unbeaten - {
+                    loser for loser, winner in losses if loser in unbeaten and winner in group
+                }
         return found
 
     @cached_property
@@ -161,51 +167,57 @@ class Findings:
         """
         design, pair = self.design, (self.outcomes[cell], self.outcomes[reference])
         if looks := design.planned_looks(cell, reference):
-            return decide(*pair, looks.counts, looks.margin, looks.contrasts, design.shown.lower_is_better)
+            sharing = design.sharing(cell, reference)
+            return decide(*pair, looks.counts, looks.margin, sharing, design.shown.lower_is_better)
         seeds = set(self.finals_of[cell]["seed"]) & set(self.finals_of[reference]["seed"])
         return judge(*pair, sorted(seeds), design.level(cell, reference), None, design.shown.lower_is_better)
 
     @cached_property
-    def contrasts(self) -> dict[Labels, Contrast]:
-        """Each cell's difference from its baseline, with its verdict."""
-        return {cell: self.compare(cell, baseline) for cell, baseline in self.design.compared.items()}
+    def contrasts(self) -> dict[Pair, Contrast]:
+        """The difference of each of the design's pairs, with its verdict."""
+        return {pair: self.compare(*pair) for pair in self.design.pairs}
 
     @cached_property
     def differences(self) -> pd.DataFrame:
-        """`contrasts` as a frame."""
-        axes, fields = list(self.design.axes), [*_GAIN, "verdict", "seeds_needed"]
-        fields += ["level"] if self.design.looks else []
-        rows = [[getattr(each, name) for name in fields] for each in self.contrasts.values()]
-        frame = pd.DataFrame(rows, columns=fields).astype({"verdict": str, "seeds_needed": "Int64"})
+        """`contrasts` as a frame. `against` has the other cell's labels, where they are not the row's."""
+        design, axes = self.design, list(self.design.axes)
+        fields = [*_GAIN, "verdict", "seeds_needed", *(["level"] if design.looks or design.ours else [])]
+        rows = [
+            [", ".join(design.differing(*pair).values()), *(getattr(each, name) for name in fields)]
+            for pair, each in self.contrasts.items()
+        ]
+        frame = pd.DataFrame(rows, columns=["against", *fields])
+        frame = frame.astype({"verdict": str, "seeds_needed": "Int64"})
         frame = frame.rename(columns={"level": "interval_level"})
         # An axis may have one of these names. No axis has a "/".
         frame = frame.rename(columns={axis: f"contrast/{axis}" for axis in axes})
-        return pd.concat([pd.DataFrame(list(self.contrasts), columns=axes), frame], axis=1)
+        return pd.concat([pd.DataFrame([cell for cell, _ in self.contrasts], columns=axes), frame], axis=1)
+
+    def _mean_gain(self, pairs: Iterable[Pair]) -> Difference:
+        """Each gain in the mean is the one that the table shows: on all seeds that its two cells share."""
+        outcomes = [(self.outcomes[cell], self.outcomes[other]) for cell, other in pairs]
+        return mean_gain(outcomes, self.design.level())
 
     @cached_property
     def effects(self) -> pd.DataFrame:
-        """Each label's gain over its axis's baseline or first label, averaged over the other axes.
+        """Each label's gain over its axis's baseline or first label, averaged over the other axes."""
+        rows = [[*step, *self._mean_gain(cells.items())[:4]] for step, cells in self.design.steps.items()]
+        return pd.DataFrame(rows, columns=[*_STEP, *_GAIN])
 
-        Each gain in that average is the one that the table shows: on all the seeds that its two cells share.
+    @cached_property
+    def interactions(self) -> pd.DataFrame:
+        """How much more a label gains at a label of another axis than at that axis's reference.
+
+        It is the same with the two axes swapped, so each two have one order. It is averaged over the rest.
         """
-        design, rows = self.design, []
-        crossed = [axis for axis, labels in design.axes.items() if len(labels) > 1]
-
-        def cells_at(axis: str, label: str) -> list[Outcomes]:
-            return [
-                self.outcomes[cell]
-                for cell in sorted(design.facts)
-                if design.facts[cell].labels[axis] == label
-            ]
-
-        # The axes of several studies are not crossed, and their seeds may not be paired.
-        for axis in crossed if len(crossed) > 1 and not design.studies else []:
-            reference = design.baseline.get(axis, design.axes[axis][0])
-            for label in (each for each in design.axes[axis] if each != reference):
-                pairs = list(zip(cells_at(axis, label), cells_at(axis, reference), strict=True))
-                gain = mean_gain(pairs, design.level())
-                rows.append([axis, label, reference, *(getattr(gain, name) for name in _GAIN)])
-        return pd.DataFrame(rows, columns=["axis", "label", "reference", *_GAIN])
+        rows = []
+        for (step, one), (other_step, other) in itertools.combinations(self.design.steps.items(), 2):
+            corners = [(cell, other[cell]) for cell in one if other.get(cell) in one]
+            # The gain at the reference goes in backwards, so the mean of the two is half of what is asked.
+            if pairs := [pair for at, off in corners for pair in [(at, one[at]), (one[off], off)]]:
+                n, *halves = self._mean_gain(pairs)[:4]
+                rows.append([*step, *other_step, n, *(2 * half for half in halves)])
+        return pd.DataFrame(rows, columns=[*_STEP, *(f"other_{name}" for name in _STEP), *_GAIN])
 
     @cached_property
     def each_search(self) -> list[Search]:

@@ -119,8 +119,8 @@ def test_a_claim_against_the_baseline_has_the_interval_of_the_study_s_own_report
         labels = [dict(claim.where) | {claim.axis: label} for label in (claim.better, claim.worse)]
         better, worse = (tuple(each.get(axis) for axis in findings.design.axes) for each in labels)
         for cell, baseline, sign in [(better, worse, 1), (worse, better, -1)]:
-            if cell in findings.contrasts and findings.design.baseline_of(cell) == baseline:
-                theirs, compared = findings.contrasts[cell], compared + 1
+            if (cell, baseline) in findings.contrasts:
+                theirs, compared = findings.contrasts[cell, baseline], compared + 1
                 assert sorted([sign * ours.low, sign * ours.high]) == pytest.approx([theirs.low, theirs.high])
     assert compared
 

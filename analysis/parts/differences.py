@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+import pandas as pd
+
 from ..design import Design, Labels
 from ..findings import Findings
 from ..grid import Grid, Heading
@@ -21,43 +23,91 @@ _SPELT_OUT = {
     Verdict.UNDECIDED: 2,
     Verdict.OPEN: 0,
 }
+_SHORT_OF_BETTER = {
+    Verdict.WORSE: "worse than",
+    Verdict.EQUIVALENT: "equivalent to",
+    Verdict.UNDECIDED: "undecided against",
+    Verdict.OPEN: "waiting for runs against",
+}
+_MEANS = {  # by the name of their frame and file
+    "effects": "Main effects: each label less its reference, averaged over the other axes",
+    "interactions": "Interactions: how much more a label gains over its reference at the other label than at "
+    "the other reference, averaged over any further axes",
+}
 
 
 def _findings(findings: Findings) -> Iterator[str]:
     design, contrasts = findings.design, findings.contrasts.values()
     if not any(each.n for each in findings.cells.values()):
         return
-    yield from _against_baseline(findings) if contrasts else _leaders(findings)
+    yield from _ours(findings)
+    yield from _contrasts(findings) if contrasts else _leaders(findings)
     if any(each.seeds_needed for each in contrasts):
         yield (
             "To decide what is undecided, plan a new study with other seeds, or with looks. Seeds that are "
             "added to this one make a false verdict likelier."
         )
-    if len(contrasts) > _MANY_CONTRASTS and not _is_one_family(design) and not design.plan_changes:
+    chances = sum(1 / design.sharing(*pair) for pair in design.pairs)
+    if round(chances) > _MANY_CONTRASTS and not design.plan_changes:
         yield (
-            f"Among {len(contrasts)} comparisons, expect up to {ALPHA * len(contrasts):.1f} false verdicts "
+            f"Among {len(contrasts)} comparisons, expect up to {ALPHA * chances:.1f} false verdicts "
             "by chance. `table.family: true` allows for their number."
         )
     yield from changed_plan(design)
 
 
-def _against_baseline(findings: Findings) -> Iterator[str]:
+def _ours(findings: Findings) -> Iterator[str]:
+    """Yields where the row `ours` beats all of its rivals, and where that is not shown."""
+    design = findings.design
+    others = [axis for axis, labels in design.axes.items() if axis not in design.ours and len(labels) > 1]
+    name = ", ".join(design.label(*each) for each in design.ours.items()) if design.against_ours else ""
+    doubts = {design.short_title(cell, others): _unbeaten(findings, cell) for cell in design.against_ours}
+    if won := [place for place, doubt in doubts.items() if not doubt]:
+        yield f"{name} beats all other rows{' at ' if others else ''}{'; '.join(won)}."
+    unshown = [place for place, doubt in doubts.items() if doubt]
+    for place in unshown[:_MOST_SENTENCES]:
+        yield f"{_at(place)}{name} is not shown to beat all other rows. It is {doubts[place]}."
+    yield from wherever("Nor is that shown at", unshown[_MOST_SENTENCES:])
+
+
+def _unbeaten(findings: Findings, cell: Labels) -> str:
+    """Returns how a cell of `ours` stands to the rivals that it is not shown to beat, if there are any."""
+    design, found = findings.design, []
+    for verdict, words in _SHORT_OF_BETTER.items():
+        rivals = [
+            each for each in design.against_ours[cell] if findings.contrasts[cell, each].verdict == verdict
+        ]
+        if rivals:
+            found.append(f"{words} {', '.join(design.name_against(cell, each) for each in rivals)}")
+    return "; ".join(found)
+
+
+def _at(place: str) -> str:
+    return f"At {place}: " if place else ""
+
+
+def _contrasts(findings: Findings) -> Iterator[str]:
     design, contrasts = findings.design, findings.contrasts
     by_verdict = {
         verdict: sorted(
-            (cell for cell, each in contrasts.items() if each.verdict == verdict),
-            key=lambda cell: _interest(contrasts[cell]),
+            (pair for pair, each in contrasts.items() if each.verdict == verdict),
+            key=lambda pair: _interest(contrasts[pair]),
         )
         for verdict in Verdict
     }
-    chosen = [cell for cells in by_verdict.values() for cell in cells]
+    chosen = [pair for pairs in by_verdict.values() for pair in pairs]
     if len(chosen) > _MOST_SENTENCES:
-        chosen = [cell for verdict, cells in by_verdict.items() for cell in cells[: _SPELT_OUT[verdict]]]
-        tally = [f"{len(cells)} {verdict}" for verdict, cells in by_verdict.items() if cells]
+        chosen = [pair for verdict, pairs in by_verdict.items() for pair in pairs[: _SPELT_OUT[verdict]]]
+        tally = [f"{len(pairs)} {verdict}" for verdict, pairs in by_verdict.items() if pairs]
         rest = " The clearest follow, and the table of differences has all." if chosen else ""
-        yield f"Of {len(contrasts)} comparisons with {design.baseline_name}: {', '.join(tally)}.{rest}"
-    for cell in chosen:
-        yield _sentence(contrasts[cell], cell, design.compared[cell], design)
+        whom = f" with {design.baseline_name}" if _has_one_baseline(design) else ""
+        yield f"Of {len(contrasts)} comparisons{whom}: {', '.join(tally)}.{rest}"
+    for pair in chosen:
+        yield _sentence(contrasts[pair], *pair, design)
+
+
+def _has_one_baseline(design: Design) -> bool:
+    return all(design.baseline_of(cell) == other for cell, other in design.pairs)
 
 
 def _interest(contrast: Contrast) -> tuple[float, float]:
@@ -81,13 +131,12 @@ def _leaders(findings: Findings) -> Iterator[str]:
 
 def _sentence(contrast: Contrast, cell: Labels, other: Labels, design: Design, rivals: int = 2) -> str:
     """Returns one comparison in words. With more than two `rivals`, these are the two with the best means."""
-    differing = [axis for axis, one, two in zip(design.axes, cell, other, strict=True) if one != two]
+    differing = design.differing(cell, other)
     shared = [axis for axis, labels in design.axes.items() if axis not in differing and len(labels) > 1]
-    name, reference = design.short_title(cell, differing), design.short_title(other, differing)
-    name, reference = name or design.title(cell), reference or design.title(other)
+    name, reference = design.name_against(other, cell), design.name_against(cell, other)
     if rivals > 2:
         name, reference = f"{name}, with the best mean of {rivals},", f"the next best, {reference},"
-    where = f"At {place}: " if (place := design.short_title(cell, shared)) else ""
+    where = _at(design.short_title(cell, shared))
     return where + _verdict_in_words(contrast, name, reference, design).replace(",:", ":").replace(",.", ".")
 
 
@@ -124,45 +173,46 @@ def _withheld(findings: Findings) -> list[str]:
     return wherever(
         f"A contrast is left {Verdict.UNDECIDED} where its interval favours a cell that diverged on some "
         "seeds, which the interval leaves out",
-        (findings.design.title(cell) for cell, each in findings.contrasts.items() if each.withheld),
+        (findings.design.title(cell) for (cell, _), each in findings.contrasts.items() if each.withheld),
     )
 
 
 def _tables(findings: Findings) -> Iterator[Grid]:
     if findings.contrasts:
         yield _differences(findings)
-    if len(findings.effects):
-        yield _effects(findings)
+    for name, what in _MEANS.items():
+        if len(frame := getattr(findings, name)):
+            yield _means(frame, what, findings)
 
 
 def _differences(findings: Findings) -> Grid:
-    """Returns each cell's difference from its baseline, with its verdict."""
+    """Returns each contrast, with its verdict."""
     design, contrasts = findings.design, findings.contrasts
     levels = {each.level for each in contrasts.values()}
     headings = ["difference", "verdict", f"{percentages(levels)} interval", "n", "seeds for a new study"]
-    body = []
-    for cell, each in contrasts.items():
+    stubs, body = [*design.axes, *([] if _has_one_baseline(design) else ["against"])], []
+    for (cell, other), each in contrasts.items():
+        labels = [*cell, design.name_against(cell, other)][: len(stubs)]
         mean, interval, n = _interval(design, each.n, each.difference, each.low, each.high)
         interval += f" at {percentages([each.level])}" if interval and len(levels) > 1 else ""
-        body.append([*cell, mean, each.verdict.value, interval, n, f"{each.seeds_needed or ''}"])
-    words = _caption(f"Differences from {design.baseline_name}", findings)
+        body.append([*labels, mean, each.verdict.value, interval, n, f"{each.seeds_needed or ''}"])
+    whom = "the row that each is set against" if len(stubs) > len(design.axes) else design.baseline_name
+    words = _caption(f"Differences from {whom}", findings, with_ours=bool(design.against_ours))
     if any(row[-1] for row in body):
         words += " With that many other seeds, a new study would decide 4 times in 5, if all is as seen."
     else:
         headings, body = headings[:-1], [row[:-1] for row in body]
-    return Grid(list(design.axes), [(heading,) for heading in headings], body, words)
+    return Grid(stubs, [(heading,) for heading in headings], body, words)
 
 
-def _effects(findings: Findings) -> Grid:
-    """Returns each label's difference from its reference, averaged over the other axes."""
+def _means(frame: pd.DataFrame, what: str, findings: Findings) -> Grid:
+    """Returns the table of a frame whose last four columns are a mean difference with its interval."""
     design = findings.design
-    body = [
-        [axis, label, reference, *_interval(design, *gain)]
-        for axis, label, reference, *gain in findings.effects.itertuples(index=False)
-    ]
+    body = [[*row[:-4], *_interval(design, *row[-4:])] for row in frame.itertuples(index=False)]
     headings: list[Heading] = [("difference",), (f"{percentages([design.level()])} interval",), ("n",)]
-    what = "Main effects: each label less its reference, averaged over the other axes"
-    return Grid(["axis", "label", "reference"], headings, body, _caption(what, findings))
+    return Grid(
+        [name.replace("_", " ") for name in frame.columns[:-4]], headings, body, _caption(what, findings)
+    )
 
 
 def _interval(design: Design, n: int, difference: float, low: float, high: float) -> list[str]:
@@ -171,7 +221,7 @@ def _interval(design: Design, n: int, difference: float, low: float, high: float
     return [signed(difference, digits), interval, str(n)]
 
 
-def _caption(what: str, findings: Findings) -> str:
+def _caption(what: str, findings: Findings, with_ours: bool = False) -> str:
     """Returns what a table of differences must say about its intervals and verdicts."""
     design, shown = findings.design, findings.design.shown
     noun = f"oracle {shown.noun}" if design.metric == "oracle" else shown.noun
@@ -184,6 +234,11 @@ def _caption(what: str, findings: Findings) -> str:
         sentences.append(f"They are widened for the planned looks{promise}.")
     if _is_one_family(design):
         sentences.append("They are widened for the number of contrasts that the study planned.")
+    elif with_ours:
+        ours = ", ".join(design.ours.values())
+        sentences.append(
+            f"Those of {ours} are widened for its rivals, which share {ALPHA:.0%} in each column."
+        )
     else:
         sentences.append("They are not widened for the number of comparisons.")
     margins = {each.margin for each in design.looks if design.shows_what_was_planned(each)}
@@ -211,7 +266,7 @@ def _is_one_family(design: Design) -> bool:
 PART = Part(
     "Differences",
     sentences=[(Place.FINDINGS, _findings), (Place.WARNING, _withheld)],
-    frames=lambda findings: {"differences": findings.differences, "effects": findings.effects},
+    frames=lambda findings: {name: getattr(findings, name) for name in ("differences", *_MEANS)},
     tables=_tables,
     stem="differences",
     plots=["choices.differences", "choices.effects"],

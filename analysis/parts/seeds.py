@@ -34,7 +34,7 @@ def _environments(findings: Findings) -> Iterator[str]:
 
 
 def changed_plan(design: Design) -> Iterator[str]:
-    if design.plan_changes and (design.compared or design.rivals[1]):
+    if design.plan_changes and (design.pairs or design.rivals[1]):
         yield (
             f"The plan was changed after its verdicts could be read ({'; '.join(design.plan_changes)}), so "
             "they are exploratory, and their chance of being false has no bound."
@@ -55,7 +55,7 @@ def _looks(findings: Findings) -> Iterator[str]:
             "The seeds were not planned for what this table shows. Its verdicts are exploratory: they allow "
             "for the looks, but not for the choice of what to show."
         )
-    elif plans and not all(design.planned_looks(*pair) for pair in design.compared.items()):
+    elif plans and not all(design.planned_looks(*pair) for pair in design.pairs):
         yield "Some of these contrasts were not planned. Their intervals still allow for the looks."
 
 

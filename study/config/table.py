@@ -76,7 +76,7 @@ def table_layout(spec: StudySpec, axes: Axes) -> TableLayout:
     if "published" in table.extras and not spec.published:
         raise SpaceError(("table", "extras"), "there are no published figures; add a `published` section")
     return TableLayout(
-        family=table.family,
+        family=table.family or bool(spec.seed_plan and spec.seed_plan.family),
         components=axes.components,
         rows=rows,
         columns=columns,

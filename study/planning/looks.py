@@ -1,18 +1,18 @@
-"""Gives each cell as many seeds as its contrasts with the baseline call for.
+"""Gives each cell as many seeds as its contrasts call for.
 
 Every verdict is worked out anew from the results, so it is the same in whatever order the runs ended, after
 a restart, and when the store holds later seeds already.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from ..config.cells import Cell
 from ..config.loading import Study
 from ..imports import own_analysis
 from ..store import keys
-from ..store.facts import Looks
+from ..store.facts import CellFacts, Looks
 from ..store.records import Row
 
 if TYPE_CHECKING:
@@ -24,12 +24,15 @@ class Look:
     """A look that has closed a contrast, or that has asked for more seeds."""
 
     cell: Cell
-    baseline: Cell
+    baseline: Cell  # what it is set against
     contrast: "Contrast"
 
     def __str__(self) -> str:
         if self.contrast.verdict == "open":
-            return f"{self.cell.title}: no verdict yet, so it goes on to {self.contrast.seeds} seeds"
+            return (
+                f"{self.cell.title}: no verdict yet against {self.baseline.title}, so it goes on to "
+                f"{self.contrast.seeds} seeds"
+            )
         return (
             f"{self.cell.title}: {self.contrast.verdict} against {self.baseline.title}, "
             f"after {self.contrast.seeds} seeds"
@@ -42,14 +45,8 @@ class SeedCounts:
     def __init__(self, study: Study) -> None:
         self._layout, self._name, self._plan = study.layout, study.name, study.spec.seed_plan
         self._most = len(study.spec.seeds)
-        self._baselines: dict[Cell, Cell] = {}  # of each cell that is not one itself
-        if self._plan:
-            by_labels = {frozenset(cell.labels.items()): cell for cell in study.cells}
-            for cell in study.cells:
-                baseline = by_labels[frozenset((cell.labels | study.layout.baseline).items())]
-                if baseline is not cell:
-                    self._baselines[cell] = baseline
-        self._open = dict(self._baselines)
+        self._pairs = _pairs(study) if self._plan else {}
+        self._open = dict.fromkeys(self._pairs, self._plan.looks[0]) if self._plan else {}  # its next look
         self._due = dict.fromkeys(study.cells, self._plan.looks[0] if self._plan else self._most)
 
     def due(self, cell: Cell) -> int:
@@ -58,7 +55,7 @@ class SeedCounts:
 
     def possible(self, cell: Cell) -> int:
         """Returns the most seeds that the cell can come to need."""
-        return self._most if cell in self._open or cell in self._open.values() else self._due[cell]
+        return self._most if any(cell in pair for pair in self._open) else self._due[cell]
 
     def take_looks(self, runs_of: Callable[[Cell], Iterable[Row]]) -> list[Look]:
         """Judges each open contrast as far as its runs have ended, and returns the looks that are new.
@@ -70,23 +67,25 @@ class SeedCounts:
         assert self._plan
         analysis, layout, taken = own_analysis(), self._layout, []
         shown = analysis.shown(layout.metric, layout.measure, layout.lower_is_better)
-        judged = {*self._open, *self._open.values()}
+        judged = {cell for pair in self._open for cell in pair}
         outcomes = {cell: analysis.Outcomes.of(runs_of(cell), shown) for cell in judged}
-        for cell, baseline in list(self._open.items()):
+        for (cell, baseline), awaited in list(self._open.items()):
             contrast: Contrast = analysis.decide(
                 outcomes[cell],
                 outcomes[baseline],
                 self._plan.looks,
                 self._plan.margin,
-                self._sharing(),
+                self._pairs[cell, baseline],
                 shown.lower_is_better,
             )
             if contrast.verdict != "open":
-                del self._open[cell]
-            elif contrast.seeds == self._due[cell]:
+                del self._open[cell, baseline]
+            elif contrast.seeds == awaited:
                 continue
-            self._due[cell] = contrast.seeds
-            self._due[baseline] = max(self._due[baseline], contrast.seeds)
+            else:
+                self._open[cell, baseline] = contrast.seeds
+            for each in (cell, baseline):
+                self._due[each] = max(self._due[each], contrast.seeds)
             taken.append(Look(cell, baseline, contrast))
         return taken
 
@@ -97,13 +96,18 @@ class SeedCounts:
         return Looks(
             counts=self._plan.looks,
             margin=self._plan.margin,
-            contrasts=self._sharing(),
+            contrasts=max(len(self._pairs), 1) if self._layout.family else 1,
             metric=self._layout.metric,
             measure=self._layout.measure,
-            group=keys.digest(self._name, self._baselines.get(cell, cell).labels),
-            is_baseline=cell not in self._baselines,
+            key=keys.digest(self._name, cell.labels),
+            against=[keys.digest(self._name, other.labels) for one, other in self._pairs if one is cell],
         )
 
-    def _sharing(self) -> int:
-        """Returns the number of contrasts that share the chance of a false verdict."""
-        return len(self._baselines) if self._layout.family or (self._plan and self._plan.family) else 1
+
+def _pairs(study: Study) -> dict[tuple[Cell, Cell], int]:
+    """Returns the contrasts that the study's report will have, as `Design.pairs` does."""
+    axes = {axis: [arm.label for arm in arms] for axis, arms in study.axes.items()}
+    facts = [CellFacts(labels=cell.labels) for cell in study.cells]
+    design = own_analysis().Design(**asdict(study.layout), axes=axes, cells=facts)
+    cells = {design.cell(cell.labels): cell for cell in study.cells}
+    return {(cells[one], cells[other]): sharing for (one, other), sharing in design.pairs.items()}

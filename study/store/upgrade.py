@@ -106,7 +106,16 @@ def _suspects(folder: Folder, saved: Json) -> Json:
     return empty | {"names": None} | saved | {"columns": columns}
 
 
+def _manifest(folder: Folder, saved: Json) -> Json:
+    """Names the pairs that the looks judged. Each cell of a group was set against the group's baseline."""
+    for looks in filter(None, (cell.get("looks") for cell in saved["cells"])):
+        if "group" in looks:
+            looks |= {"key": looks["group"]} if looks["is_baseline"] else {"against": [looks["group"]]}
+    return saved
+
+
 _UPGRADES: dict[str, Callable[[Folder, Json], Json]] = {
+    MANIFEST_FILE: _manifest,
     RESULT_FILE: _result,
     "environment.json": _environment,
     SUSPECTS_FILE: _suspects,

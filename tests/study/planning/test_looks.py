@@ -102,7 +102,7 @@ def test_seeds_go_only_to_open_contrasts(finished):
     assert "looks after 3, 6 and 12" in words(result) and "overstate" in words(result)
     assert "exploratory" not in words(result)
     header = (out / "studies/tiny/report/differences.csv").read_text().splitlines()[0]
-    assert header == "v,n,difference,low,high,verdict,seeds_needed,interval_level"
+    assert header == "v,against,n,difference,low,high,verdict,seeds_needed,interval_level"
     notices = [each.notice for each in events if isinstance(each, Notice)]
     assert "v=later: worse against v=base, after 6 seeds" in notices
     assert plan_study(study_of(), out).total.new_jobs == 0
@@ -174,7 +174,7 @@ def test_verdicts_follow_the_table_s_measure(tmp_path):
 def test_another_metric_is_judged_at_a_look_s_level_without_the_margin(finished, tmp_path):
     result = report(finished[0], metric="last", to=tmp_path)
     assert verdicts(result) == EXPECTED | {"same": ("undecided", 3)}
-    later = result.findings.contrasts["later",]
+    later = result.findings.contrasts[("later",), ("base",)]
     interval = stats.ttest_1samp(GAINS["later"][:6], 0).confidence_interval(1 - 0.05 / 3)
     assert (later.low, later.high) == pytest.approx(interval)
     assert "exploratory" in words(result)
