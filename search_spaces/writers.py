@@ -1,7 +1,7 @@
 """The parts of a study file that write settings over `base`: arms, entries of `adjust`, and `overrides`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,17 @@ Where = dict[str, set[str]]
 
 def applies(where: Where, labels: Mapping[str, str]) -> bool:
     return all(labels.get(axis) in named for axis, named in where.items())
+
+
+def wheres(chosen: Sequence[dict[str, str]], cells: Sequence[dict[str, str]]) -> list[dict[str, list[str]]]:
+    """Returns one `where` that names just the chosen cells, or else one for each. Cells are their labels."""
+    if not chosen:
+        return []
+    used = {axis: list(dict.fromkeys(cell[axis] for cell in chosen)) for axis in chosen[0]}
+    if len(chosen) < sum(all(cell[axis] in used[axis] for axis in used) for cell in cells):
+        return [{axis: [label] for axis, label in cell.items()} for cell in chosen]
+    telling = {axis: used[axis] for axis in used if any(cell[axis] not in used[axis] for cell in cells)}
+    return [telling or used]
 
 
 @dataclass(frozen=True, eq=False)

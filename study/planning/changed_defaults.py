@@ -19,6 +19,7 @@ from search_spaces.paths import (
     read,
     within,
 )
+from search_spaces.writers import wheres
 from trainables.baseline import rows_of
 from trainables.config import InputError
 from trainables.run_config import FILE_PATHS, RunConfig
@@ -139,15 +140,6 @@ def _additions(study: Study, by_cell: dict[Cell, Values]) -> Tree:
     adjust = [
         {"where": where, "set": deepcopy(values)}
         for cells, values in shared.items()
-        for where in _wheres(study, cells)
+        for where in wheres([cell.labels for cell in cells], [cell.labels for cell in study.cells])
     ]
     return {name: section for name, section in {"base": base, "adjust": adjust}.items() if section}
-
-
-def _wheres(study: Study, cells: tuple[Cell, ...]) -> list[dict[str, list[str]]]:
-    """Returns one `where` that names just these cells, or else one for each."""
-    used = {axis: list(dict.fromkeys(cell.labels[axis] for cell in cells)) for axis in study.axes}
-    if len(cells) < sum(all(cell.labels[axis] in used[axis] for axis in used) for cell in study.cells):
-        return [{axis: [label] for axis, label in cell.labels.items()} for cell in cells]
-    telling = {axis: labels for axis, labels in used.items() if len(labels) < len(study.axes[axis])}
-    return [telling or used]
