@@ -103,7 +103,7 @@ def _suspects(folder: Folder, saved: Json) -> Json:
         pairs = zip(columns["label"], columns["suggested"], strict=True)
         columns = columns | {"flagged": [label != suggested for label, suggested in pairs]}
     empty: Json = {"issues": None, "confusions": None, "unjudged": [], "warnings": [], "notes": []}
-    return empty | {"names": None} | saved | {"columns": columns}
+    return empty | dict.fromkeys(["names", "interval", "annotators"]) | saved | {"columns": columns}
 
 
 def _manifest(folder: Folder, saved: Json) -> Json:
