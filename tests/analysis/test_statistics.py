@@ -175,7 +175,8 @@ def test_bold_agrees_with_scipy_whatever_the_order_of_rows(levels):
     ranked = sorted(cells, key=lambda label: -cells[label].mean())
     sizes = range(1, (len(cells) + 1) // 2 + 1)
     clear = (set(ranked[:size]) for size in sizes if all(beats(ranked[0], other) for other in ranked[size:]))
-    assert bold_labels(cells) == next(clear, set()) == bold_labels(dict(reversed(cells.items())))
+    unbeaten = {label for label in next(clear, set()) if not beats(ranked[0], label)}
+    assert bold_labels(cells) == unbeaten == bold_labels(dict(reversed(cells.items())))
 
 
 def test_the_caption_says_that_a_cell_with_a_diverged_seed_is_not_ranked_and_may_be_flattered():
