@@ -18,6 +18,7 @@ from .methods.base import Epoch, Method, Setup
 from .networks.factory import NetworkFactory
 from .run_config import RunConfig
 from .runtime.seeding import seeded
+from .training.ensemble import built
 from .training.finetune import ASSUMED_RATE
 
 _CPU = torch.device("cpu")
@@ -80,7 +81,7 @@ class MadeUpRun:
             self.split, self.info.classes, run.epochs, self.batch_size, run.augment, self.networks, rate
         )
         with seeded(self.labels.device, self.seed, "method"):
-            return run.method_class(run.method, setup).to(self.labels.device)
+            return built(run.method_class, run, setup).to(self.labels.device)
 
     def objective(self) -> Method:
         """Returns the objective of the run's pretraining, which gets images and no labels."""

@@ -49,7 +49,8 @@ class RunConfig(Config):
     method: SerializeAsAny[MethodConfig]
     """A method's name or `file.py:Class`, and its settings; by default `ce`."""
     ensemble: bool = False
-    """Reports the joint prediction of two networks. Rows that differ only in this share their runs."""
+    """Reports the joint prediction of two networks. A method with one is trained twice, from different first
+    weights. For any other, rows that differ only in this share their runs."""
     optim: OptimConfig = OptimConfig()
     """The optimizer and its schedule."""
     augment: ViewConfig = ViewConfig()
@@ -118,6 +119,11 @@ class RunConfig(Config):
     @property
     def method_class(self) -> type[Method]:
         return find_method(self.method.name)
+
+    @property
+    def trains_twice(self) -> bool:
+        """Whether it asks for an ensemble of a method that has only one network."""
+        return self.ensemble and self.method_class.network_count(self.method) < 2
 
     @property
     def plugins(self) -> dict[str, str]:

@@ -49,7 +49,7 @@ def identity(config: RunConfig, used_elsewhere: Collection[str] = (), data: Exam
         *DATA_PATHS,
         *_IN_FINGERPRINTS,
         "noise.key",
-        "ensemble",
+        *(() if config.trains_twice else ["ensemble"]),
         "measures",
         *config.unused_paths().difference(used_elsewhere),
     }

@@ -59,7 +59,7 @@ class Predictor(nn.Module):
     def __init__(self, run: RunConfig, weights: Mapping[str, Tensor], shape: list[int], classes: int) -> None:
         super().__init__()
         self.networks = nn.ModuleList(trained_networks(run, weights, shape, classes))
-        self._averages_probabilities = run.method_class.ensembles_probabilities
+        self._averages_probabilities = run.trains_twice or run.method_class.ensembles_probabilities
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
