@@ -11,5 +11,5 @@ def unread_reports(request, monkeypatch):
 
 
 def skip_reports(patch):
-    patch.setattr("analysis.write_report", lambda findings, folder: None)
+    patch.setattr("analysis.write_report", lambda *arguments: None)
     patch.setattr("analysis.cautions", lambda findings: [])
