@@ -1,4 +1,4 @@
-"""The GPU's figures, with `compile` on. They need no Ray."""
+"""The GPU's figures, with default settings. They need no Ray."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from trainables.runtime.compiling import graph_compiler
 from trainables.runtime.compute import settings_for
 
 from . import peers
@@ -25,13 +24,12 @@ _IMAGES, _PACKED, _ROUNDS = 51_200, 8, 3
 
 def _packed_run(data: dict[str, Any], device: torch.device, together: Barrier) -> list[float]:
     loop = loop_for({"data": data, "network": "resnet32", "method": "elr"}, device)
-    loop.compiler, seconds = graph_compiler(device), []
-    epoch = our_epoch(loop)
+    epoch, seconds = our_epoch(loop), []
     with settings_for(threads=1):
         for _ in range(1 + _ROUNDS):
             together.wait(timeout=300)
             seconds += in_turn([epoch], 1, warm=False)[0]
-    return seconds[1:]  # the first epoch compiles
+    return seconds[1:]  # the first epoch records the graphs
 
 
 def _usual_elr_epoch(count: int, device: torch.device) -> Callable[[], None]:

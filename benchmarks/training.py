@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from study.config.spec import StageResources
 from study.jobs.cost import training_flop
 from trainables import Epoch
 from trainables.networks.config import NetworkConfig
-from trainables.runtime.compiling import graph_compiler
 from trainables.runtime.compute import settings_for
+from trainables.runtime.replay import Replay
 from trainables.training.loop import Loop
 
 from .figures import Figure, apart, in_turn, matmul_rate, microseconds, ratio, use_one_core
@@ -22,11 +23,17 @@ from .peers import lightly_epoch
 
 
 def our_epoch(loop: Loop) -> Callable[[], object]:
-    """The steps of an epoch, without its scoring."""
+    """The steps of an epoch, with default resources and without its scoring."""
     method, random = loop.method, np.random.default_rng(0)
     phase = method.phases(method.config, method.setup.epochs)[0]
     optimizer = loop.optimizer_for(phase)
-    return lambda: loop.take_steps(Epoch(phase, 0, method.setup, random, compiled=loop.compiler), optimizer)
+    replay = Replay(StageResources().compile, loop.device, method.setup.batch_size)
+
+    def epoch() -> None:
+        with replay.active():
+            loop.take_steps(Epoch(phase, 0, method.setup, random), optimizer)
+
+    return epoch
 
 
 def share_of_matmul(network: str, images: int, seconds: list[float], device: torch.device) -> str:
@@ -45,8 +52,6 @@ def simclr(folder: Path, key: str, network: str, batch: int, steps: int, least: 
         return Figure(key, work, [], least=least)
     data = write_cifar(folder, count) | {"validation": 0}
     loop = loop_for({"data": data, "network": network, "pretrain": {"batch_size": batch}}, device)
-    if on_gpu:
-        loop.compiler = graph_compiler(device)
     workers = len(os.sched_getaffinity(0)) - 1  # on one core, none is the fastest
     make = partial(lightly_epoch, images_and_labels(count)[0], network, batch, device, workers)
     with apart(make) as lightly, settings_for(threads=1):

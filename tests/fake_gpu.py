@@ -2,11 +2,14 @@
 
 Tensors stay CPU tensors. A mark on their storage says that they are "on the card". A TorchFunctionMode
 answers `.device` and `.is_cuda` from that mark, hands it on to results, and refuses what CUDA refuses.
-It cannot show missing kernels, memory use, speed, NCCL or CUDA graphs.
+A graph is the list of its operations with their very buffers, so it shows stale inputs, baked-in numbers,
+results that were written over, and waits during a capture. The stand-in cannot show missing kernels, memory
+use, speed, NCCL, or all that CUDA refuses to capture.
 """
 
 import contextlib
 import os
+import sys
 import threading
 import traceback
 from collections import Counter
@@ -18,11 +21,13 @@ import torch
 import torch._dynamo  # optimizers import it late, when it would see the patched `torch.cuda`
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 NAME = "Fake GPU"
 ILLEGAL_ADDRESS = "CUDA error: an illegal memory access was encountered"
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
+NOT_WHILE_CAPTURING = "CUDA error: operation not permitted when stream is capturing"
 
 _RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "normal"),
@@ -33,6 +38,7 @@ _READS_BACK = {"item", "tolist", "__bool__", "__float__", "__int__", "__index__"
 _SHAPED_BY_VALUES = {"nonzero", "unique", "bincount", "masked_select"}
 _MATMUL = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "linear"}
 _MAY_MIX_DEVICES = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "backward", "grad"}
+_NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "lift_fresh", "scalar_tensor", "_record_function")
 _DEVICE_ANSWERS = {"device": CUDA, "is_cuda": True, "is_cpu": False}
 
 _SITECUSTOMIZE = """\
@@ -83,6 +89,95 @@ def _layout(tensor):
     )
 
 
+class _Watcher(TorchDispatchMode):
+    """Hands each operation that would launch a kernel to `take`, which carries it out."""
+
+    def __init__(self, card, take):
+        super().__init__()
+        self.card, self.take = card, take
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        is_free = func.is_view or torch.Tag.inplace_view in func.tags or func.__name__.startswith(_NO_KERNEL)
+        with torch._C.DisableTorchFunction():
+            if is_free or self.card.is_on_host:
+                return func(*args, **kwargs or {})
+            return self.take(func, args, kwargs or {})
+
+
+def _pinned(value):
+    """Returns tensors with the same memory, whose shapes and autograd history no later operation changes."""
+    if isinstance(value, list | tuple):
+        return [_pinned(each) for each in value]
+    return value.data if isinstance(value, Tensor) else value
+
+
+class _Graph:
+    """`torch.cuda.CUDAGraph`. A capture must compute to learn shapes, so it undoes that as it ends."""
+
+    def __init__(self, card):
+        self.card, self.operations, self.floats = card, [], []
+
+    def capture_begin(self, pool=None):
+        card = self.card
+        if card.stream == "default" or card.is_capturing:
+            raise RuntimeError("CUDA graphs must be captured on a non-default stream, one at a time")
+        card.is_capturing, self._pool = True, pool or SimpleNamespace(latest=None)
+        self._random, self._before, self._made = card.generator.get_state(), {}, set()
+        self._watcher = _Watcher(card, self._record).__enter__()
+
+    def _record(self, func, args, kwargs):
+        for tensor in _tensors([*args, *kwargs.values()]):
+            storage = tensor.untyped_storage()
+            if storage.data_ptr() not in self._made and storage.data_ptr() not in self._before:
+                self._before[storage.data_ptr()] = storage, storage.clone()
+        result = func(*args, **kwargs)
+        new = {}
+        for place, tensor in enumerate(_tensors([result])):
+            if (
+                address := tensor.untyped_storage().data_ptr()
+            ) not in self._made and address not in self._before:
+                self._made.add(address)
+                new[place] = tensor.data
+        self.floats += [each for each in new.values() if each.is_floating_point()]
+        self.operations.append((func, _pinned(args), {key: _pinned(kwargs[key]) for key in kwargs}, new))
+        return result
+
+    def capture_end(self):
+        self._watcher.__exit__(None, None, None)
+        self.card.is_capturing = False
+        self.card.generator.set_state(self._random)
+        with _unseen():
+            for storage, before in self._before.values():
+                storage.copy_(before)
+            self._before = None
+            self._spoil()
+
+    def pool(self):
+        return self._pool
+
+    def _spoil(self):
+        for each in self.floats:
+            each.fill_(torch.nan)
+
+    def replay(self):
+        self.card.use()
+        self.card.launches["graph"] += 1
+        with _unseen(), self.card.drawing():
+            for func, args, kwargs, new in self.operations:
+                results = list(_tensors([func(*args, **kwargs)]))
+                for place, tensor in new.items():
+                    tensor.copy_(results[place])
+            if self._pool.latest not in (None, self):  # graphs of one pool may use the same memory
+                self._pool.latest._spoil()
+        self._pool.latest = self
+
+
+@contextlib.contextmanager
+def _unseen():
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
+
+
 class FakeGpu(TorchFunctionMode):
     def __init__(self, fault=None):
         super().__init__()
@@ -90,6 +185,8 @@ class FakeGpu(TorchFunctionMode):
         self.fault = fault  # if set, the message with which every use of the card fails
         self._is_full = False
         self._waits = None
+        self.stream, self.is_capturing, self.is_on_host = "default", False, False
+        self.launches = Counter()
 
     def break_device(self):
         """Raises, and so does every later use of the card in this process, as after an illegal address."""
@@ -116,7 +213,22 @@ class FakeGpu(TorchFunctionMode):
         finally:
             self._waits = None
 
+    @contextlib.contextmanager
+    def counting_launches(self):
+        """Yields a count, by name, of the operations and graphs that Python launches, views aside."""
+
+        def count(func, args, kwargs):
+            self.launches[func.__name__] += 1
+            return func(*args, **kwargs)
+
+        self.launches = Counter()
+        with _Watcher(self, count):
+            yield self.launches
+
     def _wait(self):
+        if self.is_capturing:
+            self.fault = NOT_WHILE_CAPTURING
+            self.use()
         if self._waits is not None:
             stack = traceback.extract_stack()
             own = [each for each in stack if "/torch/" not in each.filename and each.filename != __file__]
@@ -138,7 +250,11 @@ class FakeGpu(TorchFunctionMode):
         elif here:
             self._check(name, args, tensors)
         if not here or name in ("copy_", "__set__"):
-            result = func(*args, **kwargs)
+            self.is_on_host = not here and name != "backward"
+            try:
+                result = func(*args, **kwargs)
+            finally:
+                self.is_on_host = False
             return result.clone() if name == "as_tensor" and on_card(result) else result
         if name != "__get__":
             self.use()
@@ -150,10 +266,16 @@ class FakeGpu(TorchFunctionMode):
     def _draw(self, func, args, kwargs):
         if kwargs.get("generator") is not None:
             raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
+        with self.drawing():
+            return func(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def drawing(self):
+        """Lends the card's random stream to the CPU's kernels."""
         host = torch.default_generator.get_state()
         torch.default_generator.set_state(self.generator.get_state())
         try:
-            return func(*args, **kwargs)
+            yield
         finally:
             self.generator.set_state(torch.default_generator.get_state())
             torch.default_generator.set_state(host)
@@ -169,7 +291,8 @@ class FakeGpu(TorchFunctionMode):
         there = on_card(tensor) if device is None else _is_cuda(device)
         if crosses := there != on_card(tensor):
             self.use()
-            self._wait()
+            if self.is_capturing or not (there and kwargs.get("non_blocking")):
+                self._wait()
         layout = layout or torch.preserve_format
         result = tensor.to(dtype or tensor.dtype, copy=copy or crosses, memory_format=layout)
         return _mark(result) if there else result
@@ -218,7 +341,7 @@ def _restored(storage, location):
 @contextlib.contextmanager
 def fake_gpu(capability=(8, 6), memory=24 * 2**30, fault=None):
     """Gives this thread the card. `autocast("cuda")` becomes the CPU's, so bfloat16 really rounds."""
-    card, autocast = FakeGpu(fault), torch.autocast
+    card, autocast, is_autocast = FakeGpu(fault), torch.autocast, torch.is_autocast_enabled
     properties = SimpleNamespace(name=NAME, major=capability[0], minor=capability[1], total_memory=memory)
     savers = [(0, _saved_location, _restored), *torch.serialization._package_registry]
     with (
@@ -232,7 +355,11 @@ def fake_gpu(capability=(8, 6), memory=24 * 2**30, fault=None):
             synchronize=card.use,
             empty_cache=card.use,
             mem_get_info=lambda device=None: (memory, memory),
-            is_current_stream_capturing=lambda: False,
+            is_current_stream_capturing=lambda: card.is_capturing,
+            CUDAGraph=lambda: _Graph(card),
+            Stream=lambda device=None: "side",
+            current_stream=lambda device=None: card.stream,
+            set_stream=lambda stream: setattr(card, "stream", stream),
             get_device_name=lambda device=None: NAME,
             get_device_capability=lambda device=None: capability,
             get_device_properties=lambda device=None: properties,
@@ -242,6 +369,7 @@ def fake_gpu(capability=(8, 6), memory=24 * 2**30, fault=None):
         ),
         mock.patch.object(torch.accelerator, "current_accelerator", lambda check_available=False: None),
         mock.patch.object(torch, "autocast", lambda kind, *args, **kwargs: autocast("cpu", *args, **kwargs)),
+        mock.patch.object(torch, "is_autocast_enabled", lambda kind=None: is_autocast("cpu")),
         mock.patch.object(torch.serialization, "_package_registry", savers),
         card,
     ):
@@ -250,6 +378,8 @@ def fake_gpu(capability=(8, 6), memory=24 * 2**30, fault=None):
             yield card
         finally:
             _cards.remove(card)
+            if replay := sys.modules.get("trainables.runtime.replay"):  # a real card may come next
+                replay._own_stream.cache_clear()
 
 
 def current():

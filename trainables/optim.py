@@ -103,7 +103,7 @@ class OptimConfig(WithEpochShares):
         """Clips the gradients, takes the step and clears them. Nothing waits for the device."""
         if self.clip:
             parameters = [each for group in optimizer.param_groups for each in group["params"]]
-            _clip([each.grad for each in parameters if each.grad is not None], self.clip)
+            clip_gradients([each.grad for each in parameters if each.grad is not None], self.clip)
         optimizer.step()
         optimizer.zero_grad()
 
@@ -136,7 +136,7 @@ class OptimConfig(WithEpochShares):
         return adam(groups, self.lr, weight_decay=self.weight_decay, fused=True)
 
 
-def _clip(gradients: list[Tensor], length: float) -> None:
+def clip_gradients(gradients: list[Tensor], length: float) -> None:
     """As torch's `clip_grad_norm_`, for gradients that are all on one device."""
     if gradients:
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))

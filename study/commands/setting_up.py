@@ -59,9 +59,10 @@ def doctor(
         str | None,
         typer.Option(metavar="A", help="Check every node of this Ray cluster: auto, or HOST:PORT."),
     ] = None,
+    speed: Annotated[bool, typer.Option("--speed", help="Also time a step, eagerly and replayed.")] = False,
 ) -> None:
     """Check this machine or a cluster, and a store, before a study."""
-    diagnosis = study.diagnose(out, address=address)
+    diagnosis = study.diagnose(out, address=address, speed=speed)
     print_safely(str(diagnosis))
     if diagnosis.failures:
         raise typer.Exit(1)

@@ -174,12 +174,13 @@ class StageResources(Config):
     """The number of threads for each worker."""
     gpus: float | None = Field(None, ge=0, le=1)
     """Each worker's share of a GPU; 0 takes the CPU. Unset, small jobs share a card and others get one."""
-    compile: bool = False
-    """Compiles each training step into one graph, on a GPU a CUDA graph. It needs a C or C++ compiler."""
+    compile: Literal["auto"] | bool = "auto"
+    """On a GPU, `auto` replays steps as CUDA graphs where that gives eager mode's result. `true` also
+    compiles the encoder, which needs a C or C++ compiler. `false` does neither."""
 
     @model_validator(mode="after")
     def _compiles_alone(self) -> Self:
-        if self.compile and (self.workers or 1) > 1:
+        if self.compile is True and (self.workers or 1) > 1:
             raise InputError("compile is for runs with one worker")
         return self
 

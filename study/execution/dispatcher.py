@@ -6,7 +6,7 @@ An interrupted job is started again, is recorded as failed, or ends the study.
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from ..errors import StoreError, StudyError
@@ -82,6 +82,7 @@ class Dispatcher:
         self._stops: deque[_Stop] = deque()  # not yet looked up in the store
         self._streaks: dict[tuple[str, str], _Streak] = {}  # by the job's key and the kind of interruption
         self._needs_whole_gpu: set[str] = set()  # keys of jobs that ran out of memory on a shared card
+        self._blame_replay: dict[str, str] = {}  # by key, the kind of each job that replay may have stopped
 
     @property
     def finished(self) -> bool:
@@ -97,6 +98,9 @@ class Dispatcher:
         allocation = self._allocations[job.kind]
         if job.key in self._needs_whole_gpu:
             allocation = allocation.with_whole_card()
+        deaths = self._streaks.get((job.key, "death"))  # a capture may also crash its process
+        if job.kind in self._blame_replay.values() or (deaths and deaths.count > 1):
+            allocation = replace(allocation, compile=False)
         if not has_room(allocation):
             return None
         job, rungs = self._queue.start()
@@ -116,6 +120,8 @@ class Dispatcher:
         """
         if setback and setback.cause == "memory" and 0 < order.allocation.gpus < 1:
             self._needs_whole_gpu.add(order.job.key)
+        if setback and setback.cause == "replay":
+            self._blame_replay[order.job.key] = order.job.kind
         self._stops.append(_Stop(order, setback, sound_nodes or {}))
 
     def has_broken_another_gpu(self, job: Job, node: str | None) -> bool:
@@ -141,6 +147,8 @@ class Dispatcher:
         if result is None:
             self._queue.start_again(job)
             return
+        if result.status == Status.FAILED:  # eagerly too, so replay was not at fault
+            self._blame_replay.pop(job.key, None)
         try:
             self._queue.end(job, result)
         except StoreError as error:  # the queue is half updated, so the study cannot wait and go on
@@ -158,6 +166,11 @@ class Dispatcher:
             if streak.count >= _STARTS_AFTER_DEATHS:
                 return "its worker died repeatedly; it may be out of memory"
             self.say(f"a worker was lost; restarting {job.key} from its checkpoint")
+        elif setback.cause == "replay":
+            self.say(
+                f"replay or the compiler failed ({setback.message}); restarting {job.key} in a fresh "
+                f"process, and it and the later {job.kind} train eagerly"
+            )
         elif setback.is_on_gpu:
             blames_node = may_move and setback.cause == "device" and setback.node is not None
             if streak.count >= _STARTS_AFTER_GPU_FAULTS and not blames_node:

@@ -85,7 +85,7 @@ def require_fit(
         else:
             cards = try_cards()
         findings += _cards(cards, _strictest(on_gpu), expected=True)
-    findings += [_compiler(each.gpus > 0, "failure") for each in allocations if each.compile]
+    findings += [_compiler(each.gpus > 0, "failure") for each in allocations if each.compile is True]
     return _judged([*findings, *_disks(store), _memory()], where)
 
 

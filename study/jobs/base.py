@@ -54,7 +54,7 @@ class Workplace:
     def journal(self) -> StoreJournal:
         return StoreJournal(self.folder, self.device, self.allocation.checkpoint_seconds, self.writes)
 
-    def write_environment(self) -> None:
+    def write_environment(self, replay: str = "off") -> None:
         allocation, device = self.allocation, self.device
         environment: Environment = {
             "noisestudy": release(),
@@ -67,7 +67,8 @@ class Workplace:
             "threads": allocation.cpus,
             "workers": distributed.world_size(),
             "engine": allocation.engine,
-            "compiled": allocation.compile,
+            "compiled": allocation.compile is True,
+            "replay": replay,
             "host": platform.node(),
         }
         self.folder.write_json("environment.json", environment)

@@ -15,7 +15,7 @@ from trainables.data.splitting import keyed
 from trainables.networks.stored_names import with_published_names
 from trainables.objectives.config import PretrainConfig
 from trainables.run_config import RunConfig
-from trainables.runtime.compiling import graph_compiler
+from trainables.runtime.replay import Replay
 from trainables.runtime.seeding import as_number
 from trainables.training.loop import Loop, Outcome, State
 from trainables.training.pretrain import pretraining
@@ -29,6 +29,7 @@ from ..store.records import JobKind, weights_file
 from .base import ENCODER_PRIORITY, Job, Workplace
 from .cost import Cost, DataSize, training_flop
 from .features import FrozenEncoder, StoredFeatures, pretrained_weights
+from .setbacks import replaying
 
 # The settings that make an encoder.
 ENCODER_SECTIONS = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
@@ -129,9 +130,13 @@ def encoder_settings(config: RunConfig) -> Tree:
 
 def train(loop: Loop, place: Workplace) -> Outcome | None:
     """Runs the loop. Returns its outcome if it reached its end, and this worker is to save what it made."""
-    if place.allocation.compile:
-        loop.compiler = graph_compiler(place.device)
-    return concluded(loop.run(begin(place), place.until), place)
+    setup = loop.method.setup
+    replay = Replay(place.allocation.compile, place.device, min(setup.batch_size, len(setup.train)))
+    with replaying(replay, shares_card=place.allocation.per_card > 1):
+        outcome = loop.run(begin(place), place.until)
+    if replay.state != "off":
+        place.write_environment(replay.state)
+    return concluded(outcome, place)
 
 
 def begin(place: Workplace) -> StoreJournal:

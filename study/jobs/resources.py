@@ -11,6 +11,7 @@ import psutil
 
 from trainables.runtime.cards import Card, card_of_type, described_cards
 from trainables.runtime.compute import Precision, has_bfloat16
+from trainables.runtime.replay import Compile
 
 from ..config.spec import ResourcesSpec
 from ..errors import StudyError
@@ -80,7 +81,7 @@ class Allocation:
     cpus: int  # for each worker
     gpus: float
     checkpoint_seconds: float
-    compile: bool = False
+    compile: Compile = False
     precision: Precision = "auto"
     max_minutes: float | None = None
     packed: bool = False  # whether `gpus` is a share that was chosen from the job's memory, not by the user

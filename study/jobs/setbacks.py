@@ -1,10 +1,13 @@
 """Setbacks: faults of the store, a node or a GPU that interrupt a job without deciding its result."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
 from pydantic import BaseModel
+
+from trainables.runtime.replay import Replay
 
 from ..errors import NodeError, StoreError
 
@@ -14,15 +17,18 @@ _MEMORY_WORDS = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
 
 
 class Setback(BaseModel, frozen=True):
-    """Why a job stopped early. `device` is a fault of the GPU, and `memory` a GPU that is full."""
+    """Why a job stopped early. `device` is a fault of the GPU, and `memory` a GPU that is full.
 
-    cause: Literal["store", "node", "device", "memory"]
+    `replay` is any fault of a job that had recorded a graph or used the compiler.
+    """
+
+    cause: Literal["store", "node", "device", "memory", "replay"]
     message: str
     node: str | None = None  # Ray's id of the node where it happened, on a cluster
 
     @property
     def is_on_gpu(self) -> bool:
-        return self.cause in ("device", "memory")
+        return self.cause in ("device", "memory", "replay")
 
 
 class SetbackError(Exception):
@@ -56,6 +62,20 @@ def broken_gpu(error: BaseException, device: torch.device) -> Setback | None:
         except RuntimeError:
             return Setback(cause="device", message=_first_line(error))
     return None
+
+
+@contextmanager
+def replaying(replay: Replay, shares_card: bool = False) -> Iterator[None]:
+    """Switches replay on. A fault that it may have caused becomes a setback, so that it never fails a job."""
+    try:
+        with replay.active():
+            yield
+    except Exception as error:
+        found = as_setback(error)
+        has_own_remedy = found and (not found.is_on_gpu or (found.cause == "memory" and shares_card))
+        if has_own_remedy or not replay.may_be_at_fault:
+            raise
+        raise SetbackError(Setback(cause="replay", message=_first_line(error))) from error
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

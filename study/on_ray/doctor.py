@@ -12,11 +12,19 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from trainables.checks.costs import Sample, finetuning_pace
+from trainables.data.catalog import DATASETS
+from trainables.runtime.cards import best_device
+from trainables.runtime.compute import settings_for
+from trainables.runtime.replay import Replay
+
+from ..config.resolve import resolve
 from ..errors import StudyError
 from ..execution.node_checks import Finding, examine
 from ..execution.processes import Child, ChildDiedError
 from ..imports import shared_versions
 from ..jobs.resources import Capacity, Node
+from ..jobs.setbacks import SetbackError, replaying
 from ..store.folders import Folder, Store
 from ..store.outages import without_waiting
 from ..version import release
@@ -57,43 +65,71 @@ class Diagnosis(BaseModel):
         )
 
 
-def diagnose(out: str | Path | None = None, *, address: str | None = None) -> Diagnosis:
+def diagnose(out: str | Path | None = None, *, address: str | None = None, speed: bool = False) -> Diagnosis:
     """Checks this machine, or every node of the Ray cluster at `address`, and the store `out`.
 
     A failed check does not raise: see `failures` of the result. Without `out`, this machine's store is
-    `results`, and a cluster's is not checked. Nothing is left in the store.
+    `results`, and a cluster's is not checked. Nothing is left in the store. `speed` also times a
+    training step on each machine, eagerly and replayed.
     """
     here = f"This machine ({socket.gethostname()})"
     if not address:
-        return Diagnosis(nodes=[NodeReport(name=here, findings=examine_node(str(out or "results")))])
+        return Diagnosis(nodes=[NodeReport(name=here, findings=examine_node(str(out or "results"), speed))])
     try:
         check_address(address)
     except StudyError as error:
         return _unreachable(str(error))
     if out is None:
-        return _ask_cluster(address)
+        return _ask_cluster(address, speed)
     with without_waiting(), contextlib.ExitStack() as stack:
         try:
             root = Store(out).root
             probe = stack.enter_context(_probe_in(root))
         except (StudyError, OSError) as error:
             own = NodeReport(name=here, findings=[_store_failure(error)])
-            return Diagnosis(nodes=[own, *_ask_cluster(address).nodes])
-        return _ask_cluster(address, root.path, probe)
+            return Diagnosis(nodes=[own, *_ask_cluster(address, speed).nodes])
+        return _ask_cluster(address, speed, root.path, probe)
 
 
 def examine_node(
-    out: str | None, probe: str | None = None, ray_gpus: float = 0, versions: dict[str, str] | None = None
+    out: str | None,
+    speed: bool = False,
+    probe: str | None = None,
+    ray_gpus: float = 0,
+    versions: dict[str, str] | None = None,
 ) -> list[Finding]:
     """Returns the findings on the machine that calls it. With `probe`, that file must be in the store."""
-    if out is None:
-        return examine(None, ray_gpus, versions)
     try:
-        store = Store(out)
-        finding = _try_store(store.root, probe)
+        store = None if out is None else Store(out)
+        of_store = [_try_store(store.root, probe)] if store else []
     except (StudyError, OSError) as error:
-        return [*examine(None, ray_gpus, versions), _store_failure(error)]
-    return [*examine(store, ray_gpus, versions), finding]
+        store, of_store = None, [_store_failure(error)]
+    return [*examine(store, ray_gpus, versions), *of_store, *([_speed()] if speed else [])]
+
+
+def _speed() -> Finding:
+    """Times a step each way, and says which `compile: auto` would take."""
+    device = best_device()
+    settings = {"data": {"dataset": "cifar10"}, "network": {"name": "resnet32"}, "method": {"name": "elr"}}
+    run = resolve(settings, Path())
+
+    def timed(replay: Replay) -> str:
+        with settings_for(1), replaying(replay):
+            pace = finetuning_pace(run, DATASETS["cifar10"], Sample(run.batch_size, 1), device)
+        return f"{1000 * pace.training * run.batch_size:.1f} ms"
+
+    text = f"a step of ELR on ResNet-32 takes {timed(Replay(False, device, run.batch_size))} eagerly"
+    if device.type != "cuda":
+        return Finding("speed", f"{text}; without a GPU, `compile: auto` runs eagerly")
+    replay = Replay("auto", device, run.batch_size)
+    try:
+        replayed, reason = timed(replay), replay.state
+    except SetbackError as error:
+        reason = f"replay failed ({error.setback.message})"
+    if reason == "on":
+        return Finding("speed", f"{text}, and {replayed} replayed; `compile: auto` replays")
+    remedy = "Results are the same. Set `compile: false` in `resources` to spare each study the attempt"
+    return Finding("speed", f"{text}; `compile: auto` would run eagerly, because {reason}", "warning", remedy)
 
 
 @without_waiting()
@@ -139,12 +175,12 @@ def _unreachable(cause: str) -> Diagnosis:
     )
 
 
-def _ask_cluster(address: str, out: str | None = None, probe: str | None = None) -> Diagnosis:
+def _ask_cluster(address: str, speed: bool, out: str | None = None, probe: str | None = None) -> Diagnosis:
     """Joins the cluster from a child process, which keeps Ray's logs and signal handlers from the caller."""
     child = Child(f"{__name__}:{_examine_cluster.__name__}", apart=lambda _: cluster_environment())
     try:
         with contextlib.closing(child):
-            return child.call(address, out, probe, seconds=_CHILD_SECONDS)
+            return child.call(address, speed, out, probe, seconds=_CHILD_SECONDS)
     except TimeoutError:
         return _unreachable(f"the cluster at {address} did not answer in {_CHILD_SECONDS} s")
     except StudyError as error:
@@ -154,7 +190,7 @@ def _ask_cluster(address: str, out: str | None = None, probe: str | None = None)
         return _unreachable(f"cannot join the Ray cluster at {address}: {last_line}")
 
 
-def _examine_cluster(address: str, out: str | None, probe: str | None) -> Diagnosis:
+def _examine_cluster(address: str, speed: bool, out: str | None, probe: str | None) -> Diagnosis:
     import ray
 
     from .cluster import RayCluster, start_on
@@ -163,7 +199,7 @@ def _examine_cluster(address: str, out: str | None, probe: str | None) -> Diagno
     nodes, answers = cluster.nodes(), {}
     for key, size in nodes.items():
         name = f"Node {cluster.addresses[key]} (id {key[:8]}), with {Capacity((size,))}"
-        answers[name] = start_on(key, partial(examine_node, out, probe, size.gpus, shared_versions()))
+        answers[name] = start_on(key, partial(examine_node, out, speed, probe, size.gpus, shared_versions()))
     ray.wait(list(answers.values()), num_returns=len(answers), timeout=_NODE_SECONDS)
     reports = [NodeReport(name=name, findings=_findings_in(answer)) for name, answer in answers.items()]
     sizes = list(nodes.values())

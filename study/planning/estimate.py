@@ -10,10 +10,12 @@ import torch
 
 from trainables.checks.costs import Pace, Sample, embedding_seconds, rough_pace
 from trainables.runtime.compute import settings_for
+from trainables.runtime.replay import Replay
 
 from ..errors import StudyError
 from ..jobs.cost import Cost, training_flop
 from ..jobs.resources import Allocation, Capacity
+from ..jobs.setbacks import SetbackError, replaying
 from ..search.rungs import rung_epochs
 from ..store.facts import Stage
 from .cost import Work
@@ -50,7 +52,7 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
     try:
         allocations = allocate(plan.study, capacity, inline=False)
         paces = _paces(work, kinds, allocations)
-    except (StudyError, torch.OutOfMemoryError):
+    except (StudyError, torch.OutOfMemoryError, torch.AcceleratorError):
         return None
     busy = after_encoder = longest = longest_encoder = longest_after = 0.0
     for (job, cost, planned, is_trial), kind in zip(work, kinds, strict=True):
@@ -145,9 +147,14 @@ def _measured(work: Work, allocation: Allocation) -> Pace:
     batch_size = min(cost.batch_size, images)
     sample = Sample(batch_size, min(_SAMPLE_STEPS, images // batch_size))
     info = planned.info if planned.info.classes else replace(planned.info, classes=10)  # of absent data
+    replays = allocation.compile and allocation.workers == 1  # the compiler would keep the user waiting
     with settings_for(allocation.cpus, allocation.precision):
-        if affordable and (pace := job.pace(info, sample, device)):
-            return pace
+        try:
+            with replaying(Replay("auto" if replays else False, device, batch_size)):
+                if affordable and (pace := job.pace(info, sample, device)):
+                    return pace
+        except SetbackError:  # the job would go on eagerly too
+            return _measured(work, replace(allocation, compile=False))
         # Even a few steps would keep the user waiting, and beside so large a network the method costs little.
         forward = embedding_seconds(job.config.network, info.shape, affordable, device)
     return Pace(3 * forward * cost.passes, forward)

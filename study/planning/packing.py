@@ -27,6 +27,7 @@ _SPARE_BYTES = 0.75 * GIB  # cuDNN's workspace, heads, neighbour searches and th
 _HOST_BYTES = 2.5 * GIB  # of a process that has loaded CUDA
 _FRAGMENTATION = 1.25  # what torch's allocator holds, over what tensors need
 _FEWEST_COPIES, _MOST_COPIES = 3, 6  # of the weights: gradients, optimizer state, and the best epochs
+_GRAPH_COPIES = 4  # more of them: a graph's gradients, and those of the three passes that check it
 _LIVE_TENSORS = 4  # at once, in a pass without gradients
 _WIDEST = 4096  # features of an encoder, assumed so that it need not be built
 
@@ -36,6 +37,7 @@ class Need(NamedTuple):
 
     least: float
     most: float
+    graphs: float = 0  # on top of `most`. A job that lacks room for them trains eagerly
 
 
 def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Allocation]:
@@ -50,9 +52,13 @@ def allocate_for(plan: Plan, capacity: Capacity, inline: bool) -> dict[str, Allo
     allocations = allocate(plan.study, capacity, inline)
     if inline or not capacity.gpus:
         return allocations
-    for kind, work in _work_by_kind(plan).items():
-        if getattr(plan.study.spec.resources, str(work[0].job.stage)).gpus is None:
-            count = _jobs_per_card(work, allocations[kind], capacity)
+    by_kind = _work_by_kind(plan)
+    # Runs that wait for no encoder can share a card with one.
+    from_scratch = sum(not each.job.config.pretrain for work in by_kind.values() for each in work)
+    for kind, work in by_kind.items():
+        if getattr(plan.study.spec.resources, str(stage := work[0].job.stage)).gpus is None:
+            at_once = len(work) + (from_scratch if stage == Stage.PRETRAIN else 0)
+            count = _jobs_per_card(work, at_once, allocations[kind], capacity)
             if count > 1:  # rounded down, because Ray counts in ten-thousandths
                 allocations[kind] = replace(allocations[kind], gpus=10_000 // count / 10_000, packed=True)
     return allocations
@@ -101,6 +107,7 @@ def need(work: Work, allocation: Allocation, node: Node) -> Need:
     return Need(
         fixed + (_FEWEST_COPIES if fewest_views else 1) * weights + fewest_views * each_view,
         fixed + _MOST_COPIES * weights + peak,
+        _GRAPH_COPIES * weights + max(1, most_views) * each_view if allocation.compile else 0,
     )
 
 
@@ -138,7 +145,7 @@ def _distinct(nodes: list[Node]) -> list[Node]:
     return list({(node.card_bytes, node.has_bfloat16): node for node in nodes}.values())
 
 
-def _jobs_per_card(work: list[Work], allocation: Allocation, capacity: Capacity) -> int:
+def _jobs_per_card(work: list[Work], at_once: int, allocation: Allocation, capacity: Capacity) -> int:
     """Returns how many jobs of this kind can share a card on every node: 1 if anything is unknown."""
     nodes = [node for node in capacity.nodes if allocation.workers_on(node)]
     if allocation.workers > 1 or not all(node.card_bytes for node in nodes):
@@ -146,14 +153,15 @@ def _jobs_per_card(work: list[Work], allocation: Allocation, capacity: Capacity)
     if any(_searches_networks(each.planned) for each in work):
         return 1
     # Ray fills one card before it takes the next, so a few small jobs would leave the other cards idle.
-    limits = [_MOST_PER_CARD, len(work) // capacity.gpus]
+    limits = [_MOST_PER_CARD, at_once // capacity.gpus]
     for node in nodes:
         limits.append(node.cpus // allocation.cpus // node.gpus)
         if node.memory_bytes:
             limits.append(node.memory_bytes // _HOST_BYTES // node.gpus)
     if min(limits) > 1:  # only then is it worth building the networks
         for node in _distinct(nodes):
-            most = max(need(each, allocation, node).most for each in work)
+            needs = [need(each, allocation, node) for each in work]
+            most = max(each.most + each.graphs for each in needs)
             limits.append((node.card_bytes or 0) // (_FRAGMENTATION * most + _SPARE_BYTES))
     return max(1, int(min(limits)))
 

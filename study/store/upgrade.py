@@ -91,8 +91,8 @@ def _result(folder: Folder, saved: Json) -> Json:
 
 
 def _environment(folder: Folder, saved: Json) -> Json:
-    """Adds the precision, which the first release chose by the card, and the encoders' libraries."""
-    unknown = dict.fromkeys(["precision", "transformers", "timm"], "not recorded")
+    """Adds the precision, which the first release chose by the card, the encoders' libraries and replay."""
+    unknown = dict.fromkeys(["precision", "transformers", "timm"], "not recorded") | {"replay": "off"}
     return unknown | ({"precision": "float32"} if saved["device"].lower() in _PROCESSORS else {}) | saved
 
 

@@ -1,6 +1,7 @@
 """What the GPU's fast path needs of a step, as far as a CPU can show it."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from support import CPU, MemoryJournal, run, tiny_config, tiny_study, write_cifa
 
 from study import StudyError, load_study
 from trainables import Epoch
+from trainables.runtime.replay import Replay
 from trainables.training.finetune import finetuning
 from trainables.training.pretrain import pretraining
 
@@ -35,17 +37,17 @@ def loop_of(tmp_path_factory):
 
 
 @pytest.mark.parametrize("step", STEPS)
-def test_a_whole_run_is_one_graph_and_gives_the_eager_weights(loop_of, step):
+def test_a_compiled_encoder_is_one_graph_and_gives_the_eager_weights(loop_of, step, monkeypatch):
     graphs = []
 
     def backend(graph, inputs):
         graphs.append(graph)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    torch.compiler.reset()
-    loop = loop_of(step)
-    loop.compiler = lambda function: torch.compile(function, fullgraph=True, dynamic=False, backend=backend)
-    compiled, eager = loop.run(MemoryJournal()), loop_of(step).run(MemoryJournal())
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, fullgraph=True, backend=backend))
+    with Replay(True, CPU, 32).active():
+        compiled = loop_of(step).run(MemoryJournal())
+    eager = loop_of(step).run(MemoryJournal())
     assert len(graphs) == 1
     torch.testing.assert_close(compiled.weights, eager.weights, atol=1e-4, rtol=1e-4)
 
@@ -70,7 +72,7 @@ def test_a_study_compiles_only_the_stage_that_asks(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda step, **options: asked.append(step.__qualname__) or step)
     monkeypatch.setattr("analysis.report.figures", lambda findings: [])
     run(tiny_study({"pretrain": {"epochs": 1}}, resources={"pretrain": {"compile": True}}), tmp_path)
-    assert asked == ["Objective._step"]
+    assert asked == ["Encoder._features"]
     recorded = {
         path.parts[-3]: json.loads(path.read_text())["compiled"]
         for path in tmp_path.glob("*/*/environment.json")

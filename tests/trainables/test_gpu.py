@@ -62,15 +62,18 @@ def random():
 
 
 @pytest.mark.parametrize("method", ["elr", "mixup"])
-def test_cuda_graphs_learn_and_keep_each_step_s_loss(method, tmp_path):
+def test_compiled_graphs_learn_and_keep_each_step_s_loss(method, tmp_path):
     base = LEARNABLE | {"method": method, "pretrain": {"epochs": 10}}
     compiled = {stage: asked | {"compile": True} for stage, asked in ON_GPU.items()}
+    eagerly = {stage: asked | {"compile": False} for stage, asked in ON_GPU.items()}
     graphs, eager = (
         run(tiny_study(base, resources=resources), tmp_path / name)
-        for name, resources in {"graphs": compiled, "eager": ON_GPU}.items()
+        for name, resources in {"graphs": compiled, "eager": eagerly}.items()
     )
     assert graphs.runs["status"].tolist() == ["done"], graphs.runs["error"].tolist()
     assert graphs.runs["test_acc"][0] > 70
+    environments = [json.loads(path.read_text()) for path in tmp_path.glob("graphs/*/*/environment.json")]
+    assert [(each["compiled"], each["replay"]) for each in environments] == [(True, "on")] * 2
     assert graphs.curves["train_loss"].tolist() == pytest.approx(eager.curves["train_loss"].tolist(), abs=0.3)
 
 
@@ -87,4 +90,5 @@ def test_a_run_takes_no_more_of_the_card_than_packing_allows_for(method, tmp_pat
     (work,), (node,) = plan_study(study, tmp_path).total.work, Capacity.of_this_machine().nodes
     torch.cuda.reset_peak_memory_stats()
     assert run(study, tmp_path).complete
-    assert torch.cuda.max_memory_allocated() < need(work, Allocation("inline", 1, 1, 1, 30), node).most
+    needed = need(work, Allocation("inline", 1, 1, 1, 30, compile="auto"), node)
+    assert torch.cuda.max_memory_allocated() < needed.most + needed.graphs

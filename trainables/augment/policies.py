@@ -5,12 +5,14 @@ that of independent draws, and no step waits for the device.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.replay import replayed
 from . import operations as ops
 from .views import has_views, stored_view
 
@@ -89,6 +91,7 @@ _WHOLE_RANGE: Policy = [
     *_enhancers(lambda x: _uniform(x, 0.05, 0.95)),
 ]
 _CUTOUT_GREY = 121 / 255
+_GROUP_ROWS = 8  # on a card, the groups are padded to a multiple of this
 _SWAPPED = 0.3  # the share of a vector's values that its strong view takes from other rows
 
 
@@ -107,8 +110,26 @@ def strengthened(weak: Tensor, policy: Callable[..., Tensor], random: np.random.
 
 def apply_one_each(images: Tensor, rows: Tensor, policy: Policy, random: np.random.Generator) -> None:
     """Applies one random operation of the policy to each of those rows, in place."""
-    counts = random.multinomial(len(rows), [1 / len(policy)] * len(policy)).tolist()
-    groups = rows[torch.randperm(len(rows), device=images.device)].split(counts)
+    counts = random.multinomial(len(rows), [1 / len(policy)] * len(policy))
+    shuffled = rows[torch.randperm(len(rows), device=images.device)]
+    if not images.is_cuda:
+        _apply_to_groups(images, shuffled.split(counts.tolist()), policy)
+        return
+    # Groups of one size can be replayed as one graph. They are filled up with a spare row, after the last.
+    places = np.arange(math.ceil(counts.max() / _GROUP_ROWS) * _GROUP_ROWS)
+    places = np.where(places < counts[:, None], (counts.cumsum() - counts)[:, None] + places, len(rows))
+    on_card = torch.from_numpy(places).to(images.device, non_blocking=True)
+    groups = F.pad(shuffled, (0, 1), value=len(images))[on_card]
+    images.copy_(replayed(_with_spare_row, images, groups, *policy))
+
+
+def _with_spare_row(images: Tensor, groups: Tensor, *policy: Callable[[Tensor], Tensor]) -> Tensor:
+    images = torch.cat([images, images[:1]])
+    _apply_to_groups(images, groups.unbind(), list(policy))
+    return images[:-1]
+
+
+def _apply_to_groups(images: Tensor, groups: Sequence[Tensor], policy: Policy) -> None:
     for apply, group in zip(policy, groups, strict=True):
         if len(group):
             images.index_copy_(0, group, apply(images.index_select(0, group)))

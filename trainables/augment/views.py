@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..config import Config
+from ..runtime.replay import replayed
 from . import colour, geometry
 
 _DRAW = "draw_stored_view"
@@ -74,7 +75,7 @@ def random_view(images: Tensor, config: ViewConfig, generator: torch.Generator |
 
     Views of pixels are drawn from `generator`, or by default from torch's own.
     """
-    return stored_view(images) if images.dim() == 2 else _view_of_pixels(images, config, generator)
+    return stored_view(images) if images.dim() == 2 else replayed(_view_of_pixels, images, config, generator)
 
 
 @torch.no_grad()

@@ -19,6 +19,7 @@ from ..networks.config import NetworkConfig
 from ..networks.network import Encoder, blank_encoder
 from ..run_config import RunConfig
 from ..runtime.compute import settings_for
+from ..runtime.replay import WARM_UP_CALLS
 from ..runtime.seeding import seeded
 
 _SECONDS = 0.15  # quick work is repeated for this long
@@ -108,15 +109,16 @@ def _epoch_seconds(method: Method, epochs_before: int) -> float:
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """Returns the median time of `work`, without its first call, which chooses kernels and claims memory."""
+    """Returns the median time of `work`, without the first calls, which choose kernels and record graphs."""
     timings: list[float] = []
-    while sum(timings[1:]) < _SECONDS and len(timings) < 100:
+    first = WARM_UP_CALLS if device.type == "cuda" else 1
+    while sum(timings[first:]) < _SECONDS and len(timings) < 100:
         started = time.perf_counter()
         work()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         timings.append(time.perf_counter() - started)
-    return float(np.median(timings[1:]))
+    return float(np.median(timings[first:]))
 
 
 class Footprint(NamedTuple):

@@ -46,7 +46,6 @@ class ANL(Method):
         "mnist": published_schedule(0, 50) | {"method": {"alpha": 1, "beta": 1, "delta": 1e-6}},
     }
     data_parallel = True
-    stackable = True
 
     def loss(self, batch: Batch) -> Losses:
         config, log_p = self.config, self.network(batch.images).log_softmax(1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +20,7 @@ from ..data.noise.config import NoiseConfig
 from ..data.split import Batch, Split
 from ..networks.network import Network
 from ..optim import OptimConfig, ParameterGroup
-from ..runtime.compiling import Compiler, eager
+from ..runtime.replay import Step, whole_step
 from .kit import evaluating, projector
 
 Losses = Tensor | dict[str, Tensor]
@@ -123,7 +124,7 @@ class Epoch:
     setup: Setup
     random: np.random.Generator  # on the host, so a draw never waits for the device; equal on every worker
     notes: dict[str, float] = field(default_factory=dict)  # the method's own measures, for the curves
-    compiled: Compiler = eager  # wraps a step of fixed shapes, which becomes one graph if the study asks
+    compiled: Callable[[Step], Step] = whole_step  # wraps a step, so that a card can replay it as one graph
 
     @property
     def is_last(self) -> bool:
@@ -303,10 +304,10 @@ class Method(nn.Module):
 
     def epoch(self, epoch: Epoch) -> Steps:
         """Yields each step's loss. The optimizer has stepped when the generator resumes."""
-        yield from map(epoch.compiled(self._loss_of_view), epoch.batches(augmented=False))
+        yield from starmap(epoch.compiled(self._loss_of_view), epoch.batches(augmented=False))
 
-    def _loss_of_view(self, batch: Batch) -> Losses:
-        return self.loss(Batch(random_view(batch.images, self.setup.augment), batch.labels, batch.indices))
+    def _loss_of_view(self, images: Tensor, labels: Tensor, indices: Tensor) -> Losses:
+        return self.loss(Batch(random_view(images, self.setup.augment), labels, indices))
 
     def loss(self, batch: Batch) -> Losses:
         raise NotImplementedError(f"{type(self).__name__} must define loss() or epoch()")

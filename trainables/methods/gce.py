@@ -50,7 +50,9 @@ class GCE(Selects):
         q, k = self.config.q, self.config.k
         # In logarithms, because the gradient of p^q is infinite at 0.
         p_to_q = (q * at_labels(self.network(batch.images).log_softmax(1), batch.labels)).exp()
-        return {"gce": ((1 - torch.where(self.kept[batch.indices], p_to_q, k**q)) / q).mean()}
+        return {
+            "gce": ((1 - torch.where(self.kept[batch.indices], p_to_q, k**q).to(p_to_q.dtype)) / q).mean()
+        }
 
     def trusted(self) -> Tensor | None:
         return self.kept if self.config.k else None

@@ -171,15 +171,25 @@ class RRL(WarmsUp):
         The first `own` of this worker's rows are supervised. `mean` is that number averaged over the workers.
         """
         config, images = self.config, self.setup.train.images(rows)
-        weak, labels = epoch.view(images), self.soft_labels[rows].argmax(1)
-        encodes_strong, mixes_strong = bool(w_cc or config.w_recon), bool(w_pc and config.mix_strong)
-        strong = self._strong_view(images, epoch) if encodes_strong or mixes_strong else weak
+        weak, needs_strong = epoch.view(images), w_cc or config.w_recon or (w_pc and config.mix_strong)
+        strong = self._strong_view(images, epoch) if needs_strong else weak
+        # What changes from step to step is a tensor, or each value would get a graph of its own.
+        mixing = [w_pc, *(epoch.beta(config.alpha) for _ in self._networks)] if w_pc and mean else []
+        numbers = [rows.new_full([], each, dtype=torch.float64) for each in mixing]
+        return epoch.compiled(self._losses)(weak, strong, rows, own, mean, w_cc, *numbers)
+
+    def _losses(
+        self, weak: Tensor, strong: Tensor, rows: Tensor, own: int, mean: float, w_cc: float, *mixing: Tensor
+    ) -> Losses:
+        """`mixing` is the prototypical loss's weight and then each network's λ, if that loss is on."""
+        config, labels = self.config, self.soft_labels[rows].argmax(1)
+        encodes_strong = w_cc or config.w_recon
         terms: dict[str, Tensor] = {}
 
         def add(name: str, term: Tensor) -> None:
             terms[name] = terms.get(name, 0) + term
 
-        for network, learner in zip(self._networks, self._learners, strict=True):
+        for number, (network, learner) in enumerate(zip(self._networks, self._learners, strict=True), 1):
             autoencoder = learner.autoencoder
             features = [network.encoder(view) for view in ([weak, strong] if encodes_strong else [weak])]
             add("ce", sample_losses(network.classifier(features[0][:own]), labels[:own]).sum() / (mean or 1))
@@ -188,12 +198,13 @@ class RRL(WarmsUp):
             if w_cc:  # each weak view's embedding must pick out its strong view from the other 2B − 1
                 a, b = (distributed.gather_with_gradient(autoencoder.encode(each)) for each in features)
                 add("cc", w_cc * info_nce(a, b, config.temperature, both_ways=False))
-            if w_pc and mean:
+            if mixing:
                 # BatchNorm needs two images, and every worker must take part. Extra ones carry no loss.
-                size, views = max(own, 2), [weak, strong] if mixes_strong else [weak]
+                size, views = max(own, 2), [weak, strong] if config.mix_strong else [weak]
                 x, y = torch.stack([view[:size] for view in views], 1).flatten(0, 1), labels[:size]
                 y, real = y.repeat_interleave(len(views)), own * len(views)
-                lam, partners = epoch.beta(config.alpha), torch.arange(len(x), device=x.device)
+                w_pc, lam = mixing[0].to(x.dtype), mixing[number]
+                partners = torch.arange(len(x), device=x.device)
                 partners[:real] = torch.randperm(real, device=x.device)
                 mixed = mix(x, y, lam, partners)  # its embedding must lie near both its classes' prototypes
                 z = autoencoder(network.encoder(mixed.images))

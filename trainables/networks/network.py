@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..config import InputError
 from ..plugins.tracebacks import blaming
 from ..runtime.compute import note_batch_size, uses_bfloat16
+from ..runtime.replay import fused, replayed
 from ..runtime.seeding import seeded, seeded_libraries
 from . import builders, hub_models, timm_models
 from .config import MLP, NetworkConfig, hub_model
@@ -67,13 +68,19 @@ class Encoder(nn.Module):
         return images.flip(1) if published.is_bgr else images
 
     def forward(self, images: Tensor) -> Tensor:
+        return replayed(self._pass, images, module=self)
+
+    def _pass(self, images: Tensor) -> Tensor:
+        if images.is_cuda and not torch.compiler.is_compiling():
+            note_batch_size(len(images))
+        return fused(Encoder._features, self, images)
+
+    def _features(self, images: Tensor) -> Tensor:
         images = self._prepared(images)
         if self.is_plugin:  # it may call `view`, which fails on channels-last strides, even for one channel
             images = images.clone(memory_format=torch.contiguous_format)
         else:
             images = images.contiguous(memory_format=torch.channels_last)
-        if images.is_cuda and not torch.compiler.is_compiling():
-            note_batch_size(len(images))
         if self.autocast and uses_bfloat16(images.device):  # bfloat16 needs no loss scaling
             with torch.autocast(images.device.type, torch.bfloat16):
                 return self.layers(images).float()

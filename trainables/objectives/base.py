@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from ..augment.views import random_view, views_ahead
 from ..distributed import gather_with_gradient
 from ..methods.base import Epoch, Losses, Method, Setup, Steps
-from ..runtime.compiling import eager
 from ..runtime.compute import has_spare_core
 from .config import PretrainConfig
 
@@ -59,7 +58,7 @@ class Objective(Method):
 
     def epoch(self, epoch: Epoch) -> Steps:
         pairs = (torch.cat([batch.images, batch.images]) for batch in epoch.batches(augmented=False))
-        if has_spare_core() and epoch.compiled is eager and self.setup.train.labels.is_cpu:
+        if has_spare_core() and self.setup.train.labels.is_cpu:
             steps = map(self.step, views_ahead(pairs, self.setup.augment))
         else:
             steps = map(epoch.compiled(self._step), pairs)

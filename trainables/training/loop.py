@@ -12,11 +12,9 @@ from torch import Tensor
 from torch.optim.optimizer import StateDict
 
 from .. import distributed
-from ..data.split import VectorSplit
 from ..methods.base import Epoch, Method, Phase
 from ..networks.network import Encoder
 from ..optim import OptimConfig
-from ..runtime.compiling import Compiler, eager
 from ..runtime.seeding import derive_seed, seeded
 from ..selection import REPORTABLE, EpochChooser, Row, selected_row
 
@@ -89,7 +87,6 @@ class Loop:
     seed: int
     device: torch.device
     score: Callable[[int], Row]  # the measures of the method after that many epochs
-    compiler: Compiler = eager
     select: EpochChooser = field(default_factory=EpochChooser)
 
     def run(self, journal: Journal, until: int | None = None) -> Outcome:
@@ -112,8 +109,6 @@ class Loop:
         timeline = [(phase, index) for phase in phases for index in range(phase.epochs)]
         stop = min(until or len(timeline), len(timeline))
         outcome.status = "done" if stop == len(timeline) else "paused"
-        # A graph cannot hold the drawing of stored views, and a head trains in less time than it compiles.
-        compiler = eager if isinstance(self.method.setup.train, VectorSplit) else self.compiler
         optimizer, watched = None, _must_stay_finite(self.method)
         # An upgraded library may have renamed and reordered the weights, which the optimizer knows by order.
         if (saved := journal.restore()) and saved["method"].keys() == self.method.state_dict().keys():
@@ -140,7 +135,7 @@ class Loop:
                     self.method.enter(phase)
                 optimizer = self.optimizer_for(phase)
             random = np.random.default_rng(derive_seed(self.seed, "order", number))
-            turn = Turn(number, Epoch(phase, index, self.method.setup, random, compiled=compiler), optimizer)
+            turn = Turn(number, Epoch(phase, index, self.method.setup, random), optimizer)
             seconds = time.perf_counter() - started
             yield turn
             started = time.perf_counter() - seconds - turn.seconds  # other runs' time does not count
@@ -221,6 +216,6 @@ class Loop:
                 distributed.average_gradients(self.method.parameters())
                 optim.step(optimizer)
             for name, term in terms.items():
-                # A copy, because a CUDA graph writes its next result over this one.
+                # A copy, because a term may be a view of a larger tensor, or of one that the method changes.
                 history.setdefault(name, []).append(term.detach().clone())
         return history

@@ -86,9 +86,19 @@ def test_what_the_user_asks_for_is_not_packed(plan_of):
     assert per_card(plan_of(theory=True), node(), kind="theory") == 1
 
 
-def test_a_lone_encoder_has_the_card_to_itself_since_runs_wait_for_it(plan_of):
-    plan = plan_of(axes={"start": {"scratch": {}, "encoder": {"pretrain": {"epochs": 1}}}})
-    assert [per_card(plan, node(), kind=kind) for kind in ("encoders", "runs")] == [1, 8]
+def test_a_small_encoder_shares_its_card_with_the_runs_that_do_not_wait_for_it(plan_of):
+    pretrained = {"pretrain": {"epochs": 1}}
+    axes = {"start": {"scratch": {}, "encoder": pretrained}}
+    assert per_card(plan_of(axes=axes), node(), kind="encoders") == 8
+    assert per_card(plan_of(axes=axes, seeds=2), node(), kind="encoders") == 3
+    assert per_card(plan_of(pretrained), node(), kind="encoders") == 1
+    assert per_card(plan_of(HEAVY, axes=axes), node(), kind="encoders") == 1
+
+
+def test_packing_leaves_room_for_the_graphs(plan_of):
+    base, eagerly = HEAVY | {"batch_size": 128}, {"finetune": {"gpus": None, "compile": False}}
+    # Of 39 GiB, a job takes 12 at its peak, which is in scoring. The graphs of this batch add 7.
+    assert [per_card(plan_of(base, resources=each), node(card="A100")) for each in (eagerly, {})] == [3, 2]
 
 
 def test_the_largest_job_that_a_search_may_draw_decides(plan_of):
