@@ -20,15 +20,17 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from search_spaces.paths import Tree, leaves
 
-from ..store.facts import Stage, Status
+from ..store.facts import CellFacts, Stage, Status
 from ..store.folders import Folder, Store
 from ..store.manifest import Manifest, RunEntry, open_study, trial_in_words
-from ..store.records import RESOLVED_FILE, JobKind, Row
+from ..store.records import RESOLVED_FILE, JobKind, Result, Row
+from ..store.scores import reported
 
 Scalar = bool | int | float | str
 
 _MARKER = "source.json"  # in each log's folder: the run that it shows, and that run's result if it has ended
-_LAYOUT = 3  # raised when the content of a log changes, so that older logs are written again
+_NAMES_FILE = "tensorboard-names.json"  # in the study's folder: what each name of a log first showed
+_LAYOUT = 4  # raised when the content of a log changes, so that older logs are written again
 _FROM_TRUTH = ("test", "selected/test", "fit/", "selection/")  # how such measures' names begin
 _EVENTS = "events.out.tfevents."
 _COLUMNS = f"{_EVENTS}0.columns."
@@ -42,7 +44,8 @@ class _Log:
     name: str
     key: str
     source: Folder
-    tags: dict[str, str]  # shown as settings: the labels of its cell, and its role
+    tags: dict[str, str]  # shown as settings: the labels of its cell, and its role and its trial
+    cell: CellFacts | None = None  # if it is a final run, which is shown as this cell's table reports it
     file: str | None = None  # the events file that this process is adding to
     rows: list[Row] = field(default_factory=list)  # the epochs that are in that file
     is_final: bool = False
@@ -64,10 +67,18 @@ class TensorBoardLogs:
         self._study = store.folder("studies", study_name)
         self.root = self._study / "tensorboard"
         self._logs: dict[str, dict[str, _Log]] = defaultdict(dict)  # by key, then by name
+        self._first: dict[str, object] = {}  # as in `_NAMES_FILE`
+        self._configs: dict[tuple[str, ...], Tree] = {}  # each cell's settings, by its labels
+        self._column = ""  # of runs.csv, which the table shows
 
     def _register(self) -> Manifest:
         """Names a log for each run and encoder whose key the stored manifest has, and returns that."""
         _, manifest = open_study(self._study.path)
+        self._column = manifest.layout.shown.column
+        resolved = self._study.read_json(RESOLVED_FILE) or []
+        self._configs = {tuple(each["labels"].values()): each["config"] for each in resolved}
+        self._first = _read_json(self._study, _NAMES_FILE)
+        named = len(self._first)
         taken: set[str] = set()
         for position, cell in enumerate(manifest.cells):
             folder = _folder_name(cell.title)
@@ -75,25 +86,35 @@ class TensorBoardLogs:
                 folder += f" (cell {position})"
             taken.add(folder.casefold())
             labels = {f"axis/{axis}": label for axis, label in cell.labels.items()}
-            drawn: dict[str, str] = {}  # the encoders that trials of pretraining made, with their names
             for run in cell.runs:
-                if run.encoder and run.stage == Stage.PRETRAIN:
-                    drawn[run.encoder] = " " + _folder_name(
-                        trial_in_words(run.stage, run.trial or 0, run.values)
-                    )
                 if run.key:
-                    self._add(JobKind.RUN, run.key, f"{folder}/{_run_name(run)}", labels | {"role": run.role})
-                if run.encoder:
+                    tags = labels | {"role": run.role, "trial": _run_name(run)}
+                    reporter = cell if run.role == "final" else None
+                    self._add(JobKind.RUN, run.key, f"{folder}/{_run_name(run)}", tags, reporter)
+                if run.encoder and run.encoder not in self._logs:
                     self._add(
-                        JobKind.ENCODER,
-                        run.encoder,
-                        f"encoders/{cell.dataset} {run.encoder[:8]}{drawn.get(run.encoder, '')}",
-                        {"role": "encoder"},
+                        JobKind.ENCODER, run.encoder, self._encoder_name(cell, run), {"role": "encoder"}
                     )
+        if len(self._first) > named:
+            self._study.write_json(_NAMES_FILE, self._first)
         return manifest
 
-    def _add(self, kind: str, key: str, name: str, tags: dict[str, str]) -> None:
-        self._logs[key].setdefault(name, _Log(name, key, self._store.folder(kind, key), tags))
+    def _encoder_name(self, cell: CellFacts, run: RunEntry) -> str:
+        path, config = "pretrain.objective", self._configs.get(tuple(cell.labels.values()), {})
+        objective = run.values.get(path) or _as_scalars(config).get(path, "encoder")
+        name = f"{str(objective).rpartition(':')[2]} on {cell.dataset} {(run.encoder or '')[:8]}"
+        if run.stage == Stage.PRETRAIN:
+            name += f" {trial_in_words(run.stage, run.trial or 0, run.values)}"
+        return f"encoders/{_folder_name(name)}"
+
+    def _add(
+        self, kind: str, key: str, name: str, tags: dict[str, str], cell: CellFacts | None = None
+    ) -> None:
+        """An open TensorBoard keeps the settings that it first read under a name, so each has one use."""
+        shows = key[:8] + (" ensemble" if cell and cell.ensemble else "")
+        if self._first.setdefault(name, shows) != shows:
+            name += f" ({shows})"
+        self._logs[key].setdefault(name, _Log(name, key, self._store.folder(kind, key), tags, cell))
 
     def synchronise(self) -> None:
         """Brings every run up to date, and removes the logs of runs that the study no longer has."""
@@ -102,7 +123,7 @@ class TensorBoardLogs:
         paths = self.root.files()
         self._declare_columns(manifest, paths)
         names = [path.removesuffix(f"/{_MARKER}") for path in paths if path.endswith(f"/{_MARKER}")]
-        markers = self._store.read_each(lambda name: _read_marker(self.root / name), names)
+        markers = self._store.read_each(lambda name: _read_json(self.root / name, _MARKER), names)
         for name, marker in zip(names, markers, strict=True):
             if (name, marker.get("key")) not in current:
                 _clear(self.root / name)
@@ -112,8 +133,7 @@ class TensorBoardLogs:
 
     def _declare_columns(self, manifest: Manifest, paths: list[str]) -> None:
         """Writes the columns of the HParams tab to a top-level events file, named by its content."""
-        resolved = self._study.read_json(RESOLVED_FILE) or []
-        summary = _experiment(manifest, [cell["config"] for cell in resolved])
+        summary = _experiment(manifest, list(self._configs.values()))
         name = _COLUMNS + hashlib.sha256(summary.SerializeToString()).hexdigest()[:8]
         if name not in paths:
             self.root.write(name, _records([_first_event(), Event(wall_time=time.time(), summary=summary)]))
@@ -132,8 +152,9 @@ class TensorBoardLogs:
         folder = self.root / log.name
         result = log.source.result()  # read first, because the curves are whole once there is a result
         marker = {"key": log.key, "result": result.as_json() if result else None, "layout": _LAYOUT}
-        if not result or _read_marker(folder) != marker:
-            rows = log.source.curves()
+        marker["column"] = self._column
+        if not result or _read_json(folder, _MARKER) != marker:
+            rows, scores = self._measures(log, result or Result(status=Status.MISSING))
             if not rows:
                 return
             events = []
@@ -145,10 +166,8 @@ class TensorBoardLogs:
             events += [_scalars(log.shown(row), row["epoch"]) for row in rows[len(log.rows) :]]
             if result:  # TensorBoard reads a run's settings only once, and they include its status
                 events.append(_hyperparameters(log, result.status.value))
-            if result and result.test_acc is not None and result.selected_epoch:
-                scores = {"selected/val_acc": result.val_acc, "selected/test_acc": result.test_acc}
-                known = {tag: score for tag, score in scores.items() if score is not None}
-                events.append(_scalars(log.shown(known), result.selected_epoch))
+            if "selected/test_acc" in scores:
+                events.append(_scalars(log.shown(scores), scores["epoch"]))
             if events:
                 file, log.file = log.file, None  # if the write is cut short, the log starts afresh
                 folder.append(file, _records(events))
@@ -156,7 +175,22 @@ class TensorBoardLogs:
             if result:
                 folder.write_json(_MARKER, marker)
         if result and result.status.is_settled:
-            log.is_final, log.rows = True, []
+            log.file, log.rows = None, []
+            log.is_final = result.status != Status.PRUNED  # a stopped trial may yet go on
+
+    def _measures(self, log: _Log, result: Result) -> tuple[list[Row], Row]:
+        """Returns a job's curves and its scores by tag. A final run's are those that its table reports."""
+        names = {"epoch": "selected_epoch", "selected/val_acc": "val_acc", "selected/test_acc": "test_acc"}
+        if log.cell:
+            columns, rows = reported(self._store, log.key, result, log.cell.ensemble, log.cell.measures)
+            names[_tag_of(self._column)] = self._column
+        else:
+            columns, rows = result.as_json(), log.source.curves()
+        return rows, {tag: columns[name] for tag, name in names.items() if columns.get(name) is not None}
+
+
+def _tag_of(column: str) -> str:
+    return f"{'selected' if column in ('val_acc', 'test_acc') else 'table'}/{column}"
 
 
 def _folder_name(title: str) -> str:
@@ -178,9 +212,9 @@ def _run_name(run: RunEntry) -> str:
     return f"{'pretrain ' if run.stage == 'pretrain' else ''}trial {run.trial:02}"
 
 
-def _read_marker(folder: Folder) -> dict[str, object]:
+def _read_json(folder: Folder, name: str) -> dict[str, object]:
     try:
-        return json.loads(folder.read(_MARKER) or b"{}")
+        return json.loads(folder.read(name) or b"{}")
     except ValueError:
         return {}
 
@@ -233,6 +267,7 @@ def _experiment(manifest: Manifest, configs: list[Tree]) -> Summary:
     values["status"] = [status.value for status in Status if status != Status.MISSING]
     values["role"] = ["search", "audit", "final", "encoder"]
     values["seed"] = [0]
+    values["trial"] = [""]
     for settings in cells:
         for path, value in settings.items():
             values[path].append(value)
@@ -243,16 +278,16 @@ def _experiment(manifest: Manifest, configs: list[Tree]) -> Summary:
             if all(path in settings for settings in cells):
                 searched.append(path)
     axes = [f"axis/{axis}" for axis, labels in manifest.axes.items() if len(labels) > 1]
-    shown = list(dict.fromkeys(["status", *axes, *searched, "role", "seed", "epochs", "method.name"]))[
+    shown = list(dict.fromkeys([*axes, "trial", *searched, "status", "role", "epochs", "method.name"]))[
         :_SHOWN
     ]
 
     measures = ["val_acc"] if all(cell.validation for cell in manifest.cells) else []
     if not any(cell.space for cell in manifest.cells):  # a trial shows no test score
-        measures.append("test_acc")
+        measures.append(manifest.layout.shown.column)
     declared = api_pb2.Experiment(
         hparam_infos=[_column(path, each, path in shown) for path, each in values.items()],
-        metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=f"selected/{m}")) for m in measures],
+        metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=_tag_of(m))) for m in measures],
     )
     about = metadata.create_summary_metadata(HParamsPluginData(experiment=declared))
     value = Summary.Value(tag=metadata.EXPERIMENT_TAG, metadata=about, tensor=metadata.NULL_TENSOR)
@@ -268,6 +303,7 @@ def _column(path: str, values: list[Scalar], is_shown: bool) -> api_pb2.HParamIn
         column.type = api_pb2.DATA_TYPE_FLOAT64
     else:
         column.type = api_pb2.DATA_TYPE_STRING
-        if all(isinstance(value, str) for value in values):  # else no filter could suit every value
+        # Else no filter could suit every value. A later look adds seeds, which a filter would hide.
+        if path != "trial" and all(isinstance(value, str) for value in values):
             column.domain_discrete.extend(dict.fromkeys(values))
     return column
