@@ -103,6 +103,16 @@ class Search:
             row |= {path: best.get(path) for path in self.paths}  # a conditional setting may be absent
         return row
 
+    def stops(self) -> Iterator[list[object]]:
+        """Yields each stopped trial's row of stops.csv. The bar is the score that ASHA asked of it."""
+        for _, trial in self.having(Status.PRUNED).iterrows():
+            epoch, score, bar = trial["epochs_run"], trial["val_acc"], trial.get("rung_bar")
+            reason = f"Stopped at epoch {epoch}: {score:.1f}"
+            if pd.notna(bar):
+                digits = next((each for each in (1, 2) if round(score, each) != round(bar, each)), 3)
+                reason = f"Stopped at epoch {epoch}: {score:.{digits}f}, where the bar was {bar:.{digits}f}"
+            yield [self.title, trial["trial"], epoch, score, bar, reason]
+
     def rung_correlations(self) -> Iterator[list[object]]:
         """Yields Spearman's ρ between each rung and the end, over the finished and audited trials."""
         rungs = {trial["trial"]: _rungs(trial) for _, trial in self.trials.iterrows()}

@@ -21,7 +21,7 @@ from search_spaces.ranges import Draw, Range
 from study import load_study
 from study.config.search_spec import AshaSpec
 from study.search.rungs import rung_epochs, settled
-from study.search.tpe_asha import Asha, Tpe
+from study.search.tpe_asha import Tpe, bar_missed
 from study.store.facts import Status
 from study.store.records import Result
 
@@ -44,16 +44,18 @@ def _best_so_far(recipe: str) -> pd.DataFrame:
     return pd.read_csv(RESULTS / recipe / "validation.csv", index_col="key").cummax(axis=1)
 
 
-def _epochs_trained(scheduler: Asha, trial: int, rungs: list[int], curve: np.ndarray) -> int:
-    for rung, epoch in enumerate(rungs):
-        if not scheduler.survives(str(trial), rung, curve[epoch - 1]):
+def _epochs_trained(reduction: int, rungs: dict[int, list[float]], curve: np.ndarray) -> int:
+    """`rungs` holds the scores of the trials so far, by epoch, and gains this one's."""
+    for epoch, scores in rungs.items():
+        scores.append(curve[epoch - 1])
+        if bar_missed(scores[-1], scores[:-1], reduction) is not None:
             return epoch
     return len(curve)
 
 
 def asha(reduction: int, rungs: list[int], scores: np.ndarray) -> np.ndarray:
-    scheduler = Asha(reduction)
-    return np.array([_epochs_trained(scheduler, trial, rungs, curve) for trial, curve in enumerate(scores)])
+    so_far: dict[int, list[float]] = {epoch: [] for epoch in rungs}
+    return np.array([_epochs_trained(reduction, so_far, curve) for curve in scores])
 
 
 def first_few(count: int, scores: np.ndarray) -> np.ndarray:
@@ -148,7 +150,9 @@ def _plot() -> Figure:
     for kind, look in canvas.looks(figure, sorted(set(means["kind"]))).items():
         own = means[means["kind"] == kind]
         for axes, column in zip(grid, ["validation_regret", "regret"], strict=True):
-            axes.plot(100 * (1 - own["epochs"]), own[column], linestyle="" if kind == "ASHA" else "-", **look)
+            axes.plot(
+                100 * (1 - own["epochs"]), own[column], **look | {"linestyle": "" if kind == "ASHA" else "-"}
+            )
             axes.set(xlabel="epochs saved (%)", ylabel="regret (points)")
     return figure
 
@@ -197,13 +201,14 @@ def search(policy: Search, scores: np.ndarray, rungs: list[int], seed: int, budg
     """Runs trials until one would pass the budget. `scores` holds the best so far, by place and epoch."""
     *shape, length = scores.shape
     sampler = Tpe({path: Range("int", (0, size - 1)) for path, size in zip(GRID, shape, strict=True)}, seed)
-    scheduler, rungs = Asha(AshaSpec().reduction), rungs if policy.stops else []
+    so_far: dict[int, list[float]] = {epoch: [] for epoch in rungs if policy.stops}
     draws: list[Draw] = []
     finished, spent = {}, 0
     while len(draws) < scores[..., 0].size:
-        draw, number = sampler.ask(draws), len(draws)
+        number = len(draws)
+        draw = next(each for each in sampler.proposals(number) if each not in draws)
         place = tuple(int(draw[path]) for path in GRID)
-        epochs = _epochs_trained(scheduler, number, rungs, scores[place])
+        epochs = _epochs_trained(AshaSpec().reduction, so_far, scores[place])
         if spent + epochs > budget * length:
             break
         draws.append(draw)

@@ -120,11 +120,12 @@ def _read_range(typed: Any, place: Place) -> Range:
             place, f"{kind} takes two {'whole ' if kind == 'int' else ''}numbers, not {values!r}"
         )
     low, high = values
-    if not -1e18 < low < high < 1e18:
+    if not -1e18 < low <= high < 1e18:
         raise SpaceError(place, f"the ends must be finite and the lower one first, not {values!r}")
     if kind == "log" and low <= 0:
         raise SpaceError(place, "a log range must start above 0")
-    return Range(kind, (low, high) if kind == "int" else (float(low), float(high)))
+    ends = (low, high) if kind == "int" else (float(low), float(high))
+    return Range(kind, ends) if low < high else Range("choice", ends[:1])
 
 
 def _hint(kind: str) -> str:

@@ -1,12 +1,13 @@
 """What the searches spent and chose, which cells had none, and where a choice is in doubt."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
 
 from ..design import Design
-from ..facts import Status
+from ..facts import Stage, Status
 from ..findings import Findings
 from ..grid import Grid, plain, worded
 from ..outcomes import swings_of
@@ -21,7 +22,12 @@ _SAMPLERS = {"random": "by random search ", "grid": "by grid search "}
 def _budget(findings: Findings) -> Iterator[str]:
     """Yields the sentences on what was tuned, with which budget, and what was not."""
     design, trials = findings.design, findings.runs[findings.runs["role"] == "search"]
-    if sentences := [*_searched(trials, design), *_tuned_in(design), *_tuned_before(design)]:
+    if sentences := [
+        *_searched(trials, design),
+        *_encoders(findings),
+        *_tuned_in(design),
+        *_tuned_before(design),
+    ]:
         yield from sentences
         by_cell = design.by_cell(trials)
         untuned = [
@@ -61,6 +67,25 @@ def _searched(trials: pd.DataFrame, design: Design) -> Iterator[str]:
     for status in (Status.DIVERGED, Status.FAILED):
         if status in counts:
             yield f"{counts[status]} trial(s) {status}."
+
+
+def _encoders(findings: Findings) -> Iterator[str]:
+    """Yields the sentences on how a search of pretraining chose the cells' encoders."""
+    searches = [each for each in findings.each_search if each.stage == Stage.PRETRAIN]
+    if not searches:
+        return
+    yield (
+        f"A ridge probe chose each cell's encoder among {span([len(each.trials) for each in searches])} "
+        "candidates, on that cell's noisy validation labels."
+    )
+    winners = defaultdict(list)  # by their candidates
+    for each in searches:
+        if each.best is not None:
+            winners[frozenset(each.trials["encoder"].dropna())].append(each.best["encoder"])
+    if any(len(chosen) > 1 for chosen in winners.values()):
+        differ = any(len(set(chosen)) > 1 for chosen in winners.values())
+        outcome = "but chose differently, so they differ in their encoder" if differ else "and chose alike"
+        yield f"Cells that differ only in labels or fine-tuning share their candidates, {outcome}."
 
 
 def _trials_a_cell(counts: list[int]) -> str:
@@ -161,12 +186,21 @@ def _tables(findings: Findings) -> Iterator[Grid]:
         '"audited better" ended above the winner.'
     )
     yield worded(costs.assign(cell=names), 1, words)
+    if len(stops := _stops(findings)):
+        reasons = pd.DataFrame({"cell": stops["cell"].map(titles), "trial": stops["trial"]})
+        words = "Why ASHA stopped each trial. The earlier trials' scores at that epoch set the bar."
+        yield replace(plain(reasons.assign(reason=stops["reason"]), 1, words), prose={2})
     if len(rungs := findings.rungs):
         words = (
             "Spearman's rank correlation between each rung and the end, over the n trials that ran to the "
             "end. Without search.asha.audit these are only the survivors."
         )
         yield worded(rungs.assign(cell=rungs["cell"].map(titles)).round(2), 1, words)
+
+
+def _stops(findings: Findings) -> pd.DataFrame:
+    rows = [row for search in findings.each_search for row in search.stops()]
+    return pd.DataFrame(rows, columns=["cell", "trial", "epoch", "score", "bar", "reason"])
 
 
 def _value(value: object) -> str:
@@ -177,9 +211,10 @@ def _value(value: object) -> str:
 PART = Part(
     "Searches",
     sentences=[(Place.PROTOCOL, _budget), (Place.WARNING, _warnings)],
-    frames=lambda findings: {
-        name: getattr(findings, name) for name in ("searches", "rungs", "importance", "expected_best")
-    },
+    frames=lambda findings: (
+        {name: getattr(findings, name) for name in ("searches", "rungs", "importance", "expected_best")}
+        | {"stops": _stops(findings)}
+    ),
     tables=_tables,
     plots=[
         "choices.search_history",

@@ -1,14 +1,16 @@
 """Decides which settings are searched in each cell, and over which ranges."""
 
+import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from search_spaces.axes import Axes
+from search_spaces.axes import Axes, label_of
 from search_spaces.defaults import fine_tuning_range, head_optimizer_space, optimizer_space
-from search_spaces.paths import STAGES, SpaceError, sections_around, within
-from search_spaces.ranges import Range, Space, read_space
+from search_spaces.paths import MISSING, STAGES, SpaceError, Values, read, sections_around, within
+from search_spaces.ranges import Range, Space, in_words, read_space, space_size
 from search_spaces.writers import AblationArm
 from trainables.methods.base import Method
 from trainables.run_config import RunConfig
@@ -52,20 +54,76 @@ def with_spaces(cells: list[Cell], axes: Axes, search: SearchSpec | None) -> lis
     searching = {}
     for cell in (cell for cell in cells if cell not in leader_of):
         own = {path: each for path, each in typed.items() if not _keeps_own_value(path, cell, search)}
-        space = (_default_space(cell, search.pretrain) if search.has_default_space else {}) | own
-        searching[cell] = _with_space(cell, dict(sorted(space.items())), cells)
+        default = {path: each for path, each in _default_space(cell, search).items() if path not in own}
+        _check_ranges_suit_choices(cell, default, own, search)
+        searching[cell] = _with_space(cell, dict(sorted((default | own).items())), cells)
     for path in typed:
         _check_typed_path(path, list(searching.values()), search)
+    if search.pretrain and not any(cell.encoder_space for cell in searching.values()):
+        raise SpaceError(
+            ("search", "pretrain"),
+            "no cell pretrains with a setting to search; if the arms set the objective's own settings, such "
+            "as pretrain.temperature, remove them there. Otherwise remove this line",
+        )
     if not any(cell.samples for cell in searching.values()):
         raise SpaceError(
-            ("search",), "the axes fix every setting of the default space, so nothing is left to search"
+            ("search",),
+            "the study fixes every setting of the default space, so nothing is left to search; "
+            "`over_base: true` searches those that `base` sets",
         )
     searching = dict(zip(searching, with_starts(list(searching.values()), search), strict=True))
     for cell in searching.values():
         _check_budget(cell, search)
         if shared := [path for path in cell.samples if path in axes]:
             raise SpaceError(("axes", shared[0]), "a searched setting has this name too; choose another")
-    return [searching.get(cell) or _following(cell, searching[leader_of[cell]], cells) for cell in cells]
+    cells = [searching.get(cell) or _following(cell, searching[leader_of[cell]], cells) for cell in cells]
+    for cell in cells:
+        _check_together(cell, search)
+    return cells
+
+
+def _check_ranges_suit_choices(cell: Cell, default: Space, typed: Space, search: SearchSpec) -> None:
+    """Refuses a default range that a drawn name, such as another optimizer's, would need otherwise."""
+    names = [(path, name) for path, each in typed.items() for name in each.values if isinstance(name, str)]
+    for path, name in names if default else []:
+        theirs = _default_space(replace(cell, config=cell.varied(path, name) or cell.config), search)
+        for other, each in default.items():
+            if theirs.get(other, each) != each:
+                example = f"{other}: {{{each.kind}: [{', '.join(map(label_of, each.values))}]}}"
+                raise SpaceError(
+                    ("search", "space", path),
+                    f"{name} needs another default range of {other}. Make {path} an axis, so that each has "
+                    f"its own, or give all one range, as in {example}",
+                )
+
+
+def _check_together(cell: Cell, search: SearchSpec) -> None:
+    """Refuses values that are valid only apart."""
+    for values in _telling_points(cell, search):
+        try:
+            cell.configure(values)
+        except SpaceError as error:
+            raise SpaceError(
+                ("search", "space"),
+                f"the search may draw {in_words(values)}{f' in {cell.title}' if cell.arms else ''}, but "
+                f"{error}. Narrow a range, or make one of these settings an axis",
+            ) from None
+
+
+def _telling_points(cell: Cell, search: SearchSpec) -> Iterator[Values]:
+    """Yields the corners of each two ranges that may clash, and a finite space's point for each trial."""
+    space = cell.variation.space
+    for one, other in itertools.combinations(space, 2):
+        is_one_section = one.partition(".")[0] == other.partition(".")[0]
+        if is_one_section or "choice" in (space[one].kind, space[other].kind):
+            for first, second in itertools.product(space[one].values, space[other].values):
+                yield {one: first, other: second}
+    if len(space) > 2:
+        yield {path: each.values[0] for path, each in space.items()}  # the point that stands in its key
+    for stage in Stage:
+        if space_size(own := cell.space_of(stage)) < math.inf:
+            for draw in itertools.islice(cell.variation.grid(own), search.trials_of(stage)):
+                yield {path: own[path].value(drawn) for path, drawn in draw.items()}
 
 
 def _keeps_own_value(path: str, cell: Cell, search: SearchSpec) -> bool:
@@ -109,10 +167,10 @@ def _check_budget(cell: Cell, search: SearchSpec) -> None:
                         f"write {path}: {{choice: [...]}} under search.space",
                     )
             needed, what = cell.budget(stage, MAX_RUNS), "points in the grid"
-        if needed > search.trials:
+        if needed > (trials := search.trials_of(stage)):
             raise SpaceError(
-                ("search", "trials"),
-                f"there are {needed:,} {what}, and only {search.trials:,} trials to try them in",
+                ("search", "encoders" if stage == Stage.PRETRAIN and search.encoders else "trials"),
+                f"there are {needed:,} {what}, and only {trials:,} trials to try them in",
             )
 
 
@@ -128,8 +186,13 @@ def _leaders(cells: list[Cell], axes: Axes, search: SearchSpec) -> dict[Cell, Ce
             [typed] = typed
         tuned[axis] = axes.label(axis, typed, place)
     by_labels = {tuple(cell.labels.values()): cell for cell in cells}
-    found = {cell: by_labels[tuple((cell.labels | tuned).values())] for cell in cells}
-    return {cell: leader for cell, leader in found.items() if leader is not cell}
+    found = {}
+    for cell in cells:
+        if (leader := by_labels.get(tuple((cell.labels | tuned).values()))) is None:
+            raise SpaceError(("search", "tune_in"), f"the cell that would tune {cell.title} is excluded")
+        if leader is not cell:
+            found[cell] = leader
+    return found
 
 
 def _following(cell: Cell, leader: Cell, cells: list[Cell]) -> Cell:
@@ -181,27 +244,42 @@ def _check_searchable(path: str, known: set[str], if_unknown: str) -> None:
         raise SpaceError(place, f"this is a section; search a field of it, such as {inner[0]}")
 
 
-def _default_space(cell: Cell, with_objective: bool) -> Space:
-    """Returns the ranges of the optimizer, of the method, and of the methods that it extends.
+def _default_space(cell: Cell, search: SearchSpec) -> Space:
+    """Returns the ranges that the file asks for without spelling them out.
 
-    What an arm sets stays set: an ablation that zeroes a weight must not have it searched back.
+    What is set stays set: an ablation that zeroes a weight must not have it searched back.
     """
-    config = cell.config
-    method, optimizer = config.method_class, config.optim.name
-    is_fine_tuning = fine_tunes(config) and config.optim.head_lr
-    rates = fine_tuning_range(optimizer) if is_fine_tuning else method.rate_ranges.get(optimizer)
-    space = optimizer_space(optimizer, rates)
-    if config.on_vectors:
-        space = head_optimizer_space(optimizer)
-    for kind in [method, config.objective_class] if with_objective and config.pretrain else [method]:
-        inherited: Space = {}
-        for parent in reversed(kind.__mro__[1:]):
-            inherited |= read_space(vars(parent).get("space", {}))
-        # A plug-in may have dropped a setting of its parent, or narrowed it.
-        space |= {path: each for path, each in inherited.items() if _accepts(cell, path, each)}
-        space |= _own_space(kind, config)
+    config, space = cell.config, {}
+    if search.has_default_space:
+        space = _optimizer_space(config) | _inherited_space(cell, config.method_class)
+        space = {
+            path: each
+            for path, each in space.items()
+            if search.over_base or read(cell.settings, path) is MISSING
+        }
+    if search.pretrain and config.pretrain:
+        space |= _inherited_space(cell, config.objective_class)
     paths = space.keys() - {f"method.{name}" for name in config.method.unsearched_fields()}
     return {path: space[path] for path in sorted(paths) if not cell.setter_of(path)}
+
+
+def _optimizer_space(config: RunConfig) -> Space:
+    name = config.optim.name
+    if config.on_vectors:
+        return head_optimizer_space(name)
+    is_fine_tuning = fine_tunes(config) and config.optim.head_lr
+    rates = fine_tuning_range(name) if is_fine_tuning else config.method_class.rate_ranges.get(name)
+    return optimizer_space(name, rates)
+
+
+def _inherited_space(cell: Cell, kind: type[Method]) -> Space:
+    """Returns the ranges of a method or an objective, and of those that it extends."""
+    inherited: Space = {}
+    for parent in reversed(kind.__mro__[1:]):
+        inherited |= read_space(vars(parent).get("space", {}))
+    # A plug-in may have dropped a setting of its parent, or narrowed it.
+    suited = {path: each for path, each in inherited.items() if _accepts(cell, path, each)}
+    return suited | _own_space(kind, cell.config)
 
 
 def _accepts(cell: Cell, path: str, each: Range) -> bool:
@@ -261,7 +339,10 @@ def _is_switched_off(path: str, cell: Cell, cells: list[Cell]) -> bool:
 def _samples(cell: Cell, path: str, each: Range) -> list[Any]:
     """Returns the sample values of a range, as the cell's config holds them. Refuses one that is invalid."""
     try:
-        return [value_at(cell.configure({path: value}), path) for value in sample_values(each)]
+        configs = [cell.configure({path: value}) for value in sample_values(each)]
     except SpaceError as error:
         hint = "; use an int range" if "integer" in str(error) else ""
         raise SpaceError(("search", "space", path), f"{error}{hint}") from None
+    if each.kind == "choice" and len({config.model_dump_json() for config in configs}) < len(configs):
+        raise SpaceError(("search", "space", path), "a choice is listed twice, in two spellings; remove one")
+    return [value_at(config, path) for config in configs]

@@ -23,6 +23,8 @@ class AshaSpec(Config):
     grace: float | None = Field(None, gt=0, le=1)
     """When trials are first compared (the first rung), as a share of the epochs, and never during a warm-up.
     Unset, it is a tenth, and at least 2 epochs."""
+    after_warmup: bool = True
+    """Whether the first rung waits for the end of `optim.warmup`, as it does for a method's own warm-up."""
     reduction: int = Field(3, ge=2, le=100)
     """At each rung, the best one in this many trials goes on."""
     audit: float = Field(0.0, ge=0, le=1)
@@ -32,20 +34,26 @@ class AshaSpec(Config):
 class SearchSpec(Config):
     trials: int = Field(20, ge=1)
     """The number of trials for each cell; for a grid, by default all. Raising it keeps earlier trials."""
+    encoders: int | None = Field(8, ge=1)
+    """The number of trials of pretraining, where that is searched; for a grid, by default all. With `null`,
+    and by default if nothing else is searched, it is `trials`."""
     space: Any = "default"
     """The settings to tune, each with `{log: [a, b]}`, `{uniform: ...}`, `{int: ...}` or `{choice: ...}`.
     `default: true` among them adds the default space."""
+    over_base: bool = False
+    """Whether the default space also searches the settings that `base` gives a value."""
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     """How trials are drawn: by TPE after five random ones, all at random, or as every combination."""
     start: list[Any] = Field(default_factory=list, max_length=200)
     """Points that are tried first, such as `{optim.lr: 0.02}`. `defaults` is the cell without a search."""
     keep: bool = False
     """After a change of the search, it keeps the earlier trials inside the new space. They count among
-    `trials`, or come on top if they would use it up."""
+    `trials`, or come on top if they would use it up. After a change of other settings, such as `epochs`,
+    the best three become start points."""
     tune_in: Tree = Field(default_factory=dict)
     """The cells that search, as in `{variant: RRL}`. The others on that axis take their winners."""
     pretrain: bool = False
-    """Adds the objective's own ranges to the default space. Each of their trials pretrains an encoder."""
+    """Adds the objective's own ranges to the space, even if `base` sets them."""
     asha: AshaSpec | None = AshaSpec()
     """How poor trials are stopped early. With `null`, every trial trains to the end."""
     seed: Seed = 1_000_003
@@ -62,21 +70,25 @@ class SearchSpec(Config):
         """The ranges that the file spells out, by path."""
         return _ranges_in(self.space)
 
+    def trials_of(self, stage: Stage) -> int:
+        return (self.encoders if stage == Stage.PRETRAIN else None) or self.trials
+
     @model_validator(mode="before")
     @classmethod
-    def _a_grid_has_all_its_trials(cls, section: Any) -> Any:
-        if not isinstance(section, dict) or "trials" in section:
+    def _budgets_follow_the_space(cls, section: Any) -> Any:
+        """A grid has all its trials. Where only pretraining is searched, `trials` can count nothing else."""
+        if not isinstance(section, dict):
             return section
+        budgets: dict[str, float | None] = {}
         with contextlib.suppress(SpaceError, InputError):  # these are reported later, with their place
-            if match_name(section.get("sampler", "tpe"), ["grid"]):
-                space = read_space(_ranges_in(section.get("space")))
-                size = max(
-                    space_size({path: each for path, each in space.items() if Stage.of(path) == stage})
-                    for stage in Stage
-                )
-                if space and size < math.inf:
-                    return section | {"trials": size + len(_as_list(section.get("start")))}
-        return section
+            space = read_space(_ranges_in(section.get("space")))
+            for name, stage in {"trials": Stage.FINETUNE, "encoders": Stage.PRETRAIN}.items():
+                own = {path: each for path, each in space.items() if Stage.of(path) == stage}
+                if own and space_size(own) < math.inf and match_name(section.get("sampler", "tpe"), ["grid"]):
+                    budgets[name] = space_size(own) + len(_as_list(section.get("start")))
+            if "trials" in section and {*map(Stage.of, space)} == {Stage.PRETRAIN}:
+                budgets |= {} if section["space"].get("default") else {"encoders": None}
+        return budgets | section
 
     @field_validator("start", mode="before")
     @classmethod

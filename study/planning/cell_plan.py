@@ -44,7 +44,9 @@ class CellPlan:
         """The stages that it searches, each with the trials that the study file gives it."""
         spec = self.study.spec.search
         return {
-            each: self.cell.budget(each, spec.trials) for each in Stage if spec and self.cell.space_of(each)
+            each: self.cell.budget(each, spec.trials_of(each))
+            for each in Stage
+            if spec and self.cell.space_of(each)
         }
 
     @property

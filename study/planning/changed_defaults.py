@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
+from itertools import combinations
 from textwrap import indent
 
 import yaml
@@ -29,6 +30,8 @@ from ..config.loading import Study, typed_settings, with_settings
 from ..config.spec import StudySpec
 from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
+from ..search.rungs import ladder, shapes_of
+from ..store.facts import Stage
 from ..store.records import RESOLVED_FILE
 from .cost import Tally, tally
 from .plan import Plan
@@ -45,11 +48,11 @@ def changed_defaults_notice(plan: Plan, left: Tally) -> str | None:
         return None
     study = plan.study
     try:
-        by_cell, of_study = _former_values(plan), dict(_former_of_section(study.spec))
+        by_cell = _former_values(plan)
+        former = list(_former_of_study(plan, by_cell))
         # The study's own settings are named only if they keep more, since the store does not record them.
-        options: list[Values] = ([{}] if by_cell else []) + (
-            [of_study] if of_study and _has_run(plan) else []
-        )
+        counts = range(0 if by_cell else 1, len(former) + 1)
+        options = [dict(each) for count in counts for each in combinations(former, count)]
         kept = [(_finished_with(plan, by_cell, each), each) for each in options]
     except (SpaceError, StudyError, InputError, ValidationError):  # the study was edited, and they do not fit
         return None
@@ -75,8 +78,41 @@ def _has_run(plan: Plan) -> bool:
 
 def _finished_with(plan: Plan, by_cell: dict[Cell, Values], of_study: Values) -> int:
     """Returns how many of the study's jobs the store holds, if these values are spelt out."""
-    study = replace(plan.study, spec=StudySpec.model_validate(patched(plan.study.document, of_study)))
-    return tally(Plan(with_settings(study, by_cell), plan.store)).cached.total()
+    return tally(Plan(_spelt_out(plan.study, by_cell, of_study), plan.store)).cached.total()
+
+
+def _spelt_out(study: Study, by_cell: dict[Cell, Values], of_study: Values) -> Study:
+    spec = StudySpec.model_validate(patched(study.document, of_study))
+    return with_settings(replace(study, spec=spec), by_cell)
+
+
+def _former_of_study(plan: Plan, by_cell: dict[Cell, Values]) -> Iterator[tuple[str, object]]:
+    """Yields the study's own former values. Each multiplies the plans to try, so none that is idle."""
+    search = plan.study.spec.search
+    former = dict(_former_of_section(plan.study.spec)) if _has_run(plan) else {}
+    yield from (each for each in former.items() if not within(each[0], "search"))
+    if not search or not plan.history.absent(plan.searches.values()):
+        return
+    if search.pretrain and not search.has_default_space:
+        former["search.pretrain"] = False  # it added only to the default space
+    now = _searched(_spelt_out(plan.study, by_cell, {}))
+    for path, value in former.items():
+        if within(path, "search") and _searched(_spelt_out(plan.study, by_cell, {path: value})) != now:
+            yield path, value
+
+
+def _searched(study: Study) -> list[object]:
+    """Returns what the `search` section comes to in each cell: its ranges, its rungs and its encoders."""
+    search = study.spec.search
+    assert search
+    return [
+        (
+            cell.variation.space,
+            search.asha and ladder(search.asha, shapes_of(cell)),
+            cell.encoder_space and search.trials_of(Stage.PRETRAIN),
+        )
+        for cell in study.cells
+    ]
 
 
 def _former_values(plan: Plan) -> dict[Cell, Values]:

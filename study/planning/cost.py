@@ -12,6 +12,7 @@ from ..jobs.base import Job
 from ..jobs.cost import Cost
 from ..jobs.run import RunJob
 from ..store.facts import Stage
+from ..store.keys import digest
 from ..store.manifest import RunEntry
 from ..store.records import JobKind
 from .cell_plan import CellPlan
@@ -131,7 +132,11 @@ def _stand_in(planned: CellPlan, entry: RunEntry) -> RunJob:
     cell, job = planned.cell, planned.typical
     if entry.stage == Stage.PRETRAIN:
         search = planned.searches[0]
-        return _renamed(search.typical, name := f"{search.key} {entry.trial}", encoder=f"{name} encoder")
+        # Searches that differ only in their labels draw the same encoders.
+        encoder = digest(
+            search.typical.encoder, repr([search.space, search.starts, search.kept]), entry.trial
+        )
+        return _renamed(search.typical, f"{search.key} {entry.trial}", encoder)
     # Cells of equal settings may differ in what is tuned.
     name = f"{job.key} {list(cell.samples)} {entry.role} {entry.seed} {entry.trial}"
     if not cell.encoder_space:

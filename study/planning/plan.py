@@ -1,10 +1,12 @@
 """Works out which jobs a study needs and which of them the store holds, and hands out the rest."""
 
 import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from trainables.data.examples import Examples
 
 from ..config.cells import Cell
 from ..config.loading import Study
@@ -50,7 +52,7 @@ class News(NamedTuple):
 class Plan:
     """Every cell's jobs, with the results that the store has for them.
 
-    Only `begin` and `record` write to the store, when they draw a trial.
+    Only `begin` and `record` write to the store, when they draw a trial or let a stopped one go on.
     `known` is what another plan has just read under the same claim on the store. It is not read again.
     """
 
@@ -71,15 +73,24 @@ class Plan:
         self.results: dict[str, Result] = {}  # by key, for every job that needs no more work
         self.shards = Shards(store)
         self.history = TrialHistory(store, study.name)
-        self.searches: dict[str, Search] = {}  # by key; cells may share one
-        self._seed_counts = SeedCounts(study)
         self._given = dict(known or {})
         self._asked: set[str] = set()
         self._rows: dict[object, Row] = {}  # of runs.csv, by `_as_reported`
         self._scorings: dict[object, ScoreJob | None] = {}  # likewise
         self._handed_out: set[str] = set()
-        self._waiting: dict[str, dict[CellPlan, None]] = defaultdict(dict)  # by the key of a job, in order
+        self._waiting: dict[str, dict[CellPlan, None]] = defaultdict(dict)  # by a job's or search's key
         self._trials_at_once = 1
+        self._failed: dict[str, Result] = {}  # the trials that are to be tried again, by key
+        # Until the study begins, those are taken to fail again, so that the finished work behind them shows.
+        self._ended: Mapping[str, Result] = ChainMap(self.results, self._failed)
+        self._lay_out(data_of)
+        self._given.clear()
+
+    def _lay_out(self, data_of: Sequence[Examples | None]) -> None:
+        """Takes every cell as far as the store's results allow."""
+        study = self.study
+        self.searches: dict[str, Search] = {}  # by key; cells may share one
+        self._seed_counts = SeedCounts(study)
         self.cells = [
             CellPlan(cell, data, study, self._seed_counts)
             for cell, data in zip(study.cells, data_of, strict=True)
@@ -91,7 +102,6 @@ class Plan:
         self._look_up([each for planned in self.cells for each in self._encoders_ahead(planned)])
         self._read_scores()
         self._take_looks()
-        self._given.clear()
 
     @property
     def known(self) -> dict[str, Result | None]:
@@ -104,13 +114,22 @@ class Plan:
         As few trials of a search run together as keep those busy. One at a time is reproducible, and lets
         the sampler learn from every earlier trial.
         """
+        self._ended = self.results
+        if self._failed:
+            self._lay_out([planned.data for planned in self.cells])
         searches = {planned.searches[0].key for planned in self.cells if planned.searches}
         self._trials_at_once = math.ceil(slots / max(1, len(searches)))
         return self._advance(self.cells)
 
     def record(self, job: Job, result: Result) -> News:
-        """Takes in a job's result, and returns the tasks that follow from it. None is returned twice."""
+        """Takes in a job's result, and returns the tasks that follow from it.
+
+        None is returned twice, but for a stopped trial that goes on after all.
+        """
         self.results[job.key] = result
+        if isinstance(job, RunJob) and (search := self.searches.get(job.search or "")):
+            self._forget(search.take([job], self.results))
+            return self._advance(self._waiting.pop(search.key, {}))
         return self._advance(self._waiting.pop(job.key, {}))
 
     def inputs_of(self, job: Job, planned: CellPlan) -> list[Task]:
@@ -168,22 +187,24 @@ class Plan:
 
     def _draw_trials(self, planned: CellPlan) -> None:
         self._extend([planned])
-        while (search := planned.awaited_search) and search.wants_trial(self.results, self._trials_at_once):
-            self._look_up([search.propose(self.results)])
+        while (search := planned.awaited_search) and search.wants_trial(self._trials_at_once):
+            self._look_up(drawn := [search.propose()])
+            self._forget(search.take(drawn, self.results))
             self._extend([planned])  # the store may hold that trial already
 
     def _next_tasks(self, planned: CellPlan) -> Iterator[Task]:
         """Yields the cell's new tasks, and notes which results it waits for."""
         title, search = planned.cell.title, planned.awaited_search
-        for number, job in enumerate(search.trials if search else planned.finals):
-            if job.key in self.results:
-                continue
-            self._waiting[job.key][planned] = None
-            if not search:
-                yield from self._tasks_for(job, planned)
-            elif job.key not in self._handed_out:
+        if search:
+            self._waiting[search.key][planned] = None
+            for number in search.hand_out():
                 later = 1 + (search.budget - number - 1) / (search.spec.concurrency or self._trials_at_once)
-                yield from self._tasks_for(job, planned, f"{title}, {search.name_of(number)}", search, later)
+                name = f"{title}, {search.name_of(number)}"
+                yield from self._tasks_for(search.trials[number], planned, name, search, later)
+        for job in planned.finals:
+            if job.key not in self.results:
+                self._waiting[job.key][planned] = None
+                yield from self._tasks_for(job, planned)
         for other in [*self.scorings(planned.finals), *planned.further.values()]:
             yield from self._tasks_for(other, planned)
         for number, job in planned.audits.items():
@@ -225,6 +246,15 @@ class Plan:
                     jobs += self._add_finals(planned)
             self.store.read_each(Search.read, searches)
             self._look_up([*(job for search in searches for job in search.trials), *jobs])
+            for reopened in self.store.read_each(lambda each: each.take(each.trials, self._ended), searches):
+                self._forget(reopened)
+
+    def _forget(self, reopened: list[RunJob]) -> None:
+        """Makes work again of trials whose stop no longer holds."""
+        for job in reopened:
+            self.results.pop(job.key, None)
+            self._handed_out.discard(job.key)
+            self._asked.discard(job.key)
 
     def _takes_next_values(self, planned: CellPlan) -> bool:
         """Takes the winner that the cell waits for, if any. Returns whether its next stage can be added."""
@@ -233,7 +263,7 @@ class Plan:
         if planned.leader:
             planned.chosen = planned.cell.taken_from(planned.leader.chosen)
         if planned.searches:
-            if (winner := planned.searches[-1].winner(self.results)) is None:
+            if (winner := planned.searches[-1].winner()) is None:
                 return False
             planned.chosen |= winner
         return True
@@ -251,7 +281,7 @@ class Plan:
         """Gives the cell its final runs, audits and further jobs, and returns them."""
         planned.config = planned.cell.configure(planned.chosen)
         planned.seed_jobs = RunJob.for_seeds(planned.config, planned.data, self.study.spec.seeds)
-        planned.audits = planned.searches[-1].audits(self.results) if planned.searches else {}
+        planned.audits = planned.searches[-1].audits() if planned.searches else {}
         planned.further = {job.kind: job for job in self.further_jobs(planned.seed_jobs[0], planned)}
         return [*planned.seed_jobs, *planned.audits.values(), *planned.further.values()]
 
@@ -271,10 +301,12 @@ class Plan:
         unread = [job for key, job in unknown.items() if key not in self._given]
         found = self.store.read_each(lambda job: job.folder(self.store).result(), unread)
         read = {job.key: result for job, result in zip(unread, found, strict=True)}
-        for key in unknown:
+        for key, job in unknown.items():
             result = read.get(key) or self._given.get(key)
             if result and result.status.is_settled and not result.is_doubtful:
                 self.results[key] = result
+            elif result and isinstance(job, RunJob) and job.search:
+                self._failed[key] = result
 
     def _read_scores(self) -> None:
         """Reads, many at a time, what `scorings` and the looks would ask of each finished run in turn."""

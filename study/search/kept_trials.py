@@ -9,20 +9,20 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from pydantic import ValidationError
-
 from search_spaces.paths import SpaceError
 from search_spaces.ranges import Point
 
 from ..config.start_points import point_of
-from ..errors import StoreError, StudyError
+from ..errors import StudyError
 from ..jobs.run import run_key
 from ..store import keys, upgrade
 from ..store.facts import Stage, Status
-from ..store.folders import Store
+from ..store.folders import DamagedFileError, Store
 from ..store.manifest import CellEntry, Manifest, PastTrial
-from ..store.records import JobKind, Result
+from ..store.records import MANIFEST_FILE, JobKind, Result
 from .trials import Search
+
+_STARTS = 3  # how many of an earlier search's best points start one with other settings
 
 
 class _Ended(NamedTuple):
@@ -35,9 +35,15 @@ class TrialHistory:
 
     def __init__(self, store: Store, study_name: str) -> None:
         self._store = store
-        stored = _stored_manifest(store, study_name)
+        self._folder = store.folder("studies", study_name)
+        try:
+            stored, self._is_damaged = self._folder.load(MANIFEST_FILE, Manifest), False
+        except DamagedFileError:  # `run` writes it anew
+            stored, self._is_damaged = None, True
         self._kept = dict(stored.kept_trials) if stored else {}
-        self._latest = {trial.key: trial for trial in _trials_of(stored)} if stored else {}
+        self._latest: dict[str, PastTrial] = {}
+        for trial in _trials_of(stored) if stored else []:
+            self._latest.setdefault(trial.key, trial)
         self._all = {trial.key: trial for trial in (stored.dropped_trials if stored else [])} | self._latest
 
     def kept_by(self, search: Search) -> list[PastTrial]:
@@ -46,13 +52,36 @@ class TrialHistory:
         The choice is made once and then read from the manifest, since it is part of the search's key.
         Trials that would use up the budget come on top of it.
         """
+        if self._is_damaged:
+            raise StudyError(
+                f"{(self._folder / MANIFEST_FILE).path} is damaged, and only it names the trials that "
+                "search.keep has kept. Copy it again, or delete it to search without them"
+            )
         if search.plain_key not in self._kept:
             fitting = self._fitting(search, self._all.values())
             is_changed = any(each.search != search.plain_key for each in fitting)
-            extra = {"is_extra": len(fitting) >= search.spec.trials}
-            kept = [each.model_copy(update=extra) for each in fitting]
-            self._kept[search.plain_key] = kept if is_changed else []
+            extra = {"is_extra": len(fitting) >= search.spec.trials_of(search.stage)}
+            kept = [each.model_copy(update=extra) for each in fitting if is_changed]
+            self._kept[search.plain_key] = kept if fitting else self._starts(search)
         return self._kept[search.plain_key]
+
+    def _starts(self, search: Search) -> list[PastTrial]:
+        """Returns the cell's best earlier trials. They had other settings, so they are trained anew."""
+        own = search.cell.title, search.stage, search.task
+        ended = self._with_results(t for t in self._all.values() if (t.cell, t.stage, t.task) == own)
+        ended.sort(key=lambda each: (each.result.status != Status.DONE, -(each.result.score or 0)))
+        by_point: dict[str, PastTrial] = {}
+        for trial, result in ended:
+            if result.status.is_scored and (point := _point_in(search, trial)):
+                start = trial.model_copy(update={"again": True, "is_start": True})
+                by_point.setdefault(keys.digest(point.values), start)
+        room = search.spec.trials_of(search.stage) - len(search.starts)
+        return list(by_point.values())[: min(_STARTS, (room + 1) // 2)]
+
+    def _with_results(self, trials: Iterable[PastTrial]) -> list[_Ended]:
+        """Returns those of the trials that need no more work."""
+        found = self._store.read_each(lambda t: (t, self._store.folder(JobKind.RUN, t.key).result()), trials)
+        return [_Ended(trial, result) for trial, result in found if result and result.status.is_settled]
 
     def dropped_trials(self, cells: list[CellEntry], searches: Iterable[Search]) -> list[PastTrial]:
         """Returns the earlier trials that these cells no longer have. `prune` spares them, for `keep`."""
@@ -62,32 +91,43 @@ class TrialHistory:
         dropped |= {trial.key: trial for search in searches for trial, _ in self._ended(search, unplaced)}
         return list(dropped.values())
 
+    def absent(self, searches: Collection[Search]) -> list[PastTrial]:
+        """Returns the trials of the study's last run that are in none of these searches."""
+        current = {job.key for search in searches for job in search.trials}
+        current |= {trial.key for search in searches for trial in search.kept if not trial.is_start}
+        return [each for each in self._latest.values() if each.key not in current]
+
     def warnings(self, searches: Collection[Search]) -> list[str]:
         """Returns what the user should know before a changed search runs."""
-        current = {job.key for search in searches for job in search.trials}
-        current |= {trial.key for search in searches for trial in search.kept}
         unchanged = {search.key for search in searches}  # these differ in `trials` at most
-        gone = [
-            each for each in self._latest.values() if each.key not in current and each.search not in unchanged
-        ]
-        dropped, keepable, budgets = set(), set(), []
+        gone = [each for each in self.absent(searches) if each.search not in unchanged]
+        if not (dropped := self._with_results(gone)):
+            return []
+        alike, keepable, budgets = set(), set(), []
         for search in searches:
             own = [each.trial for each in self._ended(search, gone) if each.trial.search != search.key]
-            dropped |= {trial.key for trial in own}
+            alike |= {trial.key for trial in own}
             if own and not search.spec.keep:
-                fitting = self._fitting(search, own)
+                fitting, trials = self._fitting(search, own), search.spec.trials_of(search.stage)
                 keepable |= {trial.key for trial in fitting if not trial.again}
-                if 0 < len(fitting) < search.spec.trials:  # else they come on top by themselves
-                    budgets.append(len(fitting) + search.spec.trials)
-        if not dropped:
-            return []
-        warning = f"the search has changed, which drops {len(dropped)} finished trial(s)"
+                if 0 < len(fitting) < trials and search.stage == Stage.FINETUNE:  # else they come on top
+                    budgets.append(len(fitting) + trials)
+        # Until an encoder has won, it is unknown whether the trials of fine-tuning stay.
+        is_open = any(each.stage == Stage.PRETRAIN and each.winner() is None for each in searches)
+        warning = f"the {'search' if alike else 'study'} has changed, which drops "
+        warning += (
+            f"{'up to ' if is_open and len(alike) < len(dropped) else ''}{len(dropped)} finished trial(s)"
+        )
         if keepable:
             warning += f"; {len(keepable)} lie inside the new space, and `search.keep: true`"
             warning += f" with `search.trials: {max(budgets)}`" if budgets else ""
             warning += " keeps them beside a full budget of new ones"
-        elif any(search.spec.keep for search in searches):
+        elif any(trial.is_start for search in searches for trial in search.kept):
+            warning += " that ran with other settings; the best of them are start points"
+        elif alike and any(search.spec.keep for search in searches):
             warning += " that lie outside the new space, or repeat one that is kept"
+        elif not alike and any(not search.spec.keep and self._starts(search) for search in searches):
+            warning += " that ran with other settings; `search.keep: true` starts from the best of them"
         return [warning]
 
     def _ended(self, search: Search, trials: Iterable[PastTrial]) -> Iterator[_Ended]:
@@ -100,10 +140,8 @@ class TrialHistory:
             # Trials of one search share all other settings, so its first speaks for the rest.
             for trial in group if recorded is None else group[:1]:
                 if origin := self._search_of(trial, search):
-                    for each in [trial] if recorded is None else group:
-                        result = self._store.folder(JobKind.RUN, each.key).result()
-                        if result and result.status.is_settled:
-                            yield _Ended(each.model_copy(update={"search": origin}), result)
+                    for each, result in self._with_results([trial] if recorded is None else group):
+                        yield _Ended(each.model_copy(update={"search": origin}), result)
 
     def _search_of(self, trial: PastTrial, search: Search) -> str | None:
         """Returns the key of the search that trained the trial, if it did so for a cell like this one."""
@@ -139,14 +177,15 @@ class TrialHistory:
         finished = next((each for each in ended if each.result.status == Status.DONE), None)
         ended.sort(key=lambda each: each is not finished)  # so that any budget has a winner
         jobs = [search.job_at(each.trial.values, each.trial.search) for each in ended]
-        scores = [search.rung_scores(job, job.folder(self._store).curves()) for job in jobs]
+        scores = [search.rung_scores(job) for job in jobs]
+        rivals = [own for own, each in zip(scores, ended, strict=True) if each.result.status.is_scored]
         judged = []
         for (trial, result), job, own in zip(ended, jobs, scores, strict=True):
             rung = len(own) - 1
             stands = result.status != Status.PRUNED or (
                 finished is not None
                 and result.epochs_run in search.rungs(job)
-                and any(len(other) > rung and other[rung] > own[rung] for other in scores)
+                and any(len(other) > rung and other[rung] > own[rung] for other in rivals)
             )
             judged.append(trial.model_copy(update={"again": not stands}))
         return sorted(judged, key=lambda trial: trial.again)
@@ -161,16 +200,6 @@ def _point_in(search: Search, trial: PastTrial) -> Point | None:
     return point if point.is_inside or point in search.starts else None
 
 
-def _stored_manifest(store: Store, study_name: str) -> Manifest | None:
-    try:
-        saved = store.folder("studies", study_name).read_json("manifest.json")
-        return Manifest.model_validate(saved) if saved else None
-    except StoreError:
-        raise
-    except (StudyError, ValidationError):  # it is damaged, and `run` writes it anew
-        return None
-
-
 def _trials_of(manifest: Manifest) -> Iterator[PastTrial]:
     trained_by = {each.key: each.search for kept in manifest.kept_trials.values() for each in kept}
     for cell in manifest.cells:
@@ -183,5 +212,6 @@ def _trials_of(manifest: Manifest) -> Iterator[PastTrial]:
                     search=trained_by.get(run.key) or searches.get(run.stage),
                     stage=run.stage,
                     task=cell.task,
+                    cell=cell.title,
                     values={path: value for path, value in run.values.items() if Stage.of(path) == run.stage},
                 )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from trainables.run_config import RunConfig
 
+from ..config.cells import Cell
 from ..config.search_spec import AshaSpec
 
 _USUAL_GRACE = 0.1
@@ -14,6 +15,13 @@ _LEAST_EPOCHS = 2  # before an unset grace lets ASHA judge. After one epoch it s
 def rung_epochs(asha: AshaSpec, config: RunConfig) -> list[int]:
     """Returns the rungs of a run: the epochs after which ASHA may stop it."""
     return [preparatory_epochs(config) + epoch for epoch in ladder(asha, [config])]
+
+
+def shapes_of(cell: Cell) -> list[RunConfig]:
+    """Returns the cell's config at each length of its phases that may be drawn, with the longest warm-up."""
+    warmup = max(cell.samples.get("optim.warmup", [cell.config.optim.warmup]))
+    optim = cell.config.optim.model_copy(update={"warmup": warmup})
+    return [config.model_copy(update={"optim": optim}) for config in cell.variation.points("method")]
 
 
 def ladder(asha: AshaSpec, configs: Sequence[RunConfig]) -> list[int]:
@@ -26,6 +34,8 @@ def ladder(asha: AshaSpec, configs: Sequence[RunConfig]) -> list[int]:
         start = preparatory_epochs(config)
         lengths.append(config.total_epochs - start)
         warmups.append(config.method_class.warmup_epochs(config.method, config.epochs) - start)
+        if asha.after_warmup:
+            warmups.append(_rising_epochs(config) - start)
     first = max(math.ceil(round((asha.grace or _USUAL_GRACE) * max(lengths), 6)), max(warmups) + 1)
     if asha.grace is None:
         first = max(first, _LEAST_EPOCHS)
@@ -37,11 +47,21 @@ def settled(asha: AshaSpec, configs: Sequence[RunConfig]) -> AshaSpec:
     """Returns the section with a number for `grace`, which gives the same rungs. A search's key holds it."""
     if asha.grace is not None:
         return asha
-    usual = asha.model_copy(update={"grace": _USUAL_GRACE})
-    if ladder(usual, configs) == ladder(asha, configs):
-        return usual
+    plain, usual = asha.model_copy(update={"after_warmup": False}), {"grace": _USUAL_GRACE}
+    if ladder(plain.model_copy(update=usual), configs) == ladder(plain, configs):
+        return asha.model_copy(update=usual)
     longest = max(config.total_epochs - preparatory_epochs(config) for config in configs)
     return asha.model_copy(update={"grace": _LEAST_EPOCHS / longest})
+
+
+def _rising_epochs(config: RunConfig) -> int:
+    """Returns the last epoch in which the learning rate warms up, as it does anew in each phase."""
+    last = start = 0
+    for phase in config.method_class.phases(config.method, config.epochs):
+        if rising := math.ceil(round((phase.optim or config.optim).warmup * phase.epochs, 6)):
+            last = start + rising
+        start += phase.epochs
+    return last
 
 
 def preparatory_epochs(config: RunConfig) -> int:

@@ -1,8 +1,8 @@
 """The two libraries that steer a search: Optuna's TPE proposes settings, and Ray Tune's ASHA stops trials."""
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 
 import optuna
 from optuna.trial import TrialState
@@ -30,9 +30,6 @@ class Tpe:
         self._in_effect = in_effect
         self.history: dict[int, optuna.trial.FrozenTrial] = {}
 
-    def knows(self, number: int) -> bool:
-        return number in self.history
-
     def tell(self, number: int, draw: Draw, result: Result, rung_scores: list[float]) -> None:
         """Records how a trial ended. A diverged one gets no scores, which ranks it last."""
         state, draw = TrialState[result.status.in_optuna], self._in_effect(draw)
@@ -44,48 +41,26 @@ class Tpe:
             intermediate_values={} if result.status == Status.DIVERGED else dict(enumerate(rung_scores)),
         )
 
-    def ask(self, taken: list[Draw]) -> Draw:
-        """Returns a point not in `taken`. It depends on those and the history alone, so resuming is exact."""
-        taken = [self._in_effect(draw) for draw in taken]
+    def proposals(self, number: int) -> Iterator[Draw]:
+        """Yields points for trial `number`. They depend on the history alone, so resuming is exact."""
         for attempt in itertools.count():
-            seed = derive_seed(self._seed, len(taken), attempt) % 2**32
+            seed = derive_seed(self._seed, number, attempt) % 2**32
             sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
             if attempt < _TPE_ATTEMPTS:  # in a finite space TPE keeps returning to its best point
                 sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
             study = optuna.create_study(direction="maximize", sampler=sampler)
             if attempt < _TPE_ATTEMPTS:
-                study.add_trials(self.history[number] for number in sorted(self.history))
-            draw = self._in_effect(study.ask(self._distributions).params)
-            if draw not in taken:
-                break
-        return draw
+                study.add_trials(self.history[each] for each in sorted(self.history))
+            yield self._in_effect(study.ask(self._distributions).params)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    trial_id: str
+def bar_missed(score: float, rivals: Sequence[float], reduction: int) -> float | None:
+    """Returns the score that ASHA asked for, if it stops a trial at a rung where `rivals` have been."""
+    from ray.tune.schedulers import ASHAScheduler  # here, so that a search without ASHA loads no Ray
 
-
-class Asha:
-    """Judges the trials of one search. It counts time in rungs: the epochs at which trials are compared."""
-
-    def __init__(self, reduction: int) -> None:
-        from ray.tune.schedulers import ASHAScheduler  # here, so that a search without ASHA loads no Ray
-
-        self._reduction = reduction
-        self._scheduler = ASHAScheduler(
-            time_attr="time",
-            metric="score",
-            mode="max",
-            grace_period=1,
-            reduction_factor=reduction,
-            max_t=float(reduction**21),
-        )
-
-    def survives(self, key: str, rung: int, score: float) -> bool:
-        trial = _Trial(key)
-        self._scheduler.on_trial_add(None, trial)
-        verdict = self._scheduler.on_trial_result(
-            None, trial, {"time": self._reduction**rung, "score": score}
-        )
-        return bool(verdict == self._scheduler.CONTINUE)
+    scheduler = ASHAScheduler("rung", "score", "max", max_t=2, grace_period=1, reduction_factor=reduction)
+    # Tune can neither forget a trial nor tell its bar, so each verdict has a bracket that is filled for it.
+    [bracket], recorded = scheduler._brackets, dict(enumerate(rivals))
+    bracket._rungs = [(1, dict(recorded))]
+    verdict = bracket.on_result(SimpleNamespace(trial_id="judged"), 1, score)
+    return None if verdict == scheduler.CONTINUE else float(bracket.cutoff(recorded))

@@ -1,16 +1,19 @@
 """One search: its trials, kept in the store, and its winner."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from search_spaces.paths import Values, within
+from pydantic import BaseModel
+
+from search_spaces.paths import SpaceError, Values, within
 from search_spaces.ranges import Draw, Space
 from trainables.data.examples import Examples
 from trainables.run_config import RunConfig
 from trainables.runtime.seeding import derive_seed
-from trainables.selection import Row, selected_score
+from trainables.selection import selected_score
 
 from ..config.cells import Cell
 from ..config.search_spec import RANDOM_TRIALS, SearchSpec
@@ -21,18 +24,24 @@ from ..store import keys, upgrade
 from ..store.facts import Origin, Stage, Status
 from ..store.folders import Store
 from ..store.manifest import PastTrial, best_trial, score_in_words, trial_in_words
-from ..store.records import FORMAT, Result
-from .rungs import ladder, preparatory_epochs, settled
+from ..store.records import FORMAT, RESULT_FILE, Result
+from .rungs import ladder, preparatory_epochs, settled, shapes_of
 
 if TYPE_CHECKING:
-    from .tpe_asha import Asha, Tpe
+    from .tpe_asha import Tpe
+
+_PAGE = 100  # draws in a file, so that a draw takes no longer to save as a search grows
+
+
+class _Page(BaseModel):
+    draws: list[Draw]
 
 
 class Search:
     """Tunes one stage of a cell by noisy validation accuracy alone. `fixed` holds earlier stages' winners.
 
     The store holds each trial's draw (the point that Optuna proposed) and its curves. Optuna's history and
-    ASHA's scores are rebuilt from those. The first trials are given and not drawn: those that it keeps from
+    ASHA's verdicts follow from those. The first trials are given and not drawn: those that it keeps from
     earlier searches, and then its start points.
     """
 
@@ -52,7 +61,7 @@ class Search:
         self.spec = spec
         self.space: Space = cell.space_of(stage)
         self.starts = cell.starts.get(stage, [])
-        shapes = cell.variation.points("method")
+        shapes = shapes_of(cell)
         # An encoder is trained whole, so that other searches and the final runs can share it.
         self.asha = settled(spec.asha, shapes) if spec.asha and stage == Stage.FINETUNE else None
         self.data = data
@@ -82,16 +91,29 @@ class Search:
         self._trained_by = [trial.search for trial in self.kept if not trial.again]
         self._folder = store.folder("searches", self.key)
         self._draws: list[Draw] = []  # until `read`
+        self._page_start = 0  # the first draw of the file that takes the next
+        self._grid = cell.variation.grid(self.space)
+        self._taken: set[frozenset[tuple[str, float]]] = set()  # the points of the first `_counted` draws
+        self._counted = 0
+        # The rest is by the trials' numbers.
+        self._results: dict[int, Result] = {}
+        self._pending: dict[int, Result | None] = {}  # to hand out, with any stop that no longer holds
+        self._scores: dict[int, list[float]] = {}  # at each rung, as far as they have been read
+        self._best: int | None = None  # so far
 
     def read(self) -> None:
         """Reads the stored draws. Many searches can do this at once, each in a thread."""
-        at_first = {"draws": [point.draw for point in self._given[: len(self._trained_by)]]}
-        self._draws = (self._folder.read_json("trials.json") or at_first)["draws"]
+        while page := self._folder.load(_page_name(self._page_start), _Page):
+            self._draws += page.draws
+            if len(page.draws) < _PAGE:
+                break
+            self._page_start = len(self._draws)
+        self._draws = self._draws or [point.draw for point in self._given[: len(self._trained_by)]]
 
     @cached_property
     def budget(self) -> int:
         """The number of trials that it has in all."""
-        wanted = self.spec.trials + sum(trial.is_extra for trial in self.kept)
+        wanted = self.spec.trials_of(self.stage) + sum(trial.is_extra for trial in self.kept)
         drawn = [self._in_effect(draw) for draw in self._draws[len(self._given) :]]
         return min(wanted, self.cell.budget(self.stage, wanted) + upgrade.repeated_draws(drawn))
 
@@ -101,8 +123,13 @@ class Search:
         It follows from the settings alone, unless `upgrade` names an old search that takes its place.
         """
         ranges = {path: [each.kind, each.values] for path, each in self.space.items()}
-        parts = [self.typical.key, ranges, self.asha and self.asha.model_dump(exclude={"audit"})]
-        if self.asha and any(ladder(self.asha, [config]) != self._ladder for config in shapes):
+        parts = [
+            self.typical.key,
+            ranges,
+            self.asha and self.asha.model_dump(exclude={"audit", "after_warmup"}),
+        ]
+        plain = self.asha and self.asha.model_copy(update={"after_warmup": False})
+        if plain and any(ladder(plain, [config]) != self._ladder for config in shapes):
             parts.append({"rungs": self._ladder})
         if self.spec.sampler != "tpe" or self.starts:
             parts.append({"sampler": self.spec.sampler, "start": [point.values for point in self.starts]})
@@ -128,6 +155,14 @@ class Search:
     def trials(self) -> list[RunJob]:
         return [self._trial(number) for number in range(min(len(self._draws), self.budget))]
 
+    @cached_property
+    def _numbers(self) -> dict[str, list[int]]:
+        """The trials' numbers by key. A stored search may have drawn one run twice."""
+        numbers = defaultdict(list)
+        for number, job in enumerate(self.trials):
+            numbers[job.key].append(number)
+        return numbers
+
     def _trial(self, number: int) -> RunJob:
         search = self._trained_by[number] if number < len(self._trained_by) else self.key
         return self.job_at(self.values(number), search)
@@ -139,9 +174,8 @@ class Search:
     @property
     def origins(self) -> list[Origin]:
         """Where each of the first trials came from. The sampler draws the rest."""
-        origins: list[Origin] = [
-            "kept" if number < len(self.kept) else "start" for number in range(len(self._given))
-        ]
+        origins: list[Origin] = ["start" if trial.is_start else "kept" for trial in self.kept]
+        origins += ["start"] * (len(self._given) - len(origins))
         return origins[: self.budget]
 
     def job_at(self, values: Mapping[str, Any], search: str | None) -> RunJob:
@@ -168,66 +202,125 @@ class Search:
     def _in_effect(self, draw: Draw) -> Draw:
         return self.cell.variation.in_effect(draw)
 
-    def winner(self, results: Mapping[str, Result]) -> Values | None:
-        """Returns the values of the best finished trial, once all have ended. The earliest wins a tie."""
-        if len(self.trials) < self.budget or not all(job.key in results for job in self.trials):
-            return None
-        best = best_trial([results[job.key] for job in self.trials])
+    def take(self, jobs: Iterable[RunJob], results: Mapping[str, Result]) -> list[RunJob]:
+        """Takes in these trials' results, where they have one. Returns the stopped trials that now go on."""
+        for job in jobs:
+            for number in self._numbers[job.key]:
+                if result := results.get(job.key):
+                    self._end(number, result)
+                else:
+                    self._pending[number] = None
+        return self._reopen() if len(self._results) == self.budget else []
+
+    def _end(self, number: int, result: Result) -> None:
+        self._results[number] = result
+        reached = sum(epoch <= result.epochs_run for epoch in self.rungs(self.trials[number]))
+        if len(self._scores.get(number, [])) != reached:  # another process has trained it
+            self._scores.pop(number, None)
+        self._best = self._best_of(sorted({number, number if self._best is None else self._best}))
+
+    def _best_of(self, numbers: Sequence[int]) -> int | None:
+        best = best_trial([self._results[number] for number in numbers])
+        return None if best is None else numbers[best]
+
+    def hand_out(self) -> list[int]:
+        """Returns the trials that need work, each once, and takes back the result of any that was stopped."""
+        pending, self._pending = self._pending, {}
+        for number, stop in pending.items():
+            folder = self.trials[number].folder(self._store)
+            if stop and folder.result() == stop:  # else another study has gone on with it
+                folder.remove(RESULT_FILE)
+        return list(pending)
+
+    def winner(self) -> Values | None:
+        """Returns the values of the best finished trial, once all have ended."""
+        best = self._best_of(range(self.budget)) if len(self._results) == self.budget else None
         return None if best is None else self.values(best)
 
-    def best_so_far(self, results: Mapping[str, Result]) -> str:
+    def best_so_far(self, _: object = None) -> str:
         """Returns the best finished trial in words, or nothing if no trial has finished."""
-        ended = [results.get(job.key) for job in self.trials]
-        best = best_trial(ended)
-        return "" if best is None else f"{score_in_words(ended[best])} in {self.name_of(best)}"
+        best = self._best
+        return "" if best is None else f"{score_in_words(self._results[best])} in {self.name_of(best)}"
 
-    def audits(self, results: Mapping[str, Result]) -> dict[int, RunJob]:
+    def audits(self) -> dict[int, RunJob]:
         """Returns a random share of the stopped trials, by number, as runs that go to the end.
 
         They are jobs of their own, so an audit changes no draw and no winner, and can be asked for later.
         """
-        order = sorted(range(len(self.trials)), key=lambda number: derive_seed("audit", self.key, number))
-        stopped = [number for number in order if results[self.trials[number].key].status == Status.PRUNED]
+        stopped = sorted(self._stopped(), key=lambda number: derive_seed("audit", self.key, number))
         count = math.ceil(round((self.asha.audit if self.asha else 0) * len(stopped), 6))
         return {
             number: self.job_at(self.values(number), f"audit {self.key}")
             for number in sorted(stopped[:count])
         }
 
-    def wants_trial(self, results: Mapping[str, Result], at_once: int) -> bool:
+    def _stopped(self) -> list[int]:
+        return [number for number, result in self._results.items() if result.status == Status.PRUNED]
+
+    @property
+    def _learns(self) -> bool:
+        """Whether scores steer the draws. For encoders they do not, so cells with other labels share them."""
+        return self.spec.sampler == "tpe" and self.stage == Stage.FINETUNE
+
+    def wants_trial(self, at_once: int) -> bool:
         """Returns whether another trial may be drawn now. `at_once` counts unless the study file says."""
         if len(self.trials) >= self.budget:
             return False
-        is_blind = self.spec.sampler != "tpe" or len(self.trials) < max(RANDOM_TRIALS, len(self._given))
+        is_blind = not self._learns or len(self.trials) < max(RANDOM_TRIALS, len(self._given))
         if is_blind and not (self.asha or self.spec.concurrency):
             return True  # its draw and its fate are the same however many earlier ones have ended
-        return sum(job.key not in results for job in self.trials) < (self.spec.concurrency or at_once)
+        if self.stage == Stage.FINETUNE and self.typical.stack_key and not self.spec.concurrency:
+            # Heads train a wave of trials as one computation. TPE learns only between waves, so it gets four.
+            wave = max(RANDOM_TRIALS, math.ceil(self.budget / 4)) if self._learns else self.budget
+            return len(self._results) >= len(self.trials) // wave * wave
+        return len(self.trials) - len(self._results) < (self.spec.concurrency or at_once)
 
-    def propose(self, results: Mapping[str, Result]) -> RunJob:
-        """Draws the next trial and records it."""
-        trials = self.trials  # read first, as it is built from the draws
-        self._draws.append(self._next_draw(results))
-        record = {"format": FORMAT, "draws": self._draws, "conditional": self._conditional_values}
-        self._folder.write_json("trials.json", record)
-        trials.append(self._trial(len(trials)))
-        return trials[-1]
+    def propose(self) -> RunJob:
+        """Draws the next trial and records it. If another study has drawn that trial, its draw stands."""
+        trials, numbers, number = self.trials, self._numbers, len(self._draws)  # both follow from the draws
+        page = [*self._draws[self._page_start :], self._next_draw()]
+        record = {"format": FORMAT, "draws": page, "conditional": self._conditional_values}
+        stored = self._folder.update_json(
+            _page_name(self._page_start),
+            lambda old: old if old and len(old["draws"]) >= len(page) else record,
+        )
+        self._draws.append(stored["draws"][len(page) - 1])
+        if len(page) >= _PAGE:
+            self._page_start = number + 1
+        trials.append(self._trial(number))
+        numbers[trials[number].key].append(number)
+        self._scores[number] = []
+        return trials[number]
 
-    def _next_draw(self, results: Mapping[str, Result]) -> Draw:
+    def _next_draw(self) -> Draw:
         if len(self._draws) < len(self._given):
             return self._given[len(self._draws)].draw
-        # A point outside the space uses up none inside it, though it may agree with one in part.
-        taken = [point.draw if point.is_inside else {} for point in self._given]
-        taken += self._draws[len(taken) :]
-        if self.spec.sampler == "grid":
-            tried = {frozenset(draw.items()) for draw in taken}
-            return next(
-                each for each in self.cell.variation.grid(self.space) if frozenset(each.items()) not in tried
-            )
-        for number, job in enumerate(self.trials if self.spec.sampler == "tpe" else []):
-            if job.key in results and not self._tpe.knows(number):
-                scores = self.rung_scores(job, job.folder(self._store).curves())
-                self._tpe.tell(number, self._draws[number], results[job.key], scores)
-        return self._tpe.ask(taken)
+        for number in range(self._counted, len(self._draws)):
+            # A point outside the space uses up none inside it, though it may agree with one in part.
+            if number >= len(self._given) or self._given[number].is_inside:
+                self._taken.add(frozenset(self._in_effect(self._draws[number]).items()))
+        self._counted = len(self._draws)
+        for number in self._results.keys() - self._tpe.history.keys() if self._learns else []:
+            self._tpe.tell(number, self._draws[number], self._results[number], self._scores_of(number))
+        draws = self._grid if self.spec.sampler == "grid" else self._tpe.proposals(len(self._draws))
+        return next(filter(self._is_new_run, draws))
+
+    def _is_new_run(self, draw: Draw) -> bool:
+        """A plug-in may refuse a point inside the space, though `plan` found all its corners valid."""
+        try:
+            self.cell.configure(self.fixed | self._values_of(draw))
+        except SpaceError:
+            return False
+        return frozenset(draw.items()) not in self._taken
+
+    @cached_property
+    def _tpe(self) -> "Tpe":
+        from .tpe_asha import Tpe
+
+        seed = self.spec.seed
+        if any(trial.is_start for trial in self.kept):  # the earlier search has tried this seed's draws
+            seed = derive_seed(seed, self.typical.encoder if self.stage == Stage.PRETRAIN else self.key)
+        return Tpe(self.space, seed, self._in_effect)
 
     def rungs(self, job: Job) -> list[int]:
         """Returns the epochs after which ASHA judges a trial. All trials share one ladder of them."""
@@ -238,32 +331,54 @@ class Search:
         trained = len(job.folder(self._store).curves())
         return [epoch for epoch in self.rungs(job) if epoch >= trained]
 
-    def survives(self, job: Job, epoch: int) -> bool:
-        """Returns whether ASHA lets a trial go on from the rung at `epoch`."""
-        rung = self.rungs(job).index(epoch)
-        scores = self.rung_scores(job, job.folder(self._store).curves())
-        return self._asha.survives(job.key, rung, scores[rung])
-
-    def rung_scores(self, job: Job, curves: list[Row]) -> list[float]:
-        """Returns what ASHA judges at each rung that these curves reach."""
+    def rung_scores(self, job: Job) -> list[float]:
+        """Returns what ASHA judges at each rung that a trial's stored curves reach."""
+        curves = job.folder(self._store).curves() if self._ladder else []
         return [selected_score(curves[:epoch]) for epoch in self.rungs(job) if epoch <= len(curves)]
 
-    @cached_property
-    def _tpe(self) -> "Tpe":
-        from .tpe_asha import Tpe
+    def survives(self, job: Job, epoch: int) -> bool:
+        return self.bar_missed(job, epoch) is None
 
-        return Tpe(self.space, self.spec.seed, self._in_effect)
+    def bar_missed(self, job: Job, epoch: int) -> float | None:
+        """Returns the score that ASHA asks for, if it stops a trial at the rung at `epoch`."""
+        number = self._numbers[job.key][0]
+        self._scores[number] = self.rung_scores(job)
+        return self._judge(number, self.rungs(job).index(epoch))
 
-    @cached_property
-    def _asha(self) -> "Asha":
-        from .tpe_asha import Asha
+    def _judge(self, number: int, rung: int) -> float | None:
+        """Only earlier trials set the bar, so a verdict is the same whenever it is asked for again."""
+        from .tpe_asha import bar_missed
 
         assert self.asha
-        asha = Asha(self.asha.reduction)
-        for job in self.trials:
-            folder = job.folder(self._store)
-            curves = folder.curves()
-            # A trial that stands at a rung, and has no result, has yet to be judged there.
-            for rung, score in enumerate(self.rung_scores(job, curves if folder.result() else curves[:-1])):
-                asha.survives(job.key, rung, score)
-        return asha
+        rivals = self._scores_at(rung, filter(self._counts, range(number)))
+        return bar_missed(self._scores_of(number)[rung], rivals, self.asha.reduction)
+
+    def _counts(self, number: int) -> bool:
+        """A trial that diverged or failed cannot win, so it must stop no other."""
+        return number not in self._results or self._results[number].status.is_scored
+
+    def _scores_at(self, rung: int, numbers: Iterable[int]) -> list[float]:
+        return [scores[rung] for scores in map(self._scores_of, numbers) if rung < len(scores)]
+
+    def _scores_of(self, number: int) -> list[float]:
+        if number not in self._scores:
+            self._scores[number] = self.rung_scores(self.trials[number])
+        return self._scores[number]
+
+    def _reopen(self) -> list[RunJob]:
+        """Judges each stop again that a trial may have caused which no longer counts, or which is gone."""
+        lost = [number for number in self._results if not self._counts(number) and self._scores_of(number)]
+        reopened = []
+        for number in sorted(self._stopped()) if lost or self._best is None else []:
+            # A kept stop is another search's, and was judged again when it was kept.
+            if number >= len(self._trained_by) and (scores := self._scores_of(number)):
+                rung = len(scores) - 1
+                is_in_doubt = self._best is None or any(s > scores[rung] for s in self._scores_at(rung, lost))
+                if is_in_doubt and self._judge(number, rung) is None:
+                    self._pending[number] = self._results.pop(number)
+                    reopened.append(self.trials[number])
+        return reopened
+
+
+def _page_name(start: int) -> str:
+    return f"trials.{start}.json" if start else "trials.json"

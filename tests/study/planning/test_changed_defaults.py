@@ -81,7 +81,7 @@ def test_every_field_with_a_default_has_a_row_and_every_row_a_field():
         for name, row in row_names(section).items()
         if not section.model_fields[name].is_required()
     }
-    assert needed == set(BASELINE) - {"asha.grace"}
+    assert needed == {row for row in BASELINE if not row.startswith(("search.", "asha."))}
 
 
 def test_no_built_in_method_keeps_a_default_of_its_own_fields_elsewhere():

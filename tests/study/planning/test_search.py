@@ -6,6 +6,7 @@ from support import queue_for, run, tiny_study
 from search_spaces.ranges import Range
 from study import load_study, plan_study
 from study.jobs.run import RunJob
+from study.planning.plan import Plan
 from study.search.tpe_asha import Tpe
 from study.store.job_files import write_result
 from study.store.records import Result
@@ -63,21 +64,19 @@ def test_random_trials_that_nothing_can_stop_go_at_once_and_change_no_draw(tmp_p
 def test_a_pruned_trial_cannot_win_with_a_higher_score(tmp_path):
     plan, queue = queue_for(tiny_study(search={"trials": 2, "space": LR}), tmp_path)
     jobs = [play(queue, plan.store, [70] * 4)[0] for _ in range(2)]
-    results = {
-        jobs[0].key: Result(status="pruned", val_acc=72),
-        jobs[1].key: Result(status="done", val_acc=70),
-    }
-    assert plan.cells[0].searches[0].winner(results) == {"optim.lr": jobs[1].config.optim.lr}
+    stopped = Result(status="pruned", val_acc=72)
+    jobs[0].folder(plan.store).write_json("result.json", stopped.as_json())
+    assert Plan(plan.study, plan.store).cells[0].chosen == {"optim.lr": jobs[1].config.optim.lr}
 
     tpe = Tpe({"x": Range("uniform", (0, 1))}, seed=0)
-    tpe.tell(0, {"x": 0.5}, results[jobs[0].key], [72])
+    tpe.tell(0, {"x": 0.5}, stopped, [72])
     assert tpe.history[0].state == TrialState.PRUNED
 
 
 def test_tpe_homes_in_on_the_best_region():
     tpe, draws = Tpe({"x": Range("uniform", (0, 1))}, seed=0), []
     for number in range(30):
-        draws.append(tpe.ask(draws))
+        draws.append(next(tpe.proposals(number)))
         tpe.tell(number, draws[-1], Result(status="done", val_acc=-abs(draws[-1]["x"] - 0.8)), [])
     assert sum(abs(draw["x"] - 0.8) < 0.15 for draw in draws[10:]) >= 12  # chance would give 6
 

@@ -29,9 +29,10 @@ def plan_for(out, base=None, **sections):
 
 def drawn(plan):
     """The first cell's search, with all its trials proposed. Each ends with a score of 50."""
-    search, results = plan.cells[0].searches[0], {}
+    search = plan.cells[0].searches[0]
     while len(search.trials) < search.budget:
-        results[search.propose(results).key] = Result(status="done", val_acc=50)
+        job = search.propose()
+        search.take([job], {job.key: Result(status="done", val_acc=50)})
     return search
 
 
