@@ -1,6 +1,9 @@
 """Runs a study, or only embeds its images. The command line is a thin layer over these functions."""
 
 import shlex
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -18,7 +21,7 @@ from .disks import naming_full_disks
 from .errors import StudyError, for_users
 from .execution.dispatcher import Dispatcher, Executor
 from .execution.inline import InlineExecutor
-from .execution.job_queue import JobQueue
+from .execution.job_queue import RETRY_SECONDS, JobQueue
 from .execution.node_checks import require_fit
 from .execution.processes import refuse_windows
 from .execution.progress import Progress
@@ -29,6 +32,7 @@ from .jobs.run import RunJob
 from .models.best_cell import cells_named
 from .models.feature_file import checked_target, save_features
 from .on_ray.addresses import check_address
+from .on_ray.internals import submitted_job
 from .on_ray.launch import run_on_ray
 from .planning.changed_defaults import changed_defaults_notice
 from .planning.checks import check_plugins, check_study, plan_warnings
@@ -38,10 +42,10 @@ from .planning.packing import allocate_for, gpu_warnings
 from .planning.plan import CellPlan, Plan
 from .results.output_file import check_no_input
 from .results.report import StudyResult, report_study
-from .store.driver_lock import exclusive
 from .store.facts import Status
 from .store.folders import Store
 from .store.history import record_embedding
+from .store.leases import PRUNING, Lease, Watch, leased
 from .store.records import texts_in
 
 
@@ -69,8 +73,8 @@ def run_study(
         check_address(address)
     console = _console(quiet)
     check_study(study, store)
-    with exclusive(store) as token:
-        join_command(token)
+    with _at_work(store, study.name, console) as lease:
+        join_command(lease.token)
         plan = Plan(study, store)
         check_plugins(plan)
         left = tally(plan)
@@ -79,7 +83,8 @@ def run_study(
         allocations, machine_warnings = _prepare_this_machine(plan, bool(inline)) if runs_here else ({}, [])
         folder = store.folder("studies", study.name)
         changed_defaults = changed_defaults_notice(plan, left)
-        name_taken = record_study(plan, bool(changed_defaults))
+        replaced = record_study(plan, bool(changed_defaults))
+        lease.has_manifest = True
 
         for block in describe_data(plan):
             console.print(block)
@@ -94,17 +99,18 @@ def run_study(
             console.print(f"{left.new_vectors:,} image(s) to embed, {left.cached_vectors:,} cached")
         if allocations:
             console.print("; ".join(f"{kind} get {each}" for kind, each in allocations.items()))
-        for warning in filter(None, [changed_defaults, name_taken, *plan_warnings(plan), *machine_warnings]):
+        for warning in filter(None, [changed_defaults, replaced, *plan_warnings(plan), *machine_warnings]):
             console.print(f"warning: {warning}")
         logs = (folder / "tensorboard").path
         logs = logs if store.is_local else unquote(logs.partition("?")[0])
         console.print(f"Watch with: tensorboard --logdir {shlex.quote(logs)}")
-        setup = WorkerSetup.of(plan, token, address)
-        with Progress(store, study.name, console) as progress:
+        setup = WorkerSetup.of(plan, lease.token, address)
+        with Progress(store, study.name, console, lease) as progress:
             try:
                 if left.new_jobs and inline:
                     executor = InlineExecutor() if inline is True else inline
-                    executor.run(Dispatcher(JobQueue(plan, executor.slots, progress), allocations, setup))
+                    queue = JobQueue(plan, executor.slots, progress, token=lease.token)
+                    _work_through(queue, executor, allocations, setup)
                 elif left.new_jobs:
                     run_on_ray(plan, setup, progress)
             except KeyboardInterrupt:
@@ -142,8 +148,8 @@ def embed_study(
         console.print(f"warning: {note}")
     if not (planned.cell.config.features or planned.cell.config.freeze_encoder):
         console.print("warning: these are the features before fine-tuning, which `embed` leaves out")
-    with for_users(), exclusive(store) as token:
-        save_features(target, job.config, planned.data, _embedded(plan, job, planned, token, console))
+    with for_users(), _at_work(store, f".embed {study.name}", console) as lease:
+        save_features(target, job.config, planned.data, _embedded(plan, job, planned, lease, console))
     return str(target)
 
 
@@ -178,22 +184,43 @@ def _reader_for(cells: list[CellPlan]) -> tuple[RunJob, CellPlan]:
     return next(iter(readers.values()))
 
 
-def _embedded(plan: Plan, job: RunJob, planned: CellPlan, token: str, console: Console) -> list[np.ndarray]:
+def _embedded(plan: Plan, job: RunJob, planned: CellPlan, lease: Lease, console: Console) -> list[np.ndarray]:
     """Returns the features that `job` reads. What the store lacks is pretrained and embedded on all cores."""
     assert planned.data
     record_embedding(plan.store, source_of(plan.study, plan.store))
     tasks, asked, here = plan.inputs_of(job, planned), plan.study.spec.resources, Capacity.of_this_machine()
     allocations = {task.job.kind: task.job.allocation(asked, here, inline=True) for task in tasks}
     executor = InlineExecutor()
-    with Progress(plan.store, None, console) as progress:
-        queue = JobQueue(plan, executor.slots, progress, only=tasks)
-        executor.run(Dispatcher(queue, allocations, WorkerSetup.of(plan, token)))
+    with Progress(plan.store, None, console, lease) as progress:
+        queue = JobQueue(plan, executor.slots, progress, tasks, lease.token)
+        _work_through(queue, executor, allocations, WorkerSetup.of(plan, lease.token))
     for each in [*job.inputs(), *(task.job for task in tasks)]:
         if (result := plan.results[each.key]).status != Status.DONE:
             raise StudyError(f"the {each.as_input} {result.status}: {result.error}")
     with settings_for(int(here.cpus)):  # any vectors that the store has lost are embedded again
         device = executor.device_for(job.allocation(asked, here, inline=True))
         return job.stored_features(plan.store, planned.data, device).arrays()
+
+
+@contextmanager
+def _at_work(store: Store, name: str, console: Console) -> Iterator[Lease]:
+    """Takes a lease, and waits for any `prune` that began before it and so knows nothing of this command."""
+    with leased(store, name, submitted_job()) as lease:
+        for looks, _ in enumerate(Watch(store).await_end(PRUNING)):
+            if not looks:
+                console.print("waiting for `prune` to finish")
+        yield lease
+
+
+def _work_through(
+    queue: JobQueue, executor: Executor, allocations: dict[str, Allocation], setup: WorkerSetup
+) -> None:
+    """Does the queue's jobs in this process, and waits for those that other studies have."""
+    with closing(queue):
+        executor.run(dispatcher := Dispatcher(queue, allocations, setup))
+        while queue.awaits_others:
+            time.sleep(RETRY_SECONDS)
+            executor.run(dispatcher)
 
 
 def _console(quiet: bool) -> Console:

@@ -13,7 +13,7 @@ class StoreError(StudyError):
 
 
 class LeaseLostError(StoreError):
-    """Another driver has taken over the store. This driver and its workers must stop, and not try again."""
+    """Another driver has ended this one's lease. This driver and its workers must stop, and not try again."""
 
 
 class NodeError(StudyError):

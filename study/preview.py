@@ -10,6 +10,7 @@ from .config.loading import Study, StudySource, as_study
 from .disks import naming_full_disks
 from .errors import StudyError
 from .execution.node_checks import require_usable_card
+from .execution.study_files import earlier_version_notice
 from .jobs.resources import Allocation, Capacity
 from .planning.changed_defaults import changed_defaults_notice
 from .planning.checks import absent_data, check_plugins, plan_warnings
@@ -45,7 +46,8 @@ def plan_study(study: Study | StudySource, out: str | Path = "results", *, timed
     check_plugins(plan)
     cells = {planned.cell.title: tally(plan, [planned]) for planned in plan.cells}
     total = tally(plan)
-    warnings = list(filter(None, [changed_defaults_notice(plan, total), *plan_warnings(plan)]))
+    notices = [changed_defaults_notice(plan, total), earlier_version_notice(plan)]
+    warnings = list(filter(None, [*notices, *plan_warnings(plan)]))
     allocations: dict[str, Allocation] = {}
     if timed and total.new_jobs:
         capacity = Capacity.of_this_machine()

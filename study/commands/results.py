@@ -18,11 +18,17 @@ _LISTED = 20  # folders of each kind, unless all are asked for
 
 
 @app.command()
-def status(study_dir: StudyDir) -> None:
-    """Show the progress of each cell, and each trial's values and score."""
-    from ..results.status import TRIAL_COLUMNS, study_status
+def status(
+    place: Annotated[str, typer.Argument(metavar="OUT|STUDY_DIR", help="A store, or OUT/studies/NAME.")],
+) -> None:
+    """List a store's studies, or show one's cells, with each trial's values and score."""
+    from ..results.status import TRIAL_COLUMNS, store_status, study_status
 
-    found = study_status(study_dir)
+    if studies := store_status(place):
+        print_safely("\n".join(studies))
+        return
+    found = study_status(place)
+    print_safely(f"{found.summary}\n")
     print_columns(found.header, found.rows)
     for line in [*found.encoders, *found.features]:
         print_safely(line)

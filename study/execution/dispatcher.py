@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
-from ..errors import StoreError, StudyError
+from ..errors import StudyError
 from ..jobs.base import Job
 from ..jobs.resources import Allocation, Capacity, Node
 from ..jobs.setbacks import Setback
@@ -129,8 +129,8 @@ class Dispatcher:
         streak = self._streaks.get((job.key, "gpu"))
         return streak is not None and bool(streak.nodes - {node})
 
-    def say(self, text: str) -> None:
-        self._queue.listener(Notice(text))
+    def say(self, text: str, is_wait: bool = False) -> None:
+        self._queue.listener(Notice(text, is_wait))
 
     def _result_of(self, job: Job) -> Result | None:
         folder = job.folder(self.store)
@@ -149,10 +149,7 @@ class Dispatcher:
             return
         if result.status == Status.FAILED:  # eagerly too, so replay was not at fault
             self._blame_replay.pop(job.key, None)
-        try:
-            self._queue.end(job, result)
-        except StoreError as error:  # the queue is half updated, so the study cannot wait and go on
-            raise StudyError(str(error)) from None
+        self._queue.end(job, result)
 
     def _why_give_up(self, order: Order, setback: Setback | None, sound_nodes: dict[str, Node]) -> str | None:
         """Returns the error of a job that stopped without a result, or else announces its restart."""

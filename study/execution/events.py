@@ -24,6 +24,7 @@ class Notice(NamedTuple):
     """A line for the user about the cluster, a fault or a wait."""
 
     notice: str
+    is_wait: bool = False  # it stands in for the jobs' progress, until an empty one follows
 
 
 Listener = Callable[[Event | Notice], None]

@@ -6,17 +6,20 @@ import time
 from collections import defaultdict, deque
 from typing import Literal, NamedTuple
 
+from ..errors import StoreError, StudyError
 from ..jobs.base import Job
 from ..planning.cost import tally
 from ..planning.plan import News, Plan, Task
 from ..store.facts import Status
 from ..store.job_files import write_result
-from ..store.records import ERROR_FILE, RESULT_FILE, Result
+from ..store.leases import Lease
+from ..store.records import Result
+from .claims import Claim, Claims
 from .events import Event, Listener, Notice
-from .time_limit import DEADLINE_FILE
 
 _RESTART = 0  # the first priority
-_LISTED_AHEAD = 32  # jobs whose folders are listed together
+_CLAIMED_AHEAD = 32  # jobs that are claimed together on S3, where each request waits
+RETRY_SECONDS = 1.0  # between looks at the jobs that other studies have
 
 
 class _Ready(NamedTuple):
@@ -31,14 +34,22 @@ class _Ready(NamedTuple):
 class JobQueue:
     """Queues a job only once its inputs exist, so that no job holds a GPU while it waits for another.
 
-    With `only`, it has just those tasks, and saves no manifest.
+    A job that another study has claimed is set aside, until that study has done it or has gone. `token` is
+    that of this study's lease. With `only`, it has just those tasks, and saves no manifest.
     """
 
-    def __init__(self, plan: Plan, slots: int, listener: Listener, only: list[Task] | None = None) -> None:
+    def __init__(
+        self, plan: Plan, slots: int, listener: Listener, only: list[Task] | None = None, token: str = ""
+    ) -> None:
         self._plan, self.store, self.listener = plan, plan.store, listener
         self._items: dict[str, Task] = {}  # submitted and not ended
         self._ready: list[_Ready] = []  # a heap
-        self._files_before: dict[str, list[str]] = {}  # in the folders of the jobs that start soon
+        self._claims = Claims(plan.store, token)
+        self._claimed: dict[str, Claim] = {}  # by key, for the jobs that start soon
+        self._ahead = 1 if plan.store.is_local else min(slots, _CLAIMED_AHEAD)
+        self._elsewhere: list[_Ready] = []  # the jobs that other studies have
+        self._told: set[tuple[str, str]] = set()  # the claims and their tokens that the user knows of
+        self._retry_due = 0.0
         self._arrivals = itertools.count()
         self._waiting_for: dict[str, list[Task]] = defaultdict(list)  # by the key of an input
         self._is_whole_study = only is None
@@ -52,18 +63,36 @@ class JobQueue:
     def finished(self) -> bool:
         return not self._items
 
+    @property
+    def awaits_others(self) -> bool:
+        return bool(self._elsewhere)
+
     def peek(self) -> Job | None:
-        """Returns the job that `start` would take, or None if no job is ready."""
-        return self._items[self._ready[0].key].job if self._ready else None
+        """Claims and returns the job that `start` would take, or None if no job is ready."""
+        if time.monotonic() >= self._retry_due:
+            while self._elsewhere:
+                heapq.heappush(self._ready, self._elsewhere.pop())
+        while self._ready:
+            item = self._items[self._ready[0].key]
+            claim = self._claim_next()
+            if claim.is_ours:
+                return item.job
+            if claim.rival:
+                self._set_aside(item, claim.rival)
+            else:
+                self._claims.release(item.job)
+                self._pop()
+                self.end(item.job, claim.result)
+        return None
 
     def start(self) -> tuple[Job, list[int]]:
         """Takes the next job, with the epochs after which it must pause and ask `survives`."""
-        item = self._items[self._ready[0].key]
-        has_trained = self._clear_last_start(item.job)
-        rungs = []
+        item, rungs = self._items[self._ready[0].key], []
+        claim = self._claim_next()
+        assert claim.is_ours, "only the job that `peek` returns can start"
         if item.search:
-            rungs = item.search.rungs_ahead(item.job) if has_trained else item.search.rungs(item.job)
-        heapq.heappop(self._ready)  # only now, so that the job stays queued if the store fails above
+            rungs = item.search.rungs_ahead(item.job) if claim.has_trained else item.search.rungs(item.job)
+        self._pop()  # only now, so that the job stays queued if the store fails above
         self._announce("started", item)
         return item.job, rungs
 
@@ -88,12 +117,19 @@ class JobQueue:
         assert result, "a job ends by writing its result"
         self._flop_left -= item.flop
         self._jobs_left -= 1
-        self._take(self._plan.record(job, result), job)
-        if time.monotonic() >= self._bookkeeping_due or self.finished:
-            self.save()
+        try:
+            self._release(job, result)
+            self._take(self._plan.record(job, result), job)
+            if time.monotonic() >= self._bookkeeping_due or self.finished:
+                self.save()
+        except StoreError as error:  # the queue is half updated, so the study cannot wait and go on
+            raise StudyError(str(error)) from None
         self._announce("ended", item)
         while self._news:
             self.listener(self._news.pop(0))
+
+    def close(self) -> None:
+        self._claims.close()
 
     def save(self) -> None:
         """Writes the manifest, and recounts the work that is left.
@@ -129,9 +165,10 @@ class JobQueue:
             elif (result := results.get(needed.key)) is None:
                 self._waiting_for[needed.key].append(task)
             else:
-                error = f"its {needed.as_input} {result.status}: {result.error}"
-                result = write_result(job.folder(self.store), result.status, error)
                 del self._items[job.key]
+                result = self._give_up(
+                    job, result.status, f"its {needed.as_input} {result.status}: {result.error}"
+                )
                 tasks += self._admitted(self._plan.record(job, result), job)
 
     def _admitted(self, news: News, ended: Job | None) -> list[Task]:
@@ -139,21 +176,44 @@ class JobQueue:
         self._news += [Notice(text) for text in news.notices]
         return [*(self._waiting_for.pop(ended.key, []) if ended else []), *news.tasks]
 
-    def _clear_last_start(self, job: Job) -> bool:
-        """Removes what an earlier, failed start of the next job left behind. Returns whether there was one.
+    def _give_up(self, job: Job, status: Status, error: str) -> Result:
+        """Ends a job whose input failed. Another study may have had more luck, and its work is left alone."""
+        claim = self._claims.take(job)
+        result = write_result(job.folder(self.store), status, error) if claim.is_ours else claim.result
+        self._claims.release(job)
+        return result or Result(status=status, error=error)
 
-        The checkpoint stays. On S3 the folders of the next few jobs are listed together.
-        """
-        store = self.store
-        if job.key not in self._files_before:
-            soon = self._ready[:1] if store.is_local else heapq.nsmallest(_LISTED_AHEAD, self._ready)
-            unlisted = [each.key for each in soon if each.key not in self._files_before]
-            listings = store.read_each(lambda key: self._items[key].job.folder(store).files(), unlisted)
-            self._files_before |= zip(unlisted, listings, strict=True)
-        files = self._files_before.pop(job.key)
-        for name in {RESULT_FILE, ERROR_FILE, DEADLINE_FILE}.intersection(files):
-            job.folder(store).remove(name)
-        return bool(files)
+    def _claim_next(self) -> Claim:
+        """Returns what came of claiming the next job. On S3 the next few are claimed together."""
+        key = self._ready[0].key
+        if key not in self._claimed:
+            soon = self._ready[:1] if self._ahead == 1 else heapq.nsmallest(self._ahead, self._ready)
+            keys = [each.key for each in soon if each.key not in self._claimed]
+            found = self.store.read_each(lambda each: self._claims.take(self._items[each].job), keys)
+            self._claimed |= zip(keys, found, strict=True)
+        return self._claimed[key]
+
+    def _pop(self) -> _Ready:
+        del self._claimed[self._ready[0].key]
+        return heapq.heappop(self._ready)
+
+    def _set_aside(self, item: Task, rival: Lease) -> None:
+        if not self._elsewhere:
+            self._retry_due = time.monotonic() + RETRY_SECONDS
+        self._elsewhere.append(self._pop())
+        if (news := (Claims.name_of(item.job), rival.token)) not in self._told:
+            self._told.add(news)
+            self.listener(
+                Notice(f"{item.title}: waiting for {rival.name} ({rival.where}), which does the same")
+            )
+
+    def _release(self, job: Job, result: Result) -> None:
+        """Gives up the claim of a job that has ended, unless it also stands for other shards."""
+        name = Claims.name_of(job)
+        if name == job.key:
+            self._claims.release(job, is_removed=result.status.is_settled)
+        elif not any(Claims.name_of(each.job) == name for each in self._items.values()):
+            self._claims.release(job)
 
     def _announce(self, what: Literal["started", "ended"], item: Task) -> None:
         job = item.job

@@ -17,6 +17,7 @@ from rich.text import Text
 
 from ..errors import StoreError
 from ..store.folders import Store
+from ..store.leases import Lease
 from ..store.manifest import epochs_in_words, score_in_words
 from ..store.outages import without_waiting
 from .events import Event, Notice
@@ -36,7 +37,8 @@ class Progress:
     Work that belongs to no stored study has no name, and no logs.
     """
 
-    def __init__(self, store: Store, study_name: str | None, console: Console) -> None:
+    def __init__(self, store: Store, study_name: str | None, console: Console, lease: Lease) -> None:
+        self._lease = lease
         self._store = store
         self._console = console
         self._tensorboard = TensorBoardLogs(store, study_name) if study_name else None
@@ -52,6 +54,7 @@ class Progress:
         self._epochs_done: dict[str, int] = {}
         self._best: dict[str, str] = {}  # by the title of a search
         self._latest: Event | None = None
+        self._wait = ""  # why no job trains, if that is known
         self._ended = 0
         self._warning_due = 0.0
         self._started = self._last_line = time.monotonic()
@@ -75,7 +78,9 @@ class Progress:
     def __call__(self, event: Event | Notice) -> None:
         with self._forgiving():
             if isinstance(event, Notice):
-                self._say(event.notice)  # without the lock, which a failing store can hold up
+                self._wait = event.notice if event.is_wait else self._wait
+                if event.notice:
+                    self._say(event.notice)  # without the lock, which a failing store can hold up
                 return
             with self._lock:
                 self._latest = event
@@ -87,7 +92,7 @@ class Progress:
                     self._job_ended(event)
 
     def _job_ended(self, event: Event) -> None:
-        del self._running[event.key]
+        self._running.pop(event.key, None)  # another study may have done it
         self._epochs_done.pop(event.key, None)
         self._ended += 1
         folder = self._store.folder(event.kind, event.key)
@@ -139,13 +144,14 @@ class Progress:
             self._tensorboard.update({job.key for job in [*running, *ended] if not job.images})
 
     def _show_progress(self) -> None:
+        self._lease.seconds_left = self._seconds_left(self._latest) if self._latest else None  # for `status`
         if self._live:
             self._live.update(self._display(), refresh=True)
         elif time.monotonic() - self._last_line >= _PLAIN_LINE_SECONDS:
             jobs = [
                 f"{job.title}: {self._epoch_of(job)}" for job in list(self._running.values())[:_SHOWN_JOBS]
             ]
-            self._say("; ".join(jobs) or ("waiting" if self._latest else "starting Ray"))
+            self._say(self._wait or "; ".join(jobs) or ("waiting" if self._latest else "starting Ray"))
 
     def _say(self, text: str) -> None:
         self._console.print(Text(f"[{self._headline()}] {text}"), soft_wrap=True)

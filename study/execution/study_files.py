@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,10 +13,9 @@ from trainables.networks import hub_files
 from trainables.plugins import loader
 
 from ..config.loading import Study
-from ..errors import StoreError, StudyError
 from ..planning.plan import Plan
 from ..store import upgrade
-from ..store.folders import Folder, Store
+from ..store.folders import DamagedFileError, Folder, LaterFormatError, Store
 from ..store.history import (
     BEFORE_OVERRIDES_FILE,
     MODELS_FILE,
@@ -28,8 +28,9 @@ from ..store.history import (
     write_history,
 )
 from ..store.kept_arrays import arrays_in, keep_arrays
-from ..store.manifest import Manifest, open_study
+from ..store.manifest import Manifest, RunEntry, open_study, result_of
 from ..store.records import (
+    MANIFEST_FILE,
     PLUGINS_FILE,
     RESOLVED_FILE,
     SUSPECTS_FILE,
@@ -42,19 +43,20 @@ from ..store.seed_plans import remember_plan
 ORIGIN_SUFFIX = ".origin"  # of the file beside a submitted study that says where the study came from
 _WORDS = ("name", "table", "published", "tuned")  # sections whose text names no code
 _LOGS = ("tensorboard/", "ray.log")
+_SEEN = ("report/", "tensorboard/", STUDY_FILE)  # what is kept of an earlier version
 
 
 def record_study(plan: Plan, defaults_changed: bool = False) -> str | None:
     """Writes the study's file, its settings and its manifest.
 
-    If the folder holds another study of the same name, that one is first copied to a folder of its own,
-    and the returned warning says where. With `defaults_changed`, `prune` spares the runs that this replaces.
+    Another study of the same name, or the report of a version that loses results, is first copied aside, and
+    the returned warning says where. With `defaults_changed`, `prune` spares the runs that this replaces.
     """
     study, store, manifest = plan.study, plan.store, plan.manifest()
     folder = store.folder("studies", study.name)
     source, stored = source_of(study, store), _stored_version(folder, store)
     text, resolved, warning = as_yaml(study.document), _resolved(study, manifest), None
-    if folder.read(STUDY_FILE) not in (None, text) and not Source.of(folder).is_same(source):
+    if _holds_another(folder, study, store):
         warning = (
             f"another study in this store was called {study.name!r} too. It is kept as "
             f"{_copy_aside(store, study.name).path}. Give each study file a `name` of its own"
@@ -63,6 +65,13 @@ def record_study(plan: Plan, defaults_changed: bool = False) -> str | None:
     elif stored and stored != (new := Version.of(source, text, manifest, resolved)):
         if defaults_changed:
             stored.set_aside_by = new.text
+        if warning := earlier_version_notice(plan):
+            _copy(
+                store,
+                folder,
+                _next_earlier(folder),
+                [each for each in folder.files() if each.startswith(_SEEN)],
+            )
         _remember(folder, store, stored, new)
     if stored:
         remember_plan(store, manifest)
@@ -82,6 +91,45 @@ def record_study(plan: Plan, defaults_changed: bool = False) -> str | None:
     return warning
 
 
+def earlier_version_notice(plan: Plan) -> str | None:
+    """Returns a warning if running the study drops cells or trials that have results."""
+    store, folder = plan.store, plan.store.folder("studies", plan.study.name)
+    stored = _stored_manifest(folder)
+    # Without its data a cell has no keys.
+    if not stored or _holds_another(folder, plan.study, store) or not all(each.data for each in plan.cells):
+        return None
+    keys = {planned.cell.title: {run.key for run, _ in planned.entries()} - {None} for planned in plan.cells}
+    renamed = set[str | None]().union(
+        *(keys[title] for title in keys.keys() - {c.title for c in stored.cells})
+    )
+    used, cells, trials = set[str | None]().union(*keys.values()), [], []
+    for cell in stored.cells:
+        if not any(run.key in renamed or run.key in keys.get(cell.title, ()) for run in cell.runs):
+            cells.append(cell)
+        trials += [run for run in cell.runs if run.role == "search" and run.key not in used]
+
+    def has_result(run: RunEntry) -> bool:
+        return result_of(store, run).status.is_settled
+
+    dropped = sum(store.read_each(lambda cell: any(map(has_result, cell.runs)), cells))
+    if not (dropped or any(map(has_result, trials))):
+        return None
+    what = f"the results of {dropped} cell(s)" if dropped else "trials"
+    place = _next_earlier(folder).path
+    return f"this change drops {what} from the study. Its report and logs so far are kept in {place}"
+
+
+def _next_earlier(study: Folder) -> Folder:
+    numbers = [int(name[:-1]) for name in (study / "earlier").names() if name[:-1].isdecimal()]
+    return study / "earlier" / str(max(numbers, default=0) + 1)
+
+
+def _holds_another(folder: Folder, study: Study, store: Store) -> bool:
+    """Returns whether the study's folder was last used by another file with the same `name`."""
+    differs = folder.read(STUDY_FILE) not in (None, as_yaml(study.document))
+    return differs and not Source.of(folder).is_same(source_of(study, store))
+
+
 def record_winners(study: Study, store: Store) -> None:
     """Writes the cells' settings again, with the values that their searches have chosen meanwhile."""
     if study.spec.search:
@@ -98,14 +146,19 @@ def _forget_renamed_suspects(plan: Plan, folder: Folder) -> None:
             folder.remove(SUSPECTS_FILE)
 
 
-def _stored_version(folder: Folder, store: Store) -> Version | None:
+def _stored_manifest(folder: Folder) -> Manifest | None:
     """Returns None if the study is new, or if its records are damaged, which `run` then writes anew."""
+    with suppress(DamagedFileError, LaterFormatError):
+        return folder.load(MANIFEST_FILE, Manifest)
+    return None
+
+
+def _stored_version(folder: Folder, store: Store) -> Version | None:
+    if not (manifest := _stored_manifest(folder)):
+        return None
     try:
-        manifest = open_study(folder.path)[1]
         version = Version.stored(folder, manifest)
-    except StoreError:
-        raise
-    except StudyError:
+    except (DamagedFileError, LaterFormatError):
         return None
     version.keys = sorted({*version.keys, *upgrade.searches_of(store, manifest)})
     return version
@@ -181,7 +234,9 @@ def _copy_aside(store: Store, name: str) -> Folder:
     files = {file: original.read(file) or b"" for file in original.files() if not file.startswith(_LOGS)}
     content = hashlib.sha256(b"".join(files[file] for file in sorted(files))).hexdigest()
     copy = store.folder("studies", f"{name}-{content[:6]}")
-    for file in files.keys() - set(copy.files()):
-        inner, _, file_name = file.rpartition("/")
-        (copy / inner if inner else copy).write(file_name, files[file])
+    _copy(store, original, copy, files.keys() - set(copy.files()))
     return copy
+
+
+def _copy(store: Store, source: Folder, target: Folder, files: Iterable[str]) -> None:
+    store.read_each(lambda file: target.write(file, source.read(file) or b""), files)

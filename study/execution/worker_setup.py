@@ -26,16 +26,16 @@ from ..jobs.resources import Allocation
 from ..jobs.setbacks import Setback, SetbackError, as_setback
 from ..jobs.worker import Worker
 from ..planning.plan import Plan
-from ..store.driver_lock import is_held_by, work_for
 from ..store.folders import Store
 from ..store.kept_arrays import arrays_in, restore_arrays
+from ..store.leases import is_held_by, work_for
 from .node_checks import other_versions, require_fit
 from .time_limit import STDERR, time_limit
 
 
 class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     out: str
-    token: str  # the driver's claim on the store
+    token: str  # of the driver's lease
     plugins: dict[str, bytes]
     digests: dict[str, str] = {}  # see `loader.use_digests`
     arrays: list[str] = []  # the keys of those that were given in memory
@@ -112,7 +112,7 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         if not is_held_by(store, self.token):
             raise NodeError(
                 f"{where} does not see this driver's store at {self.out}. Give --out a folder that every "
-                "node mounts or an s3:// URI, and run one driver at a time"
+                "node mounts or an s3:// URI"
             )
         try:
             data = examples_for(job.config.data, job.config.noise, _find_or_fetch)

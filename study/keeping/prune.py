@@ -11,9 +11,9 @@ from trainables.data.cache import one_command
 
 from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
-from ..store.driver_lock import TakenError, who_holds, without_drivers
 from ..store.folders import DamagedFileError, LaterFormatError, Store
 from ..store.history import KEY, STUDY_FILE, Version, as_yaml, digest_of, embedded_for, keys_of, read_history
+from ..store.leases import LEASES, PRUNING, leased, running
 from ..store.manifest import Manifest
 from ..store.records import MANIFEST_FILE, RESOLVED_FILE
 from .old_caches import OldCache, old_caches, remove_cache
@@ -42,22 +42,25 @@ class Pruning:
 def prune_store(out: str | Path, *, remove: bool = False, cache_days: int = CACHE_DAYS) -> Pruning:
     """Returns the jobs and searches that no study in `out` needs, and this machine's old caches.
 
-    It changes the store only with `remove`. It then holds the store as a running study does, so it refuses
-    while one runs. If it is killed, each job is either whole or counts as not yet run.
+    It changes the store only with `remove`. Running studies go on meanwhile, and one that starts waits. If
+    it is killed, each job is either whole or counts as not yet run.
     """
     if cache_days < 1:
         raise StudyError("--cache-days must be at least 1, because a running study may be reading the cache")
     store = Store(out)
     planned = cache(partial(_planned_keys, store))
-    found = _Pruner(store, planned).pruning()  # before the lock, which leaves a file in any folder
+    found = _Pruner(store, planned).pruning()  # before the lease, which leaves a file in any folder
     if remove and found.unused:
-        try:
-            with without_drivers(store):
-                found = _Pruner(store, planned).pruning()  # a study may have come and gone meanwhile
-                for stored in found.unused:
-                    _remove(stored)
-        except TakenError:
-            raise StudyError(f"nothing was removed: {who_holds(store)}") from None
+        with leased(store, PRUNING):
+            for lease in running(store):
+                if not lease.has_manifest and lease.name != PRUNING:
+                    raise StudyError(
+                        f"nothing was removed: a study is starting or embedding in {store.root.path} "
+                        f"({lease.where}), and what it needs is not recorded. Try again later"
+                    )
+            found = _Pruner(store, planned).pruning()  # a study may have come and gone meanwhile
+            for stored in found.unused:
+                _remove(stored)
     found.caches = [each for each in old_caches(cache_days) if not remove or remove_cache(each)]
     return found
 
@@ -78,7 +81,7 @@ class _Pruner:
         has_our_files = any(
             name.endswith(_ONLY_IN_A_STORE) for each in inventory.folders for name in each.sizes
         )
-        if not (self._manifests or has_our_files or ".lock" in store.root.names()):
+        if not (self._manifests or has_our_files or {".lock", f"{LEASES}/"} & {*store.root.names()}):
             out, parent, _ = store.ancestry()
             hint = f"; did you mean {out}?" if parent == "studies" else ""
             raise StudyError(

@@ -10,7 +10,7 @@ from ..errors import LeaseLostError, StoreError
 from ..execution.dispatcher import Dispatcher, Order
 from ..jobs.resources import Allocation, Capacity, Node
 from ..jobs.setbacks import Setback
-from .cluster import RayCluster
+from .cluster import Others, RayCluster
 
 _SURVEY_SECONDS = 2.0
 _FIRST_NOTICE_SECONDS = 180.0  # of jobs that wait for a node
@@ -47,8 +47,11 @@ class _Pause(NamedTuple):
 class Attempts:
     """All attempts that are under way, by the ids of their Tune trials."""
 
-    def __init__(self, dispatcher: Dispatcher, cluster: RayCluster) -> None:
+    def __init__(self, dispatcher: Dispatcher, cluster: RayCluster, max_jobs: int | None = None) -> None:
         self.dispatcher, self._cluster, self._clock = dispatcher, cluster, dispatcher.clock
+        self._max_jobs = max_jobs or math.inf
+        self._others = Others()
+        self._wait = ""  # what the user was last told that the study waits for
         self._attempts: dict[str, Attempt] = {}
         self._pauses: dict[str, _Pause] = {}  # the latest of each node
         self._lost_tags: dict[int, float] = {}  # of the Ray Train jobs whose trials crashed, with when
@@ -110,6 +113,10 @@ class Attempts:
     def train_workers_are_overdue(self) -> bool:
         return any(each.is_under_train and waited >= _TRAIN_START_SECONDS for each, waited in self._waiting())
 
+    @property
+    def others_wait(self) -> bool:
+        return self._others.least_share is not None
+
     def survey(self) -> None:
         """Looks at the cluster every few seconds, and tells the user what has changed or is stuck."""
         if self._clock() < self._survey_due:
@@ -122,7 +129,9 @@ class Attempts:
         if self.dispatcher.setup.address and str(live) != str(before):
             growth = f", and can grow to {self._capacity}" if self._capacity != live else ""
             self.dispatcher.say(f"the cluster has {live}{growth}")
+        self._others = self._cluster.others()
         self._follow_train_workers()
+        self._report_wait_for_others()
         self._report_long_wait(live)
 
     def _follow_train_workers(self) -> None:
@@ -147,6 +156,8 @@ class Attempts:
 
         Tune cannot count for itself, because it does not see Ray Train's workers.
         """
+        if len(self._attempts) >= self._max_jobs or self._must_give_way():
+            return False
         paused = Capacity(tuple(self._paused_nodes().values()))
         if not self._attempts and not paused.nodes:
             return True  # so that a cluster that has shrunk is asked for a node, and the wait is reported
@@ -155,6 +166,19 @@ class Attempts:
         gpus = paused.gpus + sum(each.workers * each.gpus for each in taken)
         fits = cpus <= self._capacity.cpus and gpus <= self._capacity.gpus + 1e-6
         return fits and not self._would_crowd_out(allocation)
+
+    def _must_give_way(self) -> bool:
+        """Returns whether another job of the cluster waits, and has nothing or a smaller share than this one.
+
+        Ours is a share of what the cluster can grow to, so that it still grows while all of its jobs wait.
+        """
+        theirs, capacity = self._others.least_share, self._capacity
+        if not theirs:
+            return theirs is not None
+        taken = [each.order.allocation for each in self._attempts.values()]
+        cpus = sum(each.workers * each.cpus for each in taken) / (capacity.cpus or 1)
+        gpus = sum(each.workers * each.gpus for each in taken) / (capacity.gpus or 1)
+        return max(cpus, gpus) > theirs + 1e-6
 
     def _would_crowd_out(self, allocation: Allocation) -> bool:
         """Returns whether a job with larger workers still waits, so that this one must be held back.
@@ -203,6 +227,14 @@ class Attempts:
         now, attempts = self._clock(), self._attempts.values()
         return [(each, now - each.waiting_since) for each in attempts if each.waiting_since is not None]
 
+    def _report_wait_for_others(self) -> None:
+        waiting, holding, wait = self._waiting(), self._others.holding, ""
+        if holding and waiting and len(waiting) == len(self._attempts):
+            wait = f"waiting for room on the cluster, which {holding} other job(s) use"
+        if wait != self._wait:
+            self._wait = wait
+            self.dispatcher.say(wait, is_wait=True)
+
     def _report_long_wait(self, live: Capacity) -> None:
         waiting = self._waiting()
         if not waiting:
@@ -214,8 +246,11 @@ class Attempts:
         training = len(self._attempts) - len(waiting)
         silence = _NEXT_NOTICE_SECONDS_IF_BUSY if training else _NEXT_NOTICE_SECONDS
         self._notice_due = self._clock() + silence
+        holding = self._others.holding
+        cause = f"{holding} other job(s) use the cluster; `ray job list` names them"
+        can_grow = self._capacity != live
         self.dispatcher.say(
             f"{len(waiting)} job(s) are waiting for a node, and {training} are training. The first has "
             f"waited {seconds / 60:.0f} minutes for {first.order.allocation}. Ray has {live}. "
-            f"{self._cluster.why_no_node_comes()}"
+            f"{cause if holding and not can_grow else self._cluster.why_no_node_comes()}"
         )

@@ -2,10 +2,10 @@
 
 import pickle
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -24,6 +24,14 @@ from . import internals
 
 _JOIN_SECONDS = 300
 _CHECK_NOTICE_SECONDS = 180
+_SHARED = ("CPU", "GPU")
+
+
+class Others(NamedTuple):
+    """The other jobs of a cluster, as far as they concern this one."""
+
+    holding: int = 0  # how many of them hold CPUs or GPUs
+    least_share: float | None = None  # of the cluster, held by one that waits for what this one holds
 
 
 class RayCluster:
@@ -52,6 +60,13 @@ class RayCluster:
 
     def reachable(self, live: list[Node]) -> Capacity:
         return reachable(live, self._launcher)
+
+    def others(self) -> Others:
+        if self._machine:
+            return Others()
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        ours = ray.get_runtime_context().get_job_id()
+        return others_among(internals.demands(), ours, nodes, ray.available_resources())
 
     def placed_tags(self) -> set[int]:
         """Returns the tags of the Ray Train jobs whose workers have been given their nodes."""
@@ -137,6 +152,39 @@ class RayCluster:
                 ray.exceptions.NodeDiedError,
             ):
                 continue  # the node has gone, and needs no check
+
+
+def others_among(
+    demands: list[internals.Demand], ours: str, nodes: list[dict[str, float]], free: dict[str, float]
+) -> Others:
+    """Counts a job as waiting only if it fits on these nodes, and lacks something that `ours` holds."""
+    total, held = _summed(nodes), defaultdict[str, dict[str, float]](lambda: _summed([]))
+    for demand in demands:
+        if not demand.is_waiting:
+            held[demand.job] = _summed([held[demand.job], *demand.bundles])
+    in_groups = _summed(list(held.values()))
+    held[""] = {name: round(total[name] - free.get(name, 0) - in_groups[name], 3) for name in _SHARED}
+
+    def needs_ours(bundles: list[dict[str, float]]) -> bool:
+        asked = _summed(bundles)
+        wanted = [name for name in _SHARED if asked[name]]
+        lacking = [name for name in wanted if asked[name] > free.get(name, 0)] or wanted  # or it is scattered
+        return any(held[ours][name] for name in lacking) and all(map(fits_a_node, bundles))
+
+    def fits_a_node(bundle: dict[str, float]) -> bool:
+        is_blocker = any(name.startswith("node:") for name in bundle)  # see `block`
+        return not is_blocker and any(all(node.get(n, 0) >= bundle[n] for n in bundle) for node in nodes)
+
+    shares = {job: max(each[name] / (total[name] or 1) for name in _SHARED) for job, each in held.items()}
+    waiting = [
+        each.job for each in demands if each.is_waiting and each.job != ours and needs_ours(each.bundles)
+    ]
+    holding = sum(share > 0 for job, share in shares.items() if job != ours)
+    return Others(holding, min((max(0.0, shares.get(job, 0.0)) for job in waiting), default=None))
+
+
+def _summed(bundles: list[dict[str, float]]) -> dict[str, float]:
+    return {name: sum(bundle.get(name, 0.0) for bundle in bundles) for name in _SHARED}
 
 
 def start_on(node: str, function: Callable[[], object]) -> ray.ObjectRef:

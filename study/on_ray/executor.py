@@ -55,10 +55,13 @@ def drive(
         for warning in gpu_warnings(plan, capacity):
             listener(Notice(f"warning: {warning}"))
         cluster.check_nodes(setup, plan, list(allocations.values()), listener)
-    executor = RayExecutor(cluster, allocations[JobKind.RUN].slots(capacity))
+    executor = RayExecutor(
+        cluster, allocations[JobKind.RUN].slots(capacity), plan.study.spec.resources.max_jobs
+    )
     # A folder on this machine does not mend itself, so its faults are reported at once.
     patience = PATIENCE_SECONDS if setup.address or not store.is_local else 0.0
-    executor.run(Dispatcher(JobQueue(plan, executor.slots, listener), allocations, setup, patience))
+    queue = JobQueue(plan, executor.slots, listener, token=setup.token)
+    executor.run(Dispatcher(queue, allocations, setup, patience))
 
 
 def _connect(address: str | None) -> RayCluster:
@@ -73,11 +76,11 @@ def _connect(address: str | None) -> RayCluster:
 
 
 class RayExecutor:
-    def __init__(self, cluster: RayCluster, slots: int) -> None:
-        self._cluster, self.slots = cluster, slots
+    def __init__(self, cluster: RayCluster, slots: int, max_jobs: int | None = None) -> None:
+        self._cluster, self.slots, self._max_jobs = cluster, min(slots, max_jobs or slots), max_jobs
 
     def run(self, dispatcher: Dispatcher) -> None:
-        attempts = Attempts(dispatcher, self._cluster)
+        attempts = Attempts(dispatcher, self._cluster, self._max_jobs)
         # At its end Tune looks for its own logs of each trial, which we turn off, and warns of their absence.
         logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
         tune.Tuner(
@@ -157,8 +160,8 @@ class _JobScheduler(FIFOScheduler):
         self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
         if self._pending:
             return self._pending[-1]
-        if self._attempts.train_workers_are_overdue:
-            internals.end_idle_actors(tune_controller)  # the workers may need their shares of a card
+        if self._attempts.train_workers_are_overdue or self._attempts.others_wait:
+            internals.end_idle_actors(tune_controller)  # they may need what those hold
         return None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: StepReport) -> str:

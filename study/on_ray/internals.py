@@ -3,11 +3,13 @@
 Ray is imported inside the functions, because the command calls some of them and loads no Ray.
 """
 
+import json
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -15,6 +17,18 @@ from search_spaces.paths import Tree
 
 _LAUNCHER_FILE = "ray_bootstrap_config.yaml"  # in the head's home folder
 _STATUS_SECONDS = 45
+
+
+class Demand(NamedTuple):
+    job: str  # Ray's id
+    is_waiting: bool
+    bundles: list[dict[str, float]]  # each must lie on one node
+
+
+def submitted_job() -> str:
+    """Returns the id under which this process was submitted to a cluster, if it was."""
+    config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return str(config.get("metadata", {}).get("job_submission_id", ""))
 
 
 def skip_cloud_probe(home: Path) -> None:
@@ -74,6 +88,23 @@ def tagged_groups(*states: str) -> list[tuple[int, Any]]:
         if len(memories) == 1 and group["state"] in states:
             found.append((int(memories.pop()), PlacementGroup(ray.PlacementGroupID.from_hex(key))))
     return found
+
+
+def demands() -> list[Demand]:
+    """Returns what the cluster's jobs hold and wait for. What is in no placement group has the job ""."""
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+
+    found = [
+        # A group's id ends with its job's.
+        Demand(key[-2 * ray.JobID.size() :], group["state"] == "PENDING", list(group["bundles"].values()))
+        for key, group in ray.util.placement_group_table().items()
+        if group["state"] in ("CREATED", "PENDING")
+    ]
+    state = get_cluster_resource_state(ray._private.worker.global_worker.gcs_client)
+    return found + [
+        Demand("", True, [dict(each.request.resources_bundle)]) for each in state.pending_resource_requests
+    ]
 
 
 def end_idle_actors(tune_controller: Any) -> None:

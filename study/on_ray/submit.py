@@ -1,27 +1,35 @@
 """Hands a study to a cluster through Ray's Jobs API, so that it runs on after this process has gone."""
 
+import getpass
 import os
+import re
 import shlex
 import tempfile
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError
 
 from search_spaces.paths import leaves
 from trainables.config import InputError
+from trainables.networks.config import NetworkConfig
 from trainables.networks.hub_files import CONFIG, is_folder
 from trainables.plugins import loader
 from trainables.run_config import FILE_PATHS
 
+from ..config.cells import as_typed_in
 from ..config.loading import Study, StudySource, load_study, read_source
-from ..errors import StudyError
+from ..errors import StoreError, StudyError
 from ..execution.study_files import ORIGIN_SUFFIX
+from ..planning.cell_data import check_inputs, check_run
 from ..store.folders import Store
 from ..store.kept_arrays import arrays_in, keep_arrays
+from ..store.leases import Lease, already_running
+from ..store.outages import without_waiting
 from ..store.records import texts_in
 from .addresses import DASHBOARD
 
@@ -44,8 +52,26 @@ def submit_study(
             _refuse_if_gated(name)
     with tempfile.TemporaryDirectory() as staging:
         stage(study, source, overrides, Path(staging, _FOLDER))
+        _check_networks(study)
         command = ["noisestudy", "run", f"{_FOLDER}/{_FILE}", "--address=auto", f"--out={out}"]
-        return _submit(address, shlex.join([*command, *(f"--set={each}" for each in overrides)]), staging)
+        command += [f"--set={each}" for each in overrides]
+        return _submit(address, shlex.join(command), staging, study.name, str(out))
+
+
+def _check_networks(study: Study) -> None:
+    """Refuses bad weights and models. A file that only the nodes can read is checked there."""
+    here = [cell for cell in study.cells if _has_its_files(cell.config.network)]
+    if len(here) == len(study.cells):
+        check_inputs(study)
+        return
+    for cell in here:
+        with study.locator.locating(), as_typed_in(cell):
+            check_run(cell.config)
+
+
+def _has_its_files(network: NetworkConfig) -> bool:
+    paths = [network.weights, is_folder(network.hub_name) and network.hub_name]
+    return all(os.access(path, os.R_OK) for path in paths if path)
 
 
 def _refuse_if_gated(name: str) -> None:
@@ -98,7 +124,19 @@ def _stage_plugin(typed: str, absolute: str, folder: Path) -> None:
         (folder / inner / Path(path).name).write_bytes(text)
 
 
-def _submit(address: str, entrypoint: str, folder: str) -> str:
+def _refuse_if_running(jobs: list[Any], about: dict[str, str], out: str) -> None:
+    """Refuses a study that this cluster's jobs, or the store if it can be read from here, show as running."""
+    for job in jobs:
+        if about.items() <= (job.metadata or {}).items() and not job.status.is_terminal():
+            raise already_running(about["store"], about["study"], f"Ray job {job.submission_id}")
+    with suppress(StoreError), without_waiting():
+        lease = Lease.of(Store(out), about["study"])
+        ended = {job.submission_id for job in jobs if job.status.is_terminal()}
+        if lease and lease.seems_alive and lease.job not in ended:
+            raise already_running(about["store"], lease.name, lease.where)
+
+
+def _submit(address: str, entrypoint: str, folder: str, name: str, out: str) -> str:
     # Ray would let these win over the address that was asked for.
     hidden = {
         name: os.environ.pop(name) for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS") if name in os.environ
@@ -106,13 +144,22 @@ def _submit(address: str, entrypoint: str, folder: str) -> str:
     try:
         from ray.job_submission import JobSubmissionClient
 
+        client, user = JobSubmissionClient(address), getpass.getuser()
+        about = {"study": name, "store": out.partition("?")[0].rstrip("/")}
+        _refuse_if_running(client.list_jobs(), about, out)
         return str(
-            JobSubmissionClient(address).submit_job(
+            client.submit_job(
                 entrypoint=entrypoint,
-                submission_id=f"noisestudy-{uuid.uuid4().hex[:8]}",
+                # Ray puts it into URLs and the names of files.
+                submission_id=re.sub(
+                    r"[^A-Za-z0-9_]+", "-", f"{name[:60]} {user} {uuid.uuid4().hex[:6]}"
+                ).strip("-"),
                 runtime_env={"working_dir": folder},
+                metadata=about | {"user": user},
             )
         )
+    except StudyError:
+        raise
     except Exception as error:
         raise StudyError(
             f"cannot submit to {address}: {error}\n"

@@ -1,14 +1,18 @@
-"""The `status` command: how far each cell of a study has come, and what its trials scored."""
+"""The `status` command: which studies run, how far each cell has come, and what its trials scored."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 from search_spaces.ranges import in_words
 
+from ..errors import StoreError, StudyError
 from ..store.facts import Stage, Status
 from ..store.folders import Store
+from ..store.leases import Lease
 from ..store.manifest import (
     CellEntry,
     Manifest,
@@ -20,7 +24,7 @@ from ..store.manifest import (
     score_in_words,
     trial_in_words,
 )
-from ..store.records import JobKind
+from ..store.records import BUNDLE_FILE, JobKind
 from ..store.vector_files import VectorFiles
 
 TRIAL_COLUMNS = ["trial", "status", "epochs", "validation", "values"]
@@ -32,11 +36,51 @@ class SearchStatus(NamedTuple):
 
 
 class StudyStatus(NamedTuple):
+    summary: str
     header: list[str]
     rows: list[list[str]]  # one for each cell
     encoders: list[str]  # a line for each
     features: list[str]  # a line for each frozen encoder
     searches: list[SearchStatus]
+
+
+def store_status(out: str | Path) -> list[str]:
+    """Returns a line for each study of a store, and nothing for a bundle or any other folder."""
+    store, lines = Store(out), []
+    for name in [] if store.root.read(BUNDLE_FILE) else store.keys("studies"):
+        try:
+            lines.append(_summary(store, open_study(store.folder("studies", name).path)[1]))
+        except StoreError:
+            raise
+        except StudyError as error:
+            lines.append(f"{name}: {error}")
+    return lines
+
+
+def _summary(store: Store, manifest: Manifest) -> str:
+    lease = Lease.of(
+        store, manifest.name
+    )  # first, so that a study which ends meanwhile is not called stopped
+    is_running = lease is not None and lease.seems_alive
+    runs = [run for cell in manifest.cells for run in cell.runs]
+    statuses = store.read_each(lambda run: result_of(store, run).status, runs)
+    ended = sum(status.is_settled for status in statuses)
+    state = "running" if is_running else "finished" if ended == len(runs) else "stopped"
+    parts = [state, f"{ended}/{len(runs)} runs"]
+    if failed := statuses.count(Status.FAILED):
+        parts.append(f"{failed} failed")
+    if lease:
+        moment = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(lease.renewed))
+        parts.append(f"last sign of life {moment} ({_span(time.time() - lease.renewed)} ago)")
+        if is_running and lease.seconds_left is not None:
+            parts.append(f"about {_span(lease.seconds_left)} left")
+        if is_running or lease.job:
+            parts.append(lease.where)
+    return f"{manifest.name}: {', '.join(parts)}"
+
+
+def _span(seconds: float) -> timedelta:
+    return timedelta(seconds=max(0, round(seconds)))
 
 
 def study_status(study_dir: str | Path) -> StudyStatus:
@@ -47,6 +91,7 @@ def study_status(study_dir: str | Path) -> StudyStatus:
             encoders.setdefault(run.encoder, run)
     features = dict.fromkeys(run.features for cell in manifest.cells for run in cell.runs if run.features)
     return StudyStatus(
+        _summary(store, manifest),
         ["cell", "trials", "seeds", *Status, "at epoch"],
         [_cell_row(store, cell) for cell in manifest.cells],
         [_encoder_line(store, key, run) for key, run in encoders.items()],

@@ -47,7 +47,7 @@ _REMEDIES = {
     "and s3:GetObject, s3:PutObject and s3:DeleteObject in it",
 }
 
-# Checks to run before each request, by the store ("bucket/prefix") that they guard. `driver_lock` sets them.
+# Checks to run before each request, by the store ("bucket/prefix") that they guard. `leases` sets them.
 GUARDS: dict[str, Callable[[str], None]] = {}
 _making_client = threading.Lock()
 
@@ -106,7 +106,7 @@ class S3Files:
     @cached_property
     def _has_conditions(self) -> bool:
         """Whether the server keeps a write's condition. Some refuse one, and some pass over it."""
-        path = f"{self._root}/.probe"
+        path = f"{self._root}/.leases/.probe"
         refusal = self._refusal(path, b"", {"IfMatch": '"0"'}, _UNMET_CODES + _UNKNOWN_CONDITION_CODES)
         if not refusal:
             self.remove(path)

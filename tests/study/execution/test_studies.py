@@ -12,9 +12,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from study import StudyError, plan_study, run_study
-from study.store.driver_lock import exclusive
 from study.store.folders import Store
 from study.store.job_files import StoreJournal
+from study.store.leases import leased
 from trainables.data.load import Truth, load
 from trainables.training import finetune, pretrain
 
@@ -235,7 +235,7 @@ def test_a_gpu_is_not_promised_where_there_is_none(tmp_path, monkeypatch):
 
 
 def test_a_second_driver_is_turned_away(tmp_path):
-    with exclusive(Store(tmp_path)), pytest.raises(StudyError, match="another study is running"):
+    with leased(Store(tmp_path), "tiny"), pytest.raises(StudyError, match="tiny is already running"):
         run(tiny_study(), tmp_path)
 
 

@@ -16,6 +16,7 @@ from study.execution.worker_setup import WorkerSetup
 from study.jobs.resources import Capacity, Node
 from study.jobs.setbacks import Setback
 from study.on_ray.attempts import Attempts
+from study.on_ray.cluster import Others
 from study.on_ray.executor import PATIENCE_SECONDS
 from study.planning.packing import allocate
 from study.planning.plan import Plan
@@ -40,6 +41,7 @@ class Rig:
             "max_minutes": max_minutes,
         }
         self.plan = Plan(load_study(tiny_study(**study, resources=resources)), Store(out))
+        self.rivals = Others()
         self.addresses, self.surveys = {key: f"address of {key}" for key in nodes}, 0
         capacity = self.reachable(list(nodes.values()))
         allocations = allocate(self.plan.study, capacity, inline=False)
@@ -53,6 +55,9 @@ class Rig:
 
     def reachable(self, live):
         return Capacity((*live, *self.more))
+
+    def others(self):
+        return self.rivals
 
     def placed_tags(self):
         self.surveys += 1

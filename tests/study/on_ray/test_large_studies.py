@@ -94,7 +94,7 @@ def test_the_driver_reads_no_result_that_the_command_has_read():
 
 def test_the_benchmark_makes_no_client_for_a_real_bucket(monkeypatch):
     monkeypatch.setattr("botocore.session.Session.__init__", lambda *_, **__: pytest.fail("made a client"))
-    monkeypatch.setattr("study.store.driver_lock.RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("study.store.leases.RENEW_SECONDS", 0.05)
     study = tiny_study(seeds=list(range(24)))
     busy, bucket = simulate(study, 8, 60, pause_at=12)
     assert 0.5 < busy <= 1 and resume_seconds(study, bucket, 8) > 0

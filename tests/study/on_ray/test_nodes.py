@@ -25,8 +25,8 @@ from study.jobs.resources import Capacity, Node
 from study.on_ray.cluster import RayCluster, reachable
 from study.planning.packing import allocate
 from study.planning.plan import Plan
-from study.store.driver_lock import exclusive
 from study.store.folders import Store
+from study.store.leases import leased
 
 HEAD = Node(0, 0)
 
@@ -116,10 +116,10 @@ def test_a_node_that_lacks_something_is_named(tmp_path):
     jobs = [job.model_dump_json() for job in plan.cells[0].finals]
 
     def check(**changes):
-        setup = WorkerSetup.of(plan, token, "auto")
+        setup = WorkerSetup.of(plan, lease.token, "auto")
         setup.model_copy(update=changes).check_thoroughly(jobs, "10.0.0.7")
 
-    with exclusive(store) as token:
+    with leased(store, "tiny") as lease:
         check()
         with pytest.raises(NodeError, match=r"10.0.0.7\) does not see this driver's store"):
             check(out=str(tmp_path / "unshared"))

@@ -16,8 +16,8 @@ from unread_reports import skip_reports, unread_reports  # noqa: F401
 from study import StudyError, bundle_study, plan_study, prune_store, report_studies, report_study
 from study.keeping.usage import Inventory
 from study.models.best_cell import choose
-from study.store.driver_lock import exclusive
 from study.store.folders import Folder, Store
+from study.store.leases import leased
 
 PLUGIN = """
 from helper import VERSION
@@ -78,7 +78,11 @@ def folders(out):
 
 
 def contents(out):
-    return {path: path.read_bytes() for path in out.rglob("*") if path.is_file() and path.name != ".lock"}
+    return {
+        path: path.read_bytes()
+        for path in out.rglob("*")
+        if path.is_file() and not path.name.endswith(".lock")
+    }
 
 
 def unused(out, **options):
@@ -211,10 +215,10 @@ def test_nothing_is_removed_if_a_manifest_cannot_be_read(released, manifest):
     assert contents(released) == before
 
 
-def test_nothing_is_removed_while_a_study_runs(released):
-    with exclusive(Store(released)):
+def test_nothing_is_removed_while_a_study_starts(released):
+    with leased(Store(released), "new"):
         assert len(unused(released)) == 2
-        with pytest.raises(StudyError, match="nothing was removed: another study is running"):
+        with pytest.raises(StudyError, match="nothing was removed: a study is starting"):
             prune_store(released, remove=True)
     assert len(unused(released)) == 2
 
@@ -291,7 +295,7 @@ def test_only_our_old_caches_are_removed(released, tmp_path, monkeypatch):
 
 
 def test_bundle_and_prune_on_s3(released, bucket, monkeypatch):
-    monkeypatch.setattr("study.store.driver_lock.RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("study.store.leases.RENEW_SECONDS", 0.05)
     made = bundle_study(released / "studies/kept", bucket)
     Store(bucket).folder("runs", UNUSED).write("weights.pt", b"123")
     found = prune_store(bucket, remove=True)

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from unread_reports import unread_reports  # noqa: F401
 
 from study import StudyError, plan_study, report_study
-from study.store import driver_lock
+from study.store import leases
 from study.store.folders import Store
 from study.store.job_files import StoreJournal
 
@@ -25,7 +25,7 @@ STUDY = tiny_study({"method": "elr", "pretrain": {"epochs": 1}}, resources={"che
 
 @pytest.fixture(autouse=True)
 def _quick_lease(monkeypatch):
-    monkeypatch.setattr(driver_lock, "RENEW_SECONDS", 0.25)
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.25)
 
 
 def same_curves(first, second):
@@ -58,15 +58,15 @@ def test_a_study_runs_resumes_and_reports_on_s3(bucket, tmp_path, monkeypatch):
     assert [point.value for point in board.Scalars("val_acc")] == pytest.approx(
         result.curves["val_acc"].tolist()
     )
-    assert not [name for name in Store(bucket).root.files() if "checkpoint" in name or "driver" in name]
+    assert not [name for name in Store(bucket).root.files() if "checkpoint" in name or "claim" in name]
 
 
 def test_a_second_driver_on_s3_is_turned_away_and_a_dead_one_replaced(bucket):
-    with driver_lock.exclusive(Store(bucket)), pytest.raises(StudyError, match=f"process {os.getpid()} on"):
+    with leases.leased(Store(bucket), "tiny"), pytest.raises(StudyError, match=f"process {os.getpid()} on"):
         run(STUDY, bucket)
-    Store(bucket).root.write_json(".driver.json", {"token": "old", "host": "a lost head", "pid": 1})
-    with driver_lock.exclusive(Store(bucket)) as token:
-        assert driver_lock.is_held_by(Store(bucket), token)
+    Store(bucket).root.write_json(".leases/tiny.json", {"token": "tiny/old", "host": "a lost head", "pid": 1})
+    with leases.leased(Store(bucket), "tiny") as lease:
+        assert leases.is_held_by(Store(bucket), lease.token)
 
 
 @pytest.mark.parametrize("on_s3", [False, True])

@@ -20,7 +20,7 @@ from unread_reports import unread_reports  # noqa: F401
 from study import StudyError, report_study
 from study.disks import naming_full_disks
 from study.errors import LeaseLostError, StoreError
-from study.store import driver_lock, outages, s3_files
+from study.store import leases, outages, s3_files
 from study.store.folders import Store
 from study.store.job_files import StoreJournal
 
@@ -31,7 +31,8 @@ pytestmark = pytest.mark.usefixtures("only_loopback")
 STUDY = tiny_study({"method": "elr"}, resources={"checkpoint_seconds": 0})
 SLOW_DOWN = (503, "SlowDown")
 PASSING_FAULTS = [SLOW_DOWN, (500, "InternalError"), "hang up", (400, "RequestTimeout")]
-RIVAL = {"token": "new", "host": "another head", "pid": 1}
+LEASE = ".leases/tiny.json"
+RIVAL = {"token": "tiny/new", "host": "another head", "pid": 1}
 SPEED_UP = 60  # two minutes of errors take two seconds
 
 
@@ -39,7 +40,7 @@ SPEED_UP = 60  # two minutes of errors take two seconds
 def quick_clock(monkeypatch):
     for name in ("PATIENCE", "FIRST_CONTACT", "BRIEF", "LONGEST_PAUSE"):
         monkeypatch.setattr(outages, f"{name}_SECONDS", getattr(outages, f"{name}_SECONDS") / SPEED_UP)
-    monkeypatch.setattr(driver_lock, "RENEW_SECONDS", driver_lock.RENEW_SECONDS / SPEED_UP)
+    monkeypatch.setattr(leases, "RENEW_SECONDS", leases.RENEW_SECONDS / SPEED_UP)
 
 
 class BadDay:
@@ -207,13 +208,13 @@ def test_an_unknown_option_is_refused():
 
 def test_a_lease_outlasts_an_outage(proxy, bucket, quick_clock):
     store = Store(proxy.uri)
-    with driver_lock.exclusive(store) as token:
+    with leases.leased(store, "tiny") as lease:
         proxy.fault = lambda request: SLOW_DOWN
         time.sleep(120 / SPEED_UP)
-        before = Store(bucket).root.read(".driver.json")
+        before = Store(bucket).root.read(LEASE)
         proxy.fault = lambda request: None
-        wait_until(lambda: Store(bucket).root.read(".driver.json") != before, 60)
-        assert driver_lock.is_held_by(store, token)
+        wait_until(lambda: Store(bucket).root.read(LEASE) != before, 60)
+        assert leases.is_held_by(store, lease.token)
         store.root.write("x", b"")
 
 
@@ -226,18 +227,18 @@ def test_a_driver_that_loses_its_lease_stops_and_writes_nothing_more(proxy, buck
         record(self, curves, *rest, **named)
 
     monkeypatch.setattr(StoreJournal, "record", displaced_in_epoch_2)
-    with pytest.raises(StudyError, match=r"has lost s3://.* \(process 1 on another head\), and has stopped"):
+    with pytest.raises(StudyError, match=r"has lost its claims in s3://.* to another.* and has stopped"):
         run(STUDY, proxy.uri)
     assert {each.method for each in proxy.requests} == {"GET"}
-    assert Store(bucket).root.read_json(".driver.json") == RIVAL
+    assert Store(bucket).root.read_json(LEASE) == RIVAL
 
 
 def take_over(proxy, bucket):
     """Does what a new driver does: writes its claim, and waits for the old one to notice."""
     root = Store(bucket).root
-    while root.read_json(".driver.json") != RIVAL:  # a renewal that was under way may overwrite it
-        root.write_json(".driver.json", RIVAL)
-        time.sleep(10 * driver_lock.RENEW_SECONDS)
+    while root.read_json(LEASE) != RIVAL:  # a renewal that was under way may overwrite it
+        root.write_json(LEASE, RIVAL)
+        time.sleep(10 * leases.RENEW_SECONDS)
     proxy.requests.clear()
 
 
@@ -246,8 +247,8 @@ def test_a_worker_s_write_that_waited_out_an_outage_checks_the_lease_again(
 ):
     monkeypatch.setattr(s3_files, "GUARDS", {})
     store = Store(proxy.uri)
-    store.root.write_json(".driver.json", RIVAL | {"token": "old"})
-    driver_lock.work_for(store, "old")
+    store.root.write_json(LEASE, RIVAL | {"token": "tiny/old"})
+    leases.work_for(store, "tiny/old")
 
     def lose_it_meanwhile(request):
         if request.method == "PUT":
