@@ -1,7 +1,9 @@
 """The head: a linear classifier or a small MLP on standardised vectors, with the settings that suit one."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self, cast
+from functools import cache
+from typing import Annotated, Any, Literal, Self, cast
 
 import torch
 from pydantic import Field, model_validator
@@ -10,7 +12,7 @@ from torch import Tensor, nn
 from .columns import column_weights
 from .config import Config, InputError, Settings
 from .data.catalog import DatasetInfo
-from .data.split import VectorSplit
+from .data.split import Split, VectorSplit
 from .networks.builders import mlp
 from .networks.network import Encoder, Network
 from .optim import OptimConfig
@@ -79,6 +81,68 @@ class HiddenLayers(Standardiser):
         return self.layers(super().forward(vectors))
 
 
+class _Classifier(nn.Linear):
+    """Puts the weights first in its product. That takes half the time, and sums as `Heads` does."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dim() != 2:
+            return super().forward(input)
+        return (self.weight @ input.T).T.contiguous() + self.bias
+
+
+class Heads:
+    """Linear heads that standardise alike. Their logits and gradients are, bit for bit, each one's own."""
+
+    def __init__(self, heads: list[Network]) -> None:
+        for head in heads:
+            assert (type(head.encoder), type(head.classifier)) == (Standardiser, _Classifier)
+        self.standardised = heads[0].encoder.forward
+        self._weights = [head.classifier.weight for head in heads]
+        self._biases = [head.classifier.bias for head in heads]
+
+    @torch.no_grad()
+    def logits(self, standardised: Tensor) -> Tensor:
+        """Returns them in the shape (heads, rows, classes)."""
+        products = _products(self._weights, standardised.T)
+        logits = products.new_empty(products.mT.shape)
+        return torch.add(products.mT, torch.stack(self._biases)[:, None], out=logits)
+
+    def hold_gradients(self) -> None:
+        """Gives each parameter a `grad` that `take_gradient` overwrites."""
+        self._gradients = [torch.stack(each).detach() for each in (self._weights, self._biases)]
+        for parameters, gradients in zip((self._weights, self._biases), self._gradients, strict=True):
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.grad = gradient
+
+    def take_gradient(self, standardised: Tensor, of_logits: Tensor) -> None:
+        self._gradients[0].copy_(_products(of_logits.mT, standardised))
+        torch.sum(of_logits, 1, out=self._gradients[1])
+
+
+def _products(lefts: Tensor | list[nn.Parameter], right: Tensor) -> Tensor:
+    """Returns each of `lefts` times `right`. It takes one wide product, unless that would round otherwise."""
+    count, left = len(lefts), lefts[0]
+    form = count, left.shape, left.stride(), right.shape, right.stride(), torch.get_num_threads()
+    if count == 1 or not _is_exact_when_wide(*form):
+        return torch.stack([each @ right for each in lefts])
+    joined = lefts.flatten(0, 1) if isinstance(lefts, Tensor) else torch.cat([*lefts])
+    return (joined @ right).unflatten(0, (count, -1))
+
+
+@cache
+def _is_exact_when_wide(count: int, *form: Any) -> bool:
+    """Tries it, since a library picks its kernel by processor and size. MKL has one for under four rows."""
+    random = torch.Generator().manual_seed(0)
+    lefts = [torch.empty_strided(*form[:2]).normal_(generator=random) for _ in range(count)]
+    right = torch.empty_strided(*form[2:4]).normal_(generator=random)
+    return torch.equal(torch.cat(lefts) @ right, torch.cat([each @ right for each in lefts]))
+
+
+def inputs_of(head: Network, train: Split) -> Hashable:
+    """Returns a value that is equal for heads that have the same training rows, and standardise alike."""
+    return train.identity, *(each.numpy().tobytes() for each in head.encoder.buffers())
+
+
 @dataclass(frozen=True)
 class HeadFactory:
     """Builds a run's heads, as `NetworkFactory` builds its networks."""
@@ -95,7 +159,10 @@ class HeadFactory:
         """Returns a factory whose heads damp the small columns that the given labels show to be noise."""
         standardiser = Standardiser(train.dimension).to(self.device)
         standardiser.fit(*self.moments)
-        damping = column_weights(map(standardiser, train.in_order()), self.moments[1], train.labels)
+        damping = train.remembered(
+            ("damping", train.labels.cpu().numpy().tobytes()),
+            lambda: column_weights(map(standardiser, train.in_order()), self.moments[1], train.labels),
+        )
         return replace(self, damping=damping)
 
     def __call__(self, index: int = 0) -> Network:
@@ -104,6 +171,7 @@ class HeadFactory:
         with seeded(torch.device("cpu"), self.seed, "network", index):
             encoder = HiddenLayers(dimension, self.hidden) if self.hidden else Standardiser(dimension)
             head = Network(cast(Encoder, encoder), self.info.classes)
+        head.classifier.__class__ = _Classifier
         encoder.fit(*self.moments)
         if self.damping is not None:
             encoder.scale.mul_(self.damping)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -29,7 +28,7 @@ from ..store.facts import Stage
 from ..store.folders import Folder, Store
 from ..store.job_files import StoreJournal
 from ..store.records import Environment
-from ..version import release
+from ..version import release, version
 from .cost import Cost, DataSize
 from .resources import Allocation, Capacity, allocation_for
 

@@ -1,13 +1,15 @@
 """The job that trains a method on noisy labels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import torch
 
 from trainables.checks.costs import Pace, Sample, finetuning_pace
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
+from trainables.data.load import Features
 from trainables.measures.examiner import restored
 from trainables.measures.truth import FIT_SAMPLE
 from trainables.methods.base import MethodConfig
@@ -16,6 +18,7 @@ from trainables.runtime.seeding import seeded
 from trainables.selection import REPORTABLE, selected_row
 from trainables.training.finetune import Assembly, finetuning
 from trainables.training.loop import Outcome, State
+from trainables.training.stack import can_stack, run_together
 
 from ..store.facts import Stage, Status
 from ..store.folders import Folder
@@ -26,7 +29,12 @@ from ..store.scores import CONFUSION_FILE, LAST, PARTS_FILE
 from .base import RUN_PRIORITY, Workplace
 from .cost import HEAD_FLOP, Cost, DataSize, encoder_facts, training_flop
 from .embedding import features_key
-from .encoder import FromEncoder, encoder_key, save_weights, train
+from .encoder import FromEncoder, begin, concluded, encoder_key, save_weights, train
+
+_STACK_BYTES = 2**30  # that the runs of a stack may hold together
+
+_Inputs = dict[str, tuple[Examples, tuple[State | None, Features | None]]]
+"""The data, with any encoder or features, that runs have read, by the settings that decide them."""
 
 
 class RunJob(FromEncoder, frozen=True):
@@ -62,13 +70,49 @@ class RunJob(FromEncoder, frozen=True):
         return run_key(self.config, data, self.seed, self.search)
 
     def work(self, place: Workplace) -> None:
+        assembly = self._assembled(place, {})
+        self._finish(place, assembly, train(assembly.loop, place))
+
+    @cached_property
+    def stack_key(self) -> str | None:
+        config = self.config
+        if (
+            config.head_layers
+            or config.trains_twice
+            or not (config.on_vectors and can_stack(config.method_class))
+        ):
+            return None
+        data = config.data.model_dump(mode="json", exclude={"split_seed"})
+        return digest("stack", data, self.features, config.method.name, config.epochs)
+
+    @classmethod
+    def work_together(cls, jobs: Sequence[tuple[Self, Workplace]]) -> None:
+        """Trains them in stacks, each of as many as fit its share of memory."""
+        left = list(jobs)
+        inputs: _Inputs = {}
+        while left:
+            stack, room = [], _STACK_BYTES
+            while left and room > 0:
+                job, place = left.pop(0)
+                stack.append((job, place, job._assembled(place, inputs)))
+                room -= stack[-1][2].bytes_in_a_stack()
+            outcomes = run_together([(each.loop, begin(place)) for _, place, each in stack], place.until)
+            for (job, place, assembly), outcome in zip(stack, outcomes, strict=True):
+                job._finish(place, assembly, concluded(outcome, place))
+
+    def _assembled(self, place: Workplace, inputs: _Inputs) -> Assembly:
         # A trial takes no measure of the user's, so that not even a fault in one can steer the search.
         config = self.config.model_copy(update={"measures": ()}) if self.search else self.config
-        data = self.examples()
-        assembly = finetuning(config, data, self.seed, place.device, *self.start(place, data))
+        if (reads := config.model_dump_json(exclude={"method", "optim"})) not in inputs:
+            inputs[reads] = (data := self.examples()), self.start(place, data)
+        data, start = inputs[reads]
+        assembly = finetuning(config, data, self.seed, place.device, *start)
         if place.writes:
             self._describe(place.folder, assembly)
-        if outcome := train(assembly.loop, place):
+        return assembly
+
+    def _finish(self, place: Workplace, assembly: Assembly, outcome: Outcome | None) -> None:
+        if outcome:
             if self.search:  # nothing ever reads a trial's weights
                 _save_trial_swings(place.folder, assembly, outcome)
             else:
@@ -110,7 +154,7 @@ class RunJob(FromEncoder, frozen=True):
 
     @property
     def networks(self) -> int:
-        return self.config.method_class.network_count(self.config.method)
+        return 2 if self.config.trains_twice else self.config.method_class.network_count(self.config.method)
 
     def cost(self, size: DataSize) -> Cost:
         config, method, networks = self.config, self.config.method_class, self.networks
@@ -138,7 +182,7 @@ class RunJob(FromEncoder, frozen=True):
         try:
             return finetuning_pace(config, info, sample, device, dimension)
         except Exception:  # a method need not work in a late epoch without the ones before it
-            plain = config.model_copy(update={"method": MethodConfig(name="ce")})
+            plain = config.model_copy(update={"method": MethodConfig(name="ce"), "ensemble": False})
             pace = finetuning_pace(plain, info, sample, device, dimension)
             return Pace(pace.training * config.method_class.passes * self.networks, pace.scoring)
 

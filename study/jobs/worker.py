@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import logging
 import traceback
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -21,6 +23,8 @@ from .base import Job, Workplace
 from .resources import Allocation, usable_cpus
 from .setbacks import Setback, SetbackError, as_setback, broken_gpu
 
+_logger = logging.getLogger(__name__)
+
 
 class Worker:
     """A process keeps one worker, since the worker keeps its jobs' inputs on the device."""
@@ -29,6 +33,30 @@ class Worker:
         self.store = store
         self.device = device
         self._resident = Resident()
+
+    def work_on(self, jobs: Sequence[Job], allocation: Allocation, until: int | None = None) -> None:
+        """Does what `work` does, for jobs with one `stack_key`. Of several, it skips those that have ended.
+
+        After an exception each goes on alone from its checkpoint, so a fault ends only the job that has it.
+        """
+        if len(jobs) > 1 and len(jobs := self._unfinished(jobs)) > 1:
+            places = [
+                Workplace(self.store, job.folder(self.store), allocation, self.device, until) for job in jobs
+            ]
+            try:
+                with self._resident.serving(), _settings(allocation):
+                    jobs[0].work_together(list(zip(jobs, places, strict=True)))
+                return
+            except StoreError:
+                raise
+            except Exception as error:
+                _logger.warning("%d runs go on one by one, after this: %s", len(jobs), described(error))
+                jobs = self._unfinished(jobs)
+        for job in jobs:
+            self.work(job, allocation, until)
+
+    def _unfinished(self, jobs: Sequence[Job]) -> list[Job]:
+        return [job for job in jobs if job.folder(self.store).result() is None]
 
     def work(self, job: Job, allocation: Allocation, until: int | None = None) -> None:
         """Does a job to its end and writes the result, or pauses it at a checkpoint after `until` epochs.
@@ -48,11 +76,16 @@ class Worker:
             raise SetbackError(setback)
 
 
-def _attempt(job: Job, place: Workplace) -> Setback | None:
-    allocation = place.allocation
+@contextlib.contextmanager
+def _settings(allocation: Allocation) -> Iterator[None]:
     spare_core = usable_cpus() > allocation.cpus * allocation.workers
+    with settings_for(allocation.cpus, allocation.precision, spare_core), naming_full_disks():
+        yield
+
+
+def _attempt(job: Job, place: Workplace) -> Setback | None:
     try:
-        with settings_for(allocation.cpus, allocation.precision, spare_core), naming_full_disks():
+        with _settings(place.allocation):
             job.work(place)
     except StoreError:
         raise

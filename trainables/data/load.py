@@ -63,7 +63,7 @@ def load(
 def _splits(parts: list[Examples], inputs: np.ndarray, device: torch.device) -> list[Split]:
     """Returns each part's rows of `inputs`. They share one copy of those on the device."""
     is_streamed = isinstance(inputs, np.memmap) and inputs.nbytes > STREAMED_BYTES
-    resident = torch.from_numpy(inputs) if is_streamed else on_device(inputs, device)
+    resident = on_device(inputs, torch.device("cpu") if is_streamed else device)
     splits: list[Split] = []
     for part in parts:
         rows, labels = (torch.from_numpy(each).to(device) for each in (part.row, part.labels))

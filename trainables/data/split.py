@@ -1,8 +1,9 @@
 """Inputs with their given labels, served in whole batches: images, streamed images, or vectors."""
 
 import copy
+import hashlib
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..augment.views import with_views
+from .resident import Value, kept
 
 # The pixels, or a vector's numbers, in a batch for evaluation. A CPU is fastest within its caches, and a GPU
 # needs enough work for each kernel launch: 93 images of 299 pixels, where a CPU takes 5.
@@ -48,6 +50,17 @@ class Split:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for splits that have the same rows of the same array, whatever their labels."""
+        rows = hashlib.sha256(self._rows.cpu().contiguous().numpy().data).digest()
+        return self._pixels.data_ptr(), self._pixels.shape, rows
+
+    def remembered(self, name: Hashable, work_out: Callable[[], Value]) -> Value:
+        """Returns what follows from these rows. A worker's later runs on them get the same object."""
+        # The array is held too, so that no other can take its address.
+        return kept((name, self.identity), lambda: (work_out(), self._pixels), self._pixels.nbytes)[0]
 
     def images(self, indices: Tensor) -> Tensor:
         """Returns these images as floats in [0, 1], of shape (B, C, H, W)."""
@@ -138,6 +151,10 @@ class VectorSplit(Split):
     ) -> None:
         _, self._slots, self.dimension = vectors.shape
         super().__init__(vectors.flatten(0, 1), rows, labels, soft_labels)
+
+    @property
+    def has_views(self) -> bool:
+        return self._slots > 1
 
     def images(self, indices: Tensor) -> Tensor:
         """Returns these rows as they are stored, in the shape (B, d)."""

@@ -1,13 +1,16 @@
 """Measures a method's predictions against a split's own labels. Every measure is in per cent."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.split import Split
+from ..head import Heads
 from ..methods.base import Method, TwoNetworks
 from ..runtime.seeding import stable_random
 
@@ -47,9 +50,39 @@ def percent(hits: Tensor) -> float:
     return 100 * int(hits.sum()) / len(hits)
 
 
+class _Peers:
+    """Methods whose linear heads standardise alike. The first to be scored on a split scores them all."""
+
+    def __init__(self, methods: list[Method]) -> None:
+        self._methods, self._heads = methods, Heads([method.network for method in methods])
+        self._logits: dict[Hashable, list[Tensor]] = {}
+
+    def logits(self, method: Method, split: Split) -> Tensor:
+        if (rows := split.identity) not in self._logits:
+            heads = self._heads
+            self._logits[rows] = [heads.logits(heads.standardised(each)) for each in split.in_order()]
+        place = self._methods.index(method)
+        return torch.cat([chunk[place] for chunk in self._logits[rows]])
+
+
+_peers: ContextVar[Mapping[Method, _Peers] | None] = ContextVar("peers", default=None)
+
+
+@contextmanager
+def scored_together(groups: list[list[Method]]) -> Iterator[None]:
+    """Lets each group share its products. No weight may change once one of a group has been scored."""
+    token = _peers.set({method: peers for each in groups for peers in [_Peers(each)] for method in each})
+    try:
+        yield
+    finally:
+        _peers.reset(token)
+
+
 @torch.no_grad()
 def class_scores(method: Method, split: Split) -> dict[str, Tensor]:
     """Returns every image's class scores by each prediction, which is one named output of `predict`."""
+    if len(split) and (peers := _peers.get()):
+        return {"single": peers[method].logits(method, split)}
     chunks = [method.predict(images) for images in split.in_order()] if len(split) else [{}]
     return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
@@ -79,6 +112,16 @@ def as_probabilities(method: type[Method], prediction: str, scores: Tensor) -> T
     return torch.where(are_shares, scores / total, scores.softmax(1))
 
 
+def _is_in_top(k: int, scores: Tensor, labels: Tensor) -> Tensor:
+    """Counts each label's rivals, in a fifth of the time of `topk`, which is left to settle ties."""
+    columns = scores.T.contiguous()
+    own = columns.gather(0, labels[None].clamp(0, len(columns) - 1))
+    is_in = (columns < own).sum(0, dtype=torch.int32) >= len(columns) - k
+    is_open = ~is_in & ((columns > own).sum(0, dtype=torch.int32) < k)
+    is_in[is_open] = (scores[is_open].topk(min(k, len(columns))).indices == labels[is_open, None]).any(1)
+    return is_in & (labels >= 0) & (labels < len(columns))
+
+
 def all_measures(
     method: Method,
     predictions: dict[str, Tensor],
@@ -102,7 +145,7 @@ def all_measures(
             "ece": calibration_error(confidence.double().cpu().numpy(), is_hit),
         }
         if prediction != "knn":  # a vote leaves most classes tied at 0
-            in_top5 = (scores.topk(min(5, scores.shape[1])).indices == labels[:, None]).any(1)
+            in_top5 = _is_in_top(5, scores, labels)
             by_class = recall_measures(in_top5.cpu().numpy(), own)
             measures |= {"top5": percent(in_top5)} | {f"top5_{each}": by_class[each] for each in by_class}
         if more:

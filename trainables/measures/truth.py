@@ -6,6 +6,7 @@ told the noise rate gets the realised rate where the noise is real, and the capt
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -65,10 +66,15 @@ class Auditor:
         true = self._truth.train_labels
         return measures if true is None else measures | self._fit(method, true)
 
+    @cached_property
+    def _fitted_rows(self) -> Tensor:
+        assert self._truth.train_labels is not None
+        rows = _sample(self._train, len(self._train))
+        return rows[self._truth.train_labels[rows] != UNKNOWN][:FIT_SAMPLE].clone()
+
     def _fit(self, method: Method, all_true: Tensor) -> dict[str, float]:
         """Measures how the method fits correctly and wrongly labelled training images."""
-        known, rows = all_true != UNKNOWN, _sample(self._train, len(self._train))
-        rows = rows[known[rows]][:FIT_SAMPLE]
+        known, rows = all_true != UNKNOWN, self._fitted_rows
         sample, true = self._train.subset(rows), all_true[rows]
         logits = reported_scores(method, sample)
         predicted, wrong = logits.argmax(1), sample.labels != true

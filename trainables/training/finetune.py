@@ -23,6 +23,7 @@ from ..networks.factory import NetworkFactory
 from ..run_config import RunConfig
 from ..runtime.seeding import seeded
 from ..selection import EpochChooser
+from .ensemble import built
 from .loop import Loop, Row
 
 ASSUMED_RATE = 0.2  # for a method that needs the share of wrong labels, where no one knows it
@@ -46,6 +47,14 @@ class Assembly:
     examiner: Examiner | None = None  # of a run on labels
     validator: Validator | None = None  # likewise
 
+    def bytes_in_a_stack(self) -> int:
+        """Estimates what a head holds: copies of its state, each row's labels and places, and its logits."""
+        assert self.examiner
+        setup, state = self.loop.method.setup, self.loop.method.state_dict()
+        rows = len(setup.train) + self.loop.select.images + self.examiner.sizes()["test/rows"]
+        logits = 4 * setup.classes * (rows - len(setup.train))
+        return 5 * sum(each.nbytes for each in state.values()) + 64 * rows + logits
+
 
 def finetuning(
     run: RunConfig,
@@ -65,7 +74,8 @@ def finetuning(
     info, normalisation = examples.info, (examples.mean, examples.std)
     networks: NetworkFactory | HeadFactory
     if isinstance(given.train, VectorSplit):
-        networks = HeadFactory(info, given.train.moments(), seed, device, run.head_layers, run.head_scale)
+        moments = given.train.remembered("moments", given.train.moments)
+        networks = HeadFactory(info, moments, seed, device, run.head_layers, run.head_scale)
         if run.weigh_columns:
             networks = networks.weighing_columns(given.train)
     else:
@@ -103,7 +113,7 @@ def assemble(
         max_steps=run.max_steps,
     )
     with seeded(device, seed, "method"):
-        method = method_class(run.method, setup).to(device)
+        method = built(method_class, run, setup).to(device)
     if balance:  # a plug-in may have put in a classifier or a network of its own
         for network in (method.network, getattr(method, "peer", None)):
             if isinstance(network, torch.nn.Module):

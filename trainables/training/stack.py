@@ -1,0 +1,246 @@
+"""Trains many linear heads as one computation, since a lone head spends most of its time in Python.
+
+Each run keeps its own method, optimizer, loop and journal. Only an epoch's steps are joint: one product gives
+all logits, and `vmap` takes the method's own `loss` of them. Every sum is taken in a lone run's order. At a
+high rate a difference in the last bit would grow until the weights had nothing in common.
+"""
+
+import time
+from collections import namedtuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from ..augment.views import random_view
+from ..data.split import Batch, VectorSplit
+from ..head import Heads, inputs_of
+from ..measures.scoring import scored_together
+from ..methods.base import Epoch, Method
+from ..optim import OptimConfig, clip_gradients
+from ..runtime.seeding import seeded
+from .loop import Journal, Loop, Outcome, Turn
+
+Item = TypeVar("Item")
+
+
+def can_stack(method: type[Method]) -> bool:
+    """A subclass must say so itself, because it may have changed what the steps do."""
+    return bool(vars(method).get("stackable")) and method.predict is Method.predict
+
+
+class _Run(NamedTuple):
+    loop: Loop
+    turn: Turn
+
+
+def run_together(runs: Sequence[tuple[Loop, Journal]], until: int | None = None) -> list[Outcome]:
+    """Returns what each loop's `run` would. The loops train linear heads, by methods that `can_stack`."""
+    outcomes = [Outcome() for _ in runs]
+    turns = {
+        loop.method: loop.turns(outcome, journal, until)
+        for (loop, journal), outcome in zip(runs, outcomes, strict=True)
+    }
+    loops = [loop for loop, _ in runs]
+    waiting: list[_Run] = []
+    while True:
+        with scored_together(_grouped([loop.method for loop in loops], _inputs)):
+            waiting += [_Run(loop, turn) for loop in loops if (turn := next(turns[loop.method], None))]
+        if not waiting:
+            return outcomes
+        # After a restart some may be ahead. They wait, since only runs in one epoch share their batches.
+        number = min(run.turn.number for run in waiting)
+        due = [run for run in waiting if run.turn.number == number]
+        waiting, loops = [run for run in waiting if run.turn.number > number], [run.loop for run in due]
+        for stack in _grouped(due, _form):
+            if len(stack) > 1:
+                _take_steps(stack)
+            else:
+                stack[0].loop.take(stack[0].turn)
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def _inputs(method: Method) -> Hashable:
+    return inputs_of(method.network, method.setup.train)
+
+
+def _form(run: _Run) -> Hashable:
+    """Returns what the runs of a stack have in common: shapes, and the settings that are no real numbers."""
+    method, setup = run.loop.method, run.loop.method.setup
+    settings = [value for _, value in method.config if not isinstance(value, float)]
+    shapes = [each.shape for each in method.state_dict().values()]
+    views = cast(VectorSplit, setup.train).has_views and _batches(
+        run
+    )  # they are drawn from torch's one generator
+    return repr((type(method), settings, shapes, setup.steps, min(setup.batch_size, len(setup.train)), views))
+
+
+def _batches(run: _Run) -> Hashable:
+    """Returns a value that is equal for runs whose heads get the same vectors in every step."""
+    setup = run.loop.method.setup
+    drawn_by_label = setup.balanced_batches and (setup.balanced_batches, id(setup.train))
+    return _inputs(run.loop.method), run.loop.seed, drawn_by_label
+
+
+class _WithoutSteps(Epoch):
+    """Lets a method do what it does before an epoch's steps."""
+
+    def order(self, subset: Tensor | None = None, size: int | None = None) -> Tensor:
+        return torch.empty(0, 0, dtype=torch.long)
+
+
+class _Lane:
+    """The runs of a stack that share their batches, as a search's trials do."""
+
+    def __init__(self, runs: list[_Run]) -> None:
+        self.runs, self._setup = runs, runs[0].loop.method.setup
+        self.order = runs[0].turn.epoch.order()
+        self.labels = torch.stack([run.loop.method.setup.train.labels[self.order] for run in runs], 1)
+        self.heads = Heads([run.loop.method.network for run in runs])
+        self.heads.hold_gradients()
+        self.updates = [_Update(run.loop.optim_of(run.turn.epoch.phase), run.turn.optimizer) for run in runs]
+
+    def vectors(self, step: int) -> Tensor:
+        return random_view(self._setup.train.images(self.order[step]), self._setup.augment)
+
+
+def _take_steps(runs: list[_Run]) -> None:
+    """Does what `Loop.take` does, for all of these runs."""
+    started = time.perf_counter()
+    lanes = [_Lane(each) for each in _grouped(runs, _batches)]
+    runs = [run for lane in lanes for run in lane.runs]
+    methods, (loop, turn) = [run.loop.method for run in runs], runs[0]
+    for method, run in zip(methods, runs, strict=True):
+        list(method.train().epoch(_WithoutSteps(**vars(run.turn.epoch))))
+    losses, history, steps = _Losses(methods), [], len(lanes[0].order)
+    with seeded(loop.device, loop.seed, "epoch", turn.number, 0):
+        for step in range(steps):
+            inputs = [lane.heads.standardised(lane.vectors(step)) for lane in lanes]
+            logits = _joined([lane.heads.logits(each) for lane, each in zip(lanes, inputs, strict=True)])
+            indices = _joined([lane.order[step].expand(len(lane.runs), -1) for lane in lanes])
+            labels = _joined([lane.labels[step] for lane in lanes])
+            terms = losses(logits.requires_grad_(), labels, indices[0] if len(lanes) == 1 else indices)
+            [gradient] = torch.autograd.grad([term.sum() for term in terms.values()], logits)
+            history.append(torch.stack(list(terms.values())).detach())
+            parts = gradient.contiguous().split([len(lane.runs) for lane in lanes])
+            for lane, vectors, part in zip(lanes, inputs, parts, strict=True):
+                lane.heads.take_gradient(vectors, part)
+                for update in lane.updates:
+                    update((turn.epoch.index + step / steps) / turn.epoch.phase.epochs)
+    losses.hand_back()
+    by_run, seconds = torch.stack(history, 2).unbind(1), (time.perf_counter() - started) / len(runs)
+    for run, own in zip(runs, by_run, strict=True):
+        run.turn.terms = {name: values.float().mean() for name, values in zip(terms, own, strict=True)}
+        run.turn.seconds = seconds
+        run.loop.method.zero_grad()
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+class _Losses:
+    """Takes every run's loss at once. `loss` is given a stand-in for its method, with only what is stacked.
+
+    So a loss that reaches for more, such as the vectors or the weights, raises an error and is never wrong.
+    """
+
+    def __init__(self, methods: list[Method]) -> None:
+        self._methods, first = methods, methods[0]
+        # A run is the second dimension, so that the rows of one example lie together in memory.
+        self._buffers = {
+            name: torch.stack([torch.atleast_1d(each.get_buffer(name)) for each in methods], 1)
+            for name, _ in first.named_buffers(recurse=False)
+        }
+        values = {name: [getattr(each.config, name) for each in methods] for name, _ in first.config}
+        self._settings = {
+            name: torch.tensor(each, dtype=torch.float64)
+            for name, each in values.items()
+            if each.count(each[0]) < len(each)
+        }
+        self._stand_in: Any = namedtuple("StandIn", ["network", "config", *self._buffers])  # type: ignore[misc]
+
+    def __call__(self, logits: Tensor, labels: Tensor, indices: Tensor) -> dict[str, Tensor]:
+        """Returns each term, with a value for each run. Indices that all runs share come as one row."""
+        if any(each.setup.balance for each in self._methods):
+            logits = torch.stack(list(map(_balanced, self._methods, logits)))
+        losses = torch.vmap(self._of_one, (0, 0, 0 if indices.dim() > 1 else None, 0, 1))
+        return losses(logits, labels, indices, self._settings, self._buffers)
+
+    def _of_one(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        indices: Tensor,
+        settings: dict[str, Tensor],
+        buffers: dict[str, Tensor],
+    ) -> dict[str, Tensor]:
+        first, images = self._methods[0], cast(Tensor, object())
+        network = {images: logits}.__getitem__
+        stand_in = self._stand_in(network, first.config.model_copy(update=settings), **buffers)
+        losses = type(first).loss(stand_in, Batch(images, labels, indices))
+        return losses if isinstance(losses, dict) else {"total": losses}
+
+    def hand_back(self) -> None:
+        for name, stacked in self._buffers.items():
+            for method, own in zip(self._methods, stacked.unbind(1), strict=True):
+                method.get_buffer(name).copy_(own.view_as(method.get_buffer(name)))
+
+
+def _balanced(method: Method, logits: Tensor) -> Tensor:
+    balance = method.setup.balance
+    return balance(method.network.classifier, None, logits) if balance else logits
+
+
+class _Update:
+    """Steps a run's own optimizer. It calls torch's kernel itself, which takes a fifth of `step`'s time."""
+
+    def __init__(self, optim: OptimConfig, optimizer: torch.optim.Optimizer | None) -> None:
+        assert optimizer
+        self._optim, self._optimizer = optim, optimizer
+        self._gradients = [each.grad for group in optimizer.param_groups for each in group["params"]]
+        self._kernels: list[Callable[[], None]] = []
+
+    def __call__(self, progress: float) -> None:
+        self._optim.follow_schedule(self._optimizer, progress)
+        if self._optim.clip:
+            clip_gradients(self._gradients, self._optim.clip)
+        for kernel in self._kernels:
+            kernel()
+        if not self._kernels:  # the first step also makes the optimizer's state
+            self._optimizer.step()
+            if self._optim.name != "lars":
+                self._kernels = [self._kernel(group) for group in self._optimizer.param_groups]
+
+    def _kernel(self, group: dict[str, Any]) -> Callable[[], None]:
+        def state(name: str) -> list[Tensor]:
+            return [own[name] for each in group["params"] if name in (own := self._optimizer.state[each])]
+
+        tensors = group["params"], [each.grad for each in group["params"]]
+        usual = {"weight_decay": group["weight_decay"], "maximize": False}
+        if not self._optim.is_adam:
+            plain = {"momentum": group["momentum"], "dampening": 0, "nesterov": False, "is_first_step": False}
+            sgd = partial(torch._fused_sgd_, *tensors, state("momentum_buffer"), **usual, **plain)
+            return lambda: sgd(lr=group["lr"])
+        kernel, steps = (
+            torch._fused_adam_ if self._optim.name == "adam" else torch._fused_adamw_,
+            state("step"),
+        )
+        moments = state("exp_avg"), state("exp_avg_sq")
+        adam = partial(kernel, *tensors, *moments, [], steps, **usual, eps=group["eps"], amsgrad=False)
+        counts = [each.numpy() for each in steps]  # NumPy adds to them in a tenth of torch's time
+
+        def step() -> None:
+            for count in counts:
+                count[()] += 1
+            adam(lr=group["lr"], beta1=group["betas"][0], beta2=group["betas"][1])
+
+        return step
