@@ -47,7 +47,7 @@ def no_plots(monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """For a test that reads the result's tables, and none of the report's files."""
-    monkeypatch.setattr("analysis.write_report", lambda findings, folder: None)
+    monkeypatch.setattr("analysis.write_report", lambda *arguments: None)
 
 
 def pytest_collection_finish():
