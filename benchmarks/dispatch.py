@@ -73,7 +73,7 @@ def resume_seconds(study: dict[str, Any], bucket: Bucket, workers: int) -> float
 
     def drive(plan: Plan, setup: object, listener: object) -> None:
         document, known = pickle.loads(pickle.dumps((plan.study.document, plan.known)))
-        own = Plan(build_study(document, plan.study.folder, set()), plan.store, known=known)
+        own = Plan(build_study(document, plan.study.folder), plan.store, known=known)
         assert Cluster(workers).attempts(own).start("first")
         moments.append(time.perf_counter())
         raise _FirstJobStartedError

@@ -2,11 +2,12 @@
 
 import difflib
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from .paths import Place, SpaceError, Values, leaves, within
-from .writers import AblationArm, Arm, ListedArm, Where
+from .writers import AblationArm, Arm, ListedArm, Where, applies
 
 ABLATION = "ablation"  # the axis that `ablate` makes
 
@@ -14,9 +15,15 @@ ABLATION = "ablation"  # the axis that `ablate` makes
 class Axes(dict[str, list[Arm]]):
     """The arms of each axis. The methods read what other sections say of them, and raise SpaceError."""
 
-    def __init__(self, typed: Mapping[str, Any], ablation: list[Arm], replaced: Collection[str]) -> None:
-        """`replaced` holds the axes that --set gave anew. They may have lost labels that the file names."""
-        self.replaced = set(replaced)
+    def __init__(
+        self,
+        typed: Mapping[str, Any],
+        ablation: list[Arm],
+        dropped: Mapping[str, list[Any]],
+        exclude: Sequence[Mapping[str, Any]],
+    ) -> None:
+        """`dropped` has the labels that --set took off each axis, which other sections may still name."""
+        self.dropped = {axis: list(map(label_of, labels)) for axis, labels in dropped.items()}
         if ablation:  # it comes first, so that its arms are the rows
             self[ABLATION] = ablation
         for name, values in typed.items():
@@ -29,6 +36,20 @@ class Axes(dict[str, list[Arm]]):
             self[name] = _read_axis(name, values)
         for first, second in itertools.combinations(self.values(), 2):
             _check_independent(first, second)
+        excluded = [self.where(each, ("exclude", number)) for number, each in enumerate(exclude)]
+        self.combinations = [  # of arms, one for each cell; the last axis varies fastest
+            arms
+            for arms in itertools.product(*self.values())
+            if not any(applies(where, {arm.axis: arm.label for arm in arms}) for where in excluded)
+        ]
+        if not self.combinations:
+            raise SpaceError(("exclude",), "this leaves no cell; name the labels of the cells to leave out")
+
+    @cached_property
+    def in_use(self) -> dict[str, list[str]]:
+        """Each axis's labels, without those of which `exclude` leaves no cell."""
+        used = {arm for arms in self.combinations for arm in arms}
+        return {axis: [arm.label for arm in arms if arm in used] for axis, arms in self.items()}
 
     def labels(self, axis: str, place: Place) -> list[str]:
         if axis not in self:
@@ -38,8 +59,9 @@ class Axes(dict[str, list[Arm]]):
     def label(self, axis: str, typed: Any, place: Place, may_be_lost: bool = False) -> str:
         """Returns the label that is meant. A number finds its own however it is spelt: 0.2 finds `0.20`."""
         labels, text = self.labels(axis, place), label_of(typed)
+        labels += self.dropped.get(axis, []) if may_be_lost else []
         same = [label for label in labels if same_number(label, text)]
-        if text in labels or (may_be_lost and axis in self.replaced and not same):
+        if text in labels:
             return text
         if len(same) != 1:
             raise SpaceError(place, f"the axis '{axis}' has no label '{text}'{_closest(text, labels)}")
@@ -47,23 +69,22 @@ class Axes(dict[str, list[Arm]]):
 
     def naming(self, typed: Any, place: Place) -> dict[str, Any]:
         """Returns a label that was typed alone, with its axis. It may be one that --set has dropped."""
-        text, labels = label_of(typed), [arm for arms in self.values() for arm in arms]
-        found = list({arm.axis: typed for arm in labels if arm.label == text or same_number(arm.label, text)})
+        text = label_of(typed)
+        known = {axis: self.labels(axis, place) + self.dropped.get(axis, []) for axis in self}
+        found = [axis for axis in self if any(is_same_label(label, text) for label in known[axis])]
+        if not found:
+            every = list(itertools.chain(*known.values()))
+            raise SpaceError(place, f"no axis has the label '{text}'{_closest(text, every)}")
         if len(found) > 1:
-            raise SpaceError(
-                place, f"'{text}' is a label of {' and '.join(found)}; write {{{found[0]}: {text}}}"
-            )
-        if not found and not self.replaced:
-            raise SpaceError(
-                place, f"no axis has the label '{text}'{_closest(text, [a.label for a in labels])}"
-            )
-        return dict.fromkeys(found, typed)
+            axes = " and ".join(found)
+            raise SpaceError(place, f"'{text}' is a label of {axes}; say which, as in {{{found[0]}: {text}}}")
+        return {found[0]: typed}
 
-    def where(self, typed: Mapping[str, Any], entry: Place) -> Where:
-        """Reads the `where` of an entry, which has a label or a list of labels for each axis."""
+    def where(self, typed: Mapping[str, Any], section: Place) -> Where:
+        """Reads a `where`, which has a label or a list of labels for each axis."""
         found = {}
         for axis, labels in typed.items():
-            place = (*entry, "where", axis)
+            place = (*section, axis)
             if labels == []:
                 raise SpaceError(place, "name at least one label, or leave the axis out")
             listed = labels if isinstance(labels, list) else [labels]
@@ -95,6 +116,10 @@ def same_number(first: str, second: str) -> bool:
         return float(first) == float(second)
     except ValueError:
         return False
+
+
+def is_same_label(first: str, second: str) -> bool:
+    return first == second or same_number(first, second)
 
 
 def _closest(typed: str, names: list[str]) -> str:

@@ -4,7 +4,6 @@ Its order is the precedence: `base`, the cell's arms, the entries of `adjust`, a
 only fill in what an arm or an entry dropped as it replaced a section.
 """
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -60,15 +59,16 @@ Takes = Callable[[TypedCell, str, TypedCell], bool]
 
 
 def merge(
-    base: Tree, axes: Axes, adjust: list[Writer], overrides: Values, takes: Takes
+    base: Tree, axes: Axes, adjust: list[Writer], overrides: Values, takes: Takes, fixed: Arm | None = None
 ) -> Iterator[TypedCell]:
-    """Yields every cell. The last axis varies fastest."""
+    """Yields every cell. With `fixed`, each has that arm in place of its own on that axis."""
     base = expand("", base)
     switches = {stage: axes.touching(stage) for stage in STAGES if base.get(stage) is None}
     fillers = {
         path: Writer("`overrides`", {}, {path: value}, ("overrides",)) for path, value in overrides.items()
     }
-    for arms in itertools.product(*axes.values()):
+    for own in axes.combinations:
+        arms = tuple(fixed if fixed and arm.axis == fixed.axis else arm for arm in own)
         for stage, names in switches.items():
             _check_stays_off(stage, [arm for arm in arms if arm.axis in names])
         cell = _written(TypedCell(arms, base, ()), arms)

@@ -2,25 +2,33 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from search_spaces.merge import Takes, TypedCell
+from search_spaces.axes import ABLATION, Axes
+from search_spaces.merge import Takes, TypedCell, merge
 from search_spaces.paths import MISSING, SpaceError, Tree, Values, expand, letters, patched, read, within
 from search_spaces.ranges import Point, Space
+from search_spaces.writers import Arm, Writer
 from trainables.run_config import RunConfig
 
 from ..store.facts import Stage
 from .resolve import DEFAULT_METHOD, paths_of, resolve
+from .spec import StudySpec
 from .variation import Variation, value_at
+
+# How a run is trained, apart from its loss. Each method has defaults of its own for these.
+_KEPT = ("optim", "epochs", "batch_size", "min_steps", "augment")
+_KEPT_IN_PRETRAINING = ("pretrain.optim", "pretrain.epochs", "pretrain.batch_size", "pretrain.views")
 
 
 @dataclass(frozen=True, eq=False)
 class Cell(TypedCell):
     folder: Path
     config: RunConfig  # before any search
+    kept: Tree = field(default_factory=dict)  # in an ablation, what it takes from the full arm as defaults
     encoder_space: Space = field(default_factory=dict)  # searched first: the paths under `pretrain.`
     space: Space = field(default_factory=dict)
     samples: dict[str, list[Any]] = field(default_factory=dict)  # see `Variation`
@@ -64,11 +72,11 @@ class Cell(TypedCell):
 
     def configure(self, values: Mapping[str, Any]) -> RunConfig:
         """Returns the cell's config with `values`, by path, in place of its own."""
-        return resolve(patched(self.settings, values), self.folder) if values else self.config
+        return resolve(patched(self.settings, values), self.folder, self.kept) if values else self.config
 
     def varied(self, path: str, value: Any) -> RunConfig | None:
         """Returns the cell's config with one value changed, or None if that is not valid."""
-        return _if_valid(patched(self.settings, {path: value}), self.folder)
+        return if_valid(patched(self.settings, {path: value}), self.folder, self.kept)
 
     def runs_with(self, path: str, value: Any) -> bool:
         """Returns whether the cell has `value` at `path`, however either of them is spelt."""
@@ -87,10 +95,38 @@ class Cell(TypedCell):
         return self.is_switched_off(path)
 
 
-def resolved(cell: TypedCell, folder: Path) -> Cell:
-    """Returns the cell with its config, as yet without a search."""
+def typed_cells(
+    spec: StudySpec, axes: Axes, adjust: list[Writer], folder: Path, fixed: Arm | None = None
+) -> Iterator[TypedCell]:
+    return merge(spec.base, axes, adjust, spec.overrides, suiting(spec.base, folder), fixed)
+
+
+def resolved_cells(spec: StudySpec, axes: Axes, adjust: list[Writer], folder: Path) -> list[Cell]:
+    """Returns the cells with their configs, as yet without a search."""
+    cells = []
+    for cell in typed_cells(spec, axes, adjust, folder):
+        with as_typed_in(cell):
+            cells.append(Cell(cell.arms, cell.settings, cell.writes, folder, resolve(cell.settings, folder)))
+    if not spec.ablate:
+        return cells
+    [full] = (arm for arm in axes[ABLATION] if arm.label == spec.ablate.full)
+    shared = [entry for entry in adjust if ABLATION not in entry.where]  # the others are for their arms alone
+    with_all = typed_cells(spec, axes, shared, folder, full)
+    return [
+        cell if full in cell.arms else _trained_like(cell, if_valid(other.settings, folder))
+        for cell, other in zip(cells, with_all, strict=True)
+    ]
+
+
+def _trained_like(cell: Cell, full: RunConfig | None) -> Cell:
+    """Returns an ablation's cell with the full arm's way of training, so that only its patch differs."""
+    if full is None or full.on_vectors != cell.config.on_vectors:  # a head's way does not suit a network
+        return cell
+    paths = [*_KEPT, *(_KEPT_IN_PRETRAINING if full.pretrain and cell.config.pretrain else ())]
+    skipped, theirs = {*cell.arms[0].patch, *full.method_class.ignores}, full.model_dump(mode="json")
+    kept = patched({}, {path: read(theirs, path) for path in paths if path not in skipped})
     with as_typed_in(cell):
-        return Cell(cell.arms, cell.settings, cell.writes, folder, resolve(cell.settings, folder))
+        return replace(cell, config=resolve(cell.settings, cell.folder, kept), kept=kept)
 
 
 @contextmanager
@@ -113,13 +149,13 @@ def suiting(base: Tree, folder: Path) -> Takes:
         is_same = letters(meant_for) == letters(DEFAULT_METHOD if method is MISSING else method)
         if within(path, "method") and meant_for is not MISSING and not is_same:
             return False  # a setting of the same name may mean something else to another method
-        return bool(_if_valid(filled.settings, folder) or not _if_valid(cell.settings, folder))
+        return bool(if_valid(filled.settings, folder) or not if_valid(cell.settings, folder))
 
     return takes
 
 
-def _if_valid(settings: Tree, folder: Path) -> RunConfig | None:
+def if_valid(settings: Tree, folder: Path, kept: Tree | None = None) -> RunConfig | None:
     try:
-        return resolve(settings, folder)
+        return resolve(settings, folder, kept)
     except SpaceError:
         return None

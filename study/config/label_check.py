@@ -115,7 +115,7 @@ def check_every_arm_matters(cells: list[Cell], axes: Axes) -> None:
             work[arm].append(key)
     for arms in axes.values():
         first_with: dict[tuple[str, ...], Arm] = {}
-        for arm in arms:
+        for arm in filter(work.get, arms):  # `exclude` may leave an arm no cell
             twin = first_with.setdefault(tuple(work[arm]), arm)
             if twin is not arm and not (_is_set_alike(arm, twin, cells) or _is_set_alike(twin, arm, cells)):
                 raise SpaceError(

@@ -17,10 +17,11 @@ from ..store.facts import TableLayout
 from ..store.folders import Store
 from ..store.kept_arrays import arrays_in, restore_arrays
 from .cell_spaces import tune_in_warnings, with_spaces
-from .cells import Cell, resolved, suiting
+from .cells import Cell, resolved_cells
 from .label_check import check_every_arm_matters, check_labels, empty_view_warnings
 from .origin import Locator, StudySource, read_source
 from .overrides import Overrides
+from .protocol import note_departures
 from .spec import StudySpec, read_sections
 from .table import Remarks, remarks_on, table_layout, with_measure
 from .yaml_file import parse_yaml
@@ -56,7 +57,7 @@ class Study:
 
     @property
     def replaced_axes(self) -> set[str]:
-        return self.axes.replaced
+        return set()
 
 
 def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
@@ -79,7 +80,9 @@ def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
     locator = Locator(name, lines if lasting_name else {}, edits.places)
     with locator.locating():
         edits.finish(folder)
-        study = build_study(document, folder, edits.replaced_axes)
+        if edits.places:
+            note_departures(document, edits.original, folder)
+        study = build_study(document, folder)
     warnings = edits.check(study.cells) + study.warnings
     return replace(study, warnings=warnings, source=lasting_name, locator=locator)
 
@@ -89,15 +92,14 @@ def as_study(study: Study | StudySource) -> Study:
     return study if isinstance(study, Study) else load_study(study)
 
 
-def build_study(document: Tree, folder: Path, replaced_axes: set[str]) -> Study:
+def build_study(document: Tree, folder: Path, _: object = None) -> Study:
     """Returns the study that a parsed file describes. Raises SpaceError with the place at fault.
 
     Overrides have their whole effect in `document`, so another process gets the same cells from it.
     """
-    spec, axes, adjust = read_sections(document, replaced_axes)
+    spec, axes, adjust = read_sections(document)
     layout = table_layout(spec, axes)
-    typed = merge(spec.base, axes, adjust, spec.overrides, suiting(spec.base, folder))
-    cells = with_spaces([resolved(cell, folder) for cell in typed], axes, spec.search)
+    cells = with_spaces(resolved_cells(spec, axes, adjust, folder), axes, spec.search)
     warnings = check_labels(spec.base, axes, cells) + empty_view_warnings(spec.base, cells)
     warnings += tune_in_warnings(cells)
     if not any(cell.has_inputs_in_key for cell in cells):  # else planning does it, which may read them
@@ -114,7 +116,7 @@ def typed_settings(document: Tree) -> dict[frozenset[tuple[str, str]], Tree]:
 
     It loads no plug-in, so it does not ask whether an entry of `overrides` suits the cell.
     """
-    spec, axes, adjust = read_sections(document, replaced_axes=set(document.get("axes") or ()))
+    spec, axes, adjust = read_sections(document)
     cells = merge(spec.base, axes, adjust, spec.overrides, lambda *_: True)
     return {frozenset(cell.labels.items()): cell.settings for cell in cells}
 
@@ -124,9 +126,8 @@ def with_settings(study: Study, settings: Mapping[Cell, Values]) -> Study:
     cells = []
     for cell in study.cells:
         own = settings.get(cell, {})
-        cells.append(
-            Cell(cell.arms, patched(cell.settings, own), cell.writes, cell.folder, cell.configure(own))
-        )
+        typed = patched(cell.settings, own)
+        cells.append(Cell(cell.arms, typed, cell.writes, cell.folder, cell.configure(own), cell.kept))
     return replace(study, cells=with_spaces(cells, study.axes, study.spec.search))
 
 

@@ -1,15 +1,20 @@
 """Applies `--set path=value` to a study's document, and says where a cell does not run with the value."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from search_spaces.axes import ABLATION, Axes, same_number
+from pydantic import ValidationError
+
+from search_spaces.axes import ABLATION, Axes, is_same_label, label_of, same_number
 from search_spaces.merge import TypedCell, merge
 from search_spaces.paths import (
     MISSING,
     Place,
+    SpaceError,
     Tree,
     Values,
     expand,
@@ -22,11 +27,12 @@ from search_spaces.paths import (
     within,
 )
 from search_spaces.writers import AblationArm, Arm, ListedArm, Where, Writer, applies, spells
+from trainables.run_config import RunConfig
 
 from ..errors import StudyError
 from .cells import Cell, suiting
 from .label_check import listing, typed_value
-from .spec import read_sections
+from .spec import AblateSpec, read_sections
 from .yaml_file import read_override
 
 _NAMES = ("name", "kind", "dataset", "objective")  # fields that say what a row is, not how it is tuned
@@ -54,25 +60,22 @@ class Overrides:
 
     def __init__(self, document: Tree) -> None:
         self.places: list[Place] = []  # that were written
+        self.original = deepcopy(document)
         self._document = document
         self._requests: list[_Request] = []
         self._warnings: list[str] = []
         self._file_base: Tree = {}
 
-    @property
-    def replaced_axes(self) -> set[str]:
-        """The axes that were given anew."""
-        replaced = {str(place[1]) for place in self.places if place[0] == "axes" and len(place) == 2}
-        if ("axes",) in self.places and isinstance(self._document["axes"], dict):
-            replaced |= set(self._document["axes"])
-        if any(place[0] == "ablate" and len(place) <= 2 for place in self.places):
-            replaced.add(ABLATION)
-        return replaced
-
     def apply(self, text: str) -> None:
         """Takes one `path=value`. The path starts at the document's root."""
         path, value = read_override(text, "path=value, such as base.epochs=5")
         parts = path.split(".")
+        if (
+            parts[0] == "axes"
+            and isinstance(value, list)
+            and self._keep_arms(".".join(parts[1:]), value, text)
+        ):
+            return
         # `base` waits for `finish`, which knows the axes.
         waits = parts[0] == "base" and len(parts) > 1 and isinstance(self._document.get("base"), dict)
         place = tuple(parts) if waits else self._write(parts, value, text)
@@ -82,6 +85,38 @@ class Overrides:
             depth, where = (1, {}) if waits else (3, {place[1]: {place[2]}})
             section, inner = ".".join(place[:depth]), ".".join(place[depth:])
             self._requests.append(_Request(text, section, where, inner, value, stated(inner, value)))
+
+    def _keep_arms(self, axis: str, typed: list[Any], text: str) -> bool:
+        """Keeps just the listed arms of an axis with labels. Returns False if the list is one of values."""
+        labels, arms = _labels_in(self._document).get(axis), read(self._document, "axes")
+        arms = arms.get(axis) if isinstance(arms, dict) else None
+        if not labels or not typed or isinstance(arms, list):
+            return False
+        wanted = list(map(label_of, typed))
+        kept = [next((label for label in labels if is_same_label(label, each)), None) for each in wanted]
+        if None in kept and axis.partition(".")[0] in RunConfig.model_fields:
+            return False
+        if None in kept:
+            unknown = wanted[kept.index(None)]
+            raise StudyError(f"--set {text}: the axis has no arm '{unknown}'; there are {', '.join(labels)}")
+        if arms:
+            self.places.append(self._write(["axes", axis], {label: arms[label] for label in kept}, text))
+        elif others := [label for label in labels if label not in kept]:  # `ablate` makes these arms
+            entries = [*(self._document.get("exclude") or []), {ABLATION: others}]
+            self.places.append(self._write(["exclude"], entries, text))
+        return True
+
+    def _note_dropped_labels(self) -> None:
+        """Records the labels that the axes have lost, so that the sections which name them still load."""
+        before, stored = _labels_in(self.original), self._document.get("dropped")
+        dropped = {}
+        for axis, labels in _labels_in(self._document).items():
+            earlier = stored.get(axis) if isinstance(stored, dict) else None
+            known = [*(map(label_of, earlier) if isinstance(earlier, list) else ()), *before.get(axis, [])]
+            if lost := [each for each in known if not any(is_same_label(each, label) for label in labels)]:
+                dropped[axis] = lost
+        if self.places and (dropped or stored):
+            self._document["dropped"] = dropped
 
     def _forget(self, path: str) -> None:
         """Drops what earlier overrides said at this path of the document, those of a stored study too."""
@@ -134,11 +169,12 @@ class Overrides:
         It goes into `overrides` if a cell drops it with its section. An arm that sets the field keeps its
         own value, unless all do so and all agree.
         """
+        self._note_dropped_labels()
         if read(self._document, "search.space.default") is True:
             self._warnings = [each for each in self._warnings if _REPLACES_DEFAULT_SPACE not in each]
         if not (requests := [each for each in self._requests if not each.where]):
             return
-        spec, axes, adjust = read_sections(self._document, self.replaced_axes)
+        spec, axes, adjust = read_sections(self._document)
         base = self._file_base = expand("", spec.base)
         for each in requests:
             base = _with_request(base, each, axes, adjust)
@@ -210,6 +246,15 @@ class Overrides:
         return named if named and not cell.runs_with(path, old) else []
 
 
+def _labels_in(document: Tree) -> dict[str, list[str]]:
+    """Returns the labels of each axis, as far as a document that is not yet checked shows them."""
+    axes = document["axes"] if isinstance(document.get("axes"), dict) else {}
+    found = {axis: list(map(label_of, arms)) for axis, arms in axes.items() if isinstance(arms, list | dict)}
+    with suppress(ValidationError, SpaceError):
+        found[ABLATION] = [arm.label for arm in AblateSpec.model_validate(document.get("ablate")).arms]
+    return found
+
+
 def _outside(values: Values, section: str, path: str) -> Values:
     """Returns those values of a section of the document that a write to `path` leaves alone."""
     return {inner: value for inner, value in values.items() if not overlap(f"{section}.{inner}", path)}
@@ -263,7 +308,14 @@ def _next_key(tree: Tree, place: Place, parts: list[str]) -> tuple[str, list[str
     for length in range(len(parts), 0, -1):
         if (key := ".".join(parts[:length])) in tree:
             return key, parts[length:]
-    by_path = [("axes",), ("overrides",), ("search", "space"), ("search", "tune_in"), ("table", "baseline")]
+    by_path = [
+        ("axes",),
+        ("overrides",),
+        ("search", "space"),
+        ("search", "tune_in"),
+        ("table", "baseline"),
+        ("table", "ours"),
+    ]
     if place in by_path or (place[:1] in [("axes",), ("ablate",)] and len(place) == 3):
         return ".".join(parts), []
     return parts[0], parts[1:]

@@ -53,10 +53,10 @@ def paths_of(config: RunConfig, asked: Iterable[str] = ()) -> list[str]:
     return [path for path in known if path not in {f"network.{name}" for name in idle}] + own
 
 
-def resolve(settings: Tree, folder: Path) -> RunConfig:
+def resolve(settings: Tree, folder: Path, kept: Tree | None = None) -> RunConfig:
     """Returns the whole config of a run from its typed settings. Files are relative to `folder`.
 
-    Raises SpaceError with a place inside the run, such as ("optim", "lr").
+    `kept` wins over defaults. Raises SpaceError with a place inside the run, such as ("optim", "lr").
     """
     for key in settings:
         if key not in RunConfig.model_fields:
@@ -86,6 +86,7 @@ def resolve(settings: Tree, folder: Path) -> RunConfig:
     settings = merged({"pretrain": None}, settings, {"method": {"name": method}})
     if "batch_size" in settings:  # a size that the user typed is the size that trains
         settings.setdefault("min_steps", None)
+    settings = merged(kept or {}, settings)
 
     config = _validated(_located(merged(defaults, settings), dataset, folder), is_vectors)
     with at("network"):

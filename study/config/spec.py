@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
@@ -150,7 +150,8 @@ class PublishedSpec(Config):
     """The order in which `values` nests the axes; by default the study's."""
     values: Any
     """The figures, as percentages such as `90.6 ± 0.6`, nested by label."""
-    notes: list[PublishedNoteSpec] = Field(default_factory=list, max_length=200)
+    # `--set` may add one for each cell.
+    notes: list[PublishedNoteSpec] = Field(default_factory=list, max_length=200 + MAX_CELLS)
     """Remarks on the figures, such as how their noise differs from yours."""
 
 
@@ -208,12 +209,16 @@ class StudySpec(Config):
     axes: Tree = Field(default_factory=dict)
     """What varies. Each combination of the axes' labels is a cell, and the labels head the table."""
     ablate: AblateSpec | None = None
-    """Switches components of the method off. It makes the first axis, which is called `ablation`."""
+    """Switches components off, and keeps how the full method trains. It makes the first axis, `ablation`."""
+    exclude: list[Annotated[Tree, Field(min_length=1)]] = Field(default_factory=list, max_length=MAX_CELLS)
+    """Cells to leave out. Each entry names them as `where` does, as in `{variant: CE, noise.rate: 0.9}`."""
     # `best` adds an entry for each cell.
     adjust: list[AdjustSpec] = Field(default_factory=list, max_length=200 + MAX_CELLS)
     """Changes that apply to only some cells. They are made after the axes' own."""
     overrides: Values = Field(default_factory=dict)
     """Values by path, for the cells whose arms drop them as they replace a section. `--set` writes it."""
+    dropped: dict[str, list[Any]] = Field(default_factory=dict)
+    """The labels that each axis has lost, which other sections may still name. `--set` writes it."""
     seeds: list[Seed] = Field([0], min_length=1)
     """The random seeds of the final runs: a list, all of which each cell gets, or a section with `looks`."""
     # Both fields read the key `seeds`, so that `spec.seeds` is a list in either form.
@@ -251,7 +256,7 @@ class StudySpec(Config):
             )
         return name
 
-    @field_validator("axes", "adjust", "overrides", "tuned", "table", "resources", mode="before")
+    @field_validator("axes", "exclude", "adjust", "overrides", "tuned", "table", "resources", mode="before")
     @classmethod
     def _may_be_left_empty(cls, section: Any, info: ValidationInfo) -> Any:
         field = cls.model_fields[str(info.field_name)]
@@ -282,7 +287,7 @@ class StudySpec(Config):
         return seeds
 
 
-def read_sections(document: Tree, replaced_axes: set[str]) -> tuple[StudySpec, Axes, list[Writer]]:
+def read_sections(document: Tree) -> tuple[StudySpec, Axes, list[Writer]]:
     """Returns a parsed file's sections, its axes, and its entries of `adjust`. Raises SpaceError."""
     try:
         spec = StudySpec.model_validate(document)
@@ -293,11 +298,11 @@ def read_sections(document: Tree, replaced_axes: set[str]) -> tuple[StudySpec, A
     _check_size(spec)
     if spec.search and spec.search.seed in spec.seeds:
         raise SpaceError(("search", "seed"), "the search needs a seed of its own, not one of `seeds`")
-    axes = Axes(spec.axes, spec.ablate.arms if spec.ablate else [], replaced_axes)
+    axes = Axes(spec.axes, spec.ablate.arms if spec.ablate else [], spec.dropped, spec.exclude)
     adjust = [
         Writer(
             f"adjust[{number}]",
-            axes.where(each.where, ("adjust", number)),
+            axes.where(each.where, ("adjust", number, "where")),
             each.set,
             ("adjust", number, "set"),
         )

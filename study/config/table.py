@@ -63,11 +63,11 @@ def table_layout(spec: StudySpec, axes: Axes) -> TableLayout:
     if spec.ablate:
         compare = [({ABLATION: one}, {ABLATION: other}) for one, other in spec.ablate.pairs] + compare
         if "baseline" not in table.model_fields_set:
-            baseline = {ABLATION: axes[ABLATION][0].label}
+            baseline = _row({ABLATION: axes[ABLATION][0].label}, axes, ("ablate",))
     compare = [pair for pair in compare if all(pair)]
     if table.family and not (baseline or compare or ours):
         raise SpaceError(("table", "family"), "it counts the contrasts; set table.baseline, compare or ours")
-    if spec.seed_plan and not (compare or any(len(axes[axis]) > 1 for axis in baseline | ours)):
+    if spec.seed_plan and not (compare or any(len(axes.in_use[axis]) > 1 for axis in baseline | ours)):
         raise SpaceError(
             ("seeds",),
             "looks compare cells: name them under table.baseline, compare or ours, on an axis with two or "
@@ -91,11 +91,11 @@ def table_layout(spec: StudySpec, axes: Axes) -> TableLayout:
 
 
 def _row(typed: Any, axes: Axes, place: Place) -> dict[str, str]:
-    """Returns the labels that name a row, by axis. There are none if --set has dropped that row."""
+    """Returns the labels that name a row, by axis. There are none if --set or `exclude` left it no cell."""
     if not isinstance(typed, dict):
         typed = {} if typed is None else axes.naming(typed, place)
     labels = {axis: axes.label(axis, each, (*place, axis), may_be_lost=True) for axis, each in typed.items()}
-    return labels if all(label in axes.labels(axis, place) for axis, label in labels.items()) else {}
+    return labels if all(label in axes.in_use[axis] for axis, label in labels.items()) else {}
 
 
 def _pair(typed: Any, axes: Axes, place: Place) -> tuple[dict[str, str], dict[str, str]]:
@@ -137,6 +137,7 @@ def _check_names(cell: Cell) -> None:
 def _checked_maths(maths: Mapping[str, str], axes: Axes) -> dict[str, str]:
     """Returns each entry as text with its maths between dollars. One without dollars is all maths."""
     names = [*axes, *axes.components, *(arm.label for arms in axes.values() for arm in arms)]
+    names += [label for labels in axes.dropped.values() for label in labels]
     checked = {}
     for word, typed in maths.items():
         place, is_word = ("table", "maths", word), re.compile(rf"(?<![\w.]){re.escape(word)}(?![\w.])")
@@ -175,13 +176,16 @@ def remarks_on(cells: Sequence[Cell], spec: StudySpec, axes: Axes) -> dict[str, 
     figures = _figures(spec.published, axes) if spec.published else {}
     notes = [
         (
-            axes.where(each.where, ("published", "notes", number)),
+            axes.where(each.where, ("published", "notes", number, "where")),
             PublishedNote(text=each.text, comparable=each.comparable),
         )
         for number, each in enumerate(spec.published.notes if spec.published else [])
     ]
     tuned = [
-        (axes.where(each.where, ("tuned", number)), TunedBefore(trials=each.trials, tuned_in=each.tuned_in))
+        (
+            axes.where(each.where, ("tuned", number, "where")),
+            TunedBefore(trials=each.trials, tuned_in=each.tuned_in),
+        )
         for number, each in enumerate(spec.tuned)
     ]
     remarks = {}
@@ -199,8 +203,6 @@ def _figures(spec: PublishedSpec, axes: Axes) -> dict[tuple[str, ...], Figure]:
     """Returns the figure of each cell that has one, by its labels in the order of the study's axes."""
     order = spec.axes or list(axes)
     if sorted(order) != sorted(axes):
-        if axes.replaced:
-            return {}  # --set added an axis, so these cells are no longer the paper's
         raise SpaceError(("published", "axes"), f"list each of the study's axes once: {', '.join(axes)}")
 
     def walk(values: Any, place: Place, labels: dict[str, str]) -> Iterator[tuple[tuple[str, ...], Figure]]:

@@ -106,8 +106,7 @@ class SeedCounts:
 
 def _pairs(study: Study) -> dict[tuple[Cell, Cell], int]:
     """Returns the contrasts that the study's report will have, as `Design.pairs` does."""
-    axes = {axis: [arm.label for arm in arms] for axis, arms in study.axes.items()}
     facts = [CellFacts(labels=cell.labels) for cell in study.cells]
-    design = own_analysis().Design(**asdict(study.layout), axes=axes, cells=facts)
+    design = own_analysis().Design(**asdict(study.layout), axes=study.axes.in_use, cells=facts)
     cells = {design.cell(cell.labels): cell for cell in study.cells}
     return {(cells[one], cells[other]): sharing for (one, other), sharing in design.pairs.items()}

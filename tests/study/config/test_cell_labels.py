@@ -300,6 +300,6 @@ def test_random_studies_run_what_their_labels_and_overrides_say_or_the_user_is_t
 
     # The store's study.yaml and the process that hosts Ray have only the document.
     stored = load_study(yaml.safe_load(yaml.safe_dump(study.document, sort_keys=False)))
-    sent = build_study(json.loads(json.dumps(study.document)), study.folder, study.replaced_axes)
+    sent = build_study(json.loads(json.dumps(study.document)), study.folder)
     for again in (stored, sent):
         assert [cell.config for cell in again.cells] == [cell.config for cell in study.cells]
