@@ -21,7 +21,7 @@ Pair = tuple[Labels, Labels]
 """A contrast: a cell, and the cell that it is set against."""
 
 Step = tuple[str, str, str]
-"""An axis, one of its labels, and the reference: the axis's baseline or first label."""
+"""An axis, one of its labels, and a reference: one that a contrast sets it against, or else the first."""
 
 NO_LABEL = "–"
 """In a table over several studies, the label of a cell whose study lacks that axis."""
@@ -134,17 +134,17 @@ class Design(TableLayout):
 
     @cached_property
     def steps(self) -> dict[Step, dict[Labels, Labels]]:
-        """Where axes are crossed, each cell with a label, and the cell that has its reference instead."""
+        """Where axes are crossed, each cell with a step's label, and the cell with its reference instead."""
         crossed = [axis for axis, labels in self.axes.items() if len(labels) > 1]
+        changes = [(self.differing(other, cell), self.differing(cell, other)) for cell, other in self.pairs]
         found = {}
         # The axes of several studies are not crossed, and their seeds may not be paired.
         for axis in crossed if len(crossed) > 1 and not self.studies else []:
-            reference = self.baseline.get(axis, self.axes[axis][0])
-            for label in self.axes[axis]:
-                others = {c: self._with_labels(c, {axis: reference}) for c in self._cells_with({axis: label})}
-                found[axis, label, reference] = {
-                    cell: other for cell, other in others.items() if cell != other
-                }
+            named = dict.fromkeys((one[axis], other[axis]) for one, other in changes if list(one) == [axis])
+            for label, reference in named or [(each, self.axes[axis][0]) for each in self.axes[axis]]:
+                cells = self._cells_with({axis: label})
+                others = ((cell, self._with_labels(cell, {axis: reference})) for cell in cells)
+                found[axis, label, reference] = {cell: other for cell, other in others if cell != other}
         return {step: cells for step, cells in found.items() if cells}
 
     def baseline_of(self, cell: Labels) -> Labels:

@@ -200,7 +200,7 @@ class Findings:
 
     @cached_property
     def effects(self) -> pd.DataFrame:
-        """Each label's gain over its axis's baseline or first label, averaged over the other axes."""
+        """Each label's gain over its reference, averaged over the other axes."""
         rows = [[*step, *self._mean_gain(cells.items())[:4]] for step, cells in self.design.steps.items()]
         return pd.DataFrame(rows, columns=[*_STEP, *_GAIN])
 

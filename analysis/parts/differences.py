@@ -1,11 +1,12 @@
 """What is better than what, and by how much: in sentences, and in the tables of differences and effects."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
-from ..design import Design, Labels
+from ..design import Design, Labels, Pair
 from ..findings import Findings
 from ..grid import Grid, Heading
 from ..phrases import bounds, counted, percentages, signed, wherever
@@ -16,6 +17,7 @@ from .seeds import changed_plan
 
 _MANY_CONTRASTS = 10
 _MOST_SENTENCES = 8  # about single comparisons; beyond them, only the first of each verdict are spelt out
+_MOST_PLACES = 3  # that a verdict names; more are counted
 _SPELT_OUT = {
     Verdict.BETTER: 3,
     Verdict.WORSE: 2,
@@ -58,28 +60,24 @@ def _findings(findings: Findings) -> Iterator[str]:
 
 def _ours(findings: Findings) -> Iterator[str]:
     """Yields where the row `ours` beats all of its rivals, and where that is not shown."""
-    design = findings.design
-    others = [axis for axis, labels in design.axes.items() if axis not in design.ours and len(labels) > 1]
-    name = ", ".join(design.label(*each) for each in design.ours.items()) if design.against_ours else ""
-    doubts = {design.short_title(cell, others): _unbeaten(findings, cell) for cell in design.against_ours}
-    if won := [place for place, doubt in doubts.items() if not doubt]:
-        yield f"{name} beats all other rows{' at ' if others else ''}{'; '.join(won)}."
-    unshown = [place for place, doubt in doubts.items() if doubt]
-    for place in unshown[:_MOST_SENTENCES]:
-        yield f"{_at(place)}{name} is not shown to beat all other rows. It is {doubts[place]}."
-    yield from wherever("Nor is that shown at", unshown[_MOST_SENTENCES:])
-
-
-def _unbeaten(findings: Findings, cell: Labels) -> str:
-    """Returns how a cell of `ours` stands to the rivals that it is not shown to beat, if there are any."""
-    design, found = findings.design, []
-    for verdict, words in _SHORT_OF_BETTER.items():
-        rivals = [
-            each for each in design.against_ours[cell] if findings.contrasts[cell, each].verdict == verdict
+    design, won, unshown = findings.design, [], {}
+    for cell, rivals in design.against_ours.items():
+        name, place = design.short_title(cell, design.ours), _place_of(cell, design.ours, design)
+        doubts = [
+            f"{_SHORT_OF_BETTER[verdict]} {', '.join(design.name_against(*pair) for pair in pairs)}"
+            for verdict, pairs in _by_verdict([(cell, each) for each in rivals], findings).items()
+            if verdict != Verdict.BETTER
         ]
-        if rivals:
-            found.append(f"{words} {', '.join(design.name_against(cell, each) for each in rivals)}")
-    return "; ".join(found)
+        if doubts:
+            unshown[place] = (
+                f"{_at(place)}{name} is not shown to beat all other rows. It is {'; '.join(doubts)}."
+            )
+        else:
+            won.append(place)
+    if won:
+        yield f"{name} beats all other rows{' at ' if any(won) else ''}{'; '.join(won)}."
+    yield from list(unshown.values())[:_MOST_SENTENCES]
+    yield from wherever("Nor is that shown at", list(unshown)[_MOST_SENTENCES:])
 
 
 def _at(place: str) -> str:
@@ -88,22 +86,50 @@ def _at(place: str) -> str:
 
 def _contrasts(findings: Findings) -> Iterator[str]:
     design, contrasts = findings.design, findings.contrasts
-    by_verdict = {
-        verdict: sorted(
-            (pair for pair, each in contrasts.items() if each.verdict == verdict),
-            key=lambda pair: _interest(contrasts[pair]),
-        )
-        for verdict in Verdict
-    }
+    by_verdict = _by_verdict(sorted(contrasts, key=lambda pair: _interest(contrasts[pair])), findings)
     chosen = [pair for pairs in by_verdict.values() for pair in pairs]
+    by_rows = defaultdict(list)
+    for cell, other in contrasts:
+        by_rows[design.name_against(other, cell), design.name_against(cell, other)].append((cell, other))
+    if len(chosen) > _MOST_SENTENCES >= len(by_rows):
+        for (name, reference), pairs in by_rows.items():
+            yield f"{name} against {reference}: {'; '.join(_in_columns(pairs, findings))}."
+        return
     if len(chosen) > _MOST_SENTENCES:
         chosen = [pair for verdict, pairs in by_verdict.items() for pair in pairs[: _SPELT_OUT[verdict]]]
-        tally = [f"{len(pairs)} {verdict}" for verdict, pairs in by_verdict.items() if pairs]
+        tally = [f"{len(pairs)} {verdict}" for verdict, pairs in by_verdict.items()]
         rest = " The clearest follow, and the table of differences has all." if chosen else ""
         whom = f" with {design.baseline_name}" if _has_one_baseline(design) else ""
         yield f"Of {len(contrasts)} comparisons{whom}: {', '.join(tally)}.{rest}"
     for pair in chosen:
         yield _sentence(contrasts[pair], *pair, design)
+
+
+def _by_verdict(pairs: list[Pair], findings: Findings) -> dict[Verdict, list[Pair]]:
+    found = {each: [pair for pair in pairs if findings.contrasts[pair].verdict == each] for each in Verdict}
+    return {verdict: own for verdict, own in found.items() if own}
+
+
+def _in_columns(pairs: list[Pair], findings: Findings) -> Iterator[str]:
+    """Yields each verdict that one comparison of rows gets, with where it does and the differences there."""
+    design = findings.design
+    for verdict, own in _by_verdict(pairs, findings).items():
+        gains = sorted(gain.difference for pair in own if (gain := findings.contrasts[pair]).n)
+        ends = " to ".join(
+            dict.fromkeys(signed(each, design.shown.digits) for each in gains[:1] + gains[-1:])
+        )
+        size = f" ({ends}{' points' if design.shown.in_percent else ''})" if ends else ""
+        places = [_place_of(pair[0], design.differing(*pair), design) for pair in own]
+        where = (
+            f"in {len(own)} of {len(pairs)}" if len(own) > _MOST_PLACES else f"at {' and at '.join(places)}"
+        )
+        yield f"{verdict} {where}{size}"
+
+
+def _place_of(cell: Labels, differing: Collection[str], design: Design) -> str:
+    """Returns the cell's labels on the axes on which a comparison does not differ."""
+    shared = [axis for axis, labels in design.axes.items() if axis not in differing and len(labels) > 1]
+    return design.short_title(cell, shared)
 
 
 def _has_one_baseline(design: Design) -> bool:
@@ -131,12 +157,10 @@ def _leaders(findings: Findings) -> Iterator[str]:
 
 def _sentence(contrast: Contrast, cell: Labels, other: Labels, design: Design, rivals: int = 2) -> str:
     """Returns one comparison in words. With more than two `rivals`, these are the two with the best means."""
-    differing = design.differing(cell, other)
-    shared = [axis for axis, labels in design.axes.items() if axis not in differing and len(labels) > 1]
     name, reference = design.name_against(other, cell), design.name_against(cell, other)
     if rivals > 2:
         name, reference = f"{name}, with the best mean of {rivals},", f"the next best, {reference},"
-    where = _at(design.short_title(cell, shared))
+    where = _at(_place_of(cell, design.differing(cell, other), design))
     return where + _verdict_in_words(contrast, name, reference, design).replace(",:", ":").replace(",.", ".")
 
 

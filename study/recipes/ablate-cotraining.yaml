@@ -5,13 +5,15 @@ name: ablate-cotraining
 base:
   data: digits
   noise: {kind: symmetric, rate: 0.6}
+  method: {name: rrl, networks: 2}
+  ensemble: true
   epochs: 15
+ablate:                      # each row is set against the first, and against the one before
+  adding:
+    co-training: {method.networks: 1}
+    ensemble: {ensemble: false}   # the last two rows share their runs
+  full: with co-training + ensemble
 axes:
-  variant:   # rows that differ only in `ensemble` share their runs
-    RRL: {method: rrl}
-    RRL + co-training: {method: {name: rrl, networks: 2}}
-    RRL + co-training + ensemble: {method: {name: rrl, networks: 2}, ensemble: true}
-    DivideMix: {method: dividemix, ensemble: false}
-    DivideMix + ensemble: {method: dividemix, ensemble: true}
+  variant: {RRL: {}, DivideMix: {method: dividemix}}
+exclude: [{ablation: none, variant: DivideMix}]   # it cannot train without its second network
 seeds: [0, 1, 2]
-table: {baseline: {variant: RRL}}

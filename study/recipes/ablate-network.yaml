@@ -7,15 +7,18 @@ base:
   noise: {kind: symmetric, rate: 0.6}
   method: mixup
   optim: {lr: 0.02}
+  pretrain: {epochs: 30}
   epochs: 12
+ablate:
+  adding: {SimCLR: {pretrain: none}}
+  full: with SimCLR
 axes:
   network:
     convnet4 at half width: {network: {name: convnet4, width: 0.5}}
     convnet4: {network: convnet4}
     resnet8: {network: resnet8}
     resnet14: {network: resnet14}
-  start:
-    scratch: {}
-    SimCLR: {pretrain: {epochs: 30}}
 seeds: [0, 1, 2]
-table: {baseline: {start: scratch}}
+table:
+  rows: [network, ablation]
+  compare: [[convnet4, convnet4 at half width], [resnet14, resnet8]]   # what width adds, and depth

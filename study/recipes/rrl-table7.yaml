@@ -37,6 +37,13 @@ adjust:                                       # [code] all, as DivideMix's autho
     set: {method.threshold: 0.6, method.loss_window: 5}
 seeds: [0, 1, 2]                              # [assumed]
 resources: {precision: float32}               # [code]
+table:
+  compare:                                    # [paper] what each part adds, and RRL against its rival
+    - [RRL w/ co-training, RRL]
+    - [RRL w/ co-training & ensemble, RRL w/ co-training]
+    - [DivideMix w/ ensemble, DivideMix w/o ensemble]
+    - [RRL w/ co-training, DivideMix w/o ensemble]
+    - [RRL w/ co-training & ensemble, DivideMix w/ ensemble]
 published:
   source: Li, Xiong and Hoi, Table 7
   notes:

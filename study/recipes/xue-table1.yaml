@@ -51,7 +51,10 @@ adjust:
   - {where: {dataset: CIFAR-100, noise: asym 40}, set: {noise.map: blocks}}    # [assumed] as in ELR's code
 seeds: [0, 1, 2]                              # [paper] three runs
 resources: {precision: float32}               # [code]
-table: {rows: [variant], columns: [dataset, noise]}
+table:
+  rows: [variant]
+  columns: [dataset, noise]
+  compare: [[CL+CRUST, CRUST], [CL+Mixup, Mixup], [CL+ELR, ELR]]   # [paper] pretraining helps each method
 published:
   source: Xue et al. 2022, Table 1
   # The paper's rows come from several codebases, whose noise differs. All our rows have the noise of ELR's.

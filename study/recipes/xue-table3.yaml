@@ -37,7 +37,9 @@ axes:
     CL+Mixup: {method: *mixup, pretrain: *simclr}
     CL+ELR: {method: *elr, pretrain: *simclr}
 seeds: [0]                                            # [assumed] the table gives no deviation
-table: {measure: accuracy}                            # [paper]
+table:
+  measure: accuracy                                   # [paper]
+  compare: [[CL+Mixup, Mixup], [CL+ELR, ELR]]         # [paper] pretraining helps each method
 published:
   source: Xue et al. 2022, Table 3, top-1 on WebVision
   notes:
