@@ -202,11 +202,6 @@ def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
         raise SpaceError(
             ("balance",), "balanced_batches makes the classes equal already; set one of the two to null"
         )
-    if config.ensemble and method.network_count(config.method) < 2:
-        hint = "; set method.networks to 2" if hasattr(config.method, "networks") else ""
-        raise SpaceError(
-            ("ensemble",), f"{config.method.name} trains one network, so it has no ensemble{hint}"
-        )
     if config.on_vectors and (reason := method.vector_refusal(config.method, config.stored_views)):
         raise SpaceError(("method",), f"{config.method.name} cannot train on vectors like this: it {reason}")
     if config.data.plugin:  # only reading it shows the shape of its images; see `check_plugins`

@@ -321,7 +321,8 @@ def _check_size(spec: StudySpec) -> None:
     trials = 0
     if spec.search:
         paths = spec.search.space if isinstance(spec.search.space, dict) else ["default"]
-        trials = spec.search.trials * len({Stage.of(path) for path in paths})
+        stages = {Stage.of(path) for path in paths} | ({Stage.PRETRAIN} if spec.search.pretrain else set())
+        trials = sum(map(spec.search.trials_of, stages))
     if (runs := cells * (len(spec.seeds) + trials)) > MAX_RUNS:
         place = ("search", "trials") if trials > len(spec.seeds) else ("seeds",)
         raise SpaceError(place, f"{runs:,} runs in all; the limit is {MAX_RUNS:,}")

@@ -57,7 +57,7 @@ def test_an_override_adds_no_outliers_to_the_row_without():
         ("base.method=gce", {"axes": {"method": ["ce", "elr"]}}, "the axis 'method' overwrites"),
         ("base.optim={lr: 0.5}", {"axes": {"optim.lr": [0.1, 0.2]}}, "the axis 'optim.lr' overwrites"),
         ("base.optim.lr=0.5", {"search": {"space": LR}}, "the search draws optim.lr"),
-        ("base.optim.lr=0.5", {"search": {}}, "the search draws optim.lr"),
+        ("base.optim.lr=0.5", {"search": {"over_base": True}}, "the search draws optim.lr"),
         ("base.optim.lr=0.5", {"search": {"space": LR}, "axes": {"optim": ["sgd", "adam"]}}, "search draws"),
         ("base.epochs=9", {"axes": {"v": {"short": {"epochs": 1}, "long": {"epochs": 2}}}}, "'long' of 'v'"),
         ("base.method.lamb=1", {"axes": {"method": ["ce", "elr"]}}, "no cell has method.lamb"),
@@ -193,7 +193,10 @@ def test_a_baseline_row_may_go_without_what_the_columns_vary():
 
 def test_a_default_search_that_draws_what_a_label_spells_out_says_so():
     arms = {"lr 0.05": {}, "lr 0.1": {"optim.lr": 0.1}}
-    assert "the search draws" in load(base={"optim.lr": 0.05}, axes={"v": arms}, search={}).warnings[0]
+    assert (
+        "the search draws"
+        in load(base={"optim.lr": 0.05}, axes={"v": arms}, search={"over_base": True}).warnings[0]
+    )
 
 
 @pytest.mark.parametrize("word", [None, "none", "None", "off", False])

@@ -112,7 +112,6 @@ def test_published_figures_stand_beside_ours_with_the_difference(tmp_path):
         ({"published": {"source": "x", "values": {"ELR": "91,3"}}}, "expected a percentage"),
         ({"adjust": [{"where": {"v": "elr"}, "set": {"epochs": 1}}]}, "did you mean 'ELR'"),
         ({"adjust": [{"where": {"v": "CE"}, "set": {"method.lam": 1}}]}, r"adjust\[0\]\.set\.method\.lam"),
-        ({"base": {"ensemble": True}}, "trains one network"),
     ],
 )
 def test_a_mistake_in_them_is_named(sections, message):
