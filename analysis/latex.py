@@ -21,8 +21,8 @@ _GAP = 0.8  # between columns
 _BOLD = 1.15
 _MOST_FLOATS = 15  # in a row, since LaTeX fails when too many wait for a page
 _MOST_NOTE_LINES = 20  # longer notes follow the floats, where they can break across pages
-# Whole sentences if there are any, and a few words under 60, since LaTeX adds the table's number.
-_CAPTION = re.compile(r"(\S{1,40} ){0,55}\S{1,40}\.(?= |$)|(\S{1,40}( |$)){0,56}")
+# Whole sentences if there are any, up to a numbered note. LaTeX's own words keep it under 60.
+_CAPTION = re.compile(r"((?!\[\d)\S{1,40} ){0,55}\S{1,40}\.(?= |$)|(\S{1,40}( |$)){0,56}")
 
 
 class _Box(NamedTuple):
@@ -156,7 +156,7 @@ def _blocks(grid: Grid, most_lines: float) -> list[_Box]:
             [*row[:stubs], *(re.sub(r" (?=[(\[])", "\n", e, count=1) for e in row[stubs:])]
             for row in grid.body
         ]
-        table = _Table(replace(grid, body=body))
+        table = min(table, _Table(replace(grid, body=body)), key=lambda each: len(each.split(columns)))
     return [each for block in table.split(columns) for each in table.tabulars(block, most_lines)]
 
 

@@ -83,8 +83,10 @@ def _texts(by_stem: dict[str, list[Grid]], name: str) -> Iterator[tuple[str, str
     """Yields the name and the content of each Markdown and LaTeX file."""
     for stem, grids in by_stem.items():
         yield f"{stem}.md", "\n".join(map(as_markdown, grids))
-        yield f"{stem}.tex", as_latex(*grids, name=name if stem == "table" else f"{name}-{stem}")
-    table = by_stem["table"][0]
+    table, *published = by_stem["table"]
+    for stem, grids in (by_stem | {"table": [table], "published": published}).items():
+        if grids:
+            yield f"{stem}.tex", as_latex(*grids, name=name if stem == "table" else f"{name}-{stem}")
     protocol = f"We report {table.whole_caption[0].lower()}{table.whole_caption[1:]}"
     yield "tabular.tex", as_tabular(table)
     yield "protocol.md", f"{markdown(protocol)}\n"

@@ -32,7 +32,7 @@ LINE = 0.12  # the height of a line of a label
 MAX_PANELS, MAX_SERIES = 12, 20
 _MARKERS = "osD^vP<>X*hpd"  # one more than there are colours, so that the two never repeat together
 _LINE_STYLES = ["-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2, 2))]
-_TALLEST = 7.0  # inches of panels, so that they fit on a page with their legend
+_TALLEST = 5.8  # inches of curves, so that they fit on a page with their legend
 _FONT = "DejaVu Sans"  # Matplotlib's own
 
 
@@ -83,8 +83,8 @@ def panels(
     shown = titles[:most]
     across = min(len(shown), 2)
     down = math.ceil(len(shown) / across)
-    headings = [wrapped(title, 52 if across == 1 else 25) for title in shown]
-    height = min(height, _TALLEST / down) if across > 1 else max(height, 1.7)
+    headings = [wrapped(title, 52 if across == 1 else 22) for title in shown]
+    height = height if across > 1 else max(height, 1.7)
     height += LINE * max(heading.count("\n") for heading in headings)
     figure = Figure(figsize=(COLUMN, 0.3 + height * down), layout="constrained")
     grid = list(figure.subplots(down, across, squeeze=False, **shared).ravel())
@@ -108,10 +108,11 @@ def remark_limit(figure: Figure, most: int, count: int, what: str) -> None:
 
 
 def label_axes(grid: Sequence[Axes], x: str, y: str) -> None:
-    """Names the axes that the panels share: x below the last panels, and y once at the figure's side."""
+    """Names the axes that the panels share: x below the last panels, and y beside the middle ones."""
     for axes in grid[-2:]:
         axes.set_xlabel(x)
-    grid[0].figure.supylabel(y)
+        axes.tick_params(labelbottom=True)
+    grid[(len(grid) - 1) // 4 * 2].set_ylabel(y)
 
 
 def _look(number: int) -> Look:
@@ -192,8 +193,11 @@ def lines_over_seeds(
     places = [(each, name) for each in points["panel"].unique() if each in with_lines for name in measures]
     if not places:
         return None
-    titles = [", ".join(filter(None, place if len(measures) > 1 else place[:1])) for place in places]
-    figure, grid = panels(titles, most=MAX_PANELS if len(measures) == 1 else 16, sharey=True)
+    most = MAX_PANELS if len(measures) == 1 else 16
+    height = min(1.3, _TALLEST / math.ceil(len(places[:most]) / 2))
+    figure, grid = panels([title for title, _ in places], height, most, sharex=True, sharey=True)
+    for axes, name in zip(grid, measures if len(measures) > 1 else [], strict=False):
+        axes.set_title(f"{name}\n{axes.get_title()}".strip())
     axes_at = dict(zip(places, grid, strict=False))
     found = looks(figure, points["series"].unique().tolist(), design)
     bands: dict[Axes, list[tuple[np.ndarray, str]]] = {axes: [] for axes in grid}

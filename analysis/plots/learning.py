@@ -112,7 +112,7 @@ def noise_matrix(findings: Findings) -> Figure | None:
     if findings.noise.empty:
         return None
     settings = dict(iter(findings.noise.groupby("setting", sort=False)))
-    figure, grid = panels(list(map(str, settings)), height=1.5)
+    figure, grid = panels(list(map(str, settings)), height=1.3)
     for axes, counts in zip(grid, settings.values(), strict=False):
         matrix = counts.pivot_table("count", "true", "given")
         image = axes.imshow(100 * matrix.div(matrix.sum(axis=1), axis=0), cmap="cividis", vmin=0, vmax=100)

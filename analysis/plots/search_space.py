@@ -116,7 +116,7 @@ def search_settings(findings: Findings) -> Figure | None:
         axes.set_xticks(places_of_ticks, texts, rotation=45 if len("".join(texts)) > 16 else 0)
         axes.set(xlim=(-0.06, 1.06), xlabel=wrapped(path, 24))
         axes.margins(y=0.15)
-    figure.supylabel(_SCORE)
+    grid[(len(grid) - 1) // 4 * 2].set_ylabel(_SCORE)
     return figure
 
 

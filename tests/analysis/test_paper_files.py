@@ -15,7 +15,7 @@ from analysis.parts.average import averages
 from analysis.report import main_tables
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
-FILES = ["table", "protocol", "cost", "search_space"]
+FILES = ["table", "protocol", "cost", "search_space", "published"]
 METHODS = ["F-correction", "Decoupling", "Co-teaching", "MentorNet (predefined)", "D2L", "INCV", "T-Revision"]
 METHODS += ["L_DMI", "CRUST", "Mixup", "ELR", "CL+E2E", "CL+CRUST", "CL+Mixup", "CL+ELR"]
 XUE = {"variant": METHODS, "data": ["CIFAR-10", "CIFAR-100"], "noise": ["s 20", "s 50", "s 80", "asym 40"]}
@@ -73,7 +73,10 @@ def written(tmp_path, monkeypatch):
 CASES = {
     "two rows": ({"v": ["CE", "Mine"]}, {}),
     "xue": (XUE, {"average": True, "ours": {"variant": "CL+ELR"}}),
-    "all extras": (XUE, {"baseline": {"variant": "ELR"}, "extras": ["last", "published", "compute"]}),
+    "all extras": (
+        XUE | {"variant": METHODS[:5]},
+        {"baseline": {"variant": "D2L"}, "extras": ["last", "published", "compute"]},
+    ),
     "odd labels": (
         {"v": ODD, ODD[0]: ODD[:2], "c": ODD[1:3]},
         {"baseline": {"v": ODD[0]}, "average": True, "maths": {"L": r"$\mathbb{E}[a+b=c] \leq \|W\|^2$"}},
@@ -105,8 +108,8 @@ def test_the_files_fit_an_article_of_one_column_or_two(case, written, tmp_path):
 
 def test_a_narrow_table_takes_a_column_and_a_wide_one_parts_at_its_outer_axis(written):
     assert r"\begin{table}" in written(made_up({"v": ["CE", "Mine"]}))["table.tex"]
-    for layout in [{}, {"baseline": {"variant": "ELR"}}]:
-        files = written(made_up(XUE, **layout))
+    for layout in [{}, {"baseline": {"variant": "D2L"}}]:
+        files = written(made_up(XUE | {"variant": METHODS[3:5]}, **layout))
         assert r"\begin{table*}" in files["table.tex"]
         assert re.findall(r"multicolumn\{(\d)\}\{c\}\{(.*?)\}", files["tabular.tex"]) == [
             ("4", "CIFAR-10"),

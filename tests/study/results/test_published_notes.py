@@ -33,8 +33,8 @@ def test_a_note_reaches_every_form_and_can_withhold_the_difference(tmp_path):
     assert f"0.2 published 90.5 ± 0.2 [1] ours {ours[0]:.1f} difference not comparable" in printed
     assert "0.4 published 10.0 [2] ours" in printed
     assert printed.count("[1] From harder noise. [2] The best test epoch.") == 2  # under both tables
-    for name in ("table.md", "table.tex", "index.html"):
-        text = (result.directory / "report" / name).read_text("utf-8")
+    for names in (["table.md"], ["table.tex", "published.tex"], ["index.html"]):
+        text = "".join((result.directory / "report" / name).read_text("utf-8") for name in names)
         assert (text.count("From harder noise."), text.count("not comparable")) == (2, 1)
 
 
