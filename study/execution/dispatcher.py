@@ -33,6 +33,11 @@ class Order(NamedTuple):
     job: Job
     allocation: Allocation
     rungs: list[int]  # the epochs after which the job pauses for ASHA's verdict
+    mates: tuple[Job, ...] = ()  # further jobs that train with it in one worker, as one computation
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self.job, *self.mates]
 
 
 class Executor(Protocol):
@@ -88,8 +93,13 @@ class Dispatcher:
     def finished(self) -> bool:
         return self._queue.finished
 
-    def next_order(self, has_room: Callable[[Allocation], bool] = lambda _: True) -> Order | None:
-        """Returns the next job, or None if none is ready or the executor has no room for it."""
+    def next_order(
+        self, has_room: Callable[[Allocation], bool] = lambda _: True, stacks: bool = False
+    ) -> Order | None:
+        """Returns the next job, or None if none is ready or the executor has no room for it.
+
+        With `stacks`, the order of a job on CPUs may have `mates`, unless the job has lost a worker before.
+        """
         for result in self.store.read_each(lambda stop: self._result_of(stop.order.job), self._stops):
             self._take_back(result)
         job = self._queue.peek()
@@ -104,11 +114,16 @@ class Dispatcher:
         if not has_room(allocation):
             return None
         job, rungs = self._queue.start()
-        return Order(job, allocation, rungs)
+        is_plain = allocation.engine != "train" and not (allocation.gpus or allocation.max_minutes)
+        mates = self._queue.start_mates(job) if stacks and is_plain and not deaths else []
+        # After a restart, some may have passed more rungs than others.
+        rungs = sorted({*rungs, *(epoch for _, own in mates for epoch in own)})
+        return Order(job, allocation, rungs, tuple(mate for mate, _ in mates))
 
     def goes_on(self, order: Order, epoch: int) -> bool:
-        """Returns whether a job that has paused at a rung is to be trained further."""
-        return self._result_of(order.job) is None and self._queue.survives(order.job, epoch)
+        """Returns whether any job of an order that has paused at a rung is to be trained further."""
+        paused = [job for job in order.jobs if self._result_of(job) is None]
+        return bool([job for job in paused if self._queue.survives(job, epoch)])
 
     def ended(
         self, order: Order, setback: Setback | None = None, sound_nodes: dict[str, Node] | None = None
@@ -122,7 +137,9 @@ class Dispatcher:
             self._needs_whole_gpu.add(order.job.key)
         if setback and setback.cause == "replay":
             self._blame_replay[order.job.key] = order.job.kind
-        self._stops.append(_Stop(order, setback, sound_nodes or {}))
+        self._stops += [
+            _Stop(Order(job, order.allocation, []), setback, sound_nodes or {}) for job in order.jobs
+        ]
 
     def has_broken_another_gpu(self, job: Job, node: str | None) -> bool:
         """Returns whether the job met a GPU fault on another node too, which points to the job itself."""

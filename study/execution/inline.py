@@ -33,7 +33,7 @@ class InlineExecutor:
 
     def run(self, dispatcher: Dispatcher) -> None:
         with loader.pinned(dispatcher.setup.plugins), contextlib.closing(self):
-            while order := dispatcher.next_order():
+            while order := dispatcher.next_order(stacks=not self._gpu_has_failed):
                 dispatcher.ended(order, self._carry_out(order, dispatcher))
 
     def device_for(self, allocation: Allocation) -> torch.device:
@@ -67,7 +67,8 @@ class InlineExecutor:
     def _work(self, order: Order, dispatcher: Dispatcher, until: int | None) -> None:
         job, allocation, device = order.job, order.allocation, self.device_for(order.allocation)
         if not (self._gpu_has_failed or allocation.max_minutes):
-            self._workers.setdefault(device, Worker(dispatcher.store, device)).work(job, allocation, until)
+            worker = self._workers.setdefault(device, Worker(dispatcher.store, device))
+            worker.work_on(order.jobs, allocation, until)
             return
         self._child = self._child or Child(f"{__name__}:{_in_child.__name__}")
         stack = self._child.scratch / ERROR_FILE

@@ -1,7 +1,9 @@
 """The study's queue of jobs, which decides what runs next, and announces each start and end."""
 
+import contextlib
 import heapq
 import itertools
+import math
 import time
 from collections import defaultdict, deque
 from typing import Literal, NamedTuple
@@ -19,6 +21,7 @@ from .events import Event, Listener, Notice
 
 _RESTART = 0  # the first priority
 _CLAIMED_AHEAD = 32  # jobs that are claimed together on S3, where each request waits
+_WIDEST_STACK = 64  # beyond this a head's time hardly falls
 RETRY_SECONDS = 1.0  # between looks at the jobs that other studies have
 
 
@@ -42,6 +45,7 @@ class JobQueue:
         self, plan: Plan, slots: int, listener: Listener, only: list[Task] | None = None, token: str = ""
     ) -> None:
         self._plan, self.store, self.listener = plan, plan.store, listener
+        self._slots = slots
         self._items: dict[str, Task] = {}  # submitted and not ended
         self._ready: list[_Ready] = []  # a heap
         self._claims = Claims(plan.store, token)
@@ -92,18 +96,57 @@ class JobQueue:
         assert claim.is_ours, "only the job that `peek` returns can start"
         if item.search:
             rungs = item.search.rungs_ahead(item.job) if claim.has_trained else item.search.rungs(item.job)
+            self._passed |= {(item.job.key, epoch) for epoch in self._ladder(item) if epoch not in rungs}
         self._pop()  # only now, so that the job stays queued if the store fails above
         self._announce("started", item)
         return item.job, rungs
+
+    def start_mates(self, job: Job) -> list[tuple[Job, list[int]]]:
+        """Does `start` for the ready jobs that can share a worker with `job`, which has just started."""
+        mates = self._mates_of(self._items[job.key])
+        places = {each.key: _Ready(_RESTART - 1, 0, each.arrival, each.key) for each in mates}
+        if places:
+            self._ready = sorted(places.get(each.key, each) for each in self._ready)
+        started = []
+        with contextlib.suppress(StoreError):  # the rest stay queued
+            while self._ready and self._ready[0].key in places and (top := self.peek()) and top.key in places:
+                started.append(self.start())
+        return started
+
+    def _mates_of(self, item: Task) -> list[_Ready]:
+        """Takes no more than leaves work for every slot, and first those of the same seed, which cost least.
+
+        Trials that ASHA compares stay together all the same, so that no verdict depends on a worker's pace.
+        """
+        width, ladder = math.ceil(len(self._items) / max(1, self._slots)), self._ladder(item)
+        if item.job.stack_key is None or (width == 1 and not ladder):
+            return []
+        alike = [
+            (task.job.seed != item.job.seed, each.arrival, each, task.search)
+            for each in self._ready
+            if (task := self._items[each.key]).job.stack_key == item.job.stack_key
+            and each.priority != _RESTART
+            and self._ladder(task) == ladder
+        ]
+        alike.sort()
+        searches = {item.search, *(search for *_, search in alike[: width - 1])} if ladder else set()
+        mates = [
+            each for place, (*_, each, search) in enumerate(alike, 1) if place < width or search in searches
+        ]
+        return mates[: _WIDEST_STACK - 1]
+
+    @staticmethod
+    def _ladder(item: Task) -> list[int]:
+        return item.search.rungs(item.job) if item.search else []
 
     def survives(self, job: Job, epoch: int) -> bool:
         """Returns whether ASHA lets a paused trial go on. If not, the trial is recorded as pruned."""
         search = self._items[job.key].search
         assert search
-        if (job.key, epoch) in self._passed or search.survives(job, epoch):
+        if (job.key, epoch) in self._passed or (bar := search.bar_missed(job, epoch)) is None:
             self._passed.add((job.key, epoch))  # a restarted trial may stand at this rung again
             return True
-        write_result(job.folder(self.store), Status.PRUNED)
+        write_result(job.folder(self.store), Status.PRUNED, rung_bar=bar)
         return False
 
     def start_again(self, job: Job) -> None:
@@ -228,6 +271,6 @@ class JobQueue:
             flop_left=max(0.0, self._flop_left),
             jobs_left=0 if self.finished else max(self._jobs_left, len(self._items)),
             tunes=item.cell if item.search else "",
-            best=item.search.best_so_far(self._plan.results) if item.search else "",
+            best=item.search.best_so_far() if item.search else "",
         )
         self.listener(event)

@@ -72,6 +72,7 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         until: int | None,
         node: str | None = None,
         stack_file: int = STDERR,
+        mates: Sequence[str] = (),
     ) -> Setback | None:
         """Works on a job that the driver has sent, within its time limit. `node` is this one's address.
 
@@ -79,12 +80,14 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         """
         try:
             store, job = self.enter(), read_job(text)
+            jobs = [job, *map(read_job, mates)]
             if node:  # it may have joined the cluster after the study began
                 _require_fit_once(allocation, _describe_node(node))
                 self._check(store, job, _describe_node(node))
-                job.folder(store).refresh()
+                for each in jobs:
+                    each.folder(store).refresh()
             with time_limit(job.folder(store), allocation.max_minutes, stack_file):
-                _worker(self.out, device).work(job, allocation, until)
+                _worker(self.out, device).work_on(jobs, allocation, until)
         except (SetbackError, StoreError, NodeError) as error:
             return as_setback(error)
         return None

@@ -67,7 +67,7 @@ class Attempts:
         if self._is_paused(_EVERY_NODE):
             return None
         try:
-            order = self.dispatcher.next_order(self._has_room)
+            order = self.dispatcher.next_order(self._has_room, stacks=True)
         except StoreError as error:
             self._wait_for_store(error)
             return None
@@ -93,7 +93,7 @@ class Attempts:
     def set_back(self, trial_id: str, setback: Setback) -> None:
         """Notes why a trial is about to stop, and pauses its node if the node may be at fault."""
         self._attempts[trial_id].setback = setback
-        job, allocation, _ = self._attempts[trial_id].order
+        job, allocation, *_ = self._attempts[trial_id].order
         if not setback.is_on_gpu:
             self._pause(setback.node or _EVERY_NODE, setback.message)
         elif setback.cause == "device" and setback.node:

@@ -114,10 +114,11 @@ class _JobSource(Searcher):
         attempt = self._attempts.start(trial_id)
         if attempt is None:
             return Searcher.FINISHED if self._attempts.dispatcher.finished else None
-        job, allocation, rungs = attempt.order
+        job, allocation, rungs, mates = attempt.order
         order = TrialOrder(
             setup=self._attempts.dispatcher.setup,
             job=job.model_dump_json(),
+            mates=[each.model_dump_json() for each in mates],
             allocation=allocation,
             rungs=rungs,
             scratch=Path.cwd(),

@@ -33,6 +33,7 @@ class TrialOrder(BaseModel, ser_json_inf_nan="constants"):
 
     setup: WorkerSetup
     job: str
+    mates: list[str] = []
     allocation: Allocation
     rungs: list[int]
     scratch: Path
@@ -93,7 +94,9 @@ class JobTrainable(tune.Trainable):
 def _carry_out(order: TrialOrder, device: torch.device, until: int | None) -> None:
     """Trains the job in this process. On a cluster, a setback is raised with the id of this node."""
     address = order.setup.address and ray.util.get_node_ip_address()
-    if setback := order.setup.carry_out(order.job, order.allocation, device, until, address):
+    if setback := order.setup.carry_out(
+        order.job, order.allocation, device, until, address, mates=order.mates
+    ):
         node = address and ray.get_runtime_context().get_node_id()
         raise SetbackError(setback.model_copy(update={"node": node}))
 
