@@ -148,7 +148,7 @@ class Workers:
                 self._clock.skip(max(0.0, self._stops[0][0] - self._clock.monotonic()))
 
     def _train(self, trial: str, done: int) -> None:
-        job, _, rungs = self._orders[trial][0]
+        job, _, rungs, _ = self._orders[trial][0]
         until = min([rung for rung in rungs if rung > done], default=job.epochs)
         seconds = self._run_seconds * self._random.uniform(0.5, 1.5) * (until - done) / job.epochs
         self.busy_seconds += seconds
