@@ -324,5 +324,6 @@ def _check_size(spec: StudySpec) -> None:
         stages = {Stage.of(path) for path in paths} | ({Stage.PRETRAIN} if spec.search.pretrain else set())
         trials = sum(map(spec.search.trials_of, stages))
     if (runs := cells * (len(spec.seeds) + trials)) > MAX_RUNS:
-        place = ("search", "trials") if trials > len(spec.seeds) else ("seeds",)
+        budget = "encoders" if spec.search and trials > 2 * spec.search.trials else "trials"
+        place = ("search", budget) if trials > len(spec.seeds) else ("seeds",)
         raise SpaceError(place, f"{runs:,} runs in all; the limit is {MAX_RUNS:,}")

@@ -1,6 +1,8 @@
 """The two libraries that steer a search: Optuna's TPE proposes settings, and Ray Tune's ASHA stops trials."""
 
+import heapq
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 
@@ -15,6 +17,7 @@ from ..store.facts import Status
 from ..store.records import Result
 
 _TPE_ATTEMPTS = 5
+_BEST, _LATEST = 25, 100  # the trials that TPE learns from. Optuna takes 25 at most for good ones
 
 
 class Tpe:
@@ -50,8 +53,14 @@ class Tpe:
                 sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
             study = optuna.create_study(direction="maximize", sampler=sampler)
             if attempt < _TPE_ATTEMPTS:
-                study.add_trials(self.history[each] for each in sorted(self.history))
+                study.add_trials(self._remembered())
             yield self._in_effect(study.ask(self._distributions).params)
+
+    def _remembered(self) -> list[optuna.trial.FrozenTrial]:
+        """Returns the best and the latest trials, so that a draw takes no longer as a search grows."""
+        history = self.history
+        best = heapq.nlargest(_BEST, history, key=lambda each: (history[each].value or -math.inf, each))
+        return [history[each] for each in sorted({*best, *heapq.nlargest(_LATEST, history)})]
 
 
 def bar_missed(score: float, rivals: Sequence[float], reduction: int) -> float | None:

@@ -6,17 +6,20 @@ import random
 
 import pandas as pd
 import pytest
-from support import cli, tiny_study
+from support import cli, run, tiny_study
 
 from analysis.parts import Place
 from analysis.report import sentences
+from search_spaces.ranges import read_space
 from study import StudyError, load_study, plan_study, report_study
 from study.execution.job_queue import JobQueue
 from study.execution.study_files import record_study
 from study.planning.plan import Plan
+from study.search import tpe_asha
 from study.search import trials as trials_module
 from study.store.folders import Store
 from study.store.job_files import write_result
+from study.store.records import Result
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -38,12 +41,15 @@ def rising(config):
     return 60 + 10 * math.log10(config.optim.lr), "done", None
 
 
-def played(study, out, fate=rising, slots=1, choose=lambda running: running[0]):
-    """Takes a study through the real queue, a rung at a time. Returns its plan, and the jobs that started."""
+def played(study, out, fate=rising, slots=1, choose=lambda running: running[0], steps=math.inf):
+    """Takes a study through the real queue, a rung at a time. Returns its plan, and the jobs that started.
+
+    After so many `steps` it stops, as if killed.
+    """
     plan, started, running = Plan(load_study(study), Store(out)), [], []
     record_study(plan)
     queue = JobQueue(plan, slots, lambda event: None)
-    while not queue.finished:
+    while not queue.finished and (steps := steps - 1) >= 0:
         while queue.peek() and len(running) < slots:
             running.append(queue.start())
             started.append(running[-1][0])
@@ -61,6 +67,7 @@ def played(study, out, fate=rising, slots=1, choose=lambda running: running[0]):
             continue
         queue.end(job)
     queue.save()
+    queue.close()
     return plan, started
 
 
@@ -105,14 +112,20 @@ RANGES = {
 }
 
 
-def test_a_random_space_is_refused_or_ends_with_its_best_sound_trial(tmp_path):
+def random_study(chance):
+    space = {path: chance.choice(RANGES[path]) for path in chance.sample(sorted(RANGES), 3)}
+    search = {"space": space, "sampler": chance.choice(["tpe", "random", "grid"]), "keep": True}
+    search |= {"seed": chance.randint(1, 99), "start": chance.choice([[], ["defaults"]])}
+    search |= {} if search["sampler"] == "grid" else {"trials": 6}
+    return tiny_study({"epochs": 10, "network.width": 1}, search=search)
+
+
+def test_a_random_space_is_refused_or_ends_with_its_best_sound_trial(tmp_path, seeds=range(30)):
+    """Some searches are killed on the way, and some follow a narrower one, whose trials they keep."""
     seen = set()
-    for seed in range(40):
+    for seed in seeds:
         chance, fates = random.Random(seed), {}
-        space = {path: chance.choice(RANGES[path]) for path in chance.sample(sorted(RANGES), 3)}
-        search = {"space": space, "sampler": chance.choice(["tpe", "random", "grid"]), "seed": seed + 1}
-        search |= {} if search["sampler"] == "grid" else {"trials": 7}
-        study, out = tiny_study({"epochs": 10, "network.width": 1}, search=search), tmp_path / str(seed)
+        study, out, slots = random_study(chance), tmp_path / str(seed), chance.choice([1, 3, 7])
 
         def fate(config, chance=chance, fates=fates):
             status = chance.choice(["done", "diverged", "failed"])
@@ -124,18 +137,49 @@ def test_a_random_space_is_refused_or_ends_with_its_best_sound_trial(tmp_path):
         except StudyError:
             seen.add("refused")
             continue
-        plan, started = played(study, out, fate, chance.choice([1, 3, 7]), chance.choice)
+        if chance.random() < 0.3:
+            earlier = study["search"] | {"sampler": "random", "trials": 3, "start": []}
+            played(study | {"search": earlier}, out, fate, slots, chance.choice)
+        played(study, out, fate, slots, chance.choice, steps=chance.choice([0, 3, 7]))
+        plan, started = played(study, out, fate, slots, chance.choice)
         [cell], again = plan.cells, Plan(load_study(study), Store(out))
         trials = cell.searches[0].trials
         sound = [score for score, status, _ in (fate(job.config) for job in trials) if status == "done"]
         assert bool(cell.finals) == bool(sound) and again.cells[0].chosen == cell.chosen, seed
-        assert len({job.key for job in trials}) == len(trials), seed
+        assert len({job.config.model_dump_json() for job in trials}) == len(trials), seed
         # Curves are flat, so only a trial that would have ended badly can have stopped the best sound one.
         stopped = [fate(job.config) for job in trials if plan.results[job.key].status == "pruned"]
         if sound and all(status == "done" for _, status, _ in stopped):
             assert fate(cell.config)[0] == max(sound), seed
-        seen.add("went on" if len(rates_of(started)) > len(trials) else "ended")
-    assert seen == {"refused", "ended", "went on"}
+        seen.add("went on" if len({job.key for job in started}) < len(started) else "ended")
+        seen |= {"kept"} if cell.searches[0].kept else set()
+    assert seen == {"refused", "ended", "went on", "kept"}
+
+
+def test_real_trials_go_on_from_their_stop_once_their_rival_has_diverged(tmp_path, no_report):
+    (tmp_path / "late.py").write_text(
+        "import torch.nn.functional as F\n"
+        "from trainables import Method, MethodConfig\n"
+        "class Late(Method):\n"
+        "    class Config(MethodConfig):\n"
+        "        x: float = 0.5\n"
+        "    def epoch(self, epoch):\n"
+        "        x = float('nan') if (self.config.x, epoch.index) == (1, 7) else self.config.x\n"
+        "        for batch in epoch.batches():\n"
+        "            yield x * F.cross_entropy(self.network(batch.images), batch.labels)\n"
+    )
+    base = {"method": f"{tmp_path}/late.py:Late", "epochs": 10, "noise": "none"}
+    search = {"sampler": "grid", "concurrency": 1, "space": {"method.x": {"choice": [1, 1e-4, 2e-4]}}}
+    runs = run(tiny_study(base, search=search), tmp_path).runs
+    assert list(runs["status"])[:2] == ["diverged", "done"] and runs["status"].iloc[-1] == "done"
+
+
+def test_a_draw_reads_no_more_trials_as_a_search_grows():
+    tpe = tpe_asha.Tpe(read_space(LR), seed=0)
+    for number in range(400):
+        tpe.tell(number, {"optim.lr": 0.01}, Result(status="done", val_acc=90 - number / 10), [])
+    remembered = [round(900 - 10 * trial.value) for trial in tpe._remembered()]
+    assert remembered == [*range(25), *range(300, 400)]
 
 
 def test_a_point_that_a_plugin_refuses_is_never_saved(tmp_path):
@@ -189,6 +233,7 @@ def test_the_first_rung_lies_past_the_rate_s_warm_up(base, search, rungs, tmp_pa
         ({"space": {"optim.lr": {"choice": [1, 1.0, 0.1]}}}, "listed twice"),
         ({"space": {"optim.name": {"choice": ["sgd", "SGD"]}}}, "listed twice"),
         ({"pretrain": True}, "search.pretrain: no cell pretrains with a setting to search"),
+        ({"space": LR | TEMPERATURE, "encoders": 10**6}, "search.encoders: 2,000,042 runs in all"),
         ({"space": {"epochs": {"int": [4, 3]}}}, "the lower one first"),
     ],
 )
@@ -226,9 +271,10 @@ def test_a_longer_search_starts_from_the_earlier_best_and_repeats_no_other_draw(
         return 50 + config.optim.lr * (1 if config.method.name == "ce" else -1), "done", None
 
     ce, elr = tried(played(study(2), tmp_path, fate)[0])
-    [warning] = plan_study(study(4), tmp_path).warnings
+    kept_in, warning = plan_study(study(4), tmp_path).warnings
+    assert kept_in.endswith("earlier/1")
     assert "drops 14 finished trial(s) that ran with other settings; `search.keep: true` starts" in warning
-    [warning] = plan_study(study(4, keep=True), tmp_path).warnings
+    _, warning = plan_study(study(4, keep=True), tmp_path).warnings
     assert "drops 14 finished trial(s)" in warning and "the best of them are start points" in warning
     longer = tried(played(study(4, keep=True), tmp_path, fate)[0])
     assert [rates[:3] for rates in longer] == [sorted(ce, reverse=True)[:3], sorted(elr)[:3]]
