@@ -58,7 +58,7 @@ def near_pictures(
     return np.vstack([small[near_vectors(vectors)], large[in_detail]])
 
 
-def near_vectors(vectors: np.ndarray) -> np.ndarray:
+def near_vectors(vectors: np.ndarray, trees: int = 6) -> np.ndarray:
     """Returns the pairs of rows that a wide gap sets apart from all others.
 
     The more rows lie within a gap, the wider it must be, or a small, tight class would pass for copies.
@@ -66,7 +66,7 @@ def near_vectors(vectors: np.ndarray) -> np.ndarray:
     if len(vectors) < 4:
         return np.empty((0, 2), np.int64)
     units, centre = _units_and_centre(vectors)
-    neighbours, squares = nearby(_points(vectors, units, centre), _NEIGHBOURS, trees=6)
+    neighbours, squares = nearby(_points(vectors, units, centre), _NEIGHBOURS, trees)
     ranks = np.arange(1, neighbours.shape[1])
     gaps = np.diff(np.log(squares + 1)) / 2
     # Among unrelated points, rank * gap * dimension is exponentially distributed, with a mean of 1.

@@ -24,7 +24,7 @@ def reference_to(name: str, given: Any, like: Any = None) -> str:
     """Writes an array, tensor, DataFrame or list to the cache. A DataFrame needs the columns of `like`."""
     if hasattr(given, "columns") and name.startswith("x"):
         given = _numbers_of(name, given, list(getattr(like, "columns", given.columns)))
-    array = np.ascontiguousarray(_plain_array(name, given))
+    array = np.ascontiguousarray(plain_array(name, given))
     digest = hashlib.sha256(f"{array.dtype.str} {array.shape}".encode())
     digest.update(array.reshape(-1).view(np.uint8).data)
     cached_array(cached_file(key := digest.hexdigest()[:16]), lambda file: np.save(file, array))
@@ -55,7 +55,7 @@ def _numbers_of(name: str, frame: Any, columns: list[Any]) -> np.ndarray:
     return np.asarray(frame.to_numpy(float, na_value=np.nan) if hasattr(frame, "iloc") else frame)
 
 
-def _plain_array(name: str, given: Any) -> np.ndarray:
+def plain_array(name: str, given: Any) -> np.ndarray:
     """Returns numbers or text, which a file can hold without pickling."""
     if hasattr(given, "toarray") or getattr(given, "is_sparse", False):
         raise InputError(f"{name} is sparse; make it dense first")
