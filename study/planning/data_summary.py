@@ -90,7 +90,8 @@ def _groups(config: DataConfig, data: Examples) -> list[str]:
         found = f"{len(sizes):,} groups" if data.has_named_groups else found
         largest = f", up to {sizes.max():,} together" if sizes.max() > 1 else ""
         lines.append(f"Kept on one side: {found}{largest}")
-    if len(votes := data.votes):
+    _, pictures_voted, cast = np.unique(data.votes["content"], return_inverse=True, return_counts=True)
+    if len(votes := data.votes[cast[pictures_voted] > 1]):
         voted, choices = (len(np.unique(each)) for each in (votes["content"], votes[["content", "label"]]))
         lines.append(
             f"Repeated rows: {len(votes):,} votes on {voted:,} example(s), each of which takes its most "

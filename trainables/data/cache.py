@@ -21,7 +21,7 @@ from ..config import InputError
 from . import copies
 from .examples import READ_COLUMNS, Examples, Facts, InputFile, digest_of
 
-_FORMAT = 4  # raise it when the same input gives another table
+_FORMAT = 5  # raise it when the same input gives another table
 _KEPT_TABLES = 4  # in each folder, since several commands may be running on a node
 _COPIED_BYTES = 2**30
 _NUMBERS_AT_ONCE = 2**22  # bounds the memory, whatever the size of the inputs

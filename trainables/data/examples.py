@@ -85,6 +85,7 @@ class Facts:
     fingerprint: str = ""  # of the inputs and labels of every split
     pixel_range: tuple[float, float] | None = None  # black and white, if some images have more than 8 bits
     has_named_groups: bool = False  # whether the user said which examples belong together
+    annotators: tuple[str, ...] = ()  # their names, in the order of their numbers in `votes`
     notes: tuple[str, ...] = ()  # warnings, which the report repeats
     skipped: tuple[str, ...] = ()  # what was passed over, each with its reason
 
@@ -112,7 +113,8 @@ class Examples(Facts):
     decided_in: np.ndarray  # the first row of the corrections file that names it
     soft: np.ndarray | None = None  # (N, K), under Gaussian noise only
 
-    votes: np.ndarray = field(default_factory=lambda: np.empty(0, VOTE))  # of examples that were listed twice
+    # The votes on examples that are listed twice, and all those of named annotators.
+    votes: np.ndarray = field(default_factory=lambda: np.empty(0, VOTE))
     second_test: "Examples | None" = None
     uncorrected_fingerprint: str = ""  # if there are corrections
     memo: dict[Any, Any] = field(default_factory=dict, init=False)  # for what is worked out from this table

@@ -112,8 +112,8 @@ def examples_of(
     true[: len(x)] = numbers.get("y_true", true[: len(x)])
     names = [f"{SPLIT_NAMES[side]}/{row}" for side, (_, y) in parts.items() for row in range(len(arrays[y]))]
     contents = arrays.get("contents", digests)  # a plug-in has those of its images before resizing
-    groups, keys = [""] * len(given), contents.copy()
-    for name, column in {"paths": names, "groups": groups}.items():
+    groups, annotators, keys = [""] * len(given), [""] * len(given), contents.copy()
+    for name, column in {"paths": names, "groups": groups, "annotators": annotators}.items():
         if name in arrays:
             column[: len(x)] = as_text(name, arrays[name])
     if "split_keys" in arrays:  # `embed` has found the groups among the pictures
@@ -137,8 +137,8 @@ def examples_of(
         true=true,
     )
     table = table.where(table.given != UNKNOWN)
-    named = [groups[row] for row in table.row] if "groups" in arrays else []
-    table = finished(table, config, None if "split_keys" in arrays else _previews, named)
+    named = [[column[row] for row in table.row] if any(column) else [] for column in (groups, annotators)]
+    table = finished(table, config, None if "split_keys" in arrays else _previews, *named)
     return fingerprints.of_table(table, config.split_by == "content")
 
 

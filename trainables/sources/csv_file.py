@@ -85,7 +85,11 @@ def _entries(config: CsvFile, remarks: Remarks) -> list[Entry]:
     if config.true_label_column and not any(truths):
         remarks.notes.append(f"the column {config.true_label_column!r} is empty, so no true label is known")
     groups = blank if group_column is None else _identities(table, group_column)
-    annotators = blank if annotator_column is None else _identities(table, annotator_column)
+    annotators = blank
+    if annotator_column is not None:  # each under the spelling of their last row
+        identities = _identities(table, annotator_column)
+        spellings = dict(zip(identities, table.cells(annotator_column), strict=True))
+        annotators = [spellings[each] for each in identities]
     if split_column is None and not config.split_column:
         split_column = _guess_split_column(table, used, remarks)
     splits = ["train"] * len(paths) if split_column is None else _splits(table, split_column)

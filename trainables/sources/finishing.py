@@ -111,12 +111,12 @@ def _group_digest(name: str) -> int:
 def _without_repeats(table: Examples, annotators: Sequence[str]) -> Examples:
     """Makes one example of the rows that repeat a name and a picture. Their labels are its votes."""
     names = [unicodedata.normalize("NFC", name).removeprefix("./") for name in table.name]
-    if len(set(names)) == len(table):
+    if len(set(names)) == len(table) and not any(annotators):
         return table
     numbers: dict[object, int] = {}
     identities = zip(table.split.tolist(), names, table.content.tolist(), strict=True)
     examples = np.array([numbers.setdefault(each, len(numbers)) for each in identities])
-    voters = np.unique(annotators, return_inverse=True)[1] if any(annotators) else np.arange(len(table))
+    named, voters = np.unique(annotators, return_inverse=True) if any(annotators) else ((), range(len(table)))
     cast = np.unique(np.column_stack([examples, table.given, voters]), axis=0)  # no one votes twice
     choices, counts = np.unique(cast[:, :2], axis=0, return_counts=True)
     merged = table.where(np.unique(examples, return_index=True)[1])
@@ -125,12 +125,12 @@ def _without_repeats(table: Examples, annotators: Sequence[str]) -> Examples:
     ranked = choices[np.lexsort([np.array(lots, np.uint64), -counts, choices[:, 0]])]
     true = merged.true.copy()
     np.maximum.at(true, examples, table.true)
-    cast = cast[np.bincount(examples)[cast[:, 0]] > 1]
+    cast = cast[(np.bincount(examples)[cast[:, 0]] > 1) | any(annotators)]
     votes = np.empty(len(cast), VOTE)
     votes["content"], votes["label"] = merged.content[cast[:, 0]], cast[:, 1]
     votes["annotator"] = cast[:, 2] if any(annotators) else -1
     winners = ranked[np.unique(ranked[:, 0], return_index=True)[1], 1]
-    return replace(merged, given=winners, true=true, votes=votes)
+    return replace(merged, given=winners, true=true, votes=votes, annotators=tuple(map(str, named)))
 
 
 def _notes_on_duplicates(table: Examples, config: DataConfig) -> list[str]:

@@ -22,7 +22,7 @@ PARTS = {"train": ("x", "y"), "val": ("x_val", "y_val"), "test": ("x_test", "y_t
 """The names of each split's inputs and labels."""
 MAX_DIMENSION = 100_000
 _LEAST_SIDE, _GREATEST_SIDE = 8, 1024
-_OF_X = ("y_true", "paths", "groups", "split_keys")  # these have a value for each row of x
+_OF_X = ("y_true", "paths", "groups", "annotators", "split_keys")  # these have a value for each row of x
 _KNOWN = {*(name for pair in PARTS.values() for name in pair), *_OF_X, "classes"}
 _SWELLING, _HARMLESS_BYTES = 200, 2**28  # an array may unpack to so many times its size, or to so much
 _OTHER_SPELLINGS = {

@@ -33,7 +33,8 @@ def test_an_annotator_votes_once_under_any_spelling(tmp_path):
     rows = [(first, "b", who) for who in ["Jos\xe9 B", "Jose\u0301 B", "JOS\xc9\xa0B"]]
     rows += [(first, "a", "Ann"), (first, "a", "Bob"), *((*row, "Ann") for row in others)]
     data = read(tmp_path, rows, "annotator_column")
-    assert (data.given.tolist(), len(data.votes)) == ([0, 0, 1, 1], 3)
+    assert data.given.tolist() == [0, 0, 1, 1] and data.annotators[:2] == ("Ann", "Bob")
+    assert sorted(data.votes["annotator"]) == [0, 0, 0, 0, 1, 2]  # Ann alone saw the other three
 
 
 def test_numbers_that_are_folders_side_by_side_stay_two_classes(tmp_path):
