@@ -1,0 +1,38 @@
+"""Faster kernels on a CPU than those that torch picks. Their results differ from torch's only by rounding."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Parameter
+from torch.overrides import TorchFunctionMode
+
+_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `F.linear`, but by oneDNN where it can. On AMD's cores that takes half the time of torch's MKL."""
+    has_usual_bias = bias is None or (_is_plain(bias) and bias.shape == weight.shape[:1])
+    is_usual = _is_plain(input) and _is_plain(weight) and input.dim() >= weight.dim() == 2 and has_usual_bias
+    if _HAS_ONEDNN and is_usual and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+    return F.linear(input, weight, bias)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    is_dense = type(tensor) in (Tensor, Parameter) and tensor.layout == torch.strided
+    return is_dense and tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() > 0
+
+
+class FastKernels(TorchFunctionMode):
+    """Inside this block the functions here stand in for torch's, so that no network has to be changed."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return _STAND_INS.get(function, function)(*args, **kwargs or {})
+
+
+_STAND_INS: dict[object, Callable[..., Tensor]] = {F.linear: linear, torch.ops.aten.linear.default: linear}
