@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from trainables.run_config import RunConfig
 from ..store.facts import Stage
 from .cells import Cell
 from .defaults import fine_tunes
+from .label_check import listing
 from .resolve import paths_of
 from .search_spec import SearchSpec
 from .spec import MAX_RUNS
@@ -135,23 +137,11 @@ def _keeps_own_value(path: str, cell: Cell, search: SearchSpec) -> bool:
 def _check_typed_path(path: str, searching: list[Cell], search: SearchSpec) -> None:
     place = ("search", "space", path)
     users = [cell for cell in searching if path in cell.samples]
-    if not users and search.tune_in:
-        raise SpaceError(
-            place, "the cells of search.tune_in set this themselves, or it has no effect in them"
-        )
     if not users:
-        raise SpaceError(place, "this setting has no effect in any cell")
-    for cell in users:
-        _check_suits_head(path, cell)
-        if setter := cell.setter_of(path):
-            raise SpaceError(place, f"{setter.name} sets this too; search it or set it")
-
-
-def _check_suits_head(path: str, cell: Cell) -> None:
-    if cell.config.on_vectors and path.startswith(("network.", "augment.")) and path not in _OF_HEAD:
-        raise SpaceError(
-            ("search", "space", path), "a head cannot change the vectors that it is given; make this an axis"
-        )
+        elsewhere = "the cells of search.tune_in set this themselves, or it has no effect in them"
+        raise SpaceError(place, elsewhere if search.tune_in else "this setting has no effect in any cell")
+    if setter := next(filter(None, (cell.setter_of(path) for cell in users)), None):
+        raise SpaceError(place, f"{setter.name} sets this too; search it or set it")
 
 
 def _check_budget(cell: Cell, search: SearchSpec) -> None:
@@ -211,25 +201,21 @@ def _following(cell: Cell, leader: Cell, cells: list[Cell]) -> Cell:
         taking = _with_space(cell, offered, cells)
     except SpaceError as error:
         raise SpaceError(error.place, f"{error} (in {cell.title}, which takes the winner)") from None
-    for path in taking.samples:
-        _check_suits_head(path, cell)
     borrowed = taking.encoder_space | taking.space
-    return replace(cell, tuned_in=leader.labels, borrowed=borrowed, samples=taking.samples)
+    return replace(cell, leader=leader, borrowed=borrowed, samples=taking.samples)
 
 
 def tune_in_warnings(cells: list[Cell]) -> list[str]:
     """Returns a warning for the cells that take a learning rate which was tuned for another optimizer."""
-    by_labels = {tuple(cell.labels.values()): cell for cell in cells}
     titles = defaultdict(list)
     for cell in cells:
-        if "optim.lr" in cell.borrowed and "optim.name" not in cell.borrowed:
-            mine, theirs = cell.config.optim.name, by_labels[tuple(cell.tuned_in.values())].config.optim.name
-            if mine != theirs:
-                titles[mine, theirs].append(cell.title)
+        if cell.leader and "optim.lr" in cell.borrowed and "optim.name" not in cell.borrowed:
+            titles[cell.config.optim.name, cell.leader.config.optim.name].append(cell.title)
     return [
-        f"{each[0]}{f' and {len(each) - 1} more' if len(each) > 1 else ''} would run {mine} at the optim.lr "
-        f"that is tuned for {theirs}; set optim.lr in the arm, whose own value wins over search.tune_in"
+        f"{listing(each)} would run {mine} at the optim.lr that is tuned for {theirs}; set optim.lr in the "
+        "arm, whose own value wins over search.tune_in"
         for (mine, theirs), each in titles.items()
+        if mine != theirs
     ]
 
 
@@ -251,14 +237,11 @@ def _default_space(cell: Cell, search: SearchSpec) -> Space:
     """
     config, space = cell.config, {}
     if search.has_default_space:
-        space = _optimizer_space(config) | _inherited_space(cell, config.method_class)
-        space = {
-            path: each
-            for path, each in space.items()
-            if search.over_base or read(cell.settings, path) is MISSING
-        }
+        for path, each in (_optimizer_space(config) | _declared_space(cell, config.method_class)).items():
+            if search.over_base or read(cell.settings, path) is MISSING:
+                space[path] = each
     if search.pretrain and config.pretrain:
-        space |= _inherited_space(cell, config.objective_class)
+        space |= _declared_space(cell, config.objective_class)
     paths = space.keys() - {f"method.{name}" for name in config.method.unsearched_fields()}
     return {path: space[path] for path in sorted(paths) if not cell.setter_of(path)}
 
@@ -272,37 +255,27 @@ def _optimizer_space(config: RunConfig) -> Space:
     return optimizer_space(name, rates)
 
 
-def _inherited_space(cell: Cell, kind: type[Method]) -> Space:
-    """Returns the ranges of a method or an objective, and of those that it extends."""
-    inherited: Space = {}
+def _declared_space(cell: Cell, kind: type[Method]) -> Space:
+    """Returns the ranges of a method or an objective, and of those that it extends.
+
+    Its own are checked as a study file's are. A plug-in may have dropped or narrowed a parent's setting.
+    """
+    known, space = set(paths_of(cell.config)), Space()
     for parent in reversed(kind.__mro__[1:]):
-        inherited |= read_space(vars(parent).get("space", {}))
-    # A plug-in may have dropped a setting of its parent, or narrowed it.
-    suited = {path: each for path, each in inherited.items() if _accepts(cell, path, each)}
-    return suited | _own_space(kind, cell.config)
-
-
-def _accepts(cell: Cell, path: str, each: Range) -> bool:
+        for path, each in read_space(vars(parent).get("space", {})).items():
+            space.pop(path, None)
+            with suppress(SpaceError):
+                _check_searchable(path, known, "")
+                _samples(cell, path, each)
+                space[path] = each
     try:
-        _check_searchable(path, set(paths_of(cell.config)), "")
-        _samples(cell, path, each)
-    except SpaceError:
-        return False
-    return True
-
-
-def _own_space(method: type[Method], config: RunConfig) -> Space:
-    """Returns the ranges in a method's or an objective's own `space`, checked as a study file's are."""
-    origin = f"in the `space` of {method.__name__}"
-    own = vars(method).get("space", {})
-    if not isinstance(own, dict):
-        raise SpaceError(("search", "space"), f"{origin}: expected a mapping from paths to ranges")
-    try:
-        space = read_space(own)
-        for path in space:
-            _check_searchable(path, set(paths_of(config)), f"it has no setting {path}")
+        if not isinstance(own := vars(kind).get("space", {}), dict):
+            raise SpaceError(("search", "space"), "expected a mapping from paths to ranges")
+        for path, each in read_space(own).items():
+            _check_searchable(path, known, f"it has no setting {path}")
+            space[path] = each
     except SpaceError as error:
-        raise SpaceError(error.place, f"{origin}: {error}") from None
+        raise SpaceError(error.place, f"in the `space` of {kind.__name__}: {error}") from None
     return space
 
 
@@ -338,11 +311,14 @@ def _is_switched_off(path: str, cell: Cell, cells: list[Cell]) -> bool:
 
 def _samples(cell: Cell, path: str, each: Range) -> list[Any]:
     """Returns the sample values of a range, as the cell's config holds them. Refuses one that is invalid."""
+    place = ("search", "space", path)
     try:
         configs = [cell.configure({path: value}) for value in sample_values(each)]
     except SpaceError as error:
         hint = "; use an int range" if "integer" in str(error) else ""
-        raise SpaceError(("search", "space", path), f"{error}{hint}") from None
+        raise SpaceError(place, f"{error}{hint}") from None
     if each.kind == "choice" and len({config.model_dump_json() for config in configs}) < len(configs):
-        raise SpaceError(("search", "space", path), "a choice is listed twice, in two spellings; remove one")
+        raise SpaceError(place, "a choice is listed twice, in two spellings; remove one")
+    if cell.config.on_vectors and path.startswith(("network.", "augment.")) and path not in _OF_HEAD:
+        raise SpaceError(place, "a head cannot change the vectors that it is given; make this an axis")
     return [value_at(config, path) for config in configs]

@@ -9,7 +9,7 @@ from typing import Any
 
 from search_spaces.axes import ABLATION, Axes
 from search_spaces.merge import Takes, TypedCell, merge
-from search_spaces.paths import MISSING, SpaceError, Tree, Values, expand, letters, patched, read, within
+from search_spaces.paths import MISSING, SpaceError, Tree, expand, letters, patched, read, within
 from search_spaces.ranges import Point, Space
 from search_spaces.writers import Arm, Writer
 from trainables.run_config import RunConfig
@@ -33,7 +33,7 @@ class Cell(TypedCell):
     space: Space = field(default_factory=dict)
     samples: dict[str, list[Any]] = field(default_factory=dict)  # see `Variation`
     starts: dict[Stage, list[Point]] = field(default_factory=dict)  # what each search tries first
-    tuned_in: dict[str, str] = field(default_factory=dict)  # the labels of the cell whose winner it takes
+    leader: "Cell | None" = None  # with `tune_in`, the cell whose winner it takes
     borrowed: Space = field(default_factory=dict)  # the part of that cell's space which it takes
 
     @property
@@ -49,10 +49,6 @@ class Cell(TypedCell):
         """Returns how many trials a stage's search takes: `trials`, unless it has fewer different runs."""
         outside = sum(not point.is_inside for point in self.starts.get(stage, []))
         return min(trials, self.variation.count(self.space_of(stage), trials) + outside)
-
-    def taken_from(self, winner: Mapping[str, Any]) -> Values:
-        """Returns the values that this cell takes from the winner of the cell that it is tuned in."""
-        return {path: value for path, value in winner.items() if path in self.borrowed}
 
     @cached_property
     def limits(self) -> dict[str, list[float]]:

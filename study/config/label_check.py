@@ -143,7 +143,7 @@ def empty_view_warnings(base: Tree, cells: list[Cell]) -> list[str]:
     for cell in cells:
         for section in (each for each in VIEW_SECTIONS if read(cell.settings, each) == {}):
             writer = cell.writer_of(section)
-            is_empty = section in _empty_sections(writer.patch if writer else base)  # and not `default`
+            is_empty = section in empty_sections(writer.patch if writer else base)  # and not `default`
             if is_empty and value_at(cell.config, section).changes_images:
                 found[section] = (
                     f"`{section}: {{}}` takes the default views of {cell.config.data.dataset}, which change "
@@ -152,7 +152,7 @@ def empty_view_warnings(base: Tree, cells: list[Cell]) -> list[str]:
     return sorted(found.values())
 
 
-def _empty_sections(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def empty_sections(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            yield from _empty_sections(value, f"{prefix}{key}.") if value else [f"{prefix}{key}"]
+            yield from empty_sections(value, f"{prefix}{key}.") if value else [f"{prefix}{key}"]

@@ -55,10 +55,6 @@ class Study:
     def has_overrides(self) -> bool:
         return bool(self.locator.edited)
 
-    @property
-    def replaced_axes(self) -> set[str]:
-        return set()
-
 
 def load_study(source: StudySource, overrides: Iterable[str] = ()) -> Study:
     """Reads and validates a YAML file, a recipe's name or a mapping.
@@ -92,7 +88,7 @@ def as_study(study: Study | StudySource) -> Study:
     return study if isinstance(study, Study) else load_study(study)
 
 
-def build_study(document: Tree, folder: Path, _: object = None) -> Study:
+def build_study(document: Tree, folder: Path) -> Study:
     """Returns the study that a parsed file describes. Raises SpaceError with the place at fault.
 
     Overrides have their whole effect in `document`, so another process gets the same cells from it.
@@ -132,15 +128,12 @@ def with_settings(study: Study, settings: Mapping[Cell, Values]) -> Study:
 
 
 def _check_workers(spec: StudySpec, cell: Cell) -> None:
-    config, resources = cell.config, spec.resources
-    if (resources.finetune.workers or 1) > 1 and not config.method_class.data_parallel:
-        raise SpaceError(
-            ("resources", "finetune", "workers"), f"{config.method.name} runs on one worker only"
-        )
-    if (resources.pretrain.workers or 1) > 1 and config.pretrain and not config.objective_class.data_parallel:
-        raise SpaceError(
-            ("resources", "pretrain", "workers"), f"{config.objective_class.__name__} runs on one worker only"
-        )
+    config = cell.config
+    parts = {"finetune": config.method_class, "pretrain": config.pretrain and config.objective_class}
+    for stage, kind in parts.items():
+        if kind and not kind.data_parallel and (getattr(spec.resources, stage).workers or 1) > 1:
+            name = config.method.name if stage == "finetune" else kind.__name__
+            raise SpaceError(("resources", stage, "workers"), f"{name} runs on one worker only")
 
 
 def check_jacobian(spec: StudySpec, classes: int) -> None:

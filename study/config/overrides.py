@@ -13,6 +13,7 @@ from search_spaces.axes import ABLATION, Axes, is_same_label, label_of, same_num
 from search_spaces.merge import TypedCell, merge
 from search_spaces.paths import (
     MISSING,
+    VIEW_SECTIONS,
     Place,
     SpaceError,
     Tree,
@@ -25,17 +26,20 @@ from search_spaces.paths import (
     read,
     stated,
     within,
+    write,
 )
 from search_spaces.writers import AblationArm, Arm, ListedArm, Where, Writer, applies, spells
 from trainables.run_config import RunConfig
 
 from ..errors import StudyError
 from .cells import Cell, suiting
-from .label_check import listing, typed_value
+from .label_check import empty_sections, listing, typed_value
 from .spec import AblateSpec, read_sections
 from .yaml_file import read_override
 
 _NAMES = ("name", "kind", "dataset", "objective")  # fields that say what a row is, not how it is tuned
+# The sections whose keys are paths or axes, and so may hold dots.
+_BY_PATH = ("axes", "overrides", "search.space", "search.tune_in", "table.baseline", "table.ours")
 _STOP_SEARCHING = "give search.space without it, or add --set search=null"
 _REPLACES_DEFAULT_SPACE = (
     "takes the place of the whole default space; add --set search.space.default=true to search both"
@@ -70,27 +74,23 @@ class Overrides:
         """Takes one `path=value`. The path starts at the document's root."""
         path, value = read_override(text, "path=value, such as base.epochs=5")
         parts = path.split(".")
-        if (
-            parts[0] == "axes"
-            and isinstance(value, list)
-            and self._keep_arms(".".join(parts[1:]), value, text)
-        ):
+        if parts[0] == "axes" and self._keep_arms(path.removeprefix("axes."), value, text):
             return
         # `base` waits for `finish`, which knows the axes.
         waits = parts[0] == "base" and len(parts) > 1 and isinstance(self._document.get("base"), dict)
         place = tuple(parts) if waits else self._write(parts, value, text)
-        self.places.append(place)
+        self.places += [place] if waits else []
         self._forget(".".join(place))
         if waits or (place[0] == "axes" and len(place) > 3):
             depth, where = (1, {}) if waits else (3, {place[1]: {place[2]}})
             section, inner = ".".join(place[:depth]), ".".join(place[depth:])
             self._requests.append(_Request(text, section, where, inner, value, stated(inner, value)))
 
-    def _keep_arms(self, axis: str, typed: list[Any], text: str) -> bool:
-        """Keeps just the listed arms of an axis with labels. Returns False if the list is one of values."""
+    def _keep_arms(self, axis: str, typed: Any, text: str) -> bool:
+        """Keeps just the listed arms of an axis with labels. Returns False if `typed` is no list of those."""
         labels, arms = _labels_in(self._document).get(axis), read(self._document, "axes")
         arms = arms.get(axis) if isinstance(arms, dict) else None
-        if not labels or not typed or isinstance(arms, list):
+        if not (labels and typed and isinstance(typed, list)) or isinstance(arms, list):
             return False
         wanted = list(map(label_of, typed))
         kept = [next((label for label in labels if is_same_label(label, each)), None) for each in wanted]
@@ -100,10 +100,10 @@ class Overrides:
             unknown = wanted[kept.index(None)]
             raise StudyError(f"--set {text}: the axis has no arm '{unknown}'; there are {', '.join(labels)}")
         if arms:
-            self.places.append(self._write(["axes", axis], {label: arms[label] for label in kept}, text))
+            self._write(["axes", axis], {label: arms[label] for label in kept}, text)
         elif others := [label for label in labels if label not in kept]:  # `ablate` makes these arms
             entries = [*(self._document.get("exclude") or []), {ABLATION: others}]
-            self.places.append(self._write(["exclude"], entries, text))
+            self._write(["exclude"], entries, text)
         return True
 
     def _note_dropped_labels(self) -> None:
@@ -139,6 +139,7 @@ class Overrides:
             place = (*place, key)
             if not parts:
                 tree[key] = value
+                self.places.append(place)
                 return place
             if not isinstance(tree.get(key), dict):
                 spelt_out = tree.get(key)
@@ -178,7 +179,12 @@ class Overrides:
         base = self._file_base = expand("", spec.base)
         for each in requests:
             base = _with_request(base, each, axes, adjust)
-        self._document["base"] = base
+        # `base` is spelt out now, and `{}` in place of the word `default` would be warned of.
+        self._document["base"] = deepcopy(base)
+        empty = set(empty_sections(spec.base | {each.path: each.value for each in requests}))
+        for section in VIEW_SECTIONS:
+            if read(base, section) == {} and section not in empty:
+                write(self._document["base"], section, "default")
         searched = spec.search.typed_ranges if spec.search else {}
         single = [
             each for each in requests if each.says.get(each.path, {}) != {} and each.path not in searched
@@ -193,20 +199,19 @@ class Overrides:
         path, value = request.path, request.says[request.path]
         setters = list(dict.fromkeys(filter(None, (cell.setter_of(path) for cell in cells))))
         if any(each.place == ("overrides",) for each in setters):
-            self.places.append(self._write(["overrides", *path.split(".")], value, request.text))
+            self._write(["overrides", *path.split(".")], value, request.text)
         elif _only_repeat(setters, path) and all(read(cell.settings, path) != value for cell in cells):
             owners = ", ".join(each.name for each in setters)
             self._warnings.append(f"--set {request.text} also replaces the {path} that is set by {owners}")
             for arm in setters:
-                self.places.append(self._write([*map(str, arm.place), *path.split(".")], value, request.text))
+                self._write([*map(str, arm.place), *path.split(".")], value, request.text)
 
     def check(self, cells: list[Cell]) -> list[str]:
         """Refuses a --set that no cell runs with. Returns warnings, as for one that only some run with."""
         warnings = list(self._warnings)
         for request in self._requests:
-            if request.says and (
-                its_cells := [cell for cell in cells if applies(request.where, cell.labels)]
-            ):
+            its_cells = [cell for cell in cells if applies(request.where, cell.labels)]
+            if request.says and its_cells:
                 warnings += self._doubts(request, its_cells)
         return warnings
 
@@ -308,14 +313,6 @@ def _next_key(tree: Tree, place: Place, parts: list[str]) -> tuple[str, list[str
     for length in range(len(parts), 0, -1):
         if (key := ".".join(parts[:length])) in tree:
             return key, parts[length:]
-    by_path = [
-        ("axes",),
-        ("overrides",),
-        ("search", "space"),
-        ("search", "tune_in"),
-        ("table", "baseline"),
-        ("table", "ours"),
-    ]
-    if place in by_path or (place[:1] in [("axes",), ("ablate",)] and len(place) == 3):
+    if ".".join(map(str, place)) in _BY_PATH or (len(place) == 3 and place[0] in ("axes", "ablate")):
         return ".".join(parts), []
     return parts[0], parts[1:]

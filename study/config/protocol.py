@@ -45,10 +45,7 @@ def note_departures(document: Tree, original: Tree, folder: Path) -> None:
             names |= changed
     text = f"These runs do not follow the paper's protocol: --set changed their {', '.join(sorted(names))}."
     for where in wheres(departed, [cell.labels for cell in cells]):
-        published["notes"] = [
-            *published.get("notes", []),
-            {"where": where, "text": text, "comparable": False},
-        ]
+        published.setdefault("notes", []).append({"where": where, "text": text, "comparable": False})
 
 
 def _changed(old: Tree, new: Tree, folder: Path) -> set[str]:

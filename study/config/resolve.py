@@ -1,6 +1,6 @@
 """Fills a cell's settings in from the defaults of its method and its data set, and validates them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +93,7 @@ def resolve(settings: Tree, folder: Path, kept: Tree | None = None) -> RunConfig
         dependent = dependent_defaults(config)
     if dependent:
         config = _validated(_located(merged(defaults, dependent, settings), dataset, folder), is_vectors)
-    _check_parts_fit(config, config.data.info if isinstance(config.data, Resized) else info)
+    check_parts_fit(config, config.data.info if isinstance(config.data, Resized) else info)
     return config
 
 
@@ -146,14 +146,6 @@ def _validated(settings: Tree, is_vectors: bool) -> RunConfig:
     return _as_head(config) if is_vectors else config
 
 
-def check_classes(config: RunConfig, info: DatasetInfo) -> None:
-    second = config.data.second_test
-    if second and second.dataset in DATASETS and DATASETS[second.dataset].classes != info.classes:
-        raise SpaceError(("data", "second_test"), f"a second test set needs the same {info.classes} classes")
-    with at("noise"):
-        config.noise.check_suits(info)
-
-
 def _check_suits_vectors(config: RunConfig) -> None:
     """Refuses the settings that need images, for data that comes as vectors."""
     needs_images = {
@@ -173,42 +165,47 @@ def _check_suits_vectors(config: RunConfig) -> None:
             )
 
 
-def _check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
-    """Refuses sections that are valid alone but do not go together."""
-    network, noise, method = config.network, config.noise, config.method_class
-    channels = info.shape[0]
-    if network.name == LINEAR and not info.vectors:
-        raise SpaceError(
-            ("network", "name"),
-            f"{LINEAR} is for vectors. For a linear head on images, name an encoder and add `features: {{}}`",
-        )
-    if network.vectors and not info.vectors:
-        raise SpaceError(
-            ("network", "vectors"), "the data is images; for a head, write `features: {head: mlp}`"
-        )
+def check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
+    """Refuses sections that are valid alone but do not go together. Planning asks again with the data."""
     if info.classes:
-        check_classes(config, info)
+        with at("noise"):
+            config.noise.check_suits(info)
+    for path, reason in _misfits(config, info):
+        raise SpaceError(tuple(path.split(".")), reason)
+
+
+def _misfits(config: RunConfig, info: DatasetInfo) -> Iterator[tuple[str, str]]:
+    network, noise, method, second = (
+        config.network,
+        config.noise,
+        config.method_class,
+        config.data.second_test,
+    )
+    if network.name == LINEAR and not info.vectors:
+        remedy = "For a linear head on images, name an encoder and add `features: {}`"
+        yield "network.name", f"{LINEAR} is for vectors. {remedy}"
+    if network.vectors and not info.vectors:
+        yield "network.vectors", "the data is images; for a head, write `features: {head: mlp}`"
+    if second and second.dataset in DATASETS and info.classes not in (0, DATASETS[second.dataset].classes):
+        yield "data.second_test", f"a second test set needs the same {info.classes} classes"
     if config.data.may_be_mislabelled and (noise.added_images or noise.corruption):
-        raise SpaceError(("noise",), f"outliers and corruption cannot be added to {config.data.shown_name}")
+        yield "noise", f"outliers and corruption cannot be added to {config.data.shown_name}"
     if noise.outliers and noise.outliers.dataset == config.data.dataset:
-        raise SpaceError(("noise", "outliers", "dataset"), "outliers must come from another data set")
+        yield "noise.outliers.dataset", "outliers must come from another data set"
     if noise.kind == "gaussian" and not method.takes_soft_labels:
-        raise SpaceError(("noise", "kind"), f"gaussian noise is for the probe, not for {config.method.name}")
+        yield "noise.kind", f"gaussian noise is for the probe, not for {config.method.name}"
     if config.optim.lr is None and not config.on_vectors:
-        raise SpaceError(("optim", "lr"), _NEEDS_A_RATE)
+        yield "optim.lr", _NEEDS_A_RATE
     if config.pretrain and config.pretrain.optim.lr is None:
-        raise SpaceError(("pretrain", "optim", "lr"), _NEEDS_A_RATE)
+        yield "pretrain.optim.lr", _NEEDS_A_RATE
     if config.balance and config.balanced_batches and "balanced_batches" not in method.ignores:
-        raise SpaceError(
-            ("balance",), "balanced_batches makes the classes equal already; set one of the two to null"
-        )
+        yield "balance", "balanced_batches makes the classes equal already; set one of the two to null"
     if config.on_vectors and (reason := method.vector_refusal(config.method, config.stored_views)):
-        raise SpaceError(("method",), f"{config.method.name} cannot train on vectors like this: it {reason}")
-    if config.data.plugin:  # only reading it shows the shape of its images; see `check_plugins`
-        return
+        yield "method", f"{config.method.name} cannot train on vectors like this: it {reason}"
+    channels, is_read = info.shape[0], info.classes or not config.data.plugin
     for name, values in {"mean": network.mean, "std": network.std}.items():
-        if values is not None and len(values) != channels:
-            raise SpaceError(("network", name), f"the images have {channels} channel(s), so give {channels}")
+        if is_read and values is not None and len(values) != channels:
+            yield f"network.{name}", f"the images have {channels} channel(s), so give {channels}"
 
 
 def _naming_field(settings: Tree, section: str, field: str, default: str | None = None) -> Any:

@@ -3,14 +3,15 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from search_spaces.axes import Axes, read_ablation
 from search_spaces.paths import SpaceError, Tree, Values
-from search_spaces.writers import Arm, Writer
+from search_spaces.writers import Arm, Where, Writer
 from trainables.config import Config, InputError, match_name
 from trainables.run_config import RunConfig
 from trainables.theory.config import TheoryConfig, as_section
@@ -39,9 +40,7 @@ class LooksSpec(Config):
     @classmethod
     def _is_a_list(cls, looks: Any) -> Any:
         if not isinstance(looks, list | tuple):  # `looks: 3` could mean three looks or three seeds
-            raise InputError(
-                f"expected the seeds at each look, in brackets, such as [3, 6, 12], not {looks!r}"
-            )
+            raise InputError(f"expected the seeds at each look, such as [3, 6, 12], not {looks!r}")
         return looks
 
     @field_validator("looks")
@@ -166,6 +165,9 @@ class TunedSpec(Config):
     """The cell that was searched, if these only took its winner."""
 
 
+_Entry = TypeVar("_Entry", AdjustSpec, PublishedNoteSpec, TunedSpec)
+
+
 class StageResources(Config):
     """What each job of one stage gets."""
 
@@ -264,13 +266,9 @@ class StudySpec(Config):
 
     @field_validator("seeds", mode="before")
     @classmethod
-    def _is_a_list(cls, seeds: Any) -> Any:
-        if isinstance(seeds, int | str):  # `seeds: 3` could mean one seed or three
-            raise InputError(f"expected a list in brackets, such as [0, 1, 2], not {seeds!r}")
-        try:  # the looks may ask for every seed below their last count
-            return (
-                list(range(LooksSpec.model_validate(seeds).looks[-1])) if isinstance(seeds, dict) else seeds
-            )
+    def _are_all_that_looks_may_need(cls, seeds: Any) -> Any:
+        try:
+            return [*range(LooksSpec.model_validate(seeds).looks[-1])] if isinstance(seeds, dict) else seeds
         except ValidationError:  # `seed_plan` reports it
             return [0]
 
@@ -300,15 +298,15 @@ def read_sections(document: Tree) -> tuple[StudySpec, Axes, list[Writer]]:
         raise SpaceError(("search", "seed"), "the search needs a seed of its own, not one of `seeds`")
     axes = Axes(spec.axes, spec.ablate.arms if spec.ablate else [], spec.dropped, spec.exclude)
     adjust = [
-        Writer(
-            f"adjust[{number}]",
-            axes.where(each.where, ("adjust", number, "where")),
-            each.set,
-            ("adjust", number, "set"),
-        )
-        for number, each in enumerate(spec.adjust)
+        Writer(f"adjust[{number}]", where, each.set, ("adjust", number, "set"))
+        for number, (where, each) in enumerate(with_cells(spec.adjust, axes, "adjust"))
     ]
     return spec, axes, adjust
+
+
+def with_cells(entries: Sequence[_Entry], axes: Axes, *place: str) -> list[tuple[Where, _Entry]]:
+    """Returns each entry of the list at `place`, with the cells that its `where` names."""
+    return [(axes.where(each.where, (*place, number, "where")), each) for number, each in enumerate(entries)]
 
 
 def _check_size(spec: StudySpec) -> None:

@@ -12,7 +12,7 @@ from ..errors import StudyError
 from ..store.facts import RESERVED_COLUMNS, PublishedNote, TableLayout, TunedBefore, columns_of
 from ..store.scores import showing
 from .cells import Cell
-from .spec import PublishedSpec, StudySpec
+from .spec import PublishedSpec, StudySpec, with_cells
 
 Figure = tuple[float, float | None]  # the mean, and the deviation if one was published
 
@@ -55,10 +55,8 @@ def table_layout(spec: StudySpec, axes: Axes) -> TableLayout:
         rows, columns = (rows, unplaced) if rows else (unplaced[:1], unplaced[1:])
     else:
         rows = rows + unplaced
-    baseline, ours = (
-        _row(table.baseline, axes, ("table", "baseline")),
-        _row(table.ours, axes, ("table", "ours")),
-    )
+    baseline = _row(table.baseline, axes, ("table", "baseline"))
+    ours = _row(table.ours, axes, ("table", "ours"))
     compare = [_pair(each, axes, ("table", "compare", number)) for number, each in enumerate(table.compare)]
     if spec.ablate:
         compare = [({ABLATION: one}, {ABLATION: other}) for one, other in spec.ablate.pairs] + compare
@@ -174,28 +172,13 @@ def _flaw_in(text: str) -> str | None:
 def remarks_on(cells: Sequence[Cell], spec: StudySpec, axes: Axes) -> dict[str, Remarks]:
     """Returns each cell's remarks, by its title. Of two entries of `tuned`, the later wins."""
     figures = _figures(spec.published, axes) if spec.published else {}
-    notes = [
-        (
-            axes.where(each.where, ("published", "notes", number, "where")),
-            PublishedNote(text=each.text, comparable=each.comparable),
-        )
-        for number, each in enumerate(spec.published.notes if spec.published else [])
-    ]
-    tuned = [
-        (
-            axes.where(each.where, ("tuned", number, "where")),
-            TunedBefore(trials=each.trials, tuned_in=each.tuned_in),
-        )
-        for number, each in enumerate(spec.tuned)
-    ]
-    remarks = {}
+    notes = with_cells(spec.published.notes if spec.published else [], axes, "published", "notes")
+    tuned, remarks = with_cells(spec.tuned, axes, "tuned"), {}
     for cell in cells:
         labels = cell.labels
-        remarks[cell.title] = Remarks(
-            figures.get(tuple(labels.values())),
-            [note for where, note in notes if applies(where, labels)],
-            next((budget for where, budget in reversed(tuned) if applies(where, labels)), None),
-        )
+        noted = [PublishedNote(**each.model_dump()) for where, each in notes if applies(where, labels)]
+        spent = (TunedBefore(**each.model_dump()) for where, each in tuned[::-1] if applies(where, labels))
+        remarks[cell.title] = Remarks(figures.get(tuple(labels.values())), noted, next(spent, None))
     return remarks
 
 

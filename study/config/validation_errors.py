@@ -10,7 +10,10 @@ from pydantic import BaseModel, ValidationError
 from search_spaces.paths import SpaceError
 from trainables.config import InputError
 
-_MISSING_FIELD = "missing"  # pydantic's type of error
+_PLAIN_WORDS = {  # by pydantic's type of error
+    **dict.fromkeys(["model_type", "dict_type"], "should be a mapping"),
+    **dict.fromkeys(["list_type", "tuple_type"], "should be a list in brackets"),
+}
 
 
 @contextmanager
@@ -72,11 +75,11 @@ def first_problem(error: ValidationError, known: Collection[str]) -> SpaceError:
         if value is None and ":" in key:
             return SpaceError(place, "unknown key; put a space after the colon")
         return SpaceError(place, "unknown key" + did_you_mean(".".join(map(str, place)), known))
-    if problem["type"] == _MISSING_FIELD:
+    if problem["type"] == "missing":
         return SpaceError(place, "this is required")
     if problem["type"] == "value_error":
         return SpaceError(place, str(problem["ctx"]["error"]))
-    message = "should be a mapping" if problem["type"] in ("model_type", "dict_type") else problem["msg"]
+    message = _PLAIN_WORDS.get(problem["type"], problem["msg"])
     shown = "empty" if value is None else f"{value!r:.60}"
     hint = "; write decimals with a point" if isinstance(value, str) and "," in value else ""
     return SpaceError(place, f"{message.removeprefix('Input ')}, not {shown}{hint}")

@@ -92,8 +92,7 @@ def run_on_ray(plan: "Plan", setup: "WorkerSetup", listener: Listener) -> None:
     study, folder = plan.study, plan.store.folder("studies", plan.study.name)
     driver = _early.get() or _new_driver(plan.store, setup.address)
     try:
-        text = study.document, study.folder, set(study.replaced_axes)
-        driver.call(text, plan.known, setup, cache_folder(), listener=listener)
+        driver.call((study.document, study.folder), plan.known, setup, cache_folder(), listener=listener)
     except ChildDiedError:
         log = (folder / "ray.log").path
         raise StudyError(f"Ray stopped early; its log is {log}. The same command goes on from here") from None

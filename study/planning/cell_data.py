@@ -1,6 +1,6 @@
 """Finds the cells' data, and makes the checks that need it, their networks, weights or label files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,6 @@ import numpy as np
 
 from search_spaces.paths import SpaceError, within
 from trainables.checks.rehearsal import need_of_images
-from trainables.config import InputError
 from trainables.data.config import DataConfig, Resized
 from trainables.data.examples import Examples, Side
 from trainables.data.labelling import for_run, validating
@@ -24,11 +23,16 @@ from trainables.sources.registry import examples_for
 from ..config.cells import Cell, as_typed_in
 from ..config.label_check import check_every_arm_matters
 from ..config.loading import Study, check_jacobian
-from ..config.resolve import check_classes
+from ..config.resolve import check_parts_fit
 from ..config.spec import StudySpec
 from ..config.validation_errors import at
 from ..errors import StudyError, for_users
 from ..jobs.cost import TEST_SHARE, DataSize
+
+_NEEDS_IMAGES = (
+    "works on images but not on vectors, where `batch.images` has the shape (B, d) and the encoder has no "
+    "layers"
+)
 
 
 def study_data(study: Study, download: bool) -> list[Examples | None]:
@@ -36,16 +40,12 @@ def study_data(study: Study, download: bool) -> list[Examples | None]:
     loaded_by_plugin.cache_clear()
     check_inputs(study)
     find = cache(DataConfig.fetch_examples if download else DataConfig.find_examples)
-    data_of = {cell: _checked_data(cell, study.spec, find, download) for cell in study.cells}
-    for cell, leader in leaders(study).items():
-        _check_tuning_rows(cell, leader, data_of[cell], data_of[leader])
+    with study.locator.locating():
+        data_of = {cell: _checked_data(cell, study.spec, find, download) for cell in study.cells}
+        for cell, data in data_of.items():
+            if cell.leader and cell.borrowed:
+                _check_tuning_rows(cell, cell.leader, data, data_of[cell.leader])
     return list(data_of.values())
-
-
-def leaders(study: Study) -> dict[Cell, Cell]:
-    """Returns, for each cell that `tune_in` spares a search, the cell whose winner it takes."""
-    by_labels = {tuple(cell.labels.values()): cell for cell in study.cells}
-    return {cell: by_labels[tuple(cell.tuned_in.values())] for cell in study.cells if cell.borrowed}
 
 
 def check_inputs(study: Study) -> None:
@@ -54,7 +54,9 @@ def check_inputs(study: Study) -> None:
         for cell in study.cells:
             with as_typed_in(cell):
                 check_run(cell.config)
-                _check_takes_vectors(cell.config)
+                if failure := need_of_images(cell.config):
+                    name = cell.config.method_class.__name__
+                    raise SpaceError(("method",), f"{name} {_NEEDS_IMAGES}. It raised {failure}")
             for path in (path for path in cell.samples if within(path, "network")):
                 with at("search", "space", path):
                     for value in cell.samples[path]:
@@ -80,23 +82,14 @@ def check_run(config: RunConfig) -> None:
                 starting_weights(network, shape)
 
 
-def _check_takes_vectors(config: RunConfig) -> None:
-    if failure := need_of_images(config):
-        raise SpaceError(
-            ("method",),
-            f"{config.method_class.__name__} works on images but not on vectors, where `batch.images` "
-            f"has the shape (B, d) and the encoder has no layers. It raised {failure}",
-        )
-
-
 def _checked_data(
     cell: Cell, spec: StudySpec, find: Callable[[DataConfig], Examples | None], download: bool
 ) -> Examples | None:
-    """Returns the cell's data, or None if `find` lacks it. Raises StudyError if the cell cannot use it."""
-    config = cell.config
+    """Returns the cell's data, or None if `find` lacks it. Refuses data that the cell cannot use."""
+    config, noise = cell.config, cell.config.noise
     with for_users():
-        if download and config.noise.kind == "file" and config.noise.path:
-            read_labels(config.noise.path, config.noise.key)  # before a download that would be in vain
+        if download and noise.kind == "file" and noise.path:
+            read_labels(noise.path, noise.key)  # before a download that would be in vain
         data = examples_for(config.data, config.noise, find)
         if download or (data and config.network.weights):
             starting_weights(config.network, (data or config.data).info.shape)
@@ -105,10 +98,23 @@ def _checked_data(
         for seed in spec.seeds if config.data.split_seed == "run" else [0]:
             if data:  # this refuses a tail that is too long, and groups that are too few
                 split(data, config.data.for_seed(seed))
-    if data:
-        _check_labels(cell, spec, data)
-        data = _with_numbering_warning(config, data)
-    _check_sizes(cell, spec, data)
+    with as_typed_in(cell):
+        if data:
+            check_parts_fit(config, data.info)
+            with at("noise"):
+                before_noise(config, data)  # this checks a label file
+        for reason in _lacks(cell, spec, data):
+            raise SpaceError(("data",), f"{reason} (in the cell {cell.title})" if cell.arms else reason)
+    if data is None:
+        return None
+    check_jacobian(spec, data.info.classes)
+    if spec.theory and not before_noise(config, data).knows_truth(Side.TRAIN):
+        remedy = "give y_true, or set data.true_label_column or data.labels_are_true"
+        raise SpaceError(("theory",), f"it needs true labels; {remedy}")
+    if noise.kind == "file" and noise.path:
+        own = data.best_labels[data.split == Side.TRAIN]
+        if warning := numbering_warning(noise.path, noise.key, own, data.info):
+            return replace(data, notes=(*data.notes, warning))
     return data
 
 
@@ -153,60 +159,31 @@ def _try_once(measure: MeasureConfig, version: str, classes: int) -> None:
     try_measure(measure, classes)
 
 
-def _check_sizes(cell: Cell, spec: StudySpec, data: Examples | None) -> None:
+def _lacks(cell: Cell, spec: StudySpec, data: Examples | None) -> Iterator[str]:
+    """Yields the reasons why the cell's training, validation or test images will not do."""
     config, resources = cell.config, spec.resources
     _, trained, held_out, tested = data_size(config, data)
-    where = f"data (in the cell {cell.title})" if cell.arms else "base.data"
     if data and config.data.trusted_validation and not held_out:
-        raise StudyError(
-            f"{where}: trusted_validation needs rows in {config.data.corrections} that name validation "
-            "images and have the source random. Run without it, and review `noisestudy suspects --sample 100`"
+        yield (
+            f"trusted_validation needs rows in {config.data.corrections} that name validation images and "
+            "have the source random. Run without it, and review `noisestudy suspects --sample 100`"
         )
     if data and not tested:
         if Side.TEST in before_noise(config, data).side:
-            raise StudyError(f"{where}: {config.data.corrections} drops every test image")
-        raise StudyError(f"{where}: no test image can be held out of so few; add images or a test split")
+            yield f"{config.data.corrections} drops every test image"
+        yield "no test image can be held out of so few; add images or a test split"
     if config.data.split_seed == "run" and config.data.trusted_validation:
-        raise StudyError(
-            f"{where}: trusted_validation needs one validation set, so split_seed cannot be run; "
-            "remove that line"
-        )
+        yield "trusted_validation needs one validation set, so split_seed cannot be run; remove that line"
     if config.data.split_seed == "run" and spec.search and data and not data.has_test:
-        raise StudyError(
-            f"{where}: with split_seed: run each seed holds out other test images, so the search would "
-            "choose by their labels. Give the data a test split, or leave out split_seed or the search"
+        yield (
+            "with split_seed: run each seed holds out other test images, so the search would choose by "
+            "their labels. Give the data a test split, or leave out split_seed or the search"
         )
     if (cell.space or cell.encoder_space) and not held_out:
-        raise StudyError(f"{where}: a search chooses by validation accuracy, but no image is held out")
-    batches = [(config.batch_size, resources.finetune.workers or 1)]
-    if config.pretrain:
-        batches.append((config.pretrain.batch_size, resources.pretrain.workers or 1))
-    for batch_size, workers in batches:
-        if min(trained, batch_size) < 2 * workers:
-            raise StudyError(
-                f"{where}: {trained} training image(s) in batches of {batch_size} are too few; "
+        yield "a search chooses by validation accuracy, but no image is held out"
+    for section, asked in [(config, resources.finetune), (config.pretrain, resources.pretrain)]:
+        if section and min(trained, section.batch_size) < 2 * (workers := asked.workers or 1):
+            yield (
+                f"{trained} training image(s) in batches of {section.batch_size} are too few; "
                 f"each of {workers} worker(s) needs 2 in a batch"
             )
-
-
-def _check_labels(cell: Cell, spec: StudySpec, data: Examples) -> None:
-    try:
-        check_classes(cell.config, data.info)
-        check_jacobian(spec, data.info.classes)
-        run = before_noise(cell.config, data)  # this checks a label file
-    except (SpaceError, InputError) as error:
-        place = ".".join(map(str, getattr(error, "place", ["noise"])))
-        raise StudyError(f"{place} (in the cell {cell.title}): {error}") from None
-    if spec.theory and not run.knows_truth(Side.TRAIN):
-        raise StudyError(
-            "theory: it needs true labels; give y_true, or set data.true_label_column or data.labels_are_true"
-        )
-
-
-def _with_numbering_warning(config: RunConfig, data: Examples) -> Examples:
-    noise = config.noise
-    if noise.kind != "file" or not noise.path:
-        return data
-    own = data.best_labels[data.split == Side.TRAIN]
-    warning = numbering_warning(noise.path, noise.key, own, data.info)
-    return replace(data, notes=(*data.notes, warning)) if warning else data

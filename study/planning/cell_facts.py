@@ -1,13 +1,12 @@
 """What a report must be able to say about a cell's noise, classes and corrections, without its data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from search_spaces.paths import MISSING, read
-from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples, Side
 from trainables.data.labelling import for_run, scored
 from trainables.data.noise.config import NoiseConfig
@@ -31,6 +30,7 @@ _FALSE_ALARMS = 0.001  # the chance that a small sample of equal classes is take
 _BALANCE = {
     "logit": "adjusts its logits by the given labels' frequencies",
     "weights": "weighs each class by the inverse frequency of its given labels",
+    "itself": "draws equal classes itself, so `balance` is not applied",
 }
 
 _sizes: dict[object, dict[str, np.ndarray]] = {}
@@ -54,7 +54,9 @@ def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
     corrected, words = count_corrections(config, data), _noise_in_words(config)
     if words != "none" and has_truth and (corrected.relabelled or corrected.dropped):
         words += ", after corrections"  # so that the caption gives its rate apart from an uncorrected cell's
-    uncorrected = data and data.uncorrected()
+    tested_on = "true"
+    if data and not before_noise(config, data).knows_truth(Side.TEST):
+        tested_on = "given" if data.has_test else "held out"
     rate = noise.rate if noise.changes_labels else 0
     if noise.kind == "matrix":
         rate = round(expected_wrong(noise.model_copy(update={"outliers": None}), info, 1), 6)
@@ -63,9 +65,7 @@ def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
         noise=words,
         noise_rate=rate,
         ensemble=config.ensemble,
-        footnotes=_footnotes(config, info, has_truth)
-        + _label_footnotes(config, data)
-        + _class_footnotes(config),
+        footnotes=list(dict.fromkeys(filter(None, _footnotes(config, data, has_truth)))),
         measures=measure_facts(config),
         imbalance=imbalance_warning(config, data),
         validation=data_size(config, data).validated,
@@ -73,7 +73,7 @@ def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
         class_names=list(info.names or map(str, range(info.classes))),
         shape=list(info.shape),
         pixel_range=data.pixel_range if data else None,
-        tested_on=_tested_on(config, data),
+        tested_on=tested_on,
         has_truth=has_truth,
         notes=list(data.notes if data else ()),
         chosen_by=config.select.in_words().replace(
@@ -81,16 +81,10 @@ def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
         ),
         follows_seed=_follows_seed(config, data),
         task=keys.task_key(config, data),
-        uncorrected_task=keys.task_key(config, uncorrected) if config.data.corrections else "",
+        uncorrected_task=keys.task_key(config, data and data.uncorrected())
+        if config.data.corrections
+        else "",
     )
-
-
-def _tested_on(config: RunConfig, data: Examples | None) -> str:
-    if data is None:
-        return "true"
-    if before_noise(config, data).knows_truth(Side.TEST):
-        return "true"
-    return "given" if data.has_test else "held out"
 
 
 def _follows_seed(config: RunConfig, data: Examples | None) -> list[str]:
@@ -103,34 +97,26 @@ def _follows_seed(config: RunConfig, data: Examples | None) -> list[str]:
     return parts
 
 
-def _footnotes(config: RunConfig, info: DatasetInfo, has_truth: bool) -> list[str]:
-    told = (
-        "is told the true noise rate" if has_truth else f"assumes that {ASSUMED_RATE:.0%} of labels are wrong"
-    )
+def _footnotes(config: RunConfig, data: Examples | None, has_truth: bool) -> Iterator[str | None]:
+    """Yields what the caption says of a cell. Each reads on from the cell's name."""
     method = config.method_class
-    notes = []
     if method.needs_noise_rate(config.method):
-        notes.append(told)
-    if footnote := method.footnote(config.method):
-        notes.append(footnote)
-    if _has_asymmetric_settings(config) and TOLD_ASYMMETRIC not in notes:
-        notes.append(TOLD_ASYMMETRIC)
-    if (
-        config.select.by == "balanced"
-        and config.data.validation
-        and (balanced := balanced_note(config, info))
-    ):
-        notes.append(balanced)
-    if outside := outside_data_note(config.network):
-        notes.append(outside)
-    return [*notes, *warmup_cautions(method, config.method, config.epochs)]
-
-
-def _has_asymmetric_settings(config: RunConfig) -> bool:
-    """Returns whether the run has any of its authors' settings for the asymmetric noise that it declares."""
-    advised = config.method_class.for_asymmetric_noise(config) if config.has_asymmetric_noise else {}
-    settings = config.model_dump(mode="json")
-    return any(read(settings, path) == value for path, value in advised.items())
+        assumes = f"assumes that {ASSUMED_RATE:.0%} of labels are wrong"
+        yield "is told the true noise rate" if has_truth else assumes
+    yield method.footnote(config.method)
+    advised = method.for_asymmetric_noise(config) if config.has_asymmetric_noise else {}
+    if any(read(config.model_dump(mode="json"), path) == value for path, value in advised.items()):
+        yield TOLD_ASYMMETRIC
+    if config.select.by == "balanced" and config.data.validation:
+        yield balanced_note(config, (data or config.data).info)
+    yield outside_data_note(config.network)
+    yield from warmup_cautions(method, config.method, config.epochs)
+    if data:
+        yield from _label_footnotes(config, data)
+    if config.balance:
+        yield _BALANCE["itself" if "balance" in method.ignores else config.balance]
+    if ratio := config.data.long_tail:
+        yield f"trains on classes that were thinned to a long tail of {ratio:g} to 1"
 
 
 def _noise_in_words(config: RunConfig) -> str:
@@ -160,11 +146,8 @@ def count_corrections(config: RunConfig, data: Examples | None) -> Counts:
     )
 
 
-def _label_footnotes(config: RunConfig, data: Examples | None) -> list[str]:
-    """Returns what the caption says of the cell's labels. Each reads on from the cell's name."""
-    if data is None:
-        return []
-    counts, run, notes = count_corrections(config, data), before_noise(config, data), []
+def _label_footnotes(config: RunConfig, data: Examples) -> Iterator[str]:
+    counts, run = count_corrections(config, data), before_noise(config, data)
     if counts.relabelled or counts.dropped:
         note = f"has corrections: {counts.relabelled:,} label(s) set and {counts.dropped:,} image(s) dropped"
         if counts.ranked_in_validation or counts.ranked_in_test:
@@ -178,10 +161,10 @@ def _label_footnotes(config: RunConfig, data: Examples | None) -> list[str]:
             note += (
                 ". The test set itself has changed, so part of any gain over uncorrected labels is only that"
             )
-        notes.append(note)
+        yield note
     if config.data.trusted_validation:
         trusted = data_size(config, data).validated
-        notes.append(
+        yield (
             f"has trusted validation: {trusted:,} randomly checked label(s) choose its epoch and settings, "
             "in place of noisy ones"
         )
@@ -189,18 +172,7 @@ def _label_footnotes(config: RunConfig, data: Examples | None) -> list[str]:
     for side, (measured, name) in kinds.items():
         true = run.true[(run.side == side) & ~run.dropped]
         if 0 < (known := np.count_nonzero(true >= 0)) < len(true):
-            notes.append(f"{measured} the {known:,} of {len(true):,} {name} images with a true label")
-    return notes
-
-
-def _class_footnotes(config: RunConfig) -> list[str]:
-    """Returns the caption's remarks on how a cell treats unequal classes, each to follow a row's name."""
-    notes = [_BALANCE[config.balance]] if config.balance else []
-    if config.balance and "balance" in config.method_class.ignores:
-        notes = ["draws equal classes itself, so `balance` is not applied"]
-    if ratio := config.data.long_tail:
-        notes.append(f"trains on classes that were thinned to a long tail of {ratio:g} to 1")
-    return notes
+            yield f"{measured} the {known:,} of {len(true):,} {name} images with a true label"
 
 
 def suited_to_classes(study: Study, data_of: Sequence[Examples | None]) -> Study:

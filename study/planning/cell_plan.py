@@ -123,7 +123,7 @@ class CellPlan:
                 sampler=study.spec.search.sampler if study.spec.search else "tpe",
                 origins={search.stage: search.origins for search in self.searches},
                 limits=cell.limits,
-                tuned_in=cell.tuned_in,
+                tuned_in=cell.leader.labels if cell.leader else {},
                 borrowed=list(cell.borrowed),
             ),
             tuned_before=remarks.tuned,

@@ -1,7 +1,7 @@
 """Refuses a study whose plug-ins fail, before any work starts, and warns of what can run but looks wrong."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from search_spaces.paths import expand, read
@@ -44,14 +44,26 @@ def check_plugins(plan: Plan) -> None:
 
 def _try_plugins(study: Study, cell: Cell, info: DatasetInfo) -> None:
     """Raises StudyError if a plug-in network, noise or objective fails, at any end of a searched range."""
-    with _naming(cell):
-        _check_normalisation(cell.config, info.shape[0])
+    detail = ""
+    try:
         try_plugins(cell.config, info)
         if cell.config.plugins and _may_try_methods(study):
             _check_views(cell, info)
-    for path, value in _searched_settings(cell):
-        with _naming(cell, f" at {path} = {value}, which the search may draw"):
-            try_plugins(cell.configure({path: value}), info)
+        for path in filter(partial(_is_of_plugin, cell.config), cell.samples):
+            for value in cell.samples[path]:
+                detail = f" at {path} = {value}, which the search may draw"
+                try_plugins(cell.configure({path: value}), info)
+    except InputError as error:
+        where = f"in the cell {cell.title}{detail}: " if cell.arms or detail else ""
+        raise StudyError(f"{where}{error}") from None
+
+
+def _is_of_plugin(config: RunConfig, path: str) -> bool:
+    """Returns whether a setting is a plug-in network's, or one that a plug-in objective adds."""
+    section, name, *_ = *path.split("."), ""
+    if section == "pretrain":
+        return "pretrain.objective" in config.plugins and name not in PretrainConfig.model_fields
+    return section == "network" and "network.name" in config.plugins
 
 
 def _may_try_methods(study: Study) -> bool:
@@ -71,57 +83,23 @@ def _check_views(cell: Cell, info: DatasetInfo) -> None:
         )
 
 
-def _with_work_left(plan: Plan) -> list[CellPlan]:
+def _with_work_left(plan: Plan) -> Iterator[CellPlan]:
     """Leaves out a data set that is not on this machine, if its classes are unknown without it."""
-    with_plugins = [each for each in plan.cells if each.cell.config.plugins and each.info.classes]
-    return [
-        each
-        for each in with_plugins
-        if not each.finals or any(job.key not in plan.results for job in each.finals)
-    ]
-
-
-def _searched_settings(cell: Cell) -> Iterator[tuple[str, object]]:
-    """Yields sample values of the plug-in network's and the plug-in objective's own settings."""
-    sections = {path.partition(".")[0] for path in cell.config.plugins} & {"network", "pretrain"}
-    for path, values in cell.samples.items():
-        section, name, *_ = *path.split("."), ""
-        if section in sections and not (section == "pretrain" and name in PretrainConfig.model_fields):
-            yield from ((path, value) for value in values)
-
-
-def _check_normalisation(config: RunConfig, channels: int) -> None:
-    """Refuses a `mean` or `std` without one value for each channel, which only reading a plug-in shows."""
-    for name, values in {"mean": config.network.mean, "std": config.network.std}.items():
-        if config.data.plugin and values is not None and len(values) != channels:
-            raise InputError(f"network.{name}: the images have {channels} channel(s), so give {channels}")
-
-
-@contextmanager
-def _naming(cell: Cell, detail: str = "") -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        where = f"in the cell {cell.title}{detail}: " if cell.arms or detail else ""
-        raise StudyError(f"{where}{error}") from None
+    for each in plan.cells:
+        is_done = each.finals and all(job.key in plan.results for job in each.finals)
+        if each.cell.config.plugins and each.info.classes and not is_done:
+            yield each
 
 
 def plan_warnings(plan: Plan) -> list[str]:
     """Returns the warnings about the study file, its data and its methods, each once."""
-    found = [*plan.study.warnings, *plan.history.warnings(plan.searches.values())]
+    found: list[str | None] = [*plan.study.warnings, *plan.history.warnings(plan.searches.values())]
     if _may_try_methods(plan.study):
-        rehearsed = (method_warning(planned.cell.config, planned.info) for planned in _with_work_left(plan))
-        found += filter(None, rehearsed)
+        found += (method_warning(planned.cell.config, planned.info) for planned in _with_work_left(plan))
     for planned in plan.cells:
-        found += _about_data(planned) + _about_method(planned.cell.config)
-        if plan.study.layout.measure == "accuracy":
-            found += filter(None, [imbalance_warning(planned.cell.config, planned.data)])
-        if warning := _about_normalisation(planned.cell.config):
-            found.append(warning)
-    found += filter(
-        None, map(download_notice, dict.fromkeys(cell.config.network for cell in plan.study.cells))
-    )
-    return list(dict.fromkeys(found))
+        found += _doubts(planned)
+    found += map(download_notice, dict.fromkeys(cell.config.network for cell in plan.study.cells))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def absent_data(plan: Plan) -> list[str]:
@@ -133,37 +111,32 @@ def absent_data(plan: Plan) -> list[str]:
     return sorted({each.dataset for each in sources if each.can_be_downloaded and not each.input_stamp()})
 
 
-def _about_data(planned: CellPlan) -> list[str]:
-    config, data, found = planned.cell.config, planned.data, []
-    if config.data.limit and data and config.data.limit > (count := data.count(Side.TRAIN)):
-        found.append(f"data.limit is {config.data.limit}, but {config.data.shown_name} has {count} images")
-    if data is None and not config.data.input_stamp() and not config.data.can_be_downloaded:
-        found.append(f"{config.data.dataset} was not found; `run` needs data.root to point at it")
+def _doubts(planned: CellPlan) -> Iterator[str | None]:
+    """Yields the warnings about one cell's data, method and network."""
+    config, data, noise = planned.cell.config, planned.data, planned.cell.config.noise
     if data:
-        found += data.notes
-        found += filter(None, [untested_warning(data, config.data, planned.study.spec.seeds)])
-    if config.noise.kind == "file" and config.noise.path and not Path(config.noise.path).exists():
-        found.append(f"{config.noise.path} was not found; `run` needs it")
+        if config.data.limit and config.data.limit > (count := data.count(Side.TRAIN)):
+            yield f"data.limit is {config.data.limit}, but {config.data.shown_name} has {count} images"
+        yield from data.notes
+        yield untested_warning(data, config.data, planned.study.spec.seeds)
+    elif not config.data.input_stamp() and not config.data.can_be_downloaded:
+        yield f"{config.data.dataset} was not found; `run` needs data.root to point at it"
+    if noise.kind == "file" and noise.path and not Path(noise.path).exists():
+        yield f"{noise.path} was not found; `run` needs it"
     if config.data.validation and not planned.size.validated:
-        found.append("data.validation is too small to hold out an image, so the last epoch is reported")
-    return found
-
-
-def _about_normalisation(config: RunConfig) -> str | None:
+        yield "data.validation is too small to hold out an image, so the last epoch is reported"
+    for caution in warmup_cautions(config.method_class, config.method, config.epochs):
+        yield f"{config.method.name} {caution}"
+    is_noisy = noise.changes_labels or noise.added_images or config.has_real_noise
+    if config.method_class.needs_noise_rate(config.method) and not is_noisy:
+        yield f"{config.method.name} is told a noise rate of 0 where the study adds no noise"
+    if planned.study.layout.measure == "accuracy":
+        yield imbalance_warning(config, data)
     warning = normalisation_warning(config.network)
     if warning and config.features and not (config.pretrain or config.network.hub_name):
-        return (
+        warning = (
             f"{config.network.weights} does not say how its images were normalised, so its features are made "
             "with ImageNet's mean and deviation. If it was trained with others, set network.mean and "
             "network.std"
         )
-    return warning
-
-
-def _about_method(config: RunConfig) -> list[str]:
-    method, noise = config.method, config.noise
-    found = warmup_cautions(config.method_class, method, config.epochs)
-    is_noisy = noise.changes_labels or noise.added_images or config.has_real_noise
-    if config.method_class.needs_noise_rate(method) and not is_noisy:
-        found = [*found, "is told a noise rate of 0 where the study adds no noise"]
-    return [f"{method.name} {text}" for text in found]
+    yield warning

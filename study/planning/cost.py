@@ -30,6 +30,10 @@ class Work(NamedTuple):
     is_trial: bool  # of a fine-tuning search, so ASHA may stop it early
 
 
+def _counts_of(kind: JobKind) -> tuple[property, property]:
+    return property(lambda tally: tally.cached[kind]), property(lambda tally: tally.new[kind])
+
+
 @dataclass
 class Tally:
     """Counts jobs. One that several cells share counts once, and the new work is an upper bound."""
@@ -45,38 +49,16 @@ class Tally:
     work: list[Work] = field(default_factory=list, repr=False)
     _seen: set[object] = field(default_factory=set, repr=False)
 
+    cached_encoders, new_encoders = _counts_of(JobKind.ENCODER)
+    cached_runs, new_runs = _counts_of(JobKind.RUN)
+    cached_theory, new_theory = _counts_of(JobKind.THEORY)
+    cached_scorings, new_scorings = _counts_of(
+        JobKind.SCORES
+    )  # of kept weights, for a measure that they lack
+
     @property
     def new_jobs(self) -> int:
         return self.new.total()
-
-    @property
-    def cached_encoders(self) -> int:
-        return self.cached[JobKind.ENCODER]
-
-    @property
-    def new_encoders(self) -> int:
-        return self.new[JobKind.ENCODER]
-
-    @property
-    def cached_runs(self) -> int:
-        return self.cached[JobKind.RUN]
-
-    @property
-    def new_runs(self) -> int:
-        return self.new[JobKind.RUN]
-
-    @property
-    def new_scorings(self) -> int:
-        """The finished runs whose kept weights are to be scored for a measure that they lack."""
-        return self.new[JobKind.SCORES]
-
-    @property
-    def cached_theory(self) -> int:
-        return self.cached[JobKind.THEORY]
-
-    @property
-    def new_theory(self) -> int:
-        return self.new[JobKind.THEORY]
 
     @property
     def cached_vectors(self) -> int:

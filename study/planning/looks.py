@@ -5,8 +5,8 @@ a restart, and when the store holds later seeds already.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict
+from typing import NamedTuple
 
 from ..config.cells import Cell
 from ..config.loading import Study
@@ -15,28 +15,12 @@ from ..store import keys
 from ..store.facts import CellFacts, Looks
 from ..store.records import Row
 
-if TYPE_CHECKING:
-    from analysis.sequential import Contrast
 
-
-@dataclass(frozen=True)
-class Look:
+class Look(NamedTuple):
     """A look that has closed a contrast, or that has asked for more seeds."""
 
-    cell: Cell
-    baseline: Cell  # what it is set against
-    contrast: "Contrast"
-
-    def __str__(self) -> str:
-        if self.contrast.verdict == "open":
-            return (
-                f"{self.cell.title}: no verdict yet against {self.baseline.title}, so it goes on to "
-                f"{self.contrast.seeds} seeds"
-            )
-        return (
-            f"{self.cell.title}: {self.contrast.verdict} against {self.baseline.title}, "
-            f"after {self.contrast.seeds} seeds"
-        )
+    cells: tuple[Cell, Cell]
+    notice: str
 
 
 class SeedCounts:
@@ -69,24 +53,21 @@ class SeedCounts:
         shown = analysis.shown(layout.metric, layout.measure, layout.lower_is_better)
         judged = {cell for pair in self._open for cell in pair}
         outcomes = {cell: analysis.Outcomes.of(runs_of(cell), shown) for cell in judged}
-        for (cell, baseline), awaited in list(self._open.items()):
-            contrast: Contrast = analysis.decide(
-                outcomes[cell],
-                outcomes[baseline],
-                self._plan.looks,
-                self._plan.margin,
-                self._pairs[cell, baseline],
-                shown.lower_is_better,
+        for pair, awaited in list(self._open.items()):
+            (cell, other), looks, margin = pair, self._plan.looks, self._plan.margin
+            contrast = analysis.decide(
+                outcomes[cell], outcomes[other], looks, margin, self._pairs[pair], shown.lower_is_better
             )
             if contrast.verdict != "open":
-                del self._open[cell, baseline]
-            elif contrast.seeds == awaited:
-                continue
+                del self._open[pair]
+                news = f"{contrast.verdict} against {other.title}, after"
+            elif contrast.seeds != awaited:
+                self._open[pair] = contrast.seeds
+                news = f"no verdict yet against {other.title}, so it goes on to"
             else:
-                self._open[cell, baseline] = contrast.seeds
-            for each in (cell, baseline):
-                self._due[each] = max(self._due[each], contrast.seeds)
-            taken.append(Look(cell, baseline, contrast))
+                continue
+            self._due |= {each: max(self._due[each], contrast.seeds) for each in pair}
+            taken.append(Look(pair, f"{cell.title}: {news} {contrast.seeds} seeds"))
         return taken
 
     def record(self, cell: Cell) -> Looks | None:

@@ -1,12 +1,14 @@
 """Allocates for each kind of job. From a job's memory it packs small ones on a card, and warns of large."""
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from search_spaces.paths import within
 from trainables.checks.costs import footprint
 from trainables.data.examples import STREAMED_BYTES
 from trainables.data.split import evaluation_batch
@@ -38,6 +40,10 @@ class Need(NamedTuple):
     least: float
     most: float
     graphs: float = 0  # on top of `most`. A job that lacks room for them trains eagerly
+
+    def overflow(self, card: float) -> tuple[bool, float]:
+        """Returns a key that sorts a job that cannot fit above one that only may not."""
+        return self.least > card, self.most / card
 
 
 def allocate(study: Study, capacity: Capacity, inline: bool) -> dict[str, Allocation]:
@@ -78,32 +84,33 @@ def gpu_warnings(plan: Plan, capacity: Capacity, inline: bool = False) -> list[s
         known = [node for node in capacity.nodes if node.card_bytes and allocation.workers_on(node)]
         if known and allocation.gpus:
             fits = [(need(each, allocation, node), node, each) for node in _distinct(known) for each in work]
-            worst = max(fits, key=lambda fit: _overflow(fit[0], fit[1]))
+            worst = max(fits, key=lambda fit: fit[0].overflow(fit[1].card_bytes or math.inf))
             warnings += filter(None, [_warning(*worst, allocation)])
     return warnings
 
 
 def _work_by_kind(plan: Plan) -> dict[str, list[Work]]:
     """Returns the work that is left of the kinds that have a section of `resources`."""
-    work = tally(plan).work
-    found = {
-        kind.kind: [each for each in work if each.job.kind == kind.kind] for kind in plan.kinds if kind.stage
-    }
-    return {kind: own for kind, own in found.items() if own}
+    found = defaultdict(list)
+    for each in tally(plan).work:
+        if each.job.stage:
+            found[each.job.kind].append(each)
+    return found
 
 
 def need(work: Work, allocation: Allocation, node: Node) -> Need:
     """Returns bounds on the memory that each worker of this job takes on one of `node`'s cards."""
     job, cost, planned, _ = work
+    fixed = _CONTEXT_BYTES + _resident_bytes(planned, cost.trains == "head")
     if cost.trains == "head":
-        return Need(_CONTEXT_BYTES, _CONTEXT_BYTES + _vector_bytes(planned))
+        return Need(_CONTEXT_BYTES, fixed)
     bfloat16 = node.has_bfloat16 and allocation.precision != "float32"
     size = footprint(job.config.network, planned.info.shape, bfloat16)
     fewest_views, most_views = cost.views_held
     each_view = size.activations * math.ceil(_batch_size(work) / allocation.workers)
     scored = min(planned.info.images, evaluation_batch(*planned.info.shape[1:], torch.device("cuda")))
     peak = max(most_views * each_view, _LIVE_TENSORS * size.widest * scored)
-    fixed, weights = _CONTEXT_BYTES + _resident_bytes(planned), cost.networks * size.weights
+    weights = cost.networks * size.weights
     return Need(
         fixed + (_FEWEST_COPIES if fewest_views else 1) * weights + fewest_views * each_view,
         fixed + _MOST_COPIES * weights + peak,
@@ -114,31 +121,24 @@ def need(work: Work, allocation: Allocation, node: Node) -> Need:
 def _batch_size(work: Work) -> int:
     """Returns the job's batch size, or the largest that its search may draw."""
     path = "pretrain.batch_size" if work.job.stage == Stage.PRETRAIN else "batch_size"
-    own, searched = work.cost.batch_size, work.planned.cell.space_of(Stage.of(path)).get(path)
-    drawn = searched.values if searched and not work.planned.finals else ()
-    return min(int(max([own, *drawn])), work.planned.info.images)
+    drawn = _still_searched(work).get(path, [])
+    return min(int(max([work.cost.batch_size, *drawn])), work.planned.info.images)
 
 
-@lru_cache(maxsize=1)  # a cell's jobs come one after another
-def _resident_bytes(planned: CellPlan) -> float:
-    """Returns the size of the images that are held on the card. Larger sets stream from the host."""
-    if planned.data is None:
-        sizes = [planned.info.images * math.prod(planned.info.shape)]
-    else:
-        sizes = [each.inputs.nbytes for each in (planned.data, planned.data.second_test) if each]
+def _still_searched(work: Work) -> dict[str, list[Any]]:
+    return {} if work.planned.finals else work.planned.cell.samples
+
+
+@lru_cache(maxsize=2)  # a cell's jobs come one after another
+def _resident_bytes(planned: CellPlan, is_head: bool) -> float:
+    """Returns a bound on the images or vectors that the card holds. Larger sets stream from the host."""
+    config, data = planned.cell.config, planned.data
+    sets = [each.inputs for each in (data, data.second_test) if each] if data else []
+    if is_head and config.features:
+        rows = [len(each) for each in sets] or [planned.info.images]
+        return sum(min(STREAMED_BYTES, 4 * count * (1 + config.stored_views) * _WIDEST) for count in rows)
+    sizes = [each.nbytes for each in sets] or [planned.info.images * math.prod(planned.info.shape)]
     return sum(size for size in sizes if size <= STREAMED_BYTES)
-
-
-@lru_cache(maxsize=1)
-def _vector_bytes(planned: CellPlan) -> float:
-    """Returns a bound on the size of the vectors that a head's run holds on the card."""
-    config = planned.cell.config
-    if not config.features:
-        return _resident_bytes(planned)
-    rows = [planned.info.images]
-    if planned.data:
-        rows = [len(each.inputs) for each in (planned.data, planned.data.second_test) if each]
-    return sum(min(STREAMED_BYTES, 4 * count * (1 + config.stored_views) * _WIDEST) for count in rows)
 
 
 def _distinct(nodes: list[Node]) -> list[Node]:
@@ -148,9 +148,8 @@ def _distinct(nodes: list[Node]) -> list[Node]:
 def _jobs_per_card(work: list[Work], at_once: int, allocation: Allocation, capacity: Capacity) -> int:
     """Returns how many jobs of this kind can share a card on every node: 1 if anything is unknown."""
     nodes = [node for node in capacity.nodes if allocation.workers_on(node)]
-    if allocation.workers > 1 or not all(node.card_bytes for node in nodes):
-        return 1
-    if any(_searches_networks(each.planned) for each in work):
+    is_drawn = any(within(path, "network") for each in work for path in _still_searched(each))
+    if allocation.workers > 1 or is_drawn or not all(node.card_bytes for node in nodes):
         return 1
     # Ray fills one card before it takes the next, so a few small jobs would leave the other cards idle.
     limits = [_MOST_PER_CARD, at_once // capacity.gpus]
@@ -166,36 +165,23 @@ def _jobs_per_card(work: list[Work], at_once: int, allocation: Allocation, capac
     return max(1, int(min(limits)))
 
 
-def _searches_networks(planned: CellPlan) -> bool:
-    paths = [] if planned.finals else [*planned.cell.space, *planned.cell.encoder_space]
-    return any(path.partition(".")[0] == "network" for path in paths)
-
-
-def _overflow(needed: Need, node: Node) -> tuple[bool, float]:
-    """Returns a key that sorts a job that cannot fit above one that only may not."""
-    card = node.card_bytes or math.inf
-    return needed.least > card, needed.most / card
-
-
 def _warning(needed: Need, node: Node, work: Work, allocation: Allocation) -> str | None:
     assert node.card_bytes
     share = node.card_bytes / allocation.per_card
     if needed.most <= share:
         return None
     stage, is_encoder = work.job.stage, work.job.stage == Stage.PRETRAIN
-    verdict, size = ("will not", "at least") if needed.least > share else ("may not", "up to")
-    amount = needed.least if needed.least > share else needed.most
-    room = f"a card has {node.card_bytes / GIB:.1f} GiB"
+    verdict, size, amount = "may not", "up to", needed.most
+    if needed.least > share:
+        verdict, size, amount = "will not", "at least", needed.least
+    room, remedies = f"a card has {node.card_bytes / GIB:.1f} GiB", []
     if allocation.per_card > 1:
         room += f" for {allocation.per_card} jobs"
-    remedies = [f"lower base.{'pretrain.' if is_encoder else ''}batch_size"]
-    if allocation.per_card > 1:
-        remedies.insert(0, f"raise resources.{stage}.gpus or leave it unset")
+        remedies.append(f"raise resources.{stage}.gpus or leave it unset")
     elif work.cost.can_be_split:
-        workers = allocation.workers * math.ceil(amount / share)
-        remedies.insert(
-            0, f"set resources.{stage}.workers to {workers}, which splits each batch over that many cards"
-        )
+        count = allocation.workers * math.ceil(amount / share)
+        remedies.append(f"set resources.{stage}.workers to {count}, to split each batch over that many cards")
+    remedies.append(f"lower base.{'pretrain.' if is_encoder else ''}batch_size")
     if node.has_bfloat16 and allocation.precision == "float32":
         remedies.append("set resources.precision to auto")
     job = "an encoder" if is_encoder else "a run"

@@ -22,7 +22,7 @@ from ..store.folders import Store
 from ..store.manifest import Manifest
 from ..store.records import Result, Row
 from ..store.scores import final_run
-from .cell_data import leaders, study_data
+from .cell_data import study_data
 from .cell_facts import suited_to_classes
 from .cell_plan import CellPlan
 from .looks import Look, SeedCounts
@@ -96,8 +96,8 @@ class Plan:
             for cell, data in zip(study.cells, data_of, strict=True)
         ]
         self._by_cell = {planned.cell: planned for planned in self.cells}
-        for cell, leader in leaders(study).items():
-            self._by_cell[cell].leader = self._by_cell[leader]
+        for cell, planned in self._by_cell.items():
+            planned.leader = self._by_cell[cell.leader] if cell.leader and cell.borrowed else None
         self._extend(self.cells)
         self._look_up([each for planned in self.cells for each in self._encoders_ahead(planned)])
         self._read_scores()
@@ -180,10 +180,8 @@ class Plan:
                 news.tasks.extend(self._next_tasks(planned))
             if not (looks := self._take_looks()):
                 return news
-            news.notices.extend(map(str, looks))
-            cells = dict.fromkeys(
-                self._by_cell[cell] for look in looks for cell in (look.baseline, look.cell)
-            )
+            news.notices.extend(look.notice for look in looks)
+            cells = dict.fromkeys(self._by_cell[cell] for look in looks for cell in reversed(look.cells))
 
     def _draw_trials(self, planned: CellPlan) -> None:
         self._extend([planned])
@@ -261,7 +259,8 @@ class Plan:
         if planned.seed_jobs or (planned.leader and not planned.leader.seed_jobs):
             return False
         if planned.leader:
-            planned.chosen = planned.cell.taken_from(planned.leader.chosen)
+            offered = planned.leader.chosen
+            planned.chosen = {path: offered[path] for path in offered if path in planned.cell.borrowed}
         if planned.searches:
             if (winner := planned.searches[-1].winner()) is None:
                 return False

@@ -219,6 +219,16 @@ def test_empty_views_take_the_defaults_and_say_so_where_those_do_something():
     assert values(study, "augment.pad") == [2, 0]
 
 
+@pytest.mark.parametrize("section", ["augment", "pretrain.views"])
+def test_an_override_leaves_the_word_default_a_word(section):
+    def warned(typed, override):
+        study = load_study({"name": "s", "base": {"data": "mnist", section: typed}}, [override])
+        return [bool(each.warnings) for each in (study, load_study(study.document))]
+
+    assert warned("default", "base.epochs=2") == warned({}, f"base.{section}=default") == [False, False]
+    assert warned({}, "base.epochs=2") == warned("default", f"base.{section}={{}}") == [True, True]
+
+
 @pytest.mark.parametrize("path", ["data.second_test", "noise.outliers"])
 def test_other_optional_sections_take_the_same_words_for_off(path):
     assert values(load(base={path: "none"}), path) == [None]
