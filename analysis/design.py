@@ -23,6 +23,8 @@ Pair = tuple[Labels, Labels]
 Step = tuple[str, str, str]
 """An axis, one of its labels, and a reference: one that a contrast sets it against, or else the first."""
 
+ABLATION = "ablation"  # the axis that `ablate` makes
+
 NO_LABEL = "–"
 """In a table over several studies, the label of a cell whose study lacks that axis."""
 
@@ -72,9 +74,7 @@ class Design(TableLayout):
             cell: json.dumps(shared | ({"looks": facts.looks.model_dump()} if facts.looks else {}))
             for cell, facts in self.facts.items()
         }
-        plans = pd.Series(
-            [texts[tuple(cell)] for cell in runs[list(self.axes)].to_numpy()], runs.index, object
-        )
+        plans = pd.Series([texts[cell] for cell in self.cells_of(runs)], runs.index, object)
         return runs.assign(**{PLAN: plans.where(runs["role"] == "final")})
 
     def cell(self, labels: dict[str, str]) -> Labels:
@@ -98,11 +98,28 @@ class Design(TableLayout):
         """The cells whose settings are known. From runs.csv alone, none are."""
         return [cell for cell in self.cells if cell.noise]
 
+    @cached_property
+    def table_rows(self) -> dict[Labels, list[Labels]]:
+        """The labels of each row of the table, with its entries from left to right. Some may be no cell."""
+        axes, columns = self.rows + self.columns, self.combinations(self.columns)
+        return {
+            row: [self.cell(dict(zip(axes, row + column, strict=True))) for column in columns]
+            for row in self.combinations(self.rows)
+        }
+
+    @property
+    def column_titles(self) -> list[Labels]:
+        return [tuple(map(self.label, self.columns, each)) for each in self.combinations(self.columns)]
+
+    def cells_of(self, frame: pd.DataFrame) -> list[Labels]:
+        """Returns the cell of each of the frame's rows."""
+        return [tuple(map(str, labels)) for labels in frame[list(self.axes)].to_numpy(object)]
+
     def by_cell(self, frame: pd.DataFrame) -> dict[Labels, pd.DataFrame]:
         """Returns the frame's rows for every cell. A cell may have none."""
         places = defaultdict(list)
-        for place, labels in enumerate(frame[list(self.axes)].to_numpy(object)):
-            places[tuple(map(str, labels))].append(place)
+        for place, cell in enumerate(self.cells_of(frame)):
+            places[cell].append(place)
         return {cell: frame.take(places[cell]) for cell in self.facts}
 
     # Which cells are compared, and how strictly
@@ -160,9 +177,9 @@ class Design(TableLayout):
         # Its own study's comes first. Another's serves only if a seed gives both the same data and noise.
         elsewhere = [labels | {self.study_axis: name} for name in self.axes.get(self.study_axis, [])]
         candidates = (each for each in map(self.cell, [labels, *elsewhere]) if each in self.facts)
-        return next((each for each in candidates if self._may_pair(cell, each)), cell)
+        return next((each for each in candidates if self.may_pair(cell, each)), cell)
 
-    def _may_pair(self, cell: Labels, other: Labels) -> bool:
+    def may_pair(self, cell: Labels, other: Labels) -> bool:
         task = self.facts[cell].task
         return self.studies.get(cell) == self.studies.get(other) or bool(
             task and task == self.facts[other].task
@@ -224,12 +241,10 @@ class Design(TableLayout):
         """Whether there are published figures to compare with. They are accuracies."""
         return self.measure == "accuracy" and any(cell.published for cell in self.cells)
 
-    @cached_property
-    def note_marks(self) -> dict[str, str]:
-        """A mark, such as `[1]`, for the text of each note on a published figure."""
-        notes = (note for cell in self.cells if cell.published for note in cell.published_notes)
-        texts = dict.fromkeys(note.text for note in notes)
-        return {text: f"[{number}]" for number, text in enumerate(texts, 1)}
+    @property
+    def shows_last(self) -> bool:
+        """Whether the table has the last epoch's scores beside its own."""
+        return "last" in self.extras and self.metric != "last"
 
     def named(self, accuracy: str) -> str:
         """Returns an accuracy's name, with "held-out noisy" for "test" if a cell has no test set."""
@@ -265,11 +280,17 @@ class Design(TableLayout):
         """Returns the other cell's labels where they are not this one's, by axis."""
         return {axis: two for axis, one, two in zip(self.axes, cell, other, strict=True) if one != two}
 
-    def name_against(self, cell: Labels, other: Labels) -> str:
-        return self.short_title(other, self.differing(cell, other)) or self.title(other)
+    def place_of(self, cell: Labels, but: Collection[str]) -> str:
+        """Returns the cell's labels on the other axes. An ablation's would not read as a place alone."""
+        shared = [axis for axis, labels in self.axes.items() if axis not in but and len(labels) > 1]
+        place, prefix = self.short_title(cell, shared), f"{ABLATION} = " * (shared[:1] == [ABLATION])
+        return prefix + place.removeprefix(prefix)
 
-    def pair_title(self, pair: Pair) -> str:
-        return f"{self.short_title(pair[0])} vs {self.name_against(*pair)}"
+    def sides(self, pair: Pair) -> tuple[str, str, str]:
+        """Returns the place of a contrast, and the names that set its two cells apart."""
+        axes = self.differing(*pair)
+        one, other = (self.short_title(cell, axes) or self.title(cell) for cell in pair)
+        return self.place_of(pair[0], axes), one, other
 
     def title(self, cell: Labels) -> str:
         return ", ".join(map("{} = {}".format, self.axes, cell)) or "the study's one cell"

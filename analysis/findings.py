@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -155,8 +156,7 @@ class Findings:
             rows.append(
                 row | _beside_published(design.facts[cell], each.mean) if design.has_published else row
             )
-        frame = pd.DataFrame(rows)
-        return frame if design.note_marks else frame.drop(columns="published_note", errors="ignore")
+        return pd.DataFrame(rows)
 
     def compare(self, cell: Labels, reference: Labels) -> Contrast:
         """Returns the contrast of any two cells, by a rule that is valid for how their seeds were chosen.
@@ -193,7 +193,7 @@ class Findings:
         frame = frame.rename(columns={axis: f"contrast/{axis}" for axis in axes})
         return pd.concat([pd.DataFrame([cell for cell, _ in self.contrasts], columns=axes), frame], axis=1)
 
-    def _mean_gain(self, pairs: Iterable[Pair]) -> Difference:
+    def mean_gain(self, pairs: Iterable[Pair]) -> Difference:
         """Each gain in the mean is the one that the table shows: on all seeds that its two cells share."""
         outcomes = [(self.outcomes[cell], self.outcomes[other]) for cell, other in pairs]
         return mean_gain(outcomes, self.design.level())
@@ -201,7 +201,7 @@ class Findings:
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Each label's gain over its reference, averaged over the other axes."""
-        rows = [[*step, *self._mean_gain(cells.items())[:4]] for step, cells in self.design.steps.items()]
+        rows = [[*step, *self.mean_gain(cells.items())[:4]] for step, cells in self.design.steps.items()]
         return pd.DataFrame(rows, columns=[*_STEP, *_GAIN])
 
     @cached_property
@@ -215,13 +215,24 @@ class Findings:
             corners = [(cell, other[cell]) for cell in one if other.get(cell) in one]
             # The gain at the reference goes in backwards, so the mean of the two is half of what is asked.
             if pairs := [pair for at, off in corners for pair in [(at, one[at]), (one[off], off)]]:
-                n, *halves = self._mean_gain(pairs)[:4]
+                n, *halves = self.mean_gain(pairs)[:4]
                 rows.append([*step, *other_step, n, *(2 * half for half in halves)])
         return pd.DataFrame(rows, columns=[*_STEP, *(f"other_{name}" for name in _STEP), *_GAIN])
 
     @cached_property
+    def label_counts(self) -> dict[str, pd.DataFrame]:
+        """Each noise setting's labels, by true class (rows) and given label. An extra row holds outliers."""
+        settings = self.noise.groupby("setting", sort=False) if len(self.noise) else []
+        return {str(name): rows.pivot_table("count", "true", "given", "sum") for name, rows in settings}
+
+    @cached_property
     def each_search(self) -> list[Search]:
         return searches_in(self.runs, self.curves, self.design)
+
+    @cached_property
+    def trials(self) -> Counter[tuple[Labels, str]]:
+        """The number of trials in each cell's search, by stage."""
+        return Counter({(each.cell, each.stage): len(each.trials) for each in self.each_search})
 
     @cached_property
     def searches(self) -> pd.DataFrame:
@@ -250,10 +261,9 @@ class Findings:
 def _beside_published(facts: CellFacts, mean: float) -> dict[str, object]:
     """Returns the columns of table.csv that set a cell's mean beside its published figure."""
     theirs, deviation = facts.published or (math.nan, None)
-    notes = facts.published_notes if facts.published else []
+    notes = " ".join(sentence(note.text) for note in facts.published_notes if facts.published)
     return {
         "published": theirs,
         "published_std": math.nan if deviation is None else deviation,
         "vs_published": mean - theirs if facts.is_comparable else math.nan,
-        "published_note": " ".join(sentence(note.text) for note in notes) or None,
-    }
+    } | ({"published_note": notes} if notes else {})

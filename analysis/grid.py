@@ -1,7 +1,7 @@
 """A table in no particular format, and its forms as text and Markdown."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -11,6 +11,7 @@ import pandas as pd
 from .escaping import markdown, markdown_label, one_line
 
 Heading = tuple[str, ...]
+Columns = dict[str | Heading, list[str]]
 TICK = "✓"
 
 
@@ -30,6 +31,17 @@ class Grid:
     brief: str = ""  # in place of the whole caption
     footnotes: dict[str, str] = field(default_factory=dict)  # by their marks
     marks: dict[tuple[int, int], str] = field(default_factory=dict)  # by row and column of `body`
+
+    @classmethod
+    def of(
+        cls, stubs: Iterable[str], labels: Iterable[Iterable[str]], columns: Columns, caption: str
+    ) -> "Grid":
+        """Returns the table of rows with these labels. A blank column is left out, unless it is the first."""
+        kept = [each for at, each in enumerate(columns.items()) if any(each[1]) or not at]
+        body = [[*row, *texts] for row, *texts in zip(labels, *(texts for _, texts in kept), strict=True)]
+        return cls(
+            list(stubs), [(each,) if isinstance(each, str) else each for each, _ in kept], body, caption
+        )
 
     @property
     def whole_caption(self) -> str:

@@ -6,9 +6,10 @@ wide is split into blocks of columns, and blocks that are too tall go into furth
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import groupby
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 from .escaping import LONGEST_WORD, UNICODE_MACRO, ems, latex, latex_label
@@ -52,112 +53,81 @@ def _cell(grid: Grid, text: str, is_label: bool, is_bold: bool = False, marks: s
     return _Box(rf"\parbox[t]{{{width:.1f}em}}{{\{align} {source}\strut}}", width, count)
 
 
-class _Table:
-    """A grid's cells, measured. Its methods take some of the columns after the stubs, by number from 0."""
-
-    def __init__(self, grid: Grid) -> None:
-        self.grid, self.stubs = grid, len(grid.stubs)
-        self.header = [_cell(grid, text, True) for text in [*grid.stubs, *(h[-1] for h in grid.headings)]]
-        self.body = [
-            [
-                _cell(grid, text, at < self.stubs, (row, at) in grid.bold, grid.marks.get((row, at), ""))
-                for at, text in enumerate(texts)
-            ]
-            for row, texts in enumerate(grid.body)
-        ]
-        widths = [
-            max(each.width for each in boxes) + _GAP for boxes in zip(self.header, *self.body, strict=True)
-        ]
-        self.stub_width, self.widths = sum(widths[: self.stubs]), widths[self.stubs :]
-
-    def _groups(self, columns: list[int]) -> list[list[tuple[_Box, range]]]:
-        """Returns the lines of the header above the last, each as its texts and the places that they span."""
-        *tiers, _ = replace(self.grid, headings=[self.grid.headings[each] for each in columns]).tiers()
-        groups: list[list[tuple[_Box, range]]] = [[] for _ in tiers]
-        for tier, found in zip(tiers, groups, strict=True):
-            for text, span in tier:
-                start = found[-1][1].stop if found else 0
-                found.append((_cell(self.grid, text, True), range(start, start + span)))
-        return groups
-
-    def width(self, columns: list[int]) -> float:
-        widths = [self.widths[each] for each in columns]
-        for box, span in (group for tier in self._groups(columns) for group in tier):
-            widths[span[-1]] += max(0, box.width + _GAP - sum(widths[each] for each in span))
-        return self.stub_width + sum(widths)
-
-    def split(self, columns: list[int], level: int = 0) -> list[list[int]]:
-        """Returns blocks of columns that fit the page. They part at the outermost headings that will do."""
-        if len(columns) == 1 or self.width(columns) <= _PAGE:
-            return [columns]
-        headings, blocks = self.grid.headings, list[list[int]]()
-        for _, group in groupby(columns, lambda at: headings[at][level:][:1] or at):
-            for block in self.split(list(group), level + 1):
-                if blocks and self.width(blocks[-1] + block) <= _PAGE:
-                    blocks[-1] += block
-                else:
-                    blocks.append(block)
-        return blocks
-
-    def tabulars(self, columns: list[int], most_lines: float) -> Iterator[_Box]:
-        """Yields these columns as one tabular, or as several if they take more lines than given."""
-        kept = [*range(self.stubs), *(self.stubs + each for each in columns)]
-        header = []
-        for tier in self._groups(columns):
-            spans = [
-                box._replace(source=rf"\multicolumn{{{len(at)}}}{{c}}{{{box.source}}}") for box, at in tier
-            ]
-            ends = [(self.stubs + at.start + 1, self.stubs + at.stop) for box, at in tier if box.source]
-            rules = " ".join(rf"\cmidrule(lr){{{first}-{last}}}" for first, last in ends)
-            header.append(_row([_Box("", 0, 1)] * self.stubs + spans, f"\n{rules}"))
-        header.append(_row([self.header[each] for each in kept], "\n\\midrule"))
-        room = most_lines - sum(each.lines for each in header) - 2
-        body: list[_Box] = []
-        for texts, cells in zip(self.grid.body, self.body, strict=True):
-            row = _row([cells[each] for each in kept])
-            if body and not texts[0]:  # a row without a label stays with the one above
-                above = body.pop()
-                row = _Box(f"{above.source}\n{row.source}", 0, above.lines + row.lines)
-            body.append(row)
-        for rows in _packed(body, room):
-            begin = rf"\begin{{tabular}}{{{'l' * self.stubs}{'c' * len(columns)}}}"
-            lines = [begin, r"\toprule", *(each.source for each in header + rows), r"\bottomrule"]
-            height = sum(each.lines for each in header + rows) + 2
-            yield _Box("\n".join([*lines, r"\end{tabular}"]), self.width(columns), height)
-
-
 def _row(cells: list[_Box], rule: str = "") -> _Box:
     source = " & ".join(each.source for each in cells) + rf" \\{rule}"
     return _Box(source, 0, max(each.lines for each in cells))
 
 
-def _packed(boxes: list[_Box], most_lines: float) -> list[list[_Box]]:
-    """Returns the boxes in order, in as few lists as keep each within so many lines."""
-    total, packs = sum(each.lines for each in boxes), list[list[_Box]]([[]])
-    if total > most_lines > 0:  # so that the last is not left with a line or two
-        most_lines = min(
-            most_lines, total / math.ceil(total / most_lines) + max(each.lines for each in boxes)
+def _tabular(grid: Grid, rows: range, columns: range) -> _Box:
+    """Returns the labels of these rows, with their entries in these columns. The first of those is 0."""
+    stubs = len(grid.stubs)
+    *tiers, last = replace(grid, headings=[grid.headings[each] for each in columns]).tiers()
+    header = [_cell(grid, text, True) for text in [*grid.stubs, *(text for text, _ in last)]]
+    body = [
+        [
+            _cell(grid, grid.body[row][at], at < stubs, (row, at) in grid.bold, grid.marks.get((row, at), ""))
+            for at in [*range(stubs), *(stubs + each for each in columns)]
+        ]
+        for row in rows
+    ]
+    widths, lines = (
+        [max(each.width for each in boxes) + _GAP for boxes in zip(header, *body, strict=True)],
+        [],
+    )
+    for tier in tiers:
+        boxes, rules, end = [_Box("", 0, 1)] * stubs, [], stubs
+        for text, span in tier:
+            box, end = _cell(grid, text, True), end + span
+            widths[end - 1] += max(0, box.width + _GAP - sum(widths[end - span : end]))
+            boxes.append(box._replace(source=rf"\multicolumn{{{span}}}{{c}}{{{box.source}}}"))
+            rules += [rf"\cmidrule(lr){{{end - span + 1}-{end}}}"] if text else []
+        lines.append(_row(boxes, "\n" + " ".join(rules)))
+    lines += [_row(header, "\n\\midrule"), *map(_row, body)]
+    begin = rf"\begin{{tabular}}{{{'l' * stubs}{'c' * len(columns)}}}"
+    source = [begin, r"\toprule", *(each.source for each in lines), r"\bottomrule", r"\end{tabular}"]
+    return _Box("\n".join(source), sum(widths), sum(each.lines for each in lines) + 2)
+
+
+def _halves(places: range, cost: Callable[[int], int]) -> tuple[range, range]:
+    """Parts rows or columns before the one where that costs least, and as near their middle as it can."""
+    at = min(range(1, len(places)), key=lambda at: (cost(places[at]), abs(2 * at - len(places))))
+    return places[:at], places[at:]
+
+
+def _fitted(grid: Grid, rows: range, columns: range, most_lines: float) -> list[_Box]:
+    """Returns these entries as tabulars that each fit the page."""
+    box = _tabular(grid, rows, columns)
+    if box.width > _PAGE and len(columns) > 1:  # columns part at the outermost heading that they can
+        halves = _halves(
+            columns, lambda at: len(list(takewhile(bool, map(eq, *grid.headings[at - 1 : at + 1]))))
         )
-    for box in boxes:
-        if packs[-1] and sum(each.lines for each in [*packs[-1], box]) > most_lines:
-            packs.append([])
-        packs[-1].append(box)
-    return packs
+        return [each for half in halves for each in _fitted(grid, rows, half, most_lines)]
+    if box.lines > most_lines and len(rows) > 1:  # a row without a label stays with the one above
+        halves = _halves(rows, lambda at: not grid.body[at][0])
+        return [each for half in halves for each in _fitted(grid, half, columns, most_lines)]
+    return [box]
 
 
 def _blocks(grid: Grid, most_lines: float) -> list[_Box]:
-    """Returns the grid as tabulars that each fit the page."""
-    table, stubs, columns = _Table(grid), len(grid.stubs), list(range(len(grid.headings)))
-    if stubs > 1 and table.stub_width + max(table.widths) > _PAGE:  # the labels must share one column
+    """Returns the grid as tabulars. What an entry has in brackets goes below it, if that saves one."""
+    stubs, whole = len(grid.stubs), (range(len(grid.body)), range(len(grid.headings)))
+    blocks = _fitted(grid, *whole, most_lines)
+    if stubs > 1 and max(each.width for each in blocks) > _PAGE:  # the labels must share one column
         return _blocks(grid.with_one_stub(), most_lines)
-    if len(table.split(columns)) > len({heading[:-1] for heading in grid.headings}):
-        # Before a group of columns is torn apart, what an entry has in brackets goes below it.
-        body = [
-            [*row[:stubs], *(re.sub(r" (?=[(\[])", "\n", e, count=1) for e in row[stubs:])]
-            for row in grid.body
-        ]
-        table = min(table, _Table(replace(grid, body=body)), key=lambda each: len(each.split(columns)))
-    return [each for block in table.split(columns) for each in table.tabulars(block, most_lines)]
+    if len(blocks) == 1:
+        return blocks
+    body = [row[:stubs] + [re.sub(r" (?=[(\[])", "\n", e, count=1) for e in row[stubs:]] for row in grid.body]
+    return min(blocks, _fitted(replace(grid, body=body), *whole, most_lines), key=len)
+
+
+def _packed(blocks: list[_Box], most_lines: float) -> list[list[_Box]]:
+    """Returns the blocks in order, in as few floats as keep each within so many lines."""
+    floats = [blocks[:1]]
+    for block in blocks[1:]:
+        if sum(each.lines for each in [*floats[-1], block]) > most_lines:
+            floats.append([])
+        floats[-1].append(block)
+    return floats
 
 
 def _setting(blocks: list[_Box], note_lines: float) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """Small pieces of text that the report's sentences and tables share."""
 
+import json
 import math
 from collections.abc import Iterable
 
@@ -28,9 +29,11 @@ def duration(seconds: float) -> str:
 def setting(value: object) -> str:
     """Returns a setting's value as a study file would have it, with a fraction cut to four digits."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "–"
+        return "none"
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() else f"{value:.4g}"
+    if isinstance(value, list | dict):
+        return json.dumps(value)  # as runs.csv has it
     return value if isinstance(value, str) else str(value).lower()
 
 
@@ -65,11 +68,11 @@ def bounds(low: float, high: float, digits: int = 1) -> tuple[str, str]:
     return bound(low), bound(high)
 
 
-def listed(places: Iterable[str]) -> str:
+def listed(places: Iterable[str], between: str = "; ") -> str:
     """Returns the first few distinct places, and says how many more there are."""
     distinct = list(dict.fromkeys(places))
-    named = "; ".join(distinct[:_NAMED])
-    return f"{named}; and {len(distinct) - _NAMED} more" if len(distinct) > _NAMED else named
+    rest = [f"and {len(distinct) - _NAMED} more"] if len(distinct) > _NAMED else []
+    return between.join(distinct[:_NAMED] + rest)
 
 
 def wherever(doubt: str, places: Iterable[str]) -> list[str]:

@@ -22,16 +22,16 @@ from .page import rendered
 from .parts import (
     Part,
     Place,
-    average,
     budget,
     classes,
     differences,
-    layout,
     noise,
+    remarks,
     scores,
     searches,
     seeds,
     suspects,
+    table,
     theory,
 )
 
@@ -39,8 +39,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PARTS: list[Part] = [
-    *(module.PART for module in (scores, average, differences, noise, classes, searches, seeds, suspects)),
-    *(theory.PART, layout.PART, budget.COST, budget.SEARCH_SPACE),
+    *(module.PART for module in (scores, differences, noise, classes, searches, seeds, suspects, remarks)),
+    *(table.PART, theory.PART, budget.COST, budget.SEARCH_SPACE),
 ]
 """All that a report holds. Sentences, and the tables and plots of a section, follow in this order."""
 SECTIONS = ["Accuracy", "Differences", "Classes", "Searches", "Budget", "Memorisation", "Labels", "Theory"]
@@ -83,19 +83,19 @@ def _texts(by_stem: dict[str, list[Grid]], name: str) -> Iterator[tuple[str, str
     """Yields the name and the content of each Markdown and LaTeX file."""
     for stem, grids in by_stem.items():
         yield f"{stem}.md", "\n".join(map(as_markdown, grids))
-    table, *published = by_stem["table"]
-    for stem, grids in (by_stem | {"table": [table], "published": published}).items():
+    main, *published = by_stem["table"]
+    for stem, grids in (by_stem | {"table": [main], "published": published}).items():
         if grids:
             yield f"{stem}.tex", as_latex(*grids, name=name if stem == "table" else f"{name}-{stem}")
-    protocol = f"We report {table.whole_caption[0].lower()}{table.whole_caption[1:]}"
-    yield "tabular.tex", as_tabular(table)
+    protocol = f"We report {main.whole_caption[0].lower()}{main.whole_caption[1:]}"
+    yield "tabular.tex", as_tabular(main)
     yield "protocol.md", f"{markdown(protocol)}\n"
     yield "protocol.tex", as_paragraph(protocol)
 
 
 def main_tables(findings: Findings) -> list[Grid]:
     """Returns what table.md holds: the study's table, and any that sets it beside published figures."""
-    return [grid for part in PARTS if part.stem == "table" for grid in _tables(findings, part)]
+    return list(_tables(findings, table.PART))
 
 
 def printed(findings: Findings) -> str:

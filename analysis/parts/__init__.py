@@ -13,6 +13,12 @@ Sentences = Callable[[Findings], Iterable[str]]
 """Gives whole sentences, each with its full stop. They are plain text: every format escapes them."""
 
 
+def labelled(frame: pd.DataFrame, labels: Iterable[Sequence[str]], axes: Iterable[str]) -> pd.DataFrame:
+    """Puts each line's labels before its columns. An axis that has a column's name becomes `axis/NAME`."""
+    names = [f"axis/{axis}" if axis in frame else axis for axis in axes]
+    return pd.concat([pd.DataFrame(list(labels), frame.index, names), frame], axis=1)
+
+
 class Place(Enum):
     """Where a sentence goes."""
 

@@ -8,14 +8,13 @@ import pandas as pd
 from ..design import Labels
 from ..facts import Stage, Status
 from ..findings import Findings
-from ..grid import Grid, Heading
+from ..grid import Columns, Grid
 from ..phrases import duration, setting, span
-from . import Part, layout
+from . import Part, labelled
 
 _WORK = {"run": "one final run", "pretraining": "pretraining", "search": "search"}
-_OWN = {"seconds": "seconds", "cost/flop": "flop"}
-_OF_ENCODER = {"encoder_seconds": "seconds", "cost/encoder_flop": "flop"}
-_DEVICES = ["environment/device", "environment/encoder_device"]
+_UNITS = {"seconds": ("seconds", "encoder_seconds"), "flop": ("cost/flop", "cost/encoder_flop")}
+_DEVICES = {"run_device": "environment/device", "pretraining_device": "environment/encoder_device"}
 _NO_PART_OF_A_SEARCH = ["final", "audit", "sensitivity"]
 _PREFIXES = "kMGTPEZ"
 
@@ -25,37 +24,25 @@ def costs(findings: Findings) -> pd.DataFrame:
 
     A search counts its trials, and the encoders that only they use. NaN stands for none, or not recorded.
     """
-    design, rows = findings.design, layout.rows_of(findings.design)
-    places = {cell: (row, at) for row, (_, cells) in enumerate(rows) for at, cell in enumerate(cells)}
-    numbers = [*_OWN, *_OF_ENCODER, "parameters"]
-    runs = findings.runs.reindex(columns=["role", "status", "key", "encoder", *numbers, *_DEVICES])
-    runs = runs.astype(dict.fromkeys(numbers, float) | {"encoder": object})
-    runs[["row", "column"]] = [
-        places[tuple(map(str, each))] for each in findings.runs[list(design.axes)].values
-    ]
-    finals = runs[(runs["role"] == "final") & (runs["status"] == Status.DONE)]
-    trials = runs[~runs["role"].isin(_NO_PART_OF_A_SEARCH)]
-    encoders = finals.dropna(subset="encoder").drop_duplicates(["row", "encoder"])
-    is_counted = pd.concat([encoders, trials]).duplicated(["row", "encoder"]).to_numpy()
-    spare = trials[~is_counted[len(encoders) :]]
-    searched = pd.concat([trials[["row", "column", *_OWN]].rename(columns=_OWN), _of_encoders(spare)])
-    parts = {
-        "run": finals.drop_duplicates(["row", "key"]).rename(columns=_OWN),
-        "pretraining": _of_encoders(encoders),
-        "search": searched.groupby(["row", "column"]).sum(min_count=1),
-    }
-    frame, by_row = pd.DataFrame(index=range(len(rows))), finals.groupby("row")
-    frame["parameters"] = by_row["parameters"].max()
-    frame["parameters_least"] = by_row["parameters"].min()
-    for name, each in parts.items():
-        frame[[f"{name}_seconds", f"{name}_flop"]] = each.groupby("row")[["seconds", "flop"]].mean()
-    for name, column in zip(["run_device", "pretraining_device"], _DEVICES, strict=True):
-        frame[name] = by_row[column].unique().map(lambda each: ", ".join(sorted(filter(pd.notna, each))))
-    return frame.astype({"parameters": "Int64", "parameters_least": "Int64"})
-
-
-def _of_encoders(runs: pd.DataFrame) -> pd.DataFrame:
-    return runs[["row", "column", *_OF_ENCODER]].rename(columns=_OF_ENCODER)
+    design, numbers, lines = findings.design, ["parameters", *_UNITS["seconds"], *_UNITS["flop"]], []
+    runs = findings.runs.reindex(columns=["role", "status", "key", "encoder", *numbers, *_DEVICES.values()])
+    runs = runs.astype(dict.fromkeys(numbers, float)).assign(cell=design.cells_of(findings.runs))
+    for cells in design.table_rows.values():
+        own = runs[runs["cell"].isin(cells)]
+        finals = own[(own["role"] == "final") & (own["status"] == Status.DONE)].drop_duplicates("key")
+        trials = own[~own["role"].isin(_NO_PART_OF_A_SEARCH) & own["seconds"].notna()]
+        encoders = pd.concat([finals, trials]).drop_duplicates("encoder")
+        is_spare, searches = encoders["role"] != "final", trials["cell"].nunique() or math.nan
+        line = {"parameters": finals["parameters"].max(), "parameters_least": finals["parameters"].min()}
+        for unit, (of_run, of_encoder) in _UNITS.items():
+            line[f"run_{unit}"] = finals[of_run].mean()
+            line[f"pretraining_{unit}"] = encoders.loc[~is_spare, of_encoder].mean()
+            spent = trials[of_run].sum(min_count=1) + encoders.loc[is_spare, of_encoder].sum()
+            line[f"search_{unit}"] = spent / searches
+        lines.append(
+            line | {name: ", ".join(sorted({*finals[of].dropna()})) for name, of in _DEVICES.items()}
+        )
+    return pd.DataFrame(lines).astype({"parameters": "Int64", "parameters_least": "Int64"})
 
 
 def _flop(count: float) -> str:
@@ -69,27 +56,23 @@ def _flop(count: float) -> str:
 def _cost_table(findings: Findings) -> Iterator[Grid]:
     design, frame = findings.design, costs(findings)
     ends = frame[["parameters_least", "parameters"]].itertuples(index=False)
-    columns: dict[Heading, list[str]] = {("parameters",): [span(filter(pd.notna, each)) for each in ends]}
+    columns: Columns = {"parameters": [span(filter(pd.notna, each)) for each in ends]}
     for name, heading in _WORK.items():
-        if name == "run" or frame[f"{name}_seconds"].notna().any():
-            columns[heading, "time"] = list(map(duration, frame[f"{name}_seconds"]))
-            columns[heading, "FLOP"] = list(map(_flop, frame[f"{name}_flop"]))
+        columns[heading, "time"] = list(map(duration, frame[f"{name}_seconds"]))
+        columns[heading, "FLOP"] = list(map(_flop, frame[f"{name}_flop"]))
     devices = [
         f"{run} (pretraining: {other})" if other not in ("", run) else run
-        for run, other in frame[["run_device", "pretraining_device"]].fillna("").itertuples(index=False)
+        for run, other in frame[list(_DEVICES)].itertuples(index=False)
     ]
     if len(set(devices)) > 1:
-        columns["device",] = devices
+        columns["device"] = devices
     where = f", on {devices[0]}" if len(set(devices)) == 1 and devices[0] else ""
-    body = [
-        [*row, *texts] for (row, _), *texts in zip(layout.rows_of(design), *columns.values(), strict=True)
-    ]
     words = (
         f"Each row's mean cost of one final run, of pretraining one encoder and of one cell's search{where}. "
         "Parameters are those of one network. FLOP are estimated for training alone, from the layers of the "
         "encoder, or of a head on vectors. A blank stands for none, or not recorded."
     )
-    yield Grid(design.rows, list(columns), body, words)
+    yield Grid.of(design.rows, design.table_rows, columns, words)
 
 
 def _range(kind: str, values: list[object]) -> str:
@@ -98,63 +81,47 @@ def _range(kind: str, values: list[object]) -> str:
     return " to ".join(map(setting, values)) + {"log": ", log", "int": ", whole"}.get(kind, "")
 
 
-def _spaces(findings: Findings) -> dict[Labels, dict[str, tuple[str, int, object]]]:
-    """Returns the range, the trials and the chosen value of each setting that a cell searched or took."""
-    design, found, trials = findings.design, {}, layout.trials(findings)
-    for cell, facts in design.facts.items():
-        ranges = dict.fromkeys(facts.tuning.borrowed, "") | {
-            path: _range(*r) for path, r in facts.space.items()
-        }
-        chosen = findings.finals_of[cell].iloc[0] if ranges else pd.Series()
-        found[cell] = {
-            path: (words, trials[cell, Stage.of(path)] if words else 0, chosen.get(path))
-            for path, words in ranges.items()
-        }
-    return found
+def _space_of(cell: Labels, findings: Findings) -> dict[str, tuple[str, int, object]]:
+    """Returns the range, the trials and the chosen value of each setting that a cell searched or took.
+
+    A cell without any has the reason in place of a setting.
+    """
+    facts = findings.design.facts[cell]
+    taken = dict.fromkeys(facts.tuning.borrowed, ("taken from another cell", 0))
+    own = {path: (_range(*each), findings.trials[cell, Stage.of(path)]) for path, each in facts.space.items()}
+    space = {
+        path: (*each, findings.finals_of[cell].iloc[0].get(path)) for path, each in (taken | own).items()
+    }
+    before = facts.tuned_before
+    return space or {"tuned earlier" if before else "not tuned": ("", before.trials if before else 0, "")}
 
 
 def _space_frames(findings: Findings) -> dict[str, pd.DataFrame]:
-    rows = [
-        (cell, path, *each)
-        for cell, space in _spaces(findings).items()
-        for path, each in (space or {_untuned(findings, cell): ("", 0, None)}).items()
-    ]
+    design = findings.design
+    rows = [(cell, path, *each) for cell in design.facts for path, each in _space_of(cell, findings).items()]
     frame = pd.DataFrame(rows, columns=["cell", "setting", "range", "trials", "chosen"])
-    labelled = layout.labelled(frame, list(frame.pop("cell")), list(findings.design.axes))
-    return {"search_space": labelled} if findings.design.described else {}
-
-
-def _untuned(findings: Findings, cell: Labels) -> str:
-    before = findings.design.facts[cell].tuned_before
-    return f"tuned earlier, in {before.trials} trials" if before else "not tuned"
+    return {"search_space": labelled(frame, frame.pop("cell"), design.axes)} if design.described else {}
 
 
 def _space_table(findings: Findings) -> Iterator[Grid]:
     """Yields a line for each row and setting, with the value that each of the row's cells chose."""
-    design, spaces, body = findings.design, _spaces(findings), []
-    headings = [("chosen", *each) for each in layout.column_labels(design)] if any(spaces.values()) else []
-    for labels, cells in layout.rows_of(design):
-        own = [spaces.get(cell, {}) for cell in cells]
-        untuned = [_untuned(findings, cell) if cell in spaces and not spaces[cell] else "" for cell in cells]
+    design, labels, lines = findings.design, [], []
+    for row, cells in design.table_rows.items():
+        own = [_space_of(cell, findings) if cell in design.facts else {} for cell in cells]
         for path in dict.fromkeys(path for each in own for path in each):
             ranges, trials, _ = zip(*(each[path] for each in own if path in each), strict=True)
-            words = "; ".join(dict.fromkeys(filter(None, ranges))) or "taken from another cell"
-            chosen = [
-                setting(e[path][2]) if path in e else text for e, text in zip(own, untuned, strict=True)
-            ]
-            body.append([*labels, path, words, span(filter(None, trials)) or "0", *chosen])
-        if not any(own):
-            body.append(
-                [*labels, "; ".join(dict.fromkeys(filter(None, untuned))), "", "0", *[""] * len(headings)]
-            )
-    words = "Each row's searched settings, their ranges, the trials of one cell, and the chosen values."
+            chosen = (setting(each[path][2]) if path in each else "" for each in own)
+            labels.append([*row, path])
+            lines.append([span(trials), "; ".join(dict.fromkeys(ranges)), *chosen])
+    headings = ["trials", "range", *(("chosen", *each) for each in design.column_titles)]
+    columns: Columns = dict(zip(headings, map(list, zip(*lines, strict=True)), strict=False))
+    words = "Each row's searched settings, the trials of one cell, their ranges, and the chosen values."
     if design.described:
-        yield Grid([*design.rows, "setting"], [("range",), ("trials",), *headings], body, words)
+        yield Grid.of([*design.rows, "setting"], labels, columns, words)
 
 
 def _cost_frames(findings: Findings) -> dict[str, pd.DataFrame]:
-    design = findings.design
-    return {"cost": layout.labelled(costs(findings), design.combinations(design.rows), design.rows)}
+    return {"cost": labelled(costs(findings), findings.design.table_rows, findings.design.rows)}
 
 
 COST = Part("Budget", frames=_cost_frames, tables=_cost_table, stem="cost")

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ..design import Labels
 from ..findings import Findings
-from ..grid import Grid, Heading
-from . import Part, Place, layout
+from ..grid import Columns, Grid
+from . import Part, Place, labelled
 
 _MOST_CLASSES = 12  # in a printed table
 
@@ -79,17 +79,13 @@ def hardest(recalls: pd.Series, most: int) -> list[int]:
 
 
 def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
-    per_class: list[pd.DataFrame] = []
-    confusion: list[pd.DataFrame] = []
+    found = defaultdict(list)
     for each in each_cell(findings):
         totals = each.totals()
-        named = {
-            column: [each.names[number] for number in totals[column]] for column in ("true", "predicted")
-        }
-        for found, frame in [(per_class, each.measures()), (confusion, totals.assign(**named))]:
-            found.append(layout.labelled(frame, [each.cell] * len(frame), list(findings.design.axes)))
-    frames = {"per_class": per_class, "confusion": confusion}
-    return {stem: pd.concat(parts, ignore_index=True) for stem, parts in frames.items() if parts}
+        totals[["true", "predicted"]] = np.array(each.names, object)[totals[["true", "predicted"]]]
+        for stem, frame in {"per_class": each.measures(), "confusion": totals}.items():
+            found[stem].append(labelled(frame, [each.cell] * len(frame), findings.design.axes))
+    return {stem: pd.concat(frames, ignore_index=True) for stem, frames in found.items()}
 
 
 def _tables(findings: Findings) -> Iterator[Grid]:
@@ -99,19 +95,16 @@ def _tables(findings: Findings) -> Iterator[Grid]:
         by_classes[tuple(each.names)].append(each)
     for names, cells in by_classes.items():
         recalls = pd.DataFrame([each.measures()["recall"].to_numpy() for each in cells])
-        shown = hardest(recalls.mean(), _MOST_CLASSES)
-        body = [
-            [*each.cell, *("" if pd.isna(value) else f"{value:.1f}" for value in row), str(each.seeds)]
-            for each, row in zip(cells, recalls[shown].to_numpy(), strict=True)
-        ]
+        shown, texts = hardest(recalls.mean(), _MOST_CLASSES), recalls.map("{:.1f}".format, "ignore")
+        columns: Columns = {(names[number],): texts[number].fillna("").tolist() for number in shown}
+        columns["seeds"] = [str(each.seeds) for each in cells]
         words = design.named(
             "Test accuracy (%) on each class, which is its recall, as the mean over seeds. It is taken at "
             "the epoch that validation chose, or at the last without validation."
         )
         if len(shown) < recalls.notna().any().sum():
             words += f" These are the {len(shown)} hardest of {len(names):,} classes; per_class.csv has all."
-        headings: list[Heading] = [*((names[number],) for number in shown), ("seeds",)]
-        yield Grid(list(design.axes), headings, body, words)
+        yield Grid.of(design.axes, [each.cell for each in cells], columns, words)
 
 
 def _imbalance(findings: Findings) -> Iterable[str]:

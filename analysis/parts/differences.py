@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import pandas as pd
 
-from ..design import Design, Labels, Pair
+from ..design import Design, Pair
 from ..findings import Findings
-from ..grid import Grid, Heading
-from ..phrases import bounds, counted, percentages, signed, wherever
+from ..grid import Columns, Grid
+from ..phrases import bounds, counted, listed, percentages, signed, wherever
 from ..sequential import ALPHA, Contrast, Verdict
 from ..statistics import LEVEL
 from . import Part, Place
@@ -17,14 +17,7 @@ from .seeds import changed_plan
 
 _MANY_CONTRASTS = 10
 _MOST_SENTENCES = 8  # about single comparisons; beyond them, only the first of each verdict are spelt out
-_MOST_PLACES = 3  # that a verdict names; more are counted
-_SPELT_OUT = {
-    Verdict.BETTER: 3,
-    Verdict.WORSE: 2,
-    Verdict.EQUIVALENT: 1,
-    Verdict.UNDECIDED: 2,
-    Verdict.OPEN: 0,
-}
+_FEW = 3  # the places that a verdict names, and the comparisons of one verdict that are spelt out
 _SHORT_OF_BETTER = {
     Verdict.WORSE: "worse than",
     Verdict.EQUIVALENT: "equivalent to",
@@ -60,24 +53,20 @@ def _findings(findings: Findings) -> Iterator[str]:
 
 def _ours(findings: Findings) -> Iterator[str]:
     """Yields where the row `ours` beats all of its rivals, and where that is not shown."""
-    design, won, unshown = findings.design, [], {}
+    design, doubts = findings.design, {}
     for cell, rivals in design.against_ours.items():
-        name, place = design.short_title(cell, design.ours), _place_of(cell, design.ours, design)
-        doubts = [
-            f"{_SHORT_OF_BETTER[verdict]} {', '.join(design.name_against(*pair) for pair in pairs)}"
+        name = design.short_title(cell, design.ours)
+        doubts[design.place_of(cell, design.ours)] = "; ".join(
+            f"{_SHORT_OF_BETTER[verdict]} {listed((design.sides(pair)[2] for pair in pairs), ', ')}"
             for verdict, pairs in _by_verdict([(cell, each) for each in rivals], findings).items()
             if verdict != Verdict.BETTER
-        ]
-        if doubts:
-            unshown[place] = (
-                f"{_at(place)}{name} is not shown to beat all other rows. It is {'; '.join(doubts)}."
-            )
-        else:
-            won.append(place)
-    if won:
+        )
+    if won := [place for place, doubt in doubts.items() if not doubt]:
         yield f"{name} beats all other rows{' at ' if any(won) else ''}{'; '.join(won)}."
-    yield from list(unshown.values())[:_MOST_SENTENCES]
-    yield from wherever("Nor is that shown at", list(unshown)[_MOST_SENTENCES:])
+    unshown = [place for place, doubt in doubts.items() if doubt]
+    for place in unshown[:_MOST_SENTENCES]:
+        yield f"{_at(place)}{name} is not shown to beat all other rows. It is {doubts[place]}."
+    yield from wherever("Nor is that shown at", unshown[_MOST_SENTENCES:])
 
 
 def _at(place: str) -> str:
@@ -85,24 +74,21 @@ def _at(place: str) -> str:
 
 
 def _contrasts(findings: Findings) -> Iterator[str]:
-    design, contrasts = findings.design, findings.contrasts
-    by_verdict = _by_verdict(sorted(contrasts, key=lambda pair: _interest(contrasts[pair])), findings)
-    chosen = [pair for pairs in by_verdict.values() for pair in pairs]
-    by_rows = defaultdict(list)
-    for cell, other in contrasts:
-        by_rows[design.name_against(other, cell), design.name_against(cell, other)].append((cell, other))
-    if len(chosen) > _MOST_SENTENCES >= len(by_rows):
-        for (name, reference), pairs in by_rows.items():
-            yield f"{name} against {reference}: {'; '.join(_in_columns(pairs, findings))}."
+    design, contrasts, by_rows = findings.design, findings.contrasts, defaultdict(list)
+    for pair in contrasts:
+        by_rows["{1} against {2}".format(*design.sides(pair))].append(pair)
+    are_many = len(contrasts) > _MOST_SENTENCES
+    if are_many and len(by_rows) <= _MOST_SENTENCES:
+        yield from (f"{rows}: {'; '.join(_in_columns(pairs, findings))}." for rows, pairs in by_rows.items())
         return
-    if len(chosen) > _MOST_SENTENCES:
-        chosen = [pair for verdict, pairs in by_verdict.items() for pair in pairs[: _SPELT_OUT[verdict]]]
-        tally = [f"{len(pairs)} {verdict}" for verdict, pairs in by_verdict.items()]
-        rest = " The clearest follow, and the table of differences has all." if chosen else ""
+    by_verdict = _by_verdict(sorted(contrasts, key=lambda pair: _interest(contrasts[pair])), findings)
+    if are_many:
+        tally = ", ".join(f"{len(pairs)} {verdict}" for verdict, pairs in by_verdict.items())
         whom = f" with {design.baseline_name}" if _has_one_baseline(design) else ""
-        yield f"Of {len(contrasts)} comparisons{whom}: {', '.join(tally)}.{rest}"
-    for pair in chosen:
-        yield _sentence(contrasts[pair], *pair, design)
+        rest = "The clearest follow, and the table of differences has all."
+        yield f"Of {len(contrasts)} comparisons{whom}: {tally}. {rest}"
+    for pairs in by_verdict.values():
+        yield from (_sentence(contrasts[pair], pair, design) for pair in pairs[: _FEW if are_many else None])
 
 
 def _by_verdict(pairs: list[Pair], findings: Findings) -> dict[Verdict, list[Pair]]:
@@ -112,24 +98,14 @@ def _by_verdict(pairs: list[Pair], findings: Findings) -> dict[Verdict, list[Pai
 
 def _in_columns(pairs: list[Pair], findings: Findings) -> Iterator[str]:
     """Yields each verdict that one comparison of rows gets, with where it does and the differences there."""
-    design = findings.design
+    design, shown = findings.design, findings.design.shown
     for verdict, own in _by_verdict(pairs, findings).items():
         gains = sorted(gain.difference for pair in own if (gain := findings.contrasts[pair]).n)
-        ends = " to ".join(
-            dict.fromkeys(signed(each, design.shown.digits) for each in gains[:1] + gains[-1:])
-        )
-        size = f" ({ends}{' points' if design.shown.in_percent else ''})" if ends else ""
-        places = [_place_of(pair[0], design.differing(*pair), design) for pair in own]
-        where = (
-            f"in {len(own)} of {len(pairs)}" if len(own) > _MOST_PLACES else f"at {' and at '.join(places)}"
-        )
-        yield f"{verdict} {where}{size}"
-
-
-def _place_of(cell: Labels, differing: Collection[str], design: Design) -> str:
-    """Returns the cell's labels on the axes on which a comparison does not differ."""
-    shared = [axis for axis, labels in design.axes.items() if axis not in differing and len(labels) > 1]
-    return design.short_title(cell, shared)
+        ends = " to ".join(dict.fromkeys(signed(each, shown.digits) for each in gains[:1] + gains[-1:]))
+        size = f" ({ends}{' points' if shown.in_percent else ''})" if ends else ""
+        places = " and ".join(f"at {design.sides(pair)[0]}" for pair in own)
+        is_counted = len(own) > _FEW or own == pairs
+        yield f"{verdict} {f'in {len(own)} of {len(pairs)}' if is_counted else places}{size}"
 
 
 def _has_one_baseline(design: Design) -> bool:
@@ -150,18 +126,17 @@ def _leaders(findings: Findings) -> Iterator[str]:
         if len(scored := [cell for cell in group if cells[cell].n]) > 1
     ]
     for first, second, *others in groups[:_MOST_SENTENCES]:
-        yield _sentence(findings.compare(first, second), first, second, design, len(others) + 2)
+        yield _sentence(findings.compare(first, second), (first, second), design, len(others) + 2)
     if len(groups) > _MOST_SENTENCES:
         yield f"The table has {counted(len(groups) - _MOST_SENTENCES, 'more such comparison')}."
 
 
-def _sentence(contrast: Contrast, cell: Labels, other: Labels, design: Design, rivals: int = 2) -> str:
+def _sentence(contrast: Contrast, pair: Pair, design: Design, rivals: int = 2) -> str:
     """Returns one comparison in words. With more than two `rivals`, these are the two with the best means."""
-    name, reference = design.name_against(other, cell), design.name_against(cell, other)
+    place, name, reference = design.sides(pair)
     if rivals > 2:
         name, reference = f"{name}, with the best mean of {rivals},", f"the next best, {reference},"
-    where = _at(_place_of(cell, design.differing(cell, other), design))
-    return where + _verdict_in_words(contrast, name, reference, design).replace(",:", ":").replace(",.", ".")
+    return _at(place) + _verdict_in_words(contrast, name, reference, design)
 
 
 def _verdict_in_words(contrast: Contrast, name: str, reference: str, design: Design) -> str:
@@ -182,15 +157,10 @@ def _verdict_in_words(contrast: Contrast, name: str, reference: str, design: Des
         return f"{name} is equivalent to {reference} within a margin of {contrast.margin:g}: {difference}."
     if contrast.verdict == Verdict.OPEN:
         return f"{name} against {reference} waits for more runs. So far: {difference}."
-    return f"{name} against {reference} is undecided: {difference}.{_way_out(contrast)}"
-
-
-def _way_out(contrast: Contrast) -> str:
+    undecided = f"{name} against {reference} is undecided: {difference}."
     if contrast.withheld:
-        return " The side that looks good lost seeds to divergence, which may flatter it."
-    if contrast.is_too_fine:
-        return " The test set is too small to show a difference of this size."
-    return ""
+        return f"{undecided} The side that looks good lost seeds to divergence, which may flatter it."
+    return undecided + " The test set is too small to show a difference of this size." * contrast.is_too_fine
 
 
 def _withheld(findings: Findings) -> list[str]:
@@ -202,47 +172,38 @@ def _withheld(findings: Findings) -> list[str]:
 
 
 def _tables(findings: Findings) -> Iterator[Grid]:
-    if findings.contrasts:
-        yield _differences(findings)
+    design, contrasts = findings.design, findings.contrasts
+    if contrasts:
+        stubs = [*design.axes, *([] if _has_one_baseline(design) else ["against"])]
+        labels = [[*pair[0], design.sides(pair)[2]][: len(stubs)] for pair in contrasts]
+        frame, whom = findings.differences, design.baseline_name
+        whom = "the row that each is set against" if len(stubs) > len(design.axes) else whom
+        words = _caption(f"Differences from {whom}", findings, with_ours=bool(design.against_ours))
+        columns = _gains(frame, [each.level for each in contrasts.values()], design)
+        columns = {"difference": [], "verdict": [each.verdict.value for each in contrasts.values()]} | columns
+        columns["seeds for a new study"] = [str(each.seeds_needed or "") for each in contrasts.values()]
+        if any(each.seeds_needed for each in contrasts.values()):
+            words += " With that many other seeds, a new study would decide 4 times in 5, if all is as seen."
+        yield Grid.of(stubs, labels, columns, words)
     for name, what in _MEANS.items():
         if len(frame := getattr(findings, name)):
-            yield _means(frame, what, findings)
+            steps, columns = frame.iloc[:, :-4], _gains(frame, [design.level()] * len(frame), design)
+            yield Grid.of(
+                steps.columns.str.replace("_", " "), steps.values, columns, _caption(what, findings)
+            )
 
 
-def _differences(findings: Findings) -> Grid:
-    """Returns each contrast, with its verdict."""
-    design, contrasts = findings.design, findings.contrasts
-    levels = {each.level for each in contrasts.values()}
-    headings = ["difference", "verdict", f"{percentages(levels)} interval", "n", "seeds for a new study"]
-    stubs, body = [*design.axes, *([] if _has_one_baseline(design) else ["against"])], []
-    for (cell, other), each in contrasts.items():
-        labels = [*cell, design.name_against(cell, other)][: len(stubs)]
-        mean, interval, n = _interval(design, each.n, each.difference, each.low, each.high)
-        interval += f" at {percentages([each.level])}" if interval and len(levels) > 1 else ""
-        body.append([*labels, mean, each.verdict.value, interval, n, f"{each.seeds_needed or ''}"])
-    whom = "the row that each is set against" if len(stubs) > len(design.axes) else design.baseline_name
-    words = _caption(f"Differences from {whom}", findings, with_ours=bool(design.against_ours))
-    if any(row[-1] for row in body):
-        words += " With that many other seeds, a new study would decide 4 times in 5, if all is as seen."
-    else:
-        headings, body = headings[:-1], [row[:-1] for row in body]
-    return Grid(stubs, [(heading,) for heading in headings], body, words)
-
-
-def _means(frame: pd.DataFrame, what: str, findings: Findings) -> Grid:
-    """Returns the table of a frame whose last four columns are a mean difference with its interval."""
-    design = findings.design
-    body = [[*row[:-4], *_interval(design, *row[-4:])] for row in frame.itertuples(index=False)]
-    headings: list[Heading] = [("difference",), (f"{percentages([design.level()])} interval",), ("n",)]
-    return Grid(
-        [name.replace("_", " ") for name in frame.columns[:-4]], headings, body, _caption(what, findings)
-    )
-
-
-def _interval(design: Design, n: int, difference: float, low: float, high: float) -> list[str]:
-    digits = design.shown.digits
-    interval = "" if math.isnan(low) else "[{}, {}]".format(*bounds(low, high, digits))
-    return [signed(difference, digits), interval, str(n)]
+def _gains(frame: pd.DataFrame, levels: list[float], design: Design) -> Columns:
+    """Returns the columns for a frame of differences, each of which has an interval at its level."""
+    digits, intervals = design.shown.digits, []
+    for low, high, level in zip(frame["low"], frame["high"], levels, strict=True):
+        at = f" at {percentages([level])}" if len(set(levels)) > 1 else ""
+        intervals.append("" if math.isnan(low) else "[{}, {}]{}".format(*bounds(low, high, digits), at))
+    return {
+        "difference": [signed(each, digits) for each in frame["difference"]],
+        f"{percentages(levels)} interval": intervals,
+        "n": list(map(str, frame["n"])),
+    }
 
 
 def _caption(what: str, findings: Findings, with_ours: bool = False) -> str:
@@ -256,7 +217,7 @@ def _caption(what: str, findings: Findings, with_ours: bool = False) -> str:
     if any(len(each.counts) > 1 for each in design.looks):
         promise = "" if design.plan_changes else f", over which they hold at {LEVEL:.0%}"
         sentences.append(f"They are widened for the planned looks{promise}.")
-    if _is_one_family(design):
+    if design.family or (design.looks and all(each.contrasts > 1 for each in design.looks)):
         sentences.append("They are widened for the number of contrasts that the study planned.")
     elif with_ours:
         ours = ", ".join(design.ours.values())
@@ -283,15 +244,11 @@ def _what_intervals_cover(findings: Findings) -> str:
     return "The intervals cover the spread over seeds alone, as the runs say nothing of their test data."
 
 
-def _is_one_family(design: Design) -> bool:
-    return design.family or bool(design.looks and all(each.contrasts > 1 for each in design.looks))
-
-
 PART = Part(
     "Differences",
     sentences=[(Place.FINDINGS, _findings), (Place.WARNING, _withheld)],
     frames=lambda findings: {name: getattr(findings, name) for name in ("differences", *_MEANS)},
     tables=_tables,
     stem="differences",
-    plots=["choices.differences", "choices.effects"],
+    plots=["learning.differences", "learning.effects"],
 )

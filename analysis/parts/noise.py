@@ -40,7 +40,8 @@ def _rate(asked: float, where: str, wrong: list[float]) -> str:
 
 
 def _warnings(findings: Findings) -> Iterator[str]:
-    design, counts = findings.design, dict(_label_counts(findings))
+    design = findings.design
+    counts = {name: each.to_numpy(int)[: each.shape[1]] for name, each in findings.label_counts.items()}
     yield from wherever(
         "Under this noise even a perfect classifier scores too near chance on validation to be told from "
         "it, so the choices made by validation are blind",
@@ -67,15 +68,6 @@ def _without_signal(findings: Findings) -> Iterator[str]:
             chance, ceiling = 100 / facts.classes, 100 - runs["noise_realised"].mean()
             if ceiling - chance < resolution((ceiling + chance) / 2, facts.validation):
                 yield design.title(cell)
-
-
-def _label_counts(findings: Findings) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each noise setting's labels by true class (rows) and given label, without any outliers."""
-    if findings.noise.empty:
-        return
-    for setting, counts in findings.noise.groupby("setting", sort=False):
-        matrix = counts.pivot(index="true", columns="given", values="count").to_numpy(int)
-        yield str(setting), matrix[: matrix.shape[1]]
 
 
 def _is_uneven(counts: np.ndarray) -> bool:

@@ -1,9 +1,8 @@
-"""The main table, what its numbers are, and why some may be missing or in doubt."""
+"""What the table's numbers are, and why some may be missing or in doubt."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pandas as pd
 
@@ -11,9 +10,8 @@ from ..columns import column_of
 from ..design import Design, Labels
 from ..facts import Status
 from ..findings import Findings
-from ..grid import TICK, Grid
-from ..phrases import counted, duration, percentages, span, wherever
-from . import Part, Place, average, budget, layout
+from ..phrases import counted, span, wherever
+from . import Part, Place
 
 _OWN = dict.fromkeys(["folder", "csv"], "the study's own images") | {"arrays": "the study's own arrays"}
 _TEST_LABELS = {
@@ -21,72 +19,6 @@ _TEST_LABELS = {
     "against its given labels, some of which may be wrong.",
     "given": "The test {items} are scored against their given labels, some of which may be wrong.",
 }
-
-
-def _table(findings: Findings) -> Iterator[Grid]:
-    """Yields the study's table: its labels, any ticks, and for each cell our score and its layout."""
-    design, components = findings.design, layout.components(findings.design)
-    scored = {design.metric: findings}
-    if _shows_last(design):
-        scored["last"] = Findings(findings.runs, replace(design, metric="last"))
-    parts = list(scored) if len(scored) > 1 else ["ours"]
-    parts += ["published"] if layout.shows_published(design) else []
-    headings = layout.headings_of(design)
-    if len(parts) > 1:
-        headings = [(*heading, part) for heading in headings for part in parts]
-    further = {}
-    if "compute" in design.extras:
-        further["compute"] = list(map(duration, budget.costs(findings)["run_seconds"]))
-    if design.average:
-        further["average"] = list(average.entries(findings))
-    headings = [*((name,) for name in components), *headings, *((name,) for name in further)]
-    columns = [(each.best, layout.entries(each, with_difference=True)) for each in scored.values()]
-    body, bold, marks, notes = [], set(), {}, layout.footnotes(findings)
-    for row, (labels, cells) in enumerate(layout.rows_of(design)):
-        arm = dict(zip(design.rows, labels, strict=True)).get(layout.ABLATION)
-        texts = [*labels, *(TICK if arm in arms else "" for arms in components.values())]
-        present = {cell for cell in cells if cell in design.facts}
-        of_row = [mark for mark, (_, noted) in notes.items() if labels and present.issubset(noted)]
-        if of_row:
-            marks[row, len(labels) - 1] = of_row
-        for cell in cells:
-            marks[row, len(texts)] = [
-                m for m, (_, noted) in notes.items() if cell in noted and m not in of_row
-            ]
-            for best, entry in columns:
-                if cell in best:
-                    bold.add((row, len(texts)))
-                texts.append(entry.get(cell, ""))
-            if layout.shows_published(design):
-                texts.append(layout.published(cell, design))
-        body.append([*texts, *(column[row] for column in further.values())])
-    yield Grid(
-        design.rows,
-        headings,
-        body,
-        bold=bold,
-        bold_means=_bold_means(findings, bool(bold)),
-        brief=f"Bold: the best of a {design.rivals[0]}, and those not shown to be worse." if bold else "",
-        footnotes={mark: text for mark, (text, _) in notes.items()},
-        marks={place: ",".join(each) for place, each in marks.items()},
-    )
-
-
-def _shows_last(design: Design) -> bool:
-    return "last" in design.extras and design.metric != "last"
-
-
-def _bold_means(findings: Findings, has_bold: bool) -> str:
-    line, groups = findings.design.rivals
-    test = f"paired {percentages([findings.design.level()])} interval"
-    rule = f"Nothing in a {line} is bold where that would mark most of it."
-    if has_bold:
-        return (
-            f"Bold: the best of a {line} on the same data and noise, among cells with all their seeds, and "
-            f"those that a {test} does not show to be worse. {rule}"
-        )
-    is_testable = any(sum(findings.cells[cell].n > 1 for cell in group) > 1 for group in groups)
-    return f"Nothing is bold: the best of a {line} is told from too few of its rivals." if is_testable else ""
 
 
 def _progress(findings: Findings) -> Iterator[str]:
@@ -137,7 +69,7 @@ def _caption(findings: Findings) -> Iterator[str]:
     spread = f"mean ± sample deviation over n = {span(seeds)} seeds" if max(seeds) > 1 else "from one seed"
     where = f" on {datasets}" if datasets else ""
     yield f"{design.named(shown.name)}{shown.unit}{where} {shown.epoch or _selection(design)}, {spread}."
-    if _shows_last(design):
+    if design.shows_last:
         yield f'Under "last": {design.named(f"test {shown.noun}")} at the last epoch.'
     if shown.definition:
         yield shown.definition
@@ -223,8 +155,6 @@ PART = Part(
         (Place.CAPTION, _caption),
         (Place.WARNING, _warnings),
     ],
-    frames=lambda findings: {"runs": findings.runs, "curves": findings.curves, "table": findings.summary},
-    tables=_table,
-    stem="table",
+    frames=lambda findings: {"runs": findings.runs, "curves": findings.curves},
     plots=["learning.curves", "learning.accuracy_vs_noise"],
 )

@@ -1,4 +1,4 @@
-"""What the searches spent and chose, which cells had none, and where a choice is in doubt."""
+"""What the searches spent, and where a choice is in doubt."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ..design import Design
 from ..facts import Stage, Status
 from ..findings import Findings
 from ..grid import Grid, plain, worded
@@ -19,28 +18,9 @@ from . import Part, Place
 _SAMPLERS = {"random": "by random search ", "grid": "by grid search "}
 
 
-def _budget(findings: Findings) -> Iterator[str]:
-    """Yields the sentences on what was tuned, with which budget, and what was not."""
-    design, trials = findings.design, findings.runs[findings.runs["role"] == "search"]
-    if sentences := [
-        *_searched(trials, design),
-        *_encoders(findings),
-        *_tuned_in(design),
-        *_tuned_before(design),
-    ]:
-        yield from sentences
-        by_cell = design.by_cell(trials)
-        untuned = [
-            cell.labels
-            for cell in design.described
-            if by_cell[design.cell(cell.labels)].empty and not (cell.tuning.borrowed or cell.tuned_before)
-        ]
-        if untuned:
-            yield f"{design.subject(untuned)} was not tuned, which favours the others."
-
-
-def _searched(trials: pd.DataFrame, design: Design) -> Iterator[str]:
+def _searched(findings: Findings) -> Iterator[str]:
     """Yields the sentences on the search's budget and on how its trials ended."""
+    design, trials = findings.design, findings.runs[findings.runs["role"] == "search"]
     if trials.empty:
         return
     by_cell = design.by_cell(trials)
@@ -52,7 +32,8 @@ def _searched(trials: pd.DataFrame, design: Design) -> Iterator[str]:
     tunings = [cell.tuning for cell in design.cells if cell.space]
     how = f"{_SAMPLERS.get(tunings[0].sampler, '') if tunings else ''}on {design.chosen_by}"
     if ended == planned:
-        yield f"Settings were chosen {how}, in {_trials_a_cell(planned)}; {stopped}."
+        budget = "1 trial" if set(planned) == {1} else f"{span(planned)} trials"
+        yield f"Settings were chosen {how}, in {budget} a cell; {stopped}."
     else:
         yield (
             f"Settings are chosen {how}. The search is unfinished: {span(ended)} of "
@@ -86,40 +67,6 @@ def _encoders(findings: Findings) -> Iterator[str]:
         differ = any(len(set(chosen)) > 1 for chosen in winners.values())
         outcome = "but chose differently, so they differ in their encoder" if differ else "and chose alike"
         yield f"Cells that differ only in labels or fine-tuning share their candidates, {outcome}."
-
-
-def _trials_a_cell(counts: list[int]) -> str:
-    return "1 trial a cell" if set(counts) == {1} else f"{span(counts)} trials a cell"
-
-
-def _tuned_in(design: Design) -> Iterator[str]:
-    """Yields the sentence on the cells that did not search, but took another cell's winner."""
-    tuned = {
-        axis: label
-        for cell in design.cells
-        for axis, label in cell.tuning.tuned_in.items()
-        if label != cell.labels[axis]
-    }
-    if name := ", ".join(f"{axis} = {label}" for axis, label in tuned.items()):
-        yield (
-            f"Only {name} was tuned, which favours it: the other cells take its winner, except for what they "
-            "set themselves or do not share with it."
-        )
-
-
-def _tuned_before(design: Design) -> Iterator[str]:
-    """Yields the sentences on the search of an earlier study, whose winners this one was given."""
-    spent = [cell.tuned_before for cell in design.cells if cell.tuned_before]
-    if not spent:
-        return
-    whose = "Settings were chosen"
-    if len(spent) < len(design.cells):
-        earlier = [cell.labels for cell in design.cells if cell.tuned_before]
-        whose = f"{design.subject(earlier)} has settings that were chosen"
-    budget = _trials_a_cell([each.trials for each in spent])
-    yield f"{whose} by an earlier search on noisy validation labels, in {budget}."
-    if leaders := "; ".join(dict.fromkeys(each.tuned_in for each in spent if each.tuned_in)):
-        yield f"Only {leaders} was tuned, which favours it: the other cells take its winner."
 
 
 def _warnings(findings: Findings) -> Iterator[str]:
@@ -164,28 +111,19 @@ def _is_close(search: Search) -> bool:
 
 
 def _tables(findings: Findings) -> Iterator[Grid]:
-    """Yields what the searches chose, what they cost, and how well their rungs foretold the end."""
+    """Yields what the searches cost, why trials were stopped, and how well the rungs foretold the end."""
     searches, design = findings.searches, findings.design
     if searches.empty:
         return
-    paths = [name for name in searches if any(name in cell.space for cell in design.cells)]
     titles = {design.title(cell): design.short_title(cell) or "all" for cell in findings.cells}
     names = [with_stage(titles[each.title], each.stage) for each in findings.each_search]
-    # The settings stand one below another, since a column for each would run off the page.
-    settings = [
-        "\n".join(f"{path} = {_value(value)}" for path, value in row.items() if pd.notna(value))
-        for _, row in searches[paths].iterrows()
-    ]
-    chosen = pd.DataFrame({"cell": names, "chosen settings": settings})
-    chosen["validation (%)"] = searches["val_acc"].round(1) if "val_acc" in searches else None
-    chosen["trials ended"] = searches["progress"].where(searches["progress"] != "finished")
-    yield replace(plain(chosen, 1, "What each search chose, or its best trial so far."), prose={1})
-    costs = searches.drop(columns=[*paths, "stage", "progress", "val_acc"], errors="ignore")
+    paths = {path for cell in design.cells for path in cell.space}
+    costs = searches.drop(columns=[*paths, "stage", "progress"], errors="ignore").assign(cell=names)
     words = (
-        "Each search's trials, and the epochs that ASHA saved. Of the stopped trials that were audited, "
-        '"audited better" ended above the winner.'
+        "Each search's trials, the epochs that ASHA saved, and its best score so far. Of the stopped trials "
+        'that were audited, "audited better" ended above the winner.'
     )
-    yield worded(costs.assign(cell=names), 1, words)
+    yield worded(costs.rename(columns={"val_acc": "validation (%)"}).round(1), 1, words)
     if len(stops := _stops(findings)):
         reasons = pd.DataFrame({"cell": stops["cell"].map(titles), "trial": stops["trial"]})
         words = "Why ASHA stopped each trial. The earlier trials' scores at that epoch set the bar."
@@ -203,22 +141,17 @@ def _stops(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["cell", "trial", "epoch", "score", "bar", "reason"])
 
 
-def _value(value: object) -> str:
-    is_fraction = isinstance(value, float) and not value.is_integer()
-    return f"{value:.4g}" if is_fraction else str(value).removesuffix(".0")
-
-
 PART = Part(
     "Searches",
-    sentences=[(Place.PROTOCOL, _budget), (Place.WARNING, _warnings)],
+    sentences=[(Place.PROTOCOL, _searched), (Place.PROTOCOL, _encoders), (Place.WARNING, _warnings)],
     frames=lambda findings: (
         {name: getattr(findings, name) for name in ("searches", "rungs", "importance", "expected_best")}
         | {"stops": _stops(findings)}
     ),
     tables=_tables,
     plots=[
-        "choices.search_history",
-        "choices.importance",
+        "search_space.search_history",
+        "search_space.importance",
         "search_space.search_settings",
         "search_space.parallel_coordinates",
         "search_space.expected_best",

@@ -1,33 +1,21 @@
-"""Accuracy and memorisation, by epoch and by noise, and the classes that are taken for each other."""
+"""Accuracy and memorisation by epoch and by noise, the differences, and the classes that are confused."""
 
+import math
 from collections import defaultdict
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from ..columns import shown
 from ..design import Design
 from ..findings import Findings
-from ..parts.classes import CellClasses, each_cell, hardest
-from .canvas import label_axes, lines_over_seeds, panels, remark, wrapped
+from ..parts.classes import each_cell, hardest
+from ..phrases import percentages
+from .canvas import label_axes, labelled_rows, lines_over_seeds, panels, row_look, wrapped
 
 _MOST_CLASSES = 14  # whose names can be read in one panel
 _NAME_LENGTH = 10
-
-
-def _joined(frame: pd.DataFrame, axes: list[str], design: Design) -> pd.Series:
-    """Returns each row's labels on these axes as one text."""
-    joined = pd.Series("", frame.index)
-    for position, axis in enumerate(axes):
-        labels = frame[axis].astype(str)
-        joined += labels.map(
-            {each: (", " if position else "") + design.label(axis, each) for each in labels.unique()}
-        )
-    return joined
 
 
 def _by_epoch(findings: Findings, measures: dict[str, str], y_label: str) -> Figure | None:
@@ -35,13 +23,14 @@ def _by_epoch(findings: Findings, measures: dict[str, str], y_label: str) -> Fig
     design, curves = findings.design, findings.curves
     if not (measures := {column: name for column, name in measures.items() if column in curves}):
         return None
-    rows = curves.loc[curves["key"].isin(findings.finished["key"]), [*design.axes, "epoch", *measures]]
-    points = pd.DataFrame({name: rows[column] for column, name in measures.items()}).assign(
-        panel=_joined(rows, design.columns, design),
-        series=_joined(rows, design.rows, design),
-        x=rows["epoch"],
-    )
-    return lines_over_seeds(points, design, "epoch", y_label)
+    finished = curves.loc[curves["key"].isin(findings.finished["key"]), [*design.axes, "epoch", *measures]]
+    points = [
+        pd.DataFrame({name: rows[column] for column, name in (measures | {"epoch": "x"}).items()}).assign(
+            panel=design.short_title(cell, design.columns), series=design.short_title(cell, design.rows)
+        )
+        for cell, rows in design.by_cell(finished).items()
+    ]
+    return lines_over_seeds(pd.concat(points), design, "epoch", y_label)
 
 
 def curves(findings: Findings) -> Figure | None:
@@ -77,25 +66,23 @@ def accuracy_vs_noise(findings: Findings) -> Figure | None:
     has_rates = design.described and all(cell.has_truth for cell in design.cells)
     if done.empty or metric.column not in done or not has_rates:
         return None
-    cells = [design.facts[tuple(labels)] for labels in done[list(design.axes)].astype(str).to_numpy()]
-    realised = done["noise_realised"].groupby(pd.Series([cell.task for cell in cells], done.index)).mean()
+    cells = design.cells_of(done)
+    realised = done["noise_realised"].groupby(pd.Index([design.facts[cell].task for cell in cells])).mean()
     others = [axis for axis in design.axes if not _sets_only_noise(axis, design)]
     kinds = list(dict.fromkeys(cell.noise for cell in design.cells if cell.noise != "none")) or ["none"]
     # Each line is a row of the table, unless the rows only set the noise.
-    lines = [axis for axis in design.rows if axis in others] or others
-    points = pd.DataFrame(
-        {
-            # A cell without noise is where the line of every kind of noise starts.
-            "panel": [[cell.noise] if cell.noise != "none" else kinds for cell in cells],
-            "place": _joined(done, [axis for axis in others if axis not in lines], design).to_numpy(),
-            "series": _joined(done, lines, design).to_numpy(),
-            "x": [100 * cell.noise_rate or realised[cell.task] for cell in cells],
-            "y": done[metric.column].to_numpy(),
-        }
-    ).explode("panel", ignore_index=True)
-    points["panel"] = points.pop("place").map(lambda place: place and f"{place}: ") + points["panel"]
+    lines, points = [axis for axis in design.rows if axis in others] or others, []
+    for cell, score in zip(cells, done[metric.column], strict=True):
+        facts, place = design.facts[cell], design.short_title(cell, set(others) - set(lines))
+        # A cell without noise is where the line of every kind of noise starts.
+        for kind in kinds if facts.noise == "none" else [facts.noise]:
+            rate = 100 * facts.noise_rate or realised[facts.task]
+            points.append(
+                [f"{place}: {kind}" if place else kind, design.short_title(cell, lines), rate, score]
+            )
     y_label = design.named(f"{metric.name[0].lower()}{metric.name[1:]}{metric.unit}")
-    return lines_over_seeds(points, design, "noise rate (%)", y_label, bars=True)
+    frame = pd.DataFrame(points, columns=["panel", "series", "x", "y"])
+    return lines_over_seeds(frame, design, "noise rate (%)", y_label, bars=True)
 
 
 def _sets_only_noise(axis: str, design: Design) -> bool:
@@ -107,56 +94,77 @@ def _sets_only_noise(axis: str, design: Design) -> bool:
     return all(len(set(each)) == len(each) > 1 for each in noises.values())
 
 
-def noise_matrix(findings: Findings) -> Figure | None:
-    """The labels that each true class was given, over all seeds. An extra row holds any outliers."""
-    if findings.noise.empty:
+def _forest(
+    frame: pd.DataFrame, names: list[str], colours: list[str], design: Design, levels: list[float]
+) -> Figure | None:
+    """Draws a forest plot: a row for each difference, with its interval. The table does for a single one."""
+    if frame["difference"].count() < 2:
         return None
-    settings = dict(iter(findings.noise.groupby("setting", sort=False)))
-    figure, grid = panels(list(map(str, settings)), height=1.3)
-    for axes, counts in zip(grid, settings.values(), strict=False):
-        matrix = counts.pivot_table("count", "true", "given")
-        image = axes.imshow(100 * matrix.div(matrix.sum(axis=1), axis=0), cmap="cividis", vmin=0, vmax=100)
-        axes.grid(False)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, integer=True))
-    _label_matrices(figure, grid, image, "given label", "true class")
+    figure, axes, count = labelled_rows(names)
+    axes.axvline(0, color="0.2", linewidth=0.7)
+    axes.hlines(range(count), frame["low"][:count], frame["high"][:count], colours[:count])
+    axes.scatter(frame["difference"][:count], range(count), color=colours[:count])
+    what = f"{'oracle ' if design.metric == 'oracle' else ''}difference"
+    axes.set_xlabel(
+        f"{what}{' (points)' if design.shown.in_percent else ''},\n{percentages(levels)} interval"
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure
 
 
-def _label_matrices(figure: Figure, grid: list[Axes], image: AxesImage, x: str, y: str) -> None:
+def differences(findings: Findings) -> Figure | None:
+    """Each contrast, paired by seed."""
+    design, contrasts = findings.design, findings.contrasts
+    names = [
+        "{}{} vs {}".format(place and f"{place}: ", *rest) for place, *rest in map(design.sides, contrasts)
+    ]
+    colours = [row_look(design, cell)["color"] for cell, _ in contrasts]
+    return _forest(findings.differences, names, colours, design, [each.level for each in contrasts.values()])
+
+
+def effects(findings: Findings) -> Figure | None:
+    """Each label's effect, averaged over the other axes."""
+    names = ["{}: {} vs {}".format(*step) for step in findings.design.steps]
+    return _forest(findings.effects, names, ["0.3"], findings.design, [findings.design.level()])
+
+
+def _matrices(titled: list[tuple[str, pd.DataFrame]], x: str, y: str) -> Figure | None:
+    """Draws each frame of counts, as shares of its rows."""
+    if not titled:
+        return None
+    figure, grid = panels([title for title, _ in titled], height=1.5)
+    for axes, (_, counts) in zip(grid, titled, strict=False):
+        image = axes.imshow(100 * counts.div(counts.sum(axis=1), axis=0), cmap="cividis", vmin=0, vmax=100)
+        for axis, names in [(axes.yaxis, counts.index), (axes.xaxis, counts.columns)]:
+            places = range(0, len(names), math.ceil(len(names) / (_MOST_CLASSES + 1)))
+            texts = [_shortened(str(names[each])) for each in places]
+            axis.set_ticks(places, texts, fontsize=6)
+        axes.tick_params("x", labelrotation=90 if max(map(len, texts)) > 1 else 0)
+        axes.grid(False)
     label_axes(grid, x, y)
     figure.set_figheight(figure.get_figheight() + 0.5)
     figure.colorbar(image, ax=grid, label="share of the class (%)", location="bottom", aspect=40, pad=0.01)
-
-
-def confusion(findings: Findings) -> Figure | None:
-    """What each class's test images were taken for, over all seeds, at the epoch that validation chose."""
-    if not (cells := list(each_cell(findings))):
-        return None
-    figure, grid = panels([findings.design.short_title(each.cell) for each in cells], height=1.7)
-    images = list(map(_draw_confusion, grid, cells))
-    _label_matrices(figure, grid, images[0], "predicted", "test label")
-    if any(len(each.names) > _MOST_CLASSES for each in cells):
-        remark(figure, f"The {_MOST_CLASSES} hardest classes.")
     return figure
-
-
-def _draw_confusion(axes: Axes, each: CellClasses) -> AxesImage:
-    """Draws one cell's matrix. A last column holds the predictions of classes that are not shown."""
-    hard, totals = hardest(each.measures()["recall"], _MOST_CLASSES), each.totals()
-    places = np.full(len(each.names), len(hard))
-    places[hard] = range(len(hard))
-    matrix = np.zeros((len(hard) + 1, len(hard) + 1))
-    np.add.at(matrix, (places[totals["true"]], places[totals["predicted"]]), totals["count"])
-    matrix = matrix[:-1] if matrix[:-1, -1].any() else matrix[:-1, :-1]
-    image = axes.imshow(100 * matrix / matrix.sum(1, keepdims=True), cmap="cividis", vmin=0, vmax=100)
-    names = [_shortened(each.names[number]) for number in hard]
-    axes.set_yticks(range(len(names)), names, fontsize=6)
-    names = [*names, "others"][: matrix.shape[1]]
-    axes.set_xticks(range(len(names)), names, fontsize=6, rotation=90 if max(map(len, names)) > 2 else 0)
-    axes.grid(False)
-    return image
 
 
 def _shortened(name: str) -> str:
     return wrapped(name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 1]}…", 10 * _NAME_LENGTH)
+
+
+def noise_matrix(findings: Findings) -> Figure | None:
+    """The labels that each true class was given, over all seeds. An extra row holds any outliers."""
+    return _matrices(list(findings.label_counts.items()), "given label", "true class")
+
+
+def confusion(findings: Findings) -> Figure | None:
+    """What each class's test images were taken for, over all seeds, at the epoch that validation chose.
+    Of more than 14 classes, these are the hardest."""
+    titled = []
+    for each in each_cell(findings):
+        hard, totals = hardest(each.measures()["recall"], _MOST_CLASSES), each.totals()
+        totals["predicted"] = totals["predicted"].where(totals["predicted"].isin(hard), -1)
+        counts = totals[totals["true"].isin(hard)].pivot_table("count", "true", "predicted", "sum")
+        counts = counts.reindex(hard, columns=[*hard, -1] if -1 in counts else hard).fillna(0)
+        name = [*each.names, "others"].__getitem__
+        titled.append((findings.design.short_title(each.cell), counts.rename(index=name, columns=name)))
+    return _matrices(titled, "predicted", "test label")

@@ -5,26 +5,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from ..findings import Findings
-from .canvas import Look, line, looks, panels
-
-Looks = dict[str, Look]
+from .canvas import line, looks, panels
 
 
-def _begin(findings: Findings, curve: str, titles: list[str]) -> tuple[Figure, list[Axes], Looks] | None:
-    """Returns an empty figure with a look for each encoder, or None if no encoder has this curve."""
+def _drawn(findings: Findings, titles: dict[str, str], scale: float = 1, **settings: str) -> Figure | None:
+    """Draws each of these curves in a panel with these settings, with a line for each encoder."""
     points = findings.theory_curves
-    names = points.loc[points["curve"] == curve, "encoder"].unique().tolist() if len(points) else []
-    if not names:
+    if points.empty or (points := points[points["curve"].isin(titles)]).empty:
         return None
-    figure, grid = panels(titles)
-    return figure, grid, looks(figure, names, findings.design)
-
-
-def _draw(axes: Axes, findings: Findings, curve: str, found: Looks, scale: float = 1) -> None:
-    points = findings.theory_curves
-    for name, look in found.items():
-        own = points[(points["curve"] == curve) & (points["encoder"] == name)]
-        line(axes, own["x"] * scale, own["y"], look)
+    figure, grid = panels(list(titles.values()))
+    found = looks(figure, points["encoder"].unique().tolist(), findings.design)
+    for axes, curve in zip(grid, titles, strict=True):
+        for name, look in found.items():
+            own = points[(points["curve"] == curve) & (points["encoder"] == name)]
+            line(axes, own["x"] * scale, own["y"], look)
+        axes.set(**settings)
+    return figure
 
 
 def _mark(axes: Axes, findings: Findings, column: str, scale: float = 1) -> None:
@@ -33,20 +29,15 @@ def _mark(axes: Axes, findings: Findings, column: str, scale: float = 1) -> None
 
 
 def _spectra(findings: Findings, prefix: str) -> Figure | None:
-    if not (
-        begun := _begin(findings, f"{prefix}singular_value", ["singular value", "alignment, ‖Π y‖ / ‖y‖"])
-    ):
-        return None
-    figure, grid, found = begun
-    for axes, curve in zip(grid, ["singular_value", "alignment"], strict=True):
-        _draw(axes, findings, prefix + curve, found)
-        axes.set(xscale="log", xlabel="rank")
-        if not prefix:
+    titles = {f"{prefix}singular_value": "singular value", f"{prefix}alignment": "alignment, ‖Π y‖ / ‖y‖"}
+    if figure := _drawn(findings, titles, xscale="log", xlabel="rank"):
+        for axes in [] if prefix else figure.axes:
             _mark(axes, findings, "subclasses")
-    grid[0].set_yscale("log", nonpositive="mask")
-    top = grid[0].dataLim.ymax
-    grid[0].set_ylim(max(grid[0].get_ylim()[0], top * 1e-4), top * 1.5)  # below that is rounding error
-    _plain_ticks(figure)
+        values = figure.axes[0]
+        values.set_yscale("log", nonpositive="mask")
+        top = values.dataLim.ymax
+        values.set_ylim(max(values.get_ylim()[0], top * 1e-4), top * 1.5)  # below that is rounding error
+        _plain_ticks(figure)
     return figure
 
 
@@ -72,14 +63,11 @@ def jacobian(findings: Findings) -> Figure | None:
 
 def ridge_error(findings: Findings) -> Figure | None:
     """The ridge probe's squared error against clean labels, under Gaussian label noise (eq. 13)."""
-    if not (begun := _begin(findings, "bias", ["bias²", "variance"])):
-        return None
-    figure, grid, found = begun
-    grid[1].sharey(grid[0])
-    for axes, curve in zip(grid, ["bias", "variance"], strict=True):
-        _draw(axes, findings, curve, found)
-        axes.set(xscale="log", yscale="log", xlabel="β")
-    _plain_ticks(figure)
+    titles = {"bias": "bias²", "variance": "variance"}
+    if figure := _drawn(findings, titles, xscale="log", yscale="log", xlabel="β"):
+        figure.axes[1].sharey(figure.axes[0])
+        figure.axes[0].autoscale()
+        _plain_ticks(figure)
     return figure
 
 
@@ -89,13 +77,10 @@ def probe_tolerance(findings: Findings) -> Figure | None:
     kinds = {"symmetric": "to all other classes", "asymmetric": "to the next class"}
     scores = {"test_acc": "test accuracy (%)", "train_acc": "training accuracy (%)"}
     scores |= {"test_loss": "test squared error", "train_loss": "training squared error"}
-    places = [(score, kind) for score in scores for kind in kinds]
-    if not (begun := _begin(findings, "symmetric/test_acc", [scores[score] for score, _ in places])):
-        return None
-    figure, grid, found = begun
-    for axes, (score, kind) in zip(grid, places, strict=True):
-        _draw(axes, findings, f"{kind}/{score}", found, scale=100)
-        _mark(axes, findings, f"tolerance_{kind}", scale=100)
-    for axes, words in zip(grid[-2:], kinds.values(), strict=True):
-        axes.set_xlabel(f"labels flipped (%)\n{words}")
+    titles = {f"{kind}/{score}": title for score, title in scores.items() for kind in kinds}
+    if figure := _drawn(findings, titles, scale=100):
+        for axes, curve in zip(figure.axes, titles, strict=True):
+            _mark(axes, findings, f"tolerance_{curve.partition('/')[0]}", scale=100)
+        for axes, words in zip(figure.axes[-2:], kinds.values(), strict=True):
+            axes.set_xlabel(f"labels flipped (%)\n{words}")
     return figure

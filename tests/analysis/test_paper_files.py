@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from analysis import CellFacts, Design, Findings, figures, write_report
-from analysis.parts.average import averages
+from analysis.parts.table import averages
 from analysis.report import main_tables
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")

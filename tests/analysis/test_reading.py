@@ -12,7 +12,7 @@ from analysis import CellFacts, Design, Findings, cautions, figures, printed, wr
 from analysis.escaping import latex_label, markdown_label
 from analysis.grid import Grid, as_markdown, as_text
 from analysis.latex import as_latex
-from analysis.parts import Part, Place, searches
+from analysis.parts import Part, Place
 from analysis.report import PARTS, main_tables
 from analysis.report import sentences as placed
 from study import StudyError, load_study
@@ -175,21 +175,6 @@ def test_no_plot_has_only_single_points():
     few = findings_of({"a": [70, 72], "b": [80, 83]}, baseline={"v": "a"}, cells=cells)
     runs = few.runs.assign(key=list("klmn"))
     assert list(figures(Findings(runs, few.design, runs.assign(epoch=1, val_acc=1)))) == []
-
-
-def test_the_chosen_settings_share_one_column():
-    space = {"optim.lr": ("log", [0.001, 1]), "method.lam": ("int", [1, 9])}
-    trials = pd.DataFrame({"optim.lr": [0.5, 0.0123456], "method.lam": [3.0, 7.0], "val_acc": [40, 55.55]})
-    trials = trials.assign(
-        v="a", role="search", stage="finetune", status="done", seed=9, trial=[0, 1], rungs=None
-    )
-    trials = trials.assign(key=["k", "l"], epochs_run=1, epochs_planned=1)
-    own = findings_of(
-        {"a": [70]},
-        cells=[CellFacts(labels={"v": "a"}, dataset="digits", noise="none", validation=100, space=space)],
-    )
-    chosen, _ = searches.PART.tables(Findings(pd.concat([own.runs, trials], ignore_index=True), own.design))
-    assert chosen.body[0][1] == "optim.lr = 0.01235\nmethod.lam = 7"
 
 
 def test_a_new_part_reaches_every_place_that_it_names(tmp_path, monkeypatch):

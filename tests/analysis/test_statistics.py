@@ -286,6 +286,8 @@ def test_compute_is_one_run_s_time_apart_from_pretraining_and_search_and_publish
     trials = frame(*[("b", 9, "search", "done", 1)] * 2)
     runs = pd.concat([finished({"a": [1, 2, 3], "b": [4]}), trials], ignore_index=True).assign(
         key=list("klmnop"),
+        stage="finetune",
+        val_acc=1,
         seconds=[0.4, 0.5, 0.6, 0.5, 40, 30],
         encoder=["e"] * 3 + [None, None, "f"],
         encoder_seconds=[20] * 3 + [np.nan, np.nan, 20],
@@ -298,7 +300,7 @@ def test_compute_is_one_run_s_time_apart_from_pretraining_and_search_and_publish
     grid, [cost] = main_table(findings), COST.tables(findings)
     assert grid.headings[-1] == ("compute",)
     assert [row[2:] for row in grid.body] == [["9.5 ± 0.1", "0.5 s"], ["n/a", "0.5 s"]]
-    assert [row[2:7:2] for row in cost.body] == [["0.5 s", "20 s", ""], ["0.5 s", "", "1.5 min"]]
+    assert [row[2:] for row in cost.body] == [["0.5 s", "20 s", ""], ["0.5 s", "", "1.5 min"]]
     assert "in 2 trials a cell" in grid.caption and "The cell with v = a was not tuned" in grid.caption
 
 

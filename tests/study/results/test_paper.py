@@ -33,7 +33,11 @@ def report(tmp_path_factory):
         {"epochs": 2, "network": {"name": "mlp", "width": 1}},
         axes={"variant": arms, "noise.rate": RATES},
         seeds=[0, 1],
-        search={"trials": 2, "space": {path: {"log": [0.1, 0.5]} for path in SEARCHED.values()}},
+        search={
+            "trials": 2,
+            "encoders": 2,
+            "space": {path: {"log": [0.1, 0.5]} for path in SEARCHED.values()},
+        },
         table={"ours": {"variant": "Mine"}, "average": True, "extras": ["compute"]},
     )
     return run(study, tmp_path_factory.mktemp("paper")).directory / "report"
@@ -135,14 +139,14 @@ def test_the_encoder_s_epochs_are_in_a_file(report, runs):
 
 def test_the_search_spaces(report, runs):
     found = entries(report / "search_space.tex")
-    assert found.pop("CE") == ["not tuned", "", "0", "", ""]
+    assert found.pop("CE") == ["not tuned", "0", "", "", ""]
     for name, texts in found.items():
         trials = runs[(runs["variant"] == name) & (runs["role"] == "search")]
         winners = trials.loc[trials.groupby("noise.rate")["val_score"].idxmax(), SEARCHED[name]]
         assert texts == [
             SEARCHED[name],
-            "0.1 to 0.5, log",
             str(len(trials) // 2),
+            "0.1 to 0.5, log",
             *map("{:.4g}".format, winners),
         ]
 
@@ -156,7 +160,7 @@ def test_the_protocol_s_numbers(report, runs):
     assert f"{len(trials) // 4} trials a cell; ASHA stopped {(trials['status'] == 'pruned').sum()} " in text
 
 
-def test_a_bundle_has_the_same_files_and_one_without_arithmetic_has_gaps(report, tmp_path, monkeypatch):
+def test_a_bundle_has_the_same_files_and_one_without_arithmetic_has_only_times(report, tmp_path, monkeypatch):
     monkeypatch.setattr("analysis.report.figures", lambda findings: [])
     study = tmp_path / "studies/tiny"
     bundle_study(report.parent, tmp_path)
@@ -168,4 +172,4 @@ def test_a_bundle_has_the_same_files_and_one_without_arithmetic_has_gaps(report,
     manifest.write_text(re.sub(r', *"(passes|pass_flop|encoder_flop)": *[^,}]+', "", manifest.read_text()))
     report_study(study)
     for name, texts in entries(study / "report/cost.tex").items():
-        assert texts[2::2] == [""] * 3 and texts[1::2] == entries(report / "cost.tex")[name][1::2]
+        assert texts[1:] == entries(report / "cost.tex")[name][1::2]

@@ -162,10 +162,10 @@ def test_a_band_is_one_deviation_wide_and_breaks_with_its_line():
     )
     design = Design(rows=[], columns=[], axes={}, cells=[])
     axes, _ = lines_over_seeds(points.assign(z=30), design, "", "").axes
-    first, second = (path.vertices[:4] for path in axes.collections[0].get_paths())
+    first, second = (np.unique(path.vertices, axis=0) for path in axes.collections[0].get_paths())
     root = 2**0.5  # the deviation of two values that are 2 apart
     assert first == pytest.approx(
-        np.array([[0, 11 - root], [1, 22 - 2 * root], [1, 22 + 2 * root], [0, 11 + root]])
+        np.array([[0, 11 - root], [0, 11 + root], [1, 22 - 2 * root], [1, 22 + 2 * root]])
     )
-    assert second == pytest.approx(np.array([[3, 43 - 3 * root], [4, 50], [4, 50], [3, 43 + 3 * root]]))
+    assert second == pytest.approx(np.array([[3, 43 - 3 * root], [3, 43 + 3 * root], [4, 50]]))
     assert axes.get_ylim()[0] < 11 - root
