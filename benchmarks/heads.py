@@ -1,17 +1,20 @@
-"""A linear head on vectors: one more run beside a bare PyTorch loop, and how memory and time grow."""
+"""Linear heads on vectors: runs and whole studies beside plain PyTorch loops, and how memory and time grow."""
 
 import itertools
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from study import load_study
+from study import load_study, run_study
 from study.execution.job_queue import JobQueue
 from study.jobs.resources import Allocation
 from study.jobs.worker import Worker
@@ -20,9 +23,10 @@ from study.store.facts import Status
 from study.store.folders import Store
 
 from .commands import NOISESTUDY, cold
-from .figures import Figure, use_one_core
+from .figures import Figure, ratio, use_one_core
 
 _DIMENSION, _CLASSES, _BATCH, _EPOCHS = 384, 10, 256, 20
+_METHODS = ("ce", "gce", "elr")
 
 
 def vectors_and_labels(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,15 +54,38 @@ def write_study(folder: Path, count: int, held_out: int) -> dict[str, Any]:
     return {"name": "heads", "base": base, "resources": {"finetune": {"gpus": 0}}}
 
 
-def bare_loop(vectors: torch.Tensor, labels: torch.Tensor) -> None:
-    """The peer: the same steps on vectors that are already standardised and in memory, and nothing else."""
-    head = torch.nn.Linear(_DIMENSION, _CLASSES)
-    optimizer = torch.optim.AdamW(head.parameters(), 1e-3)
+def _loss_of(method: str, count: int) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    targets = torch.zeros(count, _CLASSES)
+
+    def gce(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        return ((1 - logits.softmax(1).gather(1, labels[:, None]) ** 0.7) / 0.7).mean()
+
+    def elr(logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        log_p = logits.log_softmax(1)
+        p = log_p.exp().clamp(1e-4, 1 - 1e-4)
+        with torch.no_grad():
+            targets[rows] = own = targets.index_select(0, rows).lerp_(p / p.sum(1, keepdim=True), 0.3)
+        return F.nll_loss(log_p, labels) + 3 * torch.log1p(-(own * p).sum(1)).mean()
+
+    return {"ce": lambda logits, labels, _: F.cross_entropy(logits, labels), "gce": gce, "elr": elr}[method]
+
+
+def plain_loop(method: str, train: Sequence[Tensor], scored: Sequence[Sequence[Tensor]] = ()) -> list[float]:
+    """The peer: the same steps on vectors that are standardised and in memory. It scores only accuracy."""
+    (vectors, labels), head, accuracies = train, torch.nn.Linear(_DIMENSION, _CLASSES), []
+    optimizer, loss = torch.optim.AdamW(head.parameters(), 1e-3, fused=True), _loss_of(method, len(labels))
     for _ in range(_EPOCHS):
         for rows in torch.randperm(len(labels))[: len(labels) // _BATCH * _BATCH].view(-1, _BATCH):
             optimizer.zero_grad()
-            F.cross_entropy(head(vectors[rows]), labels[rows]).backward()
+            loss(head(vectors.index_select(0, rows)), labels[rows], rows).backward()
             optimizer.step()
+        with torch.no_grad():
+            accuracies += [float((head(x).argmax(1) == y).float().mean()) for x, y in scored]
+    return accuracies
+
+
+def _tensors(count: int, seed: int) -> list[Tensor]:
+    return [torch.from_numpy(each) for each in vectors_and_labels(count, seed)]
 
 
 def next_run(study: dict[str, Any], out: Path, runs: int) -> Callable[[], None]:
@@ -76,16 +103,15 @@ def next_run(study: dict[str, Any], out: Path, runs: int) -> Callable[[], None]:
     return run
 
 
-def _cpu_seconds(side: Callable[[], None]) -> float:
+def _cpu_seconds(side: Callable[[], object]) -> float:
     started = time.process_time()
     side()
     return time.process_time() - started
 
 
 def head_run(folder: Path, count: int = 50_000, rounds: int = 5) -> Figure:
-    vectors, labels = map(torch.from_numpy, vectors_and_labels(count, 0))
     ours = next_run(write_study(folder, count, count // 10), folder / "out", 1 + rounds)
-    sides = itertools.cycle([ours, lambda: bare_loop(vectors, labels)])
+    sides = itertools.cycle([ours, partial(plain_loop, "ce", _tensors(count, 0))])
     seconds = [_cpu_seconds(side) for side in itertools.islice(sides, 2 + 2 * rounds)]
     own, peer = seconds[2::2], seconds[3::2]  # the first round pays for imports
     return Figure(
@@ -97,6 +123,39 @@ def head_run(folder: Path, count: int = 50_000, rounds: int = 5) -> Figure:
         detail=f"{statistics.median(own):.2f} against {statistics.median(peer):.2f} s of CPU time",
         seconds={"ours": own, "peer": peer},
     )
+
+
+def stacks(folder: Path, count: int = 50_000, trials: int = 64, seeds: int = 16) -> Iterator[Figure]:
+    """Times all of `run_study`, from planning to the report. The peer's runs are alike, so few are timed."""
+    study, held_out = write_study(folder, count, count // 10), count // 10
+    train, *scored = (_tensors(rows, seed) for seed, rows in enumerate([count, held_out, 2 * held_out]))
+
+    def ours(method: str, more: dict[str, Any]) -> float:
+        with tempfile.TemporaryDirectory(dir=folder) as out:
+            own = study | more | {"base": study["base"] | {"method": method}}
+            started = time.process_time()
+            assert run_study(own, out, inline=True, quiet=True).complete
+            return time.process_time() - started
+
+    ours("ce", {"seeds": [0]})  # pays for imports, as the peer has
+    # Without ASHA, so that both sides train the same epochs. The winner's final run is one more.
+    search = {"search": {"trials": trials, "sampler": "random", "asha": None}, "seeds": [0]}
+    for key, name, more, runs, least in [
+        ("head_study", f"A search of {trials} trials", search, trials + 1, 5),
+        ("head_seeds", f"{seeds} seeds", {"seeds": list(range(seeds))}, seeds, 2),
+    ]:
+        own, peer = [], []
+        for method in _METHODS:
+            plain = partial(plain_loop, method, train, scored)
+            before, seconds, after = _cpu_seconds(plain), ours(method, more), _cpu_seconds(plain)
+            own.append(seconds)
+            peer.append(runs * (before + after) / 2)
+        work = f"{name} of a head on {count:,} × {_DIMENSION} vectors, with the report; a plain loop for each"
+        times = (
+            f"{name.upper()} {a:.1f} against {b:.1f} s"
+            for name, a, b in zip(_METHODS, own, peer, strict=True)
+        )
+        yield ratio(key, work, least, own, peer, f"CPU time of one core: {', '.join(times)}")
 
 
 def growth(folder: Path, count: int = 1_000_000) -> Iterator[Figure]:
@@ -115,4 +174,5 @@ def growth(folder: Path, count: int = 1_000_000) -> Iterator[Figure]:
 def measure(folder: Path) -> Iterator[Figure]:
     use_one_core()
     yield head_run(folder)
+    yield from stacks(folder)
     yield from growth(folder)

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Literal, Self, cast
 
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor, nn
+from torch import Size, Tensor, get_num_threads, nn
 
 from .columns import column_weights
 from .config import Config, InputError, Settings
@@ -16,6 +16,7 @@ from .data.split import Split, VectorSplit
 from .networks.builders import mlp
 from .networks.network import Encoder, Network
 from .optim import OptimConfig
+from .runtime.kernels import linear
 from .runtime.seeding import seeded
 
 LINEAR = "linear"
@@ -81,61 +82,54 @@ class HiddenLayers(Standardiser):
         return self.layers(super().forward(vectors))
 
 
-class _Classifier(nn.Linear):
-    """Puts the weights first in its product. That takes half the time, and sums as `Heads` does."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.dim() != 2:
-            return super().forward(input)
-        return (self.weight @ input.T).T.contiguous() + self.bias
-
-
 class Heads:
-    """Linear heads that standardise alike. Their logits and gradients are, bit for bit, each one's own."""
+    """Linear heads that standardise alike. No head's logits or gradient depend on the others, by one bit.
+
+    Logits have the shape (heads, classes, rows). Nothing here may run with gradients switched on.
+    """
 
     def __init__(self, heads: list[Network]) -> None:
         for head in heads:
-            assert (type(head.encoder), type(head.classifier)) == (Standardiser, _Classifier)
-        self.standardised = heads[0].encoder.forward
-        self._weights = [head.classifier.weight for head in heads]
-        self._biases = [head.classifier.bias for head in heads]
+            assert (type(head.encoder), type(head.classifier)) == (Standardiser, nn.Linear)
+        self.standardised, self._count = heads[0].encoder.forward, len(heads)
+        self._weights: list[Tensor] = [head.classifier.weight for head in heads]
+        self._biases: list[Tensor] = [head.classifier.bias for head in heads]
 
-    @torch.no_grad()
     def logits(self, standardised: Tensor) -> Tensor:
-        """Returns them in the shape (heads, rows, classes)."""
-        products = _products(self._weights, standardised.T)
-        logits = products.new_empty(products.mT.shape)
-        return torch.add(products.mT, torch.stack(self._biases)[:, None], out=logits)
+        products = _products(joined(self._weights), standardised, self._count)
+        return products.add_(joined(self._biases)[:, None]).view(self._count, -1, len(standardised))
 
     def hold_gradients(self) -> None:
         """Gives each parameter a `grad` that `take_gradient` overwrites."""
-        self._gradients = [torch.stack(each).detach() for each in (self._weights, self._biases)]
+        self._gradients = [torch.cat(each).detach() for each in (self._weights, self._biases)]
         for parameters, gradients in zip((self._weights, self._biases), self._gradients, strict=True):
-            for parameter, gradient in zip(parameters, gradients, strict=True):
+            for parameter, gradient in zip(parameters, gradients.chunk(self._count), strict=True):
                 parameter.grad = gradient
 
     def take_gradient(self, standardised: Tensor, of_logits: Tensor) -> None:
-        self._gradients[0].copy_(_products(of_logits.mT, standardised))
-        torch.sum(of_logits, 1, out=self._gradients[1])
+        by_class = of_logits.flatten(0, 1)
+        self._gradients[0].copy_(_products(by_class, standardised.T, self._count))
+        torch.sum(by_class, 1, out=self._gradients[1])
 
 
-def _products(lefts: Tensor | list[nn.Parameter], right: Tensor) -> Tensor:
-    """Returns each of `lefts` times `right`. It takes one wide product, unless that would round otherwise."""
-    count, left = len(lefts), lefts[0]
-    form = count, left.shape, left.stride(), right.shape, right.stride(), torch.get_num_threads()
-    if count == 1 or not _is_exact_when_wide(*form):
-        return torch.stack([each @ right for each in lefts])
-    joined = lefts.flatten(0, 1) if isinstance(lefts, Tensor) else torch.cat([*lefts])
-    return (joined @ right).unflatten(0, (count, -1))
+def joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+
+def _products(lefts: Tensor, right: Tensor, count: int) -> Tensor:
+    """Returns `lefts @ right.T`. If one product would round otherwise, its `count` parts are taken apart."""
+    if count == 1 or _is_exact_when_wide(count, lefts.shape, right.shape, right.stride(), get_num_threads()):
+        return linear(lefts, right)
+    return torch.cat([linear(each, right) for each in lefts.chunk(count)])
 
 
 @cache
-def _is_exact_when_wide(count: int, *form: Any) -> bool:
-    """Tries it, since a library picks its kernel by processor and size. MKL has one for under four rows."""
+def _is_exact_when_wide(count: int, shape: Size, other: Size, strides: tuple[int, ...], threads: int) -> bool:
+    """Tries it, since a library picks its kernel by the processor, the sizes and the threads."""
     random = torch.Generator().manual_seed(0)
-    lefts = [torch.empty_strided(*form[:2]).normal_(generator=random) for _ in range(count)]
-    right = torch.empty_strided(*form[2:4]).normal_(generator=random)
-    return torch.equal(torch.cat(lefts) @ right, torch.cat([each @ right for each in lefts]))
+    lefts = torch.randn(shape, generator=random)
+    right = torch.empty_strided(other, strides).normal_(generator=random)
+    return torch.equal(linear(lefts, right), torch.cat([linear(each, right) for each in lefts.chunk(count)]))
 
 
 def inputs_of(head: Network, train: Split) -> Hashable:
@@ -171,7 +165,6 @@ class HeadFactory:
         with seeded(torch.device("cpu"), self.seed, "network", index):
             encoder = HiddenLayers(dimension, self.hidden) if self.hidden else Standardiser(dimension)
             head = Network(cast(Encoder, encoder), self.info.classes)
-        head.classifier.__class__ = _Classifier
         encoder.fit(*self.moments)
         if self.damping is not None:
             encoder.scale.mul_(self.damping)

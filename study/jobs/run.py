@@ -195,13 +195,12 @@ def save_evidence(
     Also saves each prediction's confusion matrix, at its epoch in `chosen`.
     """
     assert assembly.examiner
-    loop, examiner, rows, confusions = assembly.loop, assembly.examiner, [], {}
+    loop, rows, confusions = assembly.loop, [], {}
     for epoch, state in states.items():
         with seeded(loop.device, loop.seed, "score", epoch):
-            rows.append({"epoch": epoch, **examiner.kept_swings(loop.method, state, curves[epoch - 1])})
-    for name, epoch in chosen.items():
-        with seeded(loop.device, loop.seed, "score", epoch):
-            confusions[name] = examiner.kept_confusion(loop.method, states[epoch], curves[epoch - 1], name)
+            swings, found = assembly.examiner.evidence(restored(loop.method, state), curves[epoch - 1])
+        rows.append({"epoch": epoch, **swings})
+        confusions |= {name: found.get(name) for name in chosen if chosen[name] == epoch}
     folder.write_json(PARTS_FILE, rows, indent=None)
     folder.write_json(CONFUSION_FILE, confusions, indent=None)
 

@@ -3,6 +3,7 @@
 from typing import Self
 
 from trainables.data.examples import Examples
+from trainables.measures.examiner import restored
 from trainables.run_config import RunConfig
 from trainables.runtime.seeding import seeded
 from trainables.training.finetune import finetuning
@@ -83,8 +84,8 @@ class ScoreJob(FromEncoder, frozen=True):
         rows = []
         for epoch, state in states.items():
             with seeded(device, self.seed, "score", epoch):
-                measures = assembly.examiner.kept_measures(assembly.loop.method, state, curves[epoch - 1])
-            rows.append({"epoch": epoch, **measures})
+                method = restored(assembly.loop.method, state)
+                rows.append({"epoch": epoch, **assembly.examiner.kept_measures(method, curves[epoch - 1])})
         chosen = {name: epoch for name, epoch in epochs.items() if epoch in states}
         save_evidence(place.folder, assembly, states, chosen, curves)
         place.folder.write_json(SCORES_FILE, rows, indent=None)

@@ -39,21 +39,29 @@ class Worker:
 
         After an exception each goes on alone from its checkpoint, so a fault ends only the job that has it.
         """
-        if len(jobs) > 1 and len(jobs := self._unfinished(jobs)) > 1:
-            places = [
-                Workplace(self.store, job.folder(self.store), allocation, self.device, until) for job in jobs
-            ]
-            try:
-                with self._resident.serving(), _settings(allocation):
-                    jobs[0].work_together(list(zip(jobs, places, strict=True)))
-                return
-            except StoreError:
-                raise
-            except Exception as error:
+        if len(jobs) == 1:
+            self.work(jobs[0], allocation, until)
+        elif (jobs := self._unfinished(jobs)) and not self._stacked(jobs, allocation, until):
+            for job in self._unfinished(jobs):
+                self.work(job, allocation, until)
+
+    def _stacked(self, jobs: Sequence[Job], allocation: Allocation, until: int | None) -> bool:
+        """Returns whether the jobs have done their work as a stack."""
+        if not jobs[0].stack_key or self.device.type != "cpu" or allocation.workers > 1:
+            return False
+        try:
+            with self._resident.serving(), _settings(allocation):
+                jobs[0].work_together([(job, self._place(job, allocation, until)) for job in jobs])
+        except StoreError:
+            raise
+        except Exception as error:
+            if len(jobs) > 1:
                 _logger.warning("%d runs go on one by one, after this: %s", len(jobs), described(error))
-                jobs = self._unfinished(jobs)
-        for job in jobs:
-            self.work(job, allocation, until)
+            return False
+        return True
+
+    def _place(self, job: Job, allocation: Allocation, until: int | None) -> Workplace:
+        return Workplace(self.store, job.folder(self.store), allocation, self.device, until)
 
     def _unfinished(self, jobs: Sequence[Job]) -> list[Job]:
         return [job for job in jobs if job.folder(self.store).result() is None]
@@ -65,9 +73,10 @@ class Worker:
         GPU is raised instead, and leaves the job unfinished. After a `SetbackError` this process must train
         nothing more, because a CUDA fault lasts for the life of the process.
         """
+        if self._stacked([job], allocation, until):
+            return
         with self._resident.serving():
-            place = Workplace(self.store, job.folder(self.store), allocation, self.device, until)
-            setback = _attempt(job, place)
+            setback = _attempt(job, self._place(job, allocation, until))
         if setback:
             self._resident = Resident()  # the process that takes over needs the room
         if self.device.type == "cuda":

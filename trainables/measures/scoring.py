@@ -12,6 +12,7 @@ from torch import Tensor
 from ..data.split import Split
 from ..head import Heads
 from ..methods.base import Method, TwoNetworks
+from ..runtime.kernels import softmax
 from ..runtime.seeding import stable_random
 
 PARTS = 20
@@ -20,6 +21,9 @@ ECE_BINS = 15
 Swings = dict[str, list[float]]
 """By the name of a measure, its change when each part of the rows in turn is left out. The changes are
 scaled so that their squares sum to its variance, which shows how far it depends on which rows were drawn."""
+
+Rows = np.ndarray | slice
+ALL_ROWS = slice(None)
 
 MoreMeasures = Callable[[Tensor, Tensor], dict[str, float]]
 """Gives further measures by name, from one prediction's probabilities and the labels."""
@@ -46,7 +50,7 @@ def calibration_error(confidence: np.ndarray, is_hit: np.ndarray) -> float:
     return 100 * float(np.abs(np.bincount(bins, confidence - is_hit)).sum()) / len(is_hit)
 
 
-def percent(hits: Tensor) -> float:
+def percent(hits: Tensor | np.ndarray) -> float:
     return 100 * int(hits.sum()) / len(hits)
 
 
@@ -55,14 +59,13 @@ class _Peers:
 
     def __init__(self, methods: list[Method]) -> None:
         self._methods, self._heads = methods, Heads([method.network for method in methods])
-        self._logits: dict[Hashable, list[Tensor]] = {}
+        self._logits: dict[Hashable, Tensor] = {}
 
     def logits(self, method: Method, split: Split) -> Tensor:
         if (rows := split.identity) not in self._logits:
-            heads = self._heads
-            self._logits[rows] = [heads.logits(heads.standardised(each)) for each in split.in_order()]
-        place = self._methods.index(method)
-        return torch.cat([chunk[place] for chunk in self._logits[rows]])
+            chunks = [self._heads.logits(self._heads.standardised(each)) for each in split.in_order()]
+            self._logits[rows] = torch.cat(chunks, 2)
+        return self._logits[rows][self._methods.index(method)].T.contiguous()
 
 
 _peers: ContextVar[Mapping[Method, _Peers] | None] = ContextVar("peers", default=None)
@@ -104,7 +107,7 @@ def as_probabilities(method: type[Method], prediction: str, scores: Tensor) -> T
     """
     scores = scores if scores.is_floating_point() else scores.float()
     if method.predict in (Method.predict, TwoNetworks.predict):
-        return scores.softmax(1)
+        return softmax(scores, 1)
     total = scores.sum(1, keepdim=True)
     if prediction == "ensemble" and method.ensembles_probabilities:
         return scores / total
@@ -122,36 +125,45 @@ def _is_in_top(k: int, scores: Tensor, labels: Tensor) -> Tensor:
     return is_in & (labels >= 0) & (labels < len(columns))
 
 
-def all_measures(
+def measurer(
     method: Method,
     predictions: dict[str, Tensor],
     labels: Tensor,
     name: str,
     more: MoreMeasures | None = None,
-) -> dict[str, float]:
-    """Returns each measure of each of `class_scores`, as `NAME_MEASURE` or `NAME_MEASURE/PREDICTION`."""
-    found: dict[str, float] = {}
-    own = labels.cpu().numpy()
-    for prediction, suffix in suffixes(predictions).items():
-        scores = predictions[prediction]
-        probabilities = as_probabilities(type(method), prediction, scores)
-        chosen = scores.argmax(1, keepdim=True)
-        predicted, confidence = chosen[:, 0].cpu().numpy(), probabilities.gather(1, chosen)[:, 0]
+) -> Callable[[Rows], dict[str, float]]:
+    """Returns a function that takes each measure of each of `class_scores` on some of the rows.
+
+    It names them `NAME_MEASURE` or `NAME_MEASURE/PREDICTION`.
+    """
+    ends = suffixes(predictions)
+    measurers = {each: _measurer(type(method), each, predictions[each], labels, more) for each in predictions}
+    return lambda rows: {
+        f"{name}_{measure}{ends[prediction]}": value
+        for prediction, measures in measurers.items()
+        for measure, value in measures(rows).items()
+    }
+
+
+def _measurer(
+    method: type[Method], prediction: str, scores: Tensor, labels: Tensor, more: MoreMeasures | None
+) -> Callable[[Rows], dict[str, float]]:
+    """Does the work on the scores once, since a jackknife asks for many sets of rows."""
+    probabilities, chosen = as_probabilities(method, prediction, scores), scores.argmax(1)
+    confidence = probabilities.gather(1, chosen[:, None])[:, 0].double()
+    columns = [each.cpu().numpy() for each in (labels, chosen, confidence, _is_in_top(5, scores, labels))]
+
+    def measures(rows: Rows) -> dict[str, float]:
+        own, predicted, confidence, in_top5 = (each[rows] for each in columns)
         is_hit = predicted == own
-        measures = {
-            "acc": 100 * int(is_hit.sum()) / len(own),
-            **recall_measures(is_hit, own),
-            "macro_f1": macro_f1(predicted, own),
-            "ece": calibration_error(confidence.double().cpu().numpy(), is_hit),
-        }
+        found = {"acc": percent(is_hit), **recall_measures(is_hit, own), "macro_f1": macro_f1(predicted, own)}
+        found["ece"] = calibration_error(confidence, is_hit)
         if prediction != "knn":  # a vote leaves most classes tied at 0
-            in_top5 = _is_in_top(5, scores, labels)
-            by_class = recall_measures(in_top5.cpu().numpy(), own)
-            measures |= {"top5": percent(in_top5)} | {f"top5_{each}": by_class[each] for each in by_class}
-        if more:
-            measures |= more(probabilities, labels)
-        found |= {f"{name}_{measure}{suffix}": value for measure, value in measures.items()}
-    return found
+            found["top5"] = percent(in_top5)
+            found |= {f"top5_{name}": value for name, value in recall_measures(in_top5, own).items()}
+        return found | more(probabilities[rows].contiguous(), labels[rows]) if more else found
+
+    return measures
 
 
 def swings(rows: int, measure: Callable[[np.ndarray], Mapping[str, float]]) -> Swings:

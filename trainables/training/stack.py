@@ -1,29 +1,29 @@
-"""Trains many linear heads as one computation, since a lone head spends most of its time in Python.
+"""Trains linear heads on a CPU as one computation, since a plain loop spends most of a head's time in Python.
 
 Each run keeps its own method, optimizer, loop and journal. Only an epoch's steps are joint: one product gives
-all logits, and `vmap` takes the method's own `loss` of them. Every sum is taken in a lone run's order. At a
-high rate a difference in the last bit would grow until the weights had nothing in common.
+all logits, and `vmap` takes the method's own `loss` of them. A lone head trains as a stack of one, and no sum
+depends on a stack's width. At a high rate a difference in the last bit would grow without bound.
 """
 
 import time
 from collections import namedtuple
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from ..augment.views import random_view
 from ..data.split import Batch, VectorSplit
-from ..head import Heads, inputs_of
+from ..head import Heads, inputs_of, joined
 from ..measures.scoring import scored_together
 from ..methods.base import Epoch, Method
 from ..optim import OptimConfig, clip_gradients
+from ..runtime.kernels import FastKernels
 from ..runtime.seeding import seeded
 from .loop import Journal, Loop, Outcome, Turn
-
-Item = TypeVar("Item")
 
 
 def can_stack(method: type[Method]) -> bool:
@@ -34,6 +34,7 @@ def can_stack(method: type[Method]) -> bool:
 class _Run(NamedTuple):
     loop: Loop
     turn: Turn
+    inputs: Hashable  # equal for heads that have the same training rows, and standardise alike
 
 
 def run_together(runs: Sequence[tuple[Loop, Journal]], until: int | None = None) -> list[Outcome]:
@@ -43,33 +44,28 @@ def run_together(runs: Sequence[tuple[Loop, Journal]], until: int | None = None)
         loop.method: loop.turns(outcome, journal, until)
         for (loop, journal), outcome in zip(runs, outcomes, strict=True)
     }
-    loops = [loop for loop, _ in runs]
-    waiting: list[_Run] = []
-    while True:
-        with scored_together(_grouped([loop.method for loop in loops], _inputs)):
-            waiting += [_Run(loop, turn) for loop in loops if (turn := next(turns[loop.method], None))]
-        if not waiting:
-            return outcomes
+    waiting = [
+        _Run(loop, turn, inputs_of(loop.method.network, loop.method.setup.train))
+        for loop, _ in runs
+        if (turn := next(turns[loop.method], None))
+    ]
+    while waiting:
         # After a restart some may be ahead. They wait, since only runs in one epoch share their batches.
-        number = min(run.turn.number for run in waiting)
-        due = [run for run in waiting if run.turn.number == number]
-        waiting, loops = [run for run in waiting if run.turn.number > number], [run.loop for run in due]
+        due, *ahead = _grouped(sorted(waiting, key=lambda run: run.turn.number), lambda run: run.turn.number)
         for stack in _grouped(due, _form):
-            if len(stack) > 1:
-                _take_steps(stack)
-            else:
-                stack[0].loop.take(stack[0].turn)
+            _take_steps(stack)
+        alike = _grouped(due, lambda run: run.inputs)
+        with scored_together([[run.loop.method for run in each] for each in alike]):
+            waiting = [run._replace(turn=turn) for run in due if (turn := next(turns[run.loop.method], None))]
+        waiting += chain(*ahead)
+    return outcomes
 
 
-def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
+def _grouped(runs: list[_Run], key: Callable[[_Run], Hashable]) -> list[list[_Run]]:
+    groups: dict[Hashable, list[_Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
     return list(groups.values())
-
-
-def _inputs(method: Method) -> Hashable:
-    return inputs_of(method.network, method.setup.train)
 
 
 def _form(run: _Run) -> Hashable:
@@ -77,17 +73,16 @@ def _form(run: _Run) -> Hashable:
     method, setup = run.loop.method, run.loop.method.setup
     settings = [value for _, value in method.config if not isinstance(value, float)]
     shapes = [each.shape for each in method.state_dict().values()]
-    views = cast(VectorSplit, setup.train).has_views and _batches(
-        run
-    )  # they are drawn from torch's one generator
-    return repr((type(method), settings, shapes, setup.steps, min(setup.batch_size, len(setup.train)), views))
+    # Views are drawn from torch's one generator, so only runs with the same batches can share it.
+    views = cast(VectorSplit, setup.train).has_views and _batches(run)
+    return repr((type(method), settings, shapes, setup.steps, min(setup.batch_size, len(setup.train)))), views
 
 
 def _batches(run: _Run) -> Hashable:
     """Returns a value that is equal for runs whose heads get the same vectors in every step."""
     setup = run.loop.method.setup
     drawn_by_label = setup.balanced_batches and (setup.balanced_batches, id(setup.train))
-    return _inputs(run.loop.method), run.loop.seed, drawn_by_label
+    return run.inputs, run.loop.seed, drawn_by_label
 
 
 class _WithoutSteps(Epoch):
@@ -103,48 +98,46 @@ class _Lane:
     def __init__(self, runs: list[_Run]) -> None:
         self.runs, self._setup = runs, runs[0].loop.method.setup
         self.order = runs[0].turn.epoch.order()
-        self.labels = torch.stack([run.loop.method.setup.train.labels[self.order] for run in runs], 1)
+        self.labels = torch.stack([run.loop.method.setup.train.labels.take(self.order) for run in runs], 1)
         self.heads = Heads([run.loop.method.network for run in runs])
         self.heads.hold_gradients()
         self.updates = [_Update(run.loop.optim_of(run.turn.epoch.phase), run.turn.optimizer) for run in runs]
 
-    def vectors(self, step: int) -> Tensor:
-        return random_view(self._setup.train.images(self.order[step]), self._setup.augment)
+    def logits(self, step: int) -> Tensor:
+        vectors = random_view(self._setup.train.images(self.order[step]), self._setup.augment)
+        self._inputs = self.heads.standardised(vectors)
+        return self.heads.logits(self._inputs)
+
+    def learn(self, of_logits: Tensor, progress: float) -> None:
+        self.heads.take_gradient(self._inputs, of_logits)
+        for update in self.updates:
+            update(progress)
 
 
 def _take_steps(runs: list[_Run]) -> None:
     """Does what `Loop.take` does, for all of these runs."""
     started = time.perf_counter()
     lanes = [_Lane(each) for each in _grouped(runs, _batches)]
-    runs = [run for lane in lanes for run in lane.runs]
-    methods, (loop, turn) = [run.loop.method for run in runs], runs[0]
-    for method, run in zip(methods, runs, strict=True):
-        list(method.train().epoch(_WithoutSteps(**vars(run.turn.epoch))))
-    losses, history, steps = _Losses(methods), [], len(lanes[0].order)
-    with seeded(loop.device, loop.seed, "epoch", turn.number, 0):
-        for step in range(steps):
-            inputs = [lane.heads.standardised(lane.vectors(step)) for lane in lanes]
-            logits = _joined([lane.heads.logits(each) for lane, each in zip(lanes, inputs, strict=True)])
-            indices = _joined([lane.order[step].expand(len(lane.runs), -1) for lane in lanes])
-            labels = _joined([lane.labels[step] for lane in lanes])
-            terms = losses(logits.requires_grad_(), labels, indices[0] if len(lanes) == 1 else indices)
-            [gradient] = torch.autograd.grad([term.sum() for term in terms.values()], logits)
-            history.append(torch.stack(list(terms.values())).detach())
-            parts = gradient.contiguous().split([len(lane.runs) for lane in lanes])
-            for lane, vectors, part in zip(lanes, inputs, parts, strict=True):
-                lane.heads.take_gradient(vectors, part)
-                for update in lane.updates:
-                    update((turn.epoch.index + step / steps) / turn.epoch.phase.epochs)
+    runs, widths = [run for lane in lanes for run in lane.runs], [len(lane.runs) for lane in lanes]
+    for run in runs:
+        list(run.loop.method.train().epoch(_WithoutSteps(**vars(run.turn.epoch))))
+    losses, history, (loop, turn, _) = _Losses([run.loop.method for run in runs]), [], runs[0]
+    labels = torch.cat([lane.labels for lane in lanes], 1)
+    order = lanes[0].order
+    if len(lanes) > 1:
+        order = torch.stack([lane.order for lane in lanes for _ in lane.runs], 1)
+    with seeded(loop.device, loop.seed, "epoch", turn.number, 0), torch.no_grad():
+        for step, indices in enumerate(order):
+            terms, gradient = losses(joined([lane.logits(step) for lane in lanes]), labels[step], indices)
+            history.append(torch.stack(list(terms.values())).view(len(terms), -1))
+            for lane, part in zip(lanes, gradient.split(widths), strict=True):
+                lane.learn(part, (turn.epoch.index + step / len(order)) / turn.epoch.phase.epochs)
     losses.hand_back()
     by_run, seconds = torch.stack(history, 2).unbind(1), (time.perf_counter() - started) / len(runs)
     for run, own in zip(runs, by_run, strict=True):
         run.turn.terms = {name: values.float().mean() for name, values in zip(terms, own, strict=True)}
         run.turn.seconds = seconds
         run.loop.method.zero_grad()
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 class _Losses:
@@ -167,13 +160,22 @@ class _Losses:
             if each.count(each[0]) < len(each)
         }
         self._stand_in: Any = namedtuple("StandIn", ["network", "config", *self._buffers])  # type: ignore[misc]
+        self._is_balanced = any(each.setup.balance for each in methods)
 
-    def __call__(self, logits: Tensor, labels: Tensor, indices: Tensor) -> dict[str, Tensor]:
-        """Returns each term, with a value for each run. Indices that all runs share come as one row."""
-        if any(each.setup.balance for each in self._methods):
-            logits = torch.stack(list(map(_balanced, self._methods, logits)))
-        losses = torch.vmap(self._of_one, (0, 0, 0 if indices.dim() > 1 else None, 0, 1))
-        return losses(logits, labels, indices, self._settings, self._buffers)
+    @torch.enable_grad()
+    def __call__(self, by_class: Tensor, labels: Tensor, indices: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Returns each term for each run, and the logits' gradient. Shared indices come as one row."""
+        logits = by_class.requires_grad_().mT
+        if self._is_balanced:
+            logits = torch.stack([_balanced(*each).T for each in zip(self._methods, logits, strict=True)]).mT
+        if len(logits) == 1:  # `vmap` would double a lone run's time
+            own = {name: stacked[:, 0] for name, stacked in self._buffers.items()}
+            terms = self._of_one(logits[0], labels[0], indices, {}, own)
+        else:
+            losses = torch.vmap(self._of_one, (0, 0, 0 if indices.dim() > 1 else None, 0, 1))
+            terms = losses(logits, labels, indices, self._settings, self._buffers)
+        [gradient] = torch.autograd.grad([term.sum() for term in terms.values()], by_class)
+        return terms, gradient.contiguous()
 
     def _of_one(
         self,
@@ -186,7 +188,8 @@ class _Losses:
         first, images = self._methods[0], cast(Tensor, object())
         network = {images: logits}.__getitem__
         stand_in = self._stand_in(network, first.config.model_copy(update=settings), **buffers)
-        losses = type(first).loss(stand_in, Batch(images, labels, indices))
+        with FastKernels():
+            losses = type(first).loss(stand_in, Batch(images, labels, indices))
         return losses if isinstance(losses, dict) else {"total": losses}
 
     def hand_back(self) -> None:

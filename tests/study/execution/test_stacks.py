@@ -63,7 +63,7 @@ def test_a_search_in_stacks_has_the_verdicts_and_weights_of_lone_runs(study, wid
     widths.clear()
     monkeypatch.setattr(JobQueue, "start_mates", lambda *_: [])
     assert_same(stacked, run(study, tmp_path / "alone"))
-    assert not widths
+    assert set(widths) == {1}
     for key in stacked.runs.query("role == 'final'")["key"]:
         assert same_tensors(*(stored_weights(tmp_path / out, key) for out in ("stacked", "alone")))
 

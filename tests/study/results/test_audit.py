@@ -13,7 +13,7 @@ from support import cli, run, tiny_loop, tiny_study, write_mnist
 
 from analysis import Findings, cautions, figures
 from study import StudyError, load_study, plan_study, report_study
-from trainables.measures.scoring import all_measures, class_scores
+from trainables.measures.scoring import ALL_ROWS, class_scores, measurer
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -79,7 +79,7 @@ def test_top_5_is_scikit_learn_s():
     train = method.setup.train
     with torch.no_grad():
         expected = top_k_accuracy_score(train.labels, train.map(method.network), k=5)
-    measures = all_measures(method, class_scores(method, train), train.labels, "x")
+    measures = measurer(method, class_scores(method, train), train.labels, "x")(ALL_ROWS)
     assert measures["x_top5"] == pytest.approx(100 * expected)
 
 
