@@ -1,4 +1,4 @@
-"""Linear heads on vectors: runs and whole studies beside plain PyTorch loops, and how memory and time grow."""
+"""Linear heads on vectors: runs and studies beside plain PyTorch loops, and how memory and time grow."""
 
 import itertools
 import statistics

@@ -28,7 +28,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 def softmax(input: Tensor, dim: int, dtype: torch.dtype | None = None, *, log: bool = False) -> Tensor:
-    """Works on the transposed logits. With ten classes that is 20 times as fast, as it fills the registers."""
+    """Works on the transposed logits. Few classes fill no vector register, so this is 20 times as fast."""
     function = torch.log_softmax if log else torch.softmax
     if input.is_cpu and input.dim() == 2 and dim == 1:
         return function(input.T, 0, dtype).T
