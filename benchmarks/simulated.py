@@ -4,8 +4,9 @@ import contextlib
 import heapq
 import random
 import time
+import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -114,10 +115,14 @@ class Cluster(RayCluster):
     def nodes(self) -> dict[str, Node]:
         return self._nodes
 
+    def keep_train_workers(self, tags: Collection[int]) -> set[int]:
+        return set()
+
     def attempts(self, plan: Plan, clock: Callable[[], float] = time.monotonic) -> Attempts:
+        token = f"{plan.study.name}/{uuid.uuid4().hex}"  # so that a resumed study must take its claims anew
         capacity = self.reachable(list(self._nodes.values()))
         allocations = allocate(plan.study, capacity, False)
-        queue = JobQueue(plan, allocations[JobKind.RUN].slots(capacity), lambda event: None)
+        queue = JobQueue(plan, allocations[JobKind.RUN].slots(capacity), lambda event: None, token=token)
         return Attempts(Dispatcher(queue, allocations, WorkerSetup.of(plan, address="auto"), 0, clock), self)
 
 
@@ -148,7 +153,7 @@ class Workers:
                 self._clock.skip(max(0.0, self._stops[0][0] - self._clock.monotonic()))
 
     def _train(self, trial: str, done: int) -> None:
-        job, _, rungs, _ = self._orders[trial][0]
+        [job], _, rungs = self._orders[trial][0]
         until = min([rung for rung in rungs if rung > done], default=job.epochs)
         seconds = self._run_seconds * self._random.uniform(0.5, 1.5) * (until - done) / job.epochs
         self.busy_seconds += seconds
@@ -165,4 +170,4 @@ class Workers:
             self._train(trial, epoch)
         else:
             del self._orders[trial]
-            self._attempts.ended(trial, crashed=False)
+            self._attempts.ended(trial)

@@ -1,9 +1,8 @@
 """Runs a study, or only embeds its images. The command line is a thin layer over these functions."""
 
 import shlex
-import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -21,7 +20,7 @@ from .disks import naming_full_disks
 from .errors import StudyError, for_users
 from .execution.dispatcher import Dispatcher, Executor
 from .execution.inline import InlineExecutor
-from .execution.job_queue import RETRY_SECONDS, JobQueue
+from .execution.job_queue import JobQueue
 from .execution.node_checks import require_fit
 from .execution.processes import refuse_windows
 from .execution.progress import Progress
@@ -110,7 +109,7 @@ def run_study(
                 if left.new_jobs and inline:
                     executor = InlineExecutor() if inline is True else inline
                     queue = JobQueue(plan, executor.slots, progress, token=lease.token)
-                    _work_through(queue, executor, allocations, setup)
+                    executor.run(Dispatcher(queue, allocations, setup))
                 elif left.new_jobs:
                     run_on_ray(plan, setup, progress)
             except KeyboardInterrupt:
@@ -193,7 +192,7 @@ def _embedded(plan: Plan, job: RunJob, planned: CellPlan, lease: Lease, console:
     executor = InlineExecutor()
     with Progress(plan.store, None, console, lease) as progress:
         queue = JobQueue(plan, executor.slots, progress, tasks, lease.token)
-        _work_through(queue, executor, allocations, WorkerSetup.of(plan, lease.token))
+        executor.run(Dispatcher(queue, allocations, WorkerSetup.of(plan, lease.token)))
     for each in [*job.inputs(), *(task.job for task in tasks)]:
         if (result := plan.results[each.key]).status != Status.DONE:
             raise StudyError(f"the {each.as_input} {result.status}: {result.error}")
@@ -210,17 +209,6 @@ def _at_work(store: Store, name: str, console: Console) -> Iterator[Lease]:
             if not looks:
                 console.print("waiting for `prune` to finish")
         yield lease
-
-
-def _work_through(
-    queue: JobQueue, executor: Executor, allocations: dict[str, Allocation], setup: WorkerSetup
-) -> None:
-    """Does the queue's jobs in this process, and waits for those that other studies have."""
-    with closing(queue):
-        executor.run(dispatcher := Dispatcher(queue, allocations, setup))
-        while queue.awaits_others:
-            time.sleep(RETRY_SECONDS)
-            executor.run(dispatcher)
 
 
 def _console(quiet: bool) -> Console:

@@ -1,9 +1,9 @@
 """Writes the file for `ray up` from what the user's AWS account holds. It changes nothing in the account."""
 
-import math
+import json
 import re
 import shlex
-from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import distributions
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any
 
 import boto3
 import jinja2
-import yaml
 from botocore import exceptions
 from botocore.config import Config
 
@@ -30,17 +29,8 @@ _SMALLEST_DISK, _LARGEST_DISK = 100, 16_384  # in GiB
 _REFUSED_CREDENTIALS = ("InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken", "AuthFailure")
 _QUICK = Config(connect_timeout=10, read_timeout=30, retries={"total_max_attempts": 3, "mode": "standard"})
 _USABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE", "IMPORT_COMPLETE")
+_quoted = partial(json.dumps, ensure_ascii=False)  # YAML reads that too
 _OUTPUTS = ("Bucket", "HeadProfile", "WorkerProfile")
-
-
-@dataclass(frozen=True)
-class Stack:
-    """The CloudFormation stack that holds a cluster's bucket and roles."""
-
-    name: str
-    bucket: str
-    head_profile: str
-    worker_profile: str
 
 
 def template() -> str:
@@ -61,27 +51,31 @@ def cluster_file(
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*", stack):
         raise StudyError(f"--stack {stack}: a stack's name has only letters, digits and hyphens")
     try:
-        session = _session(region)
-        found = _find_stack(session.client("cloudformation", config=_QUICK), stack)
-        image = _image(session.client("ssm", config=_QUICK))
-        worker_types = _offered_worker_types(session.client("ec2", config=_QUICK))
-        data_uri = None if data is None else _data_uri(session.client("s3", config=_QUICK), found, data)
-        notes = _quota_warnings(session.client("service-quotas", config=_QUICK), workers)
+        client = partial(_session(region).client, config=_QUICK)
+        found = _find_stack(client("cloudformation"), stack)
+        image = _image(client("ssm"))
+        worker_types = _offered_worker_types(client("ec2"))
+        data_uri = None if data is None else _data_uri(client("s3"), found["Bucket"], data)
+        notes = _quota_warnings(client("service-quotas"), workers)
     except (exceptions.BotoCoreError, exceptions.ClientError) as error:
-        raise StudyError(f"cannot read your AWS account in {region}: {error}{_remedy(error)}") from None
+        is_refused = any(code in str(error) for code in _REFUSED_CREDENTIALS)
+        remedy = ". Renew your credentials, and check that this region is enabled for the account"
+        raise StudyError(
+            f"cannot read your AWS account in {region}: {error}{remedy if is_refused else ''}"
+        ) from None
     text = render(
         is_example=False,
         versions=shared_versions(),
         region=region,
-        stack=found,
+        stack=found | {"Name": stack},
         image=image,
         worker_types=worker_types,
         workers=workers,
         disk=disk,
-        sources={name: _as_yaml(str(path)) for name, path in _sources().items()},
-        copy_data=data_uri and _as_yaml(f"aws s3 sync --only-show-errors {shlex.quote(data_uri)} /data"),
+        sources={name: _quoted(str(path)) for name, path in _sources().items()},
+        copy_data=data_uri and _quoted(f"aws s3 sync --only-show-errors {shlex.quote(data_uri)} /data"),
     )
-    return text, [*notes, f"Give this cluster's studies --out s3://{found.bucket}/results"]
+    return text, [*notes, f"Give this cluster's studies --out s3://{found['Bucket']}/results"]
 
 
 def render(**values: object) -> str:
@@ -94,10 +88,6 @@ def render(**values: object) -> str:
     )
     scorer = f"{score.__module__}.{score.__name__}"
     return template.render(values, head_type=HEAD_TYPE, worker_cpus=WORKER_CPUS, scorer=scorer)
-
-
-def _as_yaml(text: str) -> str:
-    return yaml.safe_dump(text, default_style='"', width=math.inf).strip()
 
 
 def _sources() -> dict[str, Path]:
@@ -128,8 +118,8 @@ def _session(region: str) -> Any:
     return session
 
 
-def _find_stack(cloudformation: Any, name: str) -> Stack:
-    """Returns the deployed stack of this name, or says how to make it."""
+def _find_stack(cloudformation: Any, name: str) -> dict[str, str]:
+    """Returns the outputs of the stack that holds a cluster's bucket and roles, or says how to make it."""
     region = cloudformation.meta.region_name
     try:
         [found] = cloudformation.describe_stacks(StackName=name)["Stacks"]
@@ -151,7 +141,7 @@ def _find_stack(cloudformation: Any, name: str) -> Stack:
         raise StudyError(
             f"the stack {name} in {region} was not made from `noisestudy aws-template`; give another --stack"
         )
-    return Stack(found["StackName"], *(outputs[key] for key in _OUTPUTS))
+    return outputs
 
 
 def _image(ssm: Any) -> str:
@@ -179,12 +169,12 @@ def _offered_worker_types(ec2: Any) -> list[str]:
     return [each for each in WORKER_TYPES if each in offered]
 
 
-def _data_uri(s3: Any, stack: Stack, folder: str) -> str:
-    prefix = folder.removeprefix(f"s3://{stack.bucket}/").strip("/") + "/"
+def _data_uri(s3: Any, bucket: str, folder: str) -> str:
+    prefix = folder.removeprefix(f"s3://{bucket}/").strip("/") + "/"
     if "://" in prefix:
-        raise StudyError(f"--data {folder}: the nodes can read only s3://{stack.bucket}; copy the data there")
-    uri = f"s3://{stack.bucket}/{prefix}"
-    if not s3.list_objects_v2(Bucket=stack.bucket, Prefix=prefix, MaxKeys=1).get("Contents"):
+        raise StudyError(f"--data {folder}: the nodes can read only s3://{bucket}; copy the data there")
+    uri = f"s3://{bucket}/{prefix}"
+    if not s3.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1).get("Contents"):
         raise StudyError(f"--data {folder}: {uri} is empty; upload the data with `aws s3 sync` first")
     return uri
 
@@ -209,9 +199,3 @@ def _quota_warnings(quotas: Any, workers: int) -> list[str]:
                 f"--service-code ec2 --quota-code {code} --desired-value {cpus}"
             )
     return warnings
-
-
-def _remedy(error: Exception) -> str:
-    if any(code in str(error) for code in _REFUSED_CREDENTIALS):
-        return ". Renew your credentials, and check that this region is enabled for the account"
-    return ""

@@ -28,16 +28,15 @@ _NODES_TO_TRY = 3  # a fault that follows a job to this many nodes is not one ba
 
 
 class Order(NamedTuple):
-    """One start of a job."""
+    """One start of a job, or of several that train in one worker as one computation."""
 
-    job: Job
+    jobs: list[Job]
     allocation: Allocation
-    rungs: list[int]  # the epochs after which the job pauses for ASHA's verdict
-    mates: tuple[Job, ...] = ()  # further jobs that train with it in one worker, as one computation
+    rungs: list[int]  # the epochs after which they pause for ASHA's verdict
 
     @property
-    def jobs(self) -> list[Job]:
-        return [self.job, *self.mates]
+    def job(self) -> Job:
+        return self.jobs[0]
 
 
 class Executor(Protocol):
@@ -50,9 +49,10 @@ class Executor(Protocol):
 
 
 class _Stop(NamedTuple):
-    """The arguments of `Dispatcher.ended`."""
+    """One job of an order that has ended, as `Dispatcher.ended` describes it."""
 
-    order: Order
+    job: Job
+    allocation: Allocation
     setback: Setback | None
     sound_nodes: dict[str, Node]
 
@@ -98,27 +98,28 @@ class Dispatcher:
     ) -> Order | None:
         """Returns the next job, or None if none is ready or the executor has no room for it.
 
-        With `stacks`, the order of a job on CPUs may have `mates`, unless the job has lost a worker before.
+        With `stacks`, an order on CPUs may have several jobs, unless the first has lost a worker before.
         """
-        for result in self.store.read_each(lambda stop: self._result_of(stop.order.job), self._stops):
+        for result in self.store.read_each(lambda stop: self._result_of(stop.job), self._stops):
             self._take_back(result)
-        job = self._queue.peek()
-        if job is None:
-            return None
-        allocation = self._allocations[job.kind]
-        if job.key in self._needs_whole_gpu:
-            allocation = allocation.with_whole_card()
-        deaths = self._streaks.get((job.key, "death"))  # a capture may also crash its process
-        if job.kind in self._blame_replay.values() or (deaths and deaths.count > 1):
-            allocation = replace(allocation, compile=False)
-        if not has_room(allocation):
-            return None
-        job, rungs = self._queue.start()
-        is_plain = allocation.engine != "train" and not (allocation.gpus or allocation.max_minutes)
-        mates = self._queue.start_mates(job) if stacks and is_plain and not deaths else []
-        # After a restart, some may have passed more rungs than others.
-        rungs = sorted({*rungs, *(epoch for _, own in mates for epoch in own)})
-        return Order(job, allocation, rungs, tuple(mate for mate, _ in mates))
+        while job := self._queue.peek():
+            allocation, deaths = self._allocations[job.kind], self._streaks.get((job.key, "death"))
+            if job.key in self._needs_whole_gpu:
+                allocation = allocation.with_whole_card()
+            # A capture may also crash its process.
+            if job.kind in self._blame_replay.values() or (deaths and deaths.count > 1):
+                allocation = replace(allocation, compile=False)
+            if not has_room(allocation):
+                break
+            if first := self._queue.start():
+                is_plain = allocation.engine != "train" and not (allocation.gpus or allocation.max_minutes)
+                started = [
+                    first,
+                    *(self._queue.start_mates(job) if stacks and is_plain and not deaths else []),
+                ]
+                rungs = sorted({epoch for _, own in started for epoch in own})
+                return Order([each for each, _ in started], allocation, rungs)
+        return None
 
     def goes_on(self, order: Order, epoch: int) -> bool:
         """Returns whether any job of an order that has paused at a rung is to be trained further."""
@@ -137,9 +138,7 @@ class Dispatcher:
             self._needs_whole_gpu.add(order.job.key)
         if setback and setback.cause == "replay":
             self._blame_replay[order.job.key] = order.job.kind
-        self._stops += [
-            _Stop(Order(job, order.allocation, []), setback, sound_nodes or {}) for job in order.jobs
-        ]
+        self._stops += [_Stop(job, order.allocation, setback, sound_nodes or {}) for job in order.jobs]
 
     def has_broken_another_gpu(self, job: Job, node: str | None) -> bool:
         """Returns whether the job met a GPU fault on another node too, which points to the job itself."""
@@ -157,8 +156,8 @@ class Dispatcher:
 
     def _take_back(self, result: Result | None) -> None:
         """Ends the job that stopped first, or queues it again."""
-        job = self._stops[0].order.job
-        if result is None and (reason := self._why_give_up(*self._stops[0])):
+        job = self._stops[0].job
+        if result is None and (reason := self._why_give_up(self._stops[0])):
             result = write_result(job.folder(self.store), Status.FAILED, reason)
         self._stops.popleft()
         if result is None:
@@ -168,9 +167,9 @@ class Dispatcher:
             self._blame_replay.pop(job.key, None)
         self._queue.end(job, result)
 
-    def _why_give_up(self, order: Order, setback: Setback | None, sound_nodes: dict[str, Node]) -> str | None:
+    def _why_give_up(self, stop: _Stop) -> str | None:
         """Returns the error of a job that stopped without a result, or else announces its restart."""
-        job, allocation = order.job, order.allocation
+        job, allocation, setback, sound_nodes = stop
         if setback is None and allocation.max_minutes and ran_out_of_time(job.folder(self.store)):
             return f"it passed its time limit of {allocation.max_minutes:g} minute(s) (resources.max_minutes)"
         streak = self._extend_streak(job, setback)

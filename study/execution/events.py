@@ -1,13 +1,15 @@
 """What a running study tells whoever is watching it, in this process or in another."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from ..store.records import Result
 
 
 class Event(NamedTuple):
     """A job has started or ended."""
 
-    what: Literal["started", "ended"]
+    result: Result | None  # once it has ended
     kind: str
     key: str
     title: str

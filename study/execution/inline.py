@@ -5,6 +5,7 @@ only ending a process can enforce, and after a GPU fault, which leaves this proc
 """
 
 import contextlib
+import time
 from pathlib import Path
 
 import torch
@@ -19,7 +20,7 @@ from ..store.records import ERROR_FILE
 from .dispatcher import Dispatcher, Order
 from .node_checks import current_card
 from .processes import Child, ChildDiedError
-from .worker_setup import WorkerSetup
+from .worker_setup import SentOrder
 
 
 class InlineExecutor:
@@ -33,8 +34,11 @@ class InlineExecutor:
 
     def run(self, dispatcher: Dispatcher) -> None:
         with loader.pinned(dispatcher.setup.plugins), contextlib.closing(self):
-            while order := dispatcher.next_order(stacks=not self._gpu_has_failed):
-                dispatcher.ended(order, self._carry_out(order, dispatcher))
+            while not dispatcher.finished:
+                if order := dispatcher.next_order(stacks=not self._gpu_has_failed):
+                    dispatcher.ended(order, self._carry_out(order, dispatcher))
+                elif not dispatcher.finished:  # other studies have the jobs that are ready
+                    time.sleep(0.1)
 
     def device_for(self, allocation: Allocation) -> torch.device:
         return torch.device("cuda", self._card) if allocation.gpus else torch.device("cpu")
@@ -65,22 +69,16 @@ class InlineExecutor:
         return None
 
     def _work(self, order: Order, dispatcher: Dispatcher, until: int | None) -> None:
-        job, allocation, device = order.job, order.allocation, self.device_for(order.allocation)
+        allocation, device = order.allocation, self.device_for(order.allocation)
         if not (self._gpu_has_failed or allocation.max_minutes):
             worker = self._workers.setdefault(device, Worker(dispatcher.store, device))
             worker.work_on(order.jobs, allocation, until)
             return
         self._child = self._child or Child(f"{__name__}:{_in_child.__name__}")
-        stack = self._child.scratch / ERROR_FILE
-        if setback := self._child.call(
-            dispatcher.setup, job.model_dump_json(), allocation, device, until, stack
-        ):
+        if setback := self._child.call(dispatcher.setup.send(*order), device, until, self._child.scratch):
             raise SetbackError(setback)
 
 
-def _in_child(
-    setup: WorkerSetup, job: str, allocation: Allocation, device: torch.device, until: int | None, stack: Path
-) -> Setback | None:
-    """`stack` is the file for where the job stood when its time ran out."""
-    with stack.open("wb") as file:
-        return setup.carry_out(job, allocation, device, until, stack_file=file.fileno())
+def _in_child(order: SentOrder, device: torch.device, until: int | None, scratch: Path) -> Setback | None:
+    with (scratch / ERROR_FILE).open("wb") as stack:  # for where the job stood when its time ran out
+        return order.carry_out(device, until, stack_file=stack.fileno())

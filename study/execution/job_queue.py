@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 from collections import defaultdict, deque
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..errors import StoreError, StudyError
 from ..jobs.base import Job
@@ -14,15 +14,16 @@ from ..planning.cost import tally
 from ..planning.plan import News, Plan, Task
 from ..store.facts import Status
 from ..store.job_files import write_result
-from ..store.leases import Lease
+from ..store.leases import beat_of
 from ..store.records import Result
 from .claims import Claim, Claims
 from .events import Event, Listener, Notice
 
 _RESTART = 0  # the first priority
-_CLAIMED_AHEAD = 32  # jobs that are claimed together on S3, where each request waits
 _WIDEST_STACK = 64  # beyond this a head's time hardly falls
-RETRY_SECONDS = 1.0  # between looks at the jobs that other studies have
+
+Started = tuple[Job, list[int]]
+"""A job, with the epochs after which it must pause and ask `survives`."""
 
 
 class _Ready(NamedTuple):
@@ -44,22 +45,17 @@ class JobQueue:
     def __init__(
         self, plan: Plan, slots: int, listener: Listener, only: list[Task] | None = None, token: str = ""
     ) -> None:
-        self._plan, self.store, self.listener = plan, plan.store, listener
-        self._slots = slots
+        self._plan, self.store, self.listener, self._slots = plan, plan.store, listener, slots
         self._items: dict[str, Task] = {}  # submitted and not ended
         self._ready: list[_Ready] = []  # a heap
         self._claims = Claims(plan.store, token)
-        self._claimed: dict[str, Claim] = {}  # by key, for the jobs that start soon
-        self._ahead = 1 if plan.store.is_local else min(slots, _CLAIMED_AHEAD)
         self._elsewhere: list[_Ready] = []  # the jobs that other studies have
-        self._told: set[tuple[str, str]] = set()  # the claims and their tokens that the user knows of
-        self._retry_due = 0.0
         self._arrivals = itertools.count()
         self._waiting_for: dict[str, list[Task]] = defaultdict(list)  # by the key of an input
         self._is_whole_study = only is None
-        self._passed: set[tuple[str, int]] = set()
+        self._ahead: dict[str, list[int]] = {}  # by key, the rungs that a started job has yet to pass
         self._news: list[Notice] = []  # of looks, to follow the line for the job that completed them
-        self._bookkeeping_due = 0.0
+        self._bookkeeping_due = self._retry_due = 0.0
         self._take(plan.begin(slots) if only is None else News(only, []))
         self.save()
 
@@ -67,58 +63,35 @@ class JobQueue:
     def finished(self) -> bool:
         return not self._items
 
-    @property
-    def awaits_others(self) -> bool:
-        return bool(self._elsewhere)
-
     def peek(self) -> Job | None:
-        """Claims and returns the job that `start` would take, or None if no job is ready."""
-        if time.monotonic() >= self._retry_due:
-            while self._elsewhere:
-                heapq.heappush(self._ready, self._elsewhere.pop())
-        while self._ready:
-            item = self._items[self._ready[0].key]
-            claim = self._claim_next()
-            if claim.is_ours:
-                return item.job
-            if claim.rival:
-                self._set_aside(item, claim.rival)
-            else:
-                self._claims.release(item.job)
-                self._pop()
-                self.end(item.job, claim.result)
-        return None
+        """Returns the job that `start` would take, or None if no job is ready."""
+        if self._elsewhere and time.monotonic() >= self._retry_due:
+            claims, self._elsewhere = self._claim(self._elsewhere), []
+            for each in self._ours(claims):
+                heapq.heappush(self._ready, each)
+            self._retry_due = time.monotonic() + beat_of(self.store)
+        return self._items[self._ready[0].key].job if self._ready else None
 
-    def start(self) -> tuple[Job, list[int]]:
-        """Takes the next job, with the epochs after which it must pause and ask `survives`."""
-        item, rungs = self._items[self._ready[0].key], []
-        claim = self._claim_next()
-        assert claim.is_ours, "only the job that `peek` returns can start"
-        if item.search:
-            rungs = item.search.rungs_ahead(item.job) if claim.has_trained else item.search.rungs(item.job)
-            self._passed |= {(item.job.key, epoch) for epoch in self._ladder(item) if epoch not in rungs}
-        self._pop()  # only now, so that the job stays queued if the store fails above
-        self._announce("started", item)
-        return item.job, rungs
+    def start(self) -> Started | None:
+        """Takes the next job. Returns None if another study has it, or has done it meanwhile."""
+        claims = self._claim(self._ready[:1])
+        heapq.heappop(self._ready)
+        return next(iter(self._start(claims)), None)
 
-    def start_mates(self, job: Job) -> list[tuple[Job, list[int]]]:
+    def start_mates(self, job: Job) -> list[Started]:
         """Does `start` for the ready jobs that can share a worker with `job`, which has just started."""
-        mates = self._mates_of(self._items[job.key])
-        places = {each.key: _Ready(_RESTART - 1, 0, each.arrival, each.key) for each in mates}
-        if places:
-            self._ready = sorted(places.get(each.key, each) for each in self._ready)
-        started = []
-        with contextlib.suppress(StoreError):  # the rest stay queued
-            while self._ready and self._ready[0].key in places and (top := self.peek()) and top.key in places:
-                started.append(self.start())
-        return started
+        with contextlib.suppress(StoreError):  # they stay queued
+            if claims := self._claim(self._mates_of(self._items[job.key])):
+                self._ready = sorted(set(self._ready) - claims.keys())
+                return self._start(claims)
+        return []
 
     def _mates_of(self, item: Task) -> list[_Ready]:
         """Takes no more than leaves work for every slot, and first those of the same seed, which cost least.
 
         Trials that ASHA compares stay together all the same, so that no verdict depends on a worker's pace.
         """
-        width, ladder = math.ceil(len(self._items) / max(1, self._slots)), self._ladder(item)
+        width, ladder = math.ceil(len(self._items) / max(1, self._slots)), _ladder(item)
         if item.job.stack_key is None or (width == 1 and not ladder):
             return []
         alike = [
@@ -126,7 +99,7 @@ class JobQueue:
             for each in self._ready
             if (task := self._items[each.key]).job.stack_key == item.job.stack_key
             and each.priority != _RESTART
-            and self._ladder(task) == ladder
+            and _ladder(task) == ladder
         ]
         alike.sort()
         searches = {item.search, *(search for *_, search in alike[: width - 1])} if ladder else set()
@@ -135,19 +108,15 @@ class JobQueue:
         ]
         return mates[: _WIDEST_STACK - 1]
 
-    @staticmethod
-    def _ladder(item: Task) -> list[int]:
-        return item.search.rungs(item.job) if item.search else []
-
     def survives(self, job: Job, epoch: int) -> bool:
         """Returns whether ASHA lets a paused trial go on. If not, the trial is recorded as pruned."""
-        search = self._items[job.key].search
-        assert search
-        if (job.key, epoch) in self._passed or (bar := search.bar_missed(job, epoch)) is None:
-            self._passed.add((job.key, epoch))  # a restarted trial may stand at this rung again
-            return True
-        write_result(job.folder(self.store), Status.PRUNED, rung_bar=bar)
-        return False
+        search, ahead = self._items[job.key].search, self._ahead[job.key]
+        if search and epoch in ahead:  # after a restart, it may have passed more rungs than its mates
+            if (bar := search.bar_missed(job, epoch)) is not None:
+                write_result(job.folder(self.store), Status.PRUNED, rung_bar=bar)
+                return False
+            ahead.remove(epoch)
+        return True
 
     def start_again(self, job: Job) -> None:
         """Queues a job that was interrupted, ahead of all that have not started."""
@@ -155,24 +124,21 @@ class JobQueue:
 
     def end(self, job: Job, result: Result | None = None) -> None:
         """Takes in a job's result, by default from the store, and queues whatever that makes possible."""
-        item = self._items.pop(job.key)
+        item, was_started = self._items.pop(job.key), self._ahead.pop(job.key, None) is not None
         result = result or job.folder(self.store).result()
         assert result, "a job ends by writing its result"
         self._flop_left -= item.flop
         self._jobs_left -= 1
         try:
-            self._release(job, result)
+            self._claims.release(item, was_started and result.status.is_settled)
             self._take(self._plan.record(job, result), job)
             if time.monotonic() >= self._bookkeeping_due or self.finished:
                 self.save()
         except StoreError as error:  # the queue is half updated, so the study cannot wait and go on
             raise StudyError(str(error)) from None
-        self._announce("ended", item)
+        self._announce(item, result)
         while self._news:
             self.listener(self._news.pop(0))
-
-    def close(self) -> None:
-        self._claims.close()
 
     def save(self) -> None:
         """Writes the manifest, and recounts the work that is left.
@@ -208,60 +174,59 @@ class JobQueue:
             elif (result := results.get(needed.key)) is None:
                 self._waiting_for[needed.key].append(task)
             else:
-                del self._items[job.key]
-                result = self._give_up(
-                    job, result.status, f"its {needed.as_input} {result.status}: {result.error}"
-                )
+                error = f"its {needed.as_input} {result.status}: {result.error}"
+                result = self._give_up(self._items.pop(job.key), result.status, error)
                 tasks += self._admitted(self._plan.record(job, result), job)
 
     def _admitted(self, news: News, ended: Job | None) -> list[Task]:
-        self._items |= {task.job.key: task for task in news.tasks}
+        for task in news.tasks:
+            self._items[task.job.key] = task
+            self._claims.want(task)
         self._news += [Notice(text) for text in news.notices]
         return [*(self._waiting_for.pop(ended.key, []) if ended else []), *news.tasks]
 
-    def _give_up(self, job: Job, status: Status, error: str) -> Result:
+    def _give_up(self, task: Task, status: Status, error: str) -> Result:
         """Ends a job whose input failed. Another study may have had more luck, and its work is left alone."""
-        claim = self._claims.take(job)
-        result = write_result(job.folder(self.store), status, error) if claim.is_ours else claim.result
-        self._claims.release(job)
+        rival, result, _ = self._claims.take(task)
+        if is_ours := not (rival or result):
+            result = write_result(task.job.folder(self.store), status, error)
+        self._claims.release(task, is_ours and status.is_settled)
         return result or Result(status=status, error=error)
 
-    def _claim_next(self) -> Claim:
-        """Returns what came of claiming the next job. On S3 the next few are claimed together."""
-        key = self._ready[0].key
-        if key not in self._claimed:
-            soon = self._ready[:1] if self._ahead == 1 else heapq.nsmallest(self._ahead, self._ready)
-            keys = [each.key for each in soon if each.key not in self._claimed]
-            found = self.store.read_each(lambda each: self._claims.take(self._items[each].job), keys)
-            self._claimed |= zip(keys, found, strict=True)
-        return self._claimed[key]
+    def _claim(self, jobs: list[_Ready]) -> dict[_Ready, Claim]:
+        """Leaves the queue as it is, so that no job is lost if the store fails."""
+        claims = self.store.read_each(lambda each: self._claims.take(self._items[each.key]), jobs)
+        return dict(zip(jobs, claims, strict=True))
 
-    def _pop(self) -> _Ready:
-        del self._claimed[self._ready[0].key]
-        return heapq.heappop(self._ready)
+    def _ours(self, claims: dict[_Ready, Claim]) -> list[_Ready]:
+        """Ends the jobs that another study has done, sets aside those that one has, and returns the rest."""
+        for each, (rival, result, _) in claims.items():
+            if result:
+                self.end(self._items[each.key].job, result)
+            elif rival:
+                self._elsewhere.append(each)
+        return [each for each, claim in claims.items() if not (claim.rival or claim.result)]
 
-    def _set_aside(self, item: Task, rival: Lease) -> None:
-        if not self._elsewhere:
-            self._retry_due = time.monotonic() + RETRY_SECONDS
-        self._elsewhere.append(self._pop())
-        if (news := (Claims.name_of(item.job), rival.token)) not in self._told:
-            self._told.add(news)
-            self.listener(
-                Notice(f"{item.title}: waiting for {rival.name} ({rival.where}), which does the same")
-            )
+    def _start(self, claims: dict[_Ready, Claim]) -> list[Started]:
+        for each, (rival, _, _) in claims.items():
+            if rival:
+                title = self._items[each.key].title
+                self.listener(
+                    Notice(f"{title}: waiting for {rival.name} ({rival.where}), which does the same")
+                )
+        started = []
+        for each in self._ours(claims):
+            # An earlier start may have passed the rung at which the job's curves end.
+            rungs = claims[each].rungs
+            self._ahead[each.key] = [epoch for epoch in self._ahead.get(each.key, rungs) if epoch in rungs]
+            self._announce(item := self._items[each.key])
+            started.append((item.job, list(self._ahead[each.key])))
+        return started
 
-    def _release(self, job: Job, result: Result) -> None:
-        """Gives up the claim of a job that has ended, unless it also stands for other shards."""
-        name = Claims.name_of(job)
-        if name == job.key:
-            self._claims.release(job, is_removed=result.status.is_settled)
-        elif not any(Claims.name_of(each.job) == name for each in self._items.values()):
-            self._claims.release(job)
-
-    def _announce(self, what: Literal["started", "ended"], item: Task) -> None:
+    def _announce(self, item: Task, result: Result | None = None) -> None:
         job = item.job
         event = Event(
-            what=what,
+            result=result,
             kind=job.kind,
             key=job.key,
             title=item.title,
@@ -274,3 +239,7 @@ class JobQueue:
             best=item.search.best_so_far() if item.search else "",
         )
         self.listener(event)
+
+
+def _ladder(item: Task) -> list[int]:
+    return item.search.rungs(item.job) if item.search else []

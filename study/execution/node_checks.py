@@ -47,6 +47,14 @@ class Finding:
         return f"{self.text}. {self.remedy}" if self.remedy else self.text
 
 
+MIXED_PRECISION = Finding(
+    "precision",
+    "bfloat16 on some cards and float32 on others",
+    "warning",
+    "For runs that compare, set resources.precision to float32",
+)
+
+
 def examine(
     store: Store | None, ray_gpus: float = 0, versions: dict[str, str] | None = None
 ) -> list[Finding]:
@@ -180,10 +188,7 @@ def _default_precision(cards: list[Card]) -> list[Finding]:
         return []
     names = sorted({"bfloat16" if has_bfloat16(capability) else "float32" for capability in usable})
     if len(names) > 1:
-        text = "bfloat16 on some cards and float32 on others"
-        return [
-            Finding("precision", text, "warning", "For runs that compare, set resources.precision to float32")
-        ]
+        return [MIXED_PRECISION]
     return [Finding("precision", f"{names[0] if names else 'float32'}, unless resources.precision is set")]
 
 

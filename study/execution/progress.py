@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -20,6 +22,7 @@ from ..store.folders import Store
 from ..store.leases import Lease
 from ..store.manifest import epochs_in_words, score_in_words
 from ..store.outages import without_waiting
+from ..store.records import Result
 from .events import Event, Notice
 from .tensorboard_logs import TensorBoardLogs
 
@@ -34,23 +37,22 @@ class Progress:
     """Prints a line for each job that ends. A terminal gets those of trials and faults, and a live display.
 
     A fault in here never ends the study. TensorBoard's logs are rebuilt from the store by the next run.
-    Work that belongs to no stored study has no name, and no logs.
+    Work that belongs to no stored study has no name, and no logs. Only a thread of its own reads the store,
+    since the driver would stall if its events had to wait.
     """
 
-    def __init__(self, store: Store, study_name: str | None, console: Console, lease: Lease) -> None:
-        self._lease = lease
-        self._store = store
-        self._console = console
+    def __init__(
+        self, store: Store, study_name: str | None, console: Console, lease: Lease | None = None
+    ) -> None:
+        self._store, self._console, self._lease = store, console, lease
         self._tensorboard = TensorBoardLogs(store, study_name) if study_name else None
         self._live = (
             Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
         )
-        self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._running: dict[str, Event] = {}
-        self._unlogged: list[Event] = []  # jobs that have ended since TensorBoard's logs were last updated
-        self._tick_seconds = _TICK_SECONDS if store.is_local else _REMOTE_TICK_SECONDS
+        self._unlogged = deque[Event]()  # jobs that have ended since TensorBoard's logs were last updated
         self._epochs_done: dict[str, int] = {}
         self._best: dict[str, str] = {}  # by the title of a search
         self._latest: Event | None = None
@@ -80,34 +82,19 @@ class Progress:
             if isinstance(event, Notice):
                 self._wait = event.notice if event.is_wait else self._wait
                 if event.notice:
-                    self._say(event.notice)  # without the lock, which a failing store can hold up
+                    self._say(event.notice)
                 return
-            with self._lock:
-                self._latest = event
-                if event.best:
-                    self._best[event.tunes] = event.best
-                if event.what == "started":
-                    self._running[event.key] = event
-                else:
-                    self._job_ended(event)
-
-    def _job_ended(self, event: Event) -> None:
-        self._running.pop(event.key, None)  # another study may have done it
-        self._epochs_done.pop(event.key, None)
-        self._ended += 1
-        folder = self._store.folder(event.kind, event.key)
-        folder.refresh()
-        self._unlogged.append(event)
-        result = folder.result()
-        assert result
-        if not self._live or event.tunes or not result.status.is_scored:
-            reason = f" ({result.error})" if result.error else ""
-            after = (
-                f" after {epochs_in_words(result.epochs_run)}" if event.epochs and not event.images else ""
-            )
-            score = f", validation {text}" if event.tunes and (text := score_in_words(result)) else ""
-            best = f"; best so far {event.best}" if event.best else ""
-            self._say(f"{event.title}: {result.status}{after}{reason}{score}{best}")
+            self._latest, result = event, event.result
+            if event.best:
+                self._best[event.tunes] = event.best
+            if result is None:
+                self._running[event.key] = event
+                return
+            self._running.pop(event.key, None)  # another study may have done it
+            self._unlogged.append(event)
+            self._ended += 1
+            if not self._live or event.tunes or not result.status.is_scored:
+                self._say(_ending(event, result))
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
@@ -125,17 +112,20 @@ class Progress:
                 self._tensorboard.synchronise()
 
     def _follow(self) -> None:
-        """Reads the store without the lock, since the driver would stall if its events had to wait."""
         self._synchronise()
-        while not self._stopping.wait(self._tick_seconds):
+        while not self._stopping.wait(_TICK_SECONDS if self._store.is_local else _REMOTE_TICK_SECONDS):
             with self._forgiving(), without_waiting():
                 self._read_progress()
-            with self._lock, self._forgiving():
+            with self._forgiving():
                 self._show_progress()
 
+    @property
+    def _jobs(self) -> list[Event]:
+        """A copy of the running jobs, which the other thread may change."""
+        return list(self._running.values())
+
     def _read_progress(self) -> None:
-        with self._lock:
-            running, ended, self._unlogged = list(self._running.values()), self._unlogged, []
+        running, ended = self._jobs, [self._unlogged.popleft() for _ in range(len(self._unlogged))]
         epochs = self._store.read_each(
             lambda job: len(self._store.folder(job.kind, job.key).curves()), running
         )
@@ -144,14 +134,13 @@ class Progress:
             self._tensorboard.update({job.key for job in [*running, *ended] if not job.images})
 
     def _show_progress(self) -> None:
-        self._lease.seconds_left = self._seconds_left(self._latest) if self._latest else None  # for `status`
+        if self._lease:  # for `status`
+            self._lease.seconds_left = self._seconds_left()
         if self._live:
             self._live.update(self._display(), refresh=True)
         elif time.monotonic() - self._last_line >= _PLAIN_LINE_SECONDS:
-            jobs = [
-                f"{job.title}: {self._epoch_of(job)}" for job in list(self._running.values())[:_SHOWN_JOBS]
-            ]
-            self._say(self._wait or "; ".join(jobs) or ("waiting" if self._latest else "starting Ray"))
+            jobs = "; ".join(f"{job.title}: {self._epoch_of(job)}" for job in self._jobs[:_SHOWN_JOBS])
+            self._say(self._wait or jobs or ("waiting" if self._latest else "starting"))
 
     def _say(self, text: str) -> None:
         self._console.print(Text(f"[{self._headline()}] {text}"), soft_wrap=True)
@@ -166,16 +155,15 @@ class Progress:
         elapsed = _clock(time.monotonic() - self._started)
         if self._latest is None:
             return f"{elapsed} elapsed"
-        left = self._seconds_left(self._latest)
+        left = self._seconds_left()
         estimate = "" if left is None else f", about {_clock(left)} left"
         return f"{self._ended}/{self._ended + self._latest.jobs_left}, {elapsed} elapsed{estimate}"
 
-    def _seconds_left(self, latest: Event) -> float | None:
+    def _seconds_left(self) -> float | None:
         """Estimates the time left from the pace so far. Pruned epochs count as done, to allow for ASHA."""
-        under_way = sum(
-            job.flop * self._epochs_done.get(key, 0) / (job.epochs or 1) for key, job in self._running.items()
-        )
-        left, now = max(0.0, latest.flop_left - under_way), time.monotonic()
+        done = self._epochs_done
+        under_way = sum(job.flop * done.get(job.key, 0) / (job.epochs or 1) for job in self._jobs)
+        left, now = max(0.0, self._latest.flop_left - under_way) if self._latest else 0.0, time.monotonic()
         if self._first_progress is None:
             if under_way or self._ended:  # start-up and resumed epochs say nothing about the pace
                 self._first_progress = now, left
@@ -184,20 +172,27 @@ class Progress:
         return left * (now - since) / (left_then - left) if left_then > left and now - since > 2 else None
 
     def _display(self) -> Group:
-        jobs = Table.grid(padding=(0, 2))
-        for key, job in list(self._running.items())[:_SHOWN_JOBS]:
-            bar = ProgressBar(job.epochs or 1, self._epochs_done.get(key, 0), width=20)
-            jobs.add_row(bar, self._epoch_of(job), Text(job.title, no_wrap=True, overflow="ellipsis"))
-        if len(self._running) > _SHOWN_JOBS:
-            jobs.add_row("", "", f"and {len(self._running) - _SHOWN_JOBS} more")
-        searching = dict.fromkeys(job.tunes for job in self._running.values() if job.tunes in self._best)
-        best = [
-            Text(f"Best so far in {title}: {self._best[title]}", no_wrap=True, overflow="ellipsis")
-            for title in list(searching)[:_SHOWN_JOBS]
-        ]
-        return Group(
-            Text(self._headline() + ("" if self._latest else ", starting"), style="bold"), jobs, *best
-        )
+        jobs, table = self._jobs, Table.grid(padding=(0, 2))
+        for job in jobs[:_SHOWN_JOBS]:
+            bar = ProgressBar(job.epochs or 1, self._epochs_done.get(job.key, 0), width=20)
+            table.add_row(bar, self._epoch_of(job), _line(job.title))
+        if len(jobs) > _SHOWN_JOBS:
+            table.add_row("", "", f"and {len(jobs) - _SHOWN_JOBS} more")
+        searching = list(dict.fromkeys(job.tunes for job in jobs if job.tunes in self._best))
+        best = [_line(f"Best so far in {title}: {self._best[title]}") for title in searching[:_SHOWN_JOBS]]
+        state = self._wait or ("" if self._latest else "starting")
+        return Group(Text(self._headline() + (state and f", {state}"), style="bold"), table, *best)
+
+
+_line = partial(Text, no_wrap=True, overflow="ellipsis")
+
+
+def _ending(event: Event, result: Result) -> str:
+    reason = f" ({result.error})" if result.error else ""
+    after = f" after {epochs_in_words(result.epochs_run)}" if event.epochs and not event.images else ""
+    score = f", validation {text}" if event.tunes and (text := score_in_words(result)) else ""
+    best = f"; best so far {event.best}" if event.best else ""
+    return f"{event.title}: {result.status}{after}{reason}{score}{best}"
 
 
 def _clock(seconds: float) -> str:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,19 +15,9 @@ from trainables.plugins import loader
 
 from ..config.loading import Study
 from ..planning.plan import Plan
-from ..store import upgrade
-from ..store.folders import DamagedFileError, Folder, LaterFormatError, Store
-from ..store.history import (
-    BEFORE_OVERRIDES_FILE,
-    MODELS_FILE,
-    SOURCE_FILE,
-    STUDY_FILE,
-    Source,
-    Version,
-    as_yaml,
-    read_history,
-    write_history,
-)
+from ..store import history, upgrade
+from ..store.folders import DamagedFileError, Folder, Store
+from ..store.history import STUDY_FILE, Source, Version, as_yaml
 from ..store.kept_arrays import arrays_in, keep_arrays
 from ..store.manifest import Manifest, RunEntry, open_study, result_of
 from ..store.records import (
@@ -54,38 +45,35 @@ def record_study(plan: Plan, defaults_changed: bool = False) -> str | None:
     """
     study, store, manifest = plan.study, plan.store, plan.manifest()
     folder = store.folder("studies", study.name)
-    source, stored = source_of(study, store), _stored_version(folder, store)
+    source, stored = source_of(study, store), _stored_manifest(folder)
     text, resolved, warning = as_yaml(study.document), _resolved(study, manifest), None
     if _holds_another(folder, study, store):
         warning = (
             f"another study in this store was called {study.name!r} too. It is kept as "
             f"{_copy_aside(store, study.name).path}. Give each study file a `name` of its own"
         )
-        write_history(folder, [])  # the copy has it
-    elif stored and stored != (new := Version.of(source, text, manifest, resolved)):
-        if defaults_changed:
-            stored.set_aside_by = new.text
-        if warning := earlier_version_notice(plan):
-            _copy(
-                store,
-                folder,
-                _next_earlier(folder),
-                [each for each in folder.files() if each.startswith(_SEEN)],
-            )
-        _remember(folder, store, stored, new)
+        folder.remove(history.HISTORY_FILE)  # the copy has it
+    elif stored:
+        if warning := _what_is_dropped(plan, stored):
+            _copy(store, folder, _next_earlier(folder), (f for f in folder.files() if f.startswith(_SEEN)))
+        history.remember(
+            store, folder, stored, Version.of(source, text, manifest, resolved), defaults_changed
+        )
     if stored:
-        remember_plan(store, manifest)
+        remember_plan(store, stored, manifest)
     upgrade.keep_digests(folder, folder, plan.plugin_digests)
     keep_arrays(store, arrays_in(study.document))
     folder.write(STUDY_FILE, text)
-    folder.write_json(SOURCE_FILE, source.model_dump())
+    folder.write_json(history.SOURCE_FILE, source)
     if study.has_overrides and Path(study.source).is_file():
-        folder.write(BEFORE_OVERRIDES_FILE, Path(study.source).read_bytes())
+        folder.write(history.BEFORE_OVERRIDES_FILE, Path(study.source).read_bytes())
     else:
-        folder.remove(BEFORE_OVERRIDES_FILE)
+        folder.remove(history.BEFORE_OVERRIDES_FILE)
     _forget_renamed_suspects(plan, folder)
     _save_plugins(study, folder)
-    _save_models(study, folder)
+    # With these settings, `export` builds the published models that ran.
+    models = sorted({cell.config.network.hub_name for cell in study.cells} - {""})
+    folder.record(history.MODELS_FILE, {name: hub_files.settings_texts(name) for name in models})
     manifest.save(store)
     folder.write_json(RESOLVED_FILE, resolved)
     return warning
@@ -93,30 +81,38 @@ def record_study(plan: Plan, defaults_changed: bool = False) -> str | None:
 
 def earlier_version_notice(plan: Plan) -> str | None:
     """Returns a warning if running the study drops cells or trials that have results."""
-    store, folder = plan.store, plan.store.folder("studies", plan.study.name)
-    stored = _stored_manifest(folder)
-    # Without its data a cell has no keys.
-    if not stored or _holds_another(folder, plan.study, store) or not all(each.data for each in plan.cells):
-        return None
-    keys = {planned.cell.title: {run.key for run, _ in planned.entries()} - {None} for planned in plan.cells}
-    renamed = set[str | None]().union(
-        *(keys[title] for title in keys.keys() - {c.title for c in stored.cells})
-    )
-    used, cells, trials = set[str | None]().union(*keys.values()), [], []
-    for cell in stored.cells:
-        if not any(run.key in renamed or run.key in keys.get(cell.title, ()) for run in cell.runs):
-            cells.append(cell)
-        trials += [run for run in cell.runs if run.role == "search" and run.key not in used]
+    stored = _stored_manifest(folder := plan.store.folder("studies", plan.study.name))
+    is_other = _holds_another(folder, plan.study, plan.store)
+    return _what_is_dropped(plan, stored) if stored and not is_other else None
 
-    def has_result(run: RunEntry) -> bool:
-        return result_of(store, run).status.is_settled
 
-    dropped = sum(store.read_each(lambda cell: any(map(has_result, cell.runs)), cells))
-    if not (dropped or any(map(has_result, trials))):
+def _what_is_dropped(plan: Plan, stored: Manifest) -> str | None:
+    """A cell stays if it keeps any of its runs, under its own title or a new one."""
+    if not all(each.data for each in plan.cells):  # without its data a cell has no keys
         return None
-    what = f"the results of {dropped} cell(s)" if dropped else "trials"
-    place = _next_earlier(folder).path
-    return f"this change drops {what} from the study. Its report and logs so far are kept in {place}"
+    store, titles, users = plan.store, {cell.title for cell in stored.cells}, defaultdict(set)
+    for planned in plan.cells:
+        for run, _ in planned.entries():
+            users[run.key].add(planned.cell.title if planned.cell.title in titles else None)
+    cells = [
+        cell.runs
+        for cell in stored.cells
+        if not any(run.key and users[run.key] & {cell.title, None} for run in cell.runs)
+    ]
+    runs = (run for cell in stored.cells for run in cell.runs)
+    trials = {run.key: [run] for run in runs if run.role == "search" and not users[run.key]}
+
+    def have_results(runs: list[RunEntry]) -> bool:
+        return any(result_of(store, run).status.is_settled for run in runs)
+
+    counts = {
+        "cell": store.read_each(have_results, cells),
+        "trial": store.read_each(have_results, trials.values()),
+    }
+    if what := " and ".join(f"{sum(found)} {name}(s)" for name, found in counts.items() if any(found)):
+        place = _next_earlier(store.folder("studies", plan.study.name)).path
+        return f"this change drops the results of {what}. The report and logs so far are kept in {place}"
+    return None
 
 
 def _next_earlier(study: Folder) -> Folder:
@@ -148,31 +144,9 @@ def _forget_renamed_suspects(plan: Plan, folder: Folder) -> None:
 
 def _stored_manifest(folder: Folder) -> Manifest | None:
     """Returns None if the study is new, or if its records are damaged, which `run` then writes anew."""
-    with suppress(DamagedFileError, LaterFormatError):
+    with suppress(DamagedFileError):
         return folder.load(MANIFEST_FILE, Manifest)
     return None
-
-
-def _stored_version(folder: Folder, store: Store) -> Version | None:
-    if not (manifest := _stored_manifest(folder)):
-        return None
-    try:
-        version = Version.stored(folder, manifest)
-    except (DamagedFileError, LaterFormatError):
-        return None
-    version.keys = sorted({*version.keys, *upgrade.searches_of(store, manifest)})
-    return version
-
-
-def _remember(folder: Folder, store: Store, old: Version, new: Version) -> None:
-    """Adds the version that `new` replaces to the study's history."""
-    versions = [*(each for each in read_history(folder) if each != old), old]
-    was_renamed = old.text == new.text and not old.source.files(store)
-    earlier = old.source.model_copy() if was_renamed else new.source
-    for each in versions:
-        if each.source.is_same(new.source) or each.source.spellings == earlier.spellings:
-            each.source.spellings = new.source.spellings
-    write_history(folder, versions)
 
 
 def _resolved(study: Study, manifest: Manifest) -> list[ResolvedCell]:
@@ -201,19 +175,7 @@ def _save_plugins(study: Study, folder: Folder) -> None:
             }
     if study.plugins:
         folder.write_json(VERSIONS_FILE, {name: loader.version(name) for name in study.plugins})
-    if saved:
-        folder.write_json(PLUGINS_FILE, saved)
-    else:
-        folder.remove(PLUGINS_FILE)
-
-
-def _save_models(study: Study, folder: Folder) -> None:
-    """Keeps the settings of the study's published models, so that `export` builds the ones that ran."""
-    names = {cell.config.network.hub_name for cell in study.cells} - {""}
-    if names:
-        folder.write_json(MODELS_FILE, {name: hub_files.settings_texts(name) for name in sorted(names)})
-    else:
-        folder.remove(MODELS_FILE)
+    folder.record(PLUGINS_FILE, saved)
 
 
 def source_of(study: Study, store: Store) -> Source:

@@ -58,39 +58,14 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         """Makes the driver's plug-ins and arrays available in this process, and returns its store."""
         loader.pin(self.plugins)
         loader.use_digests(self.digests)
-        restore_arrays(store := Store(self.out), self.arrays)
+        restore_arrays(store := _store(self.out, self.token), self.arrays)
         if self.token:
             join_command(self.token)
-            work_for(store, self.token)
         return store
 
-    def carry_out(
-        self,
-        text: str,
-        allocation: Allocation,
-        device: torch.device,
-        until: int | None,
-        node: str | None = None,
-        stack_file: int = STDERR,
-        mates: Sequence[str] = (),
-    ) -> Setback | None:
-        """Works on a job that the driver has sent, within its time limit. `node` is this one's address.
-
-        The job comes as JSON, because it can only be read once the plug-ins are in place.
-        """
-        try:
-            store, job = self.enter(), read_job(text)
-            jobs = [job, *map(read_job, mates)]
-            if node:  # it may have joined the cluster after the study began
-                _require_fit_once(allocation, _describe_node(node))
-                self._check(store, job, _describe_node(node))
-                for each in jobs:
-                    each.folder(store).refresh()
-            with time_limit(job.folder(store), allocation.max_minutes, stack_file):
-                _worker(self.out, device).work_on(jobs, allocation, until)
-        except (SetbackError, StoreError, NodeError) as error:
-            return as_setback(error)
-        return None
+    def send(self, jobs: list[Job], allocation: Allocation, rungs: list[int]) -> "SentOrder":
+        texts = [job.model_dump_json() for job in jobs]
+        return SentOrder(setup=self, jobs=texts, allocation=allocation, rungs=rungs)
 
     def check_thoroughly(self, jobs: list[str], node: str, allocations: Sequence[Allocation] = ()) -> None:
         """Raises NodeError unless this node has the hardware and the data for these jobs, and can write."""
@@ -99,13 +74,13 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         try:
             store = self.enter()
             for job in jobs:
-                self._check(store, read_job(job), where)
+                self.check(store, read_job(job), where)
             store.root.write(f".probe-{node}", b"")
             store.root.remove(f".probe-{node}")
         except StoreError as error:
             raise NodeError(f"{where} {error}") from None
 
-    def _check(self, store: Store, job: Job, where: str) -> None:
+    def check(self, store: Store, job: Job, where: str) -> None:
         """Raises NodeError unless this node has the driver's versions, its store and the same data.
 
         A data set that needs no `data.root` is downloaded if the node lacks it.
@@ -130,14 +105,41 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
             raise NodeError(f"{where} has other data, weights or installed plug-ins than the driver")
 
 
-@cache
-def _worker(out: str, device: torch.device) -> Worker:
-    return Worker(Store(out), device)
+class SentOrder(BaseModel, ser_json_inf_nan="constants"):
+    """An `Order`, as another process gets it."""
+
+    setup: WorkerSetup
+    jobs: list[str]  # as JSON, because they can only be read once the plug-ins are in place
+    allocation: Allocation
+    rungs: list[int]
+
+    def carry_out(
+        self, device: torch.device, until: int | None, node: str | None = None, stack_file: int = STDERR
+    ) -> Setback | None:
+        """Works on the jobs within their time limit. On a cluster, `node` is this one's address."""
+        try:
+            store, jobs = self.setup.enter(), [read_job(text) for text in self.jobs]
+            if node:  # it may have joined the cluster after the study began
+                _require_fit_once((self.allocation,), _describe_node(node))
+                self.setup.check(store, jobs[0], _describe_node(node))
+                for job in jobs:
+                    job.folder(store).refresh()
+            with time_limit(jobs[0].folder(store), self.allocation.max_minutes, stack_file):
+                _worker(store, device).work_on(jobs, self.allocation, until)
+        except (SetbackError, StoreError, NodeError) as error:
+            return as_setback(error)
+        return None
 
 
 @cache
-def _require_fit_once(allocation: Allocation, where: str) -> None:
-    require_fit([allocation], where)
+def _store(out: str, token: str) -> Store:
+    store = Store(out)
+    if token:
+        work_for(store, token)
+    return store
+
+
+_worker, _require_fit_once = cache(Worker), cache(require_fit)
 
 
 def _describe_node(address: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -10,16 +10,17 @@ from pathlib import Path
 from trainables.data.cache import one_command
 
 from ..config.yaml_file import parse_yaml
-from ..errors import StudyError
-from ..store.folders import DamagedFileError, LaterFormatError, Store
+from ..errors import StoreError, StudyError
+from ..store.folders import Store
 from ..store.history import KEY, STUDY_FILE, Version, as_yaml, digest_of, embedded_for, keys_of, read_history
-from ..store.leases import LEASES, PRUNING, leased, running
+from ..store.leases import LEASES, PRUNING, Lease, leased
 from ..store.manifest import Manifest
 from ..store.records import MANIFEST_FILE, RESOLVED_FILE
 from .old_caches import OldCache, old_caches, remove_cache
 from .usage import SEARCH_FILE, Inventory, Stored
 
 CACHE_DAYS = 30
+_LONGEST_SILENCE_SECONDS = 600  # of a live command, by a clock that may be off
 
 _OF_A_STUDY = (MANIFEST_FILE, RESOLVED_FILE, STUDY_FILE)
 _ONLY_IN_A_STORE = ("environment.json", SEARCH_FILE)
@@ -51,18 +52,34 @@ def prune_store(out: str | Path, *, remove: bool = False, cache_days: int = CACH
     planned = cache(partial(_planned_keys, store))
     found = _Pruner(store, planned).pruning()  # before the lease, which leaves a file in any folder
     if remove and found.unused:
-        with leased(store, PRUNING):
-            for lease in running(store):
-                if not lease.has_manifest and lease.name != PRUNING:
-                    raise StudyError(
-                        f"nothing was removed: a study is starting or embedding in {store.root.path} "
-                        f"({lease.where}), and what it needs is not recorded. Try again later"
-                    )
+        with ExitStack() as held:
+            is_safe = _keep_studies_waiting(store, held)
             found = _Pruner(store, planned).pruning()  # a study may have come and gone meanwhile
             for stored in found.unused:
                 _remove(stored)
+                is_safe = is_safe or _keep_studies_waiting(store, held)
     found.caches = [each for each in old_caches(cache_days) if not remove or remove_cache(each)]
     return found
+
+
+def _keep_studies_waiting(store: Store, held: ExitStack) -> bool:
+    """Takes the lease that new studies wait for, unless the disk is too full for it and so for theirs."""
+    lease = None
+    with suppress(StoreError):
+        lease = held.enter_context(leased(store, PRUNING))
+    for file in (store.root / LEASES).names():
+        other = Lease.read((store.root / LEASES).read(file))
+        if (
+            other
+            and other.name != PRUNING
+            and not other.has_manifest
+            and other.silence < _LONGEST_SILENCE_SECONDS
+        ):
+            raise StudyError(
+                f"a study is starting or embedding in {store.root.path} ({other.where}), and what it needs "
+                "is not recorded, so nothing is removed now. Try again later"
+            )
+    return lease is not None
 
 
 class _Pruner:
@@ -191,14 +208,12 @@ def _manifest(store: Store, name: str) -> Manifest:
     try:
         if manifest := folder.load(MANIFEST_FILE, Manifest):
             return manifest
-        cause = "is missing"
-    except LaterFormatError:
-        cause = "is from a later noisestudy"
-    except DamagedFileError:
-        cause = "is damaged"
+        cause = f"{(folder / MANIFEST_FILE).path} is missing"
+    except StudyError as error:
+        cause = str(error).partition(";")[0]
     raise StudyError(
-        f"{(folder / MANIFEST_FILE).path} {cause}, so what that study uses is unknown, and nothing is "
-        "removed. Run that study again, or move its folder out of the store"
+        f"{cause}, so what that study uses is unknown, and nothing is removed. Run that study again, or move "
+        "its folder out of the store"
     )
 
 

@@ -38,7 +38,7 @@ def kinds() -> list[Kind]:
     common = (*Job.files, r"\.(deadline|claim)")
     return [
         *(Kind(job.kind, (*common, *job.files), job.about, job.unbundled) for job in job_kinds()),
-        Kind("searches", (r"trials(\.\d+)?\.json",), SEARCH_FILE),
+        Kind("searches", (r"trials(\.\d+)?\.json", r"\.claim"), SEARCH_FILE),
         Kind(ARRAYS, (re.escape(in_memory.FILE),), unbundled=("",)),
     ]
 

@@ -1,22 +1,20 @@
 """Follows the dispatcher's orders on a cluster: the room for them, their waits, and the nodes that fail."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
-
-from trainables.runtime.seeding import derive_seed
 
 from ..errors import LeaseLostError, StoreError
 from ..execution.dispatcher import Dispatcher, Order
 from ..jobs.resources import Allocation, Capacity, Node
 from ..jobs.setbacks import Setback
-from .cluster import Others, RayCluster
+from .cluster import FIRST_TAG, Others, RayCluster
 
 _SURVEY_SECONDS = 2.0
 _FIRST_NOTICE_SECONDS = 180.0  # of jobs that wait for a node
 _NEXT_NOTICE_SECONDS, _NEXT_NOTICE_SECONDS_IF_BUSY = 600.0, 1800.0
 _TRAIN_START_SECONDS = 60.0  # Ray Train places its workers sooner than this if there is room
-_LOST_TAG_SECONDS = 300.0  # far longer than a Train controller outlives its trial
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5, 300
 _FORGOTTEN_AFTER_SECONDS = 900.0  # a node's earlier pauses
 _FAULTS_OF_A_BAD_NODE = 3
@@ -54,7 +52,7 @@ class Attempts:
         self._wait = ""  # what the user was last told that the study waits for
         self._attempts: dict[str, Attempt] = {}
         self._pauses: dict[str, _Pause] = {}  # the latest of each node
-        self._lost_tags: dict[int, float] = {}  # of the Ray Train jobs whose trials crashed, with when
+        self._tags = itertools.count(FIRST_TAG)
         self._store_failing_since = math.inf
         self._survey_due = self._notice_due = 0.0
         self._nodes: dict[str, Node] = {}
@@ -73,9 +71,7 @@ class Attempts:
             return None
         self._store_failing_since = math.inf
         if order:
-            # A few megabytes, in an odd number of bytes that no one else on the cluster would ask for.
-            tag = 2**21 + 2 * (derive_seed(trial_id) % 2**23) + 1
-            self._attempts[trial_id] = Attempt(order, tag, waiting_since=self._clock())
+            self._attempts[trial_id] = Attempt(order, next(self._tags), waiting_since=self._clock())
         return self._attempts.get(trial_id)
 
     def began(self, trial_id: str) -> None:
@@ -93,20 +89,17 @@ class Attempts:
     def set_back(self, trial_id: str, setback: Setback) -> None:
         """Notes why a trial is about to stop, and pauses its node if the node may be at fault."""
         self._attempts[trial_id].setback = setback
-        job, allocation, *_ = self._attempts[trial_id].order
+        order = self._attempts[trial_id].order
         if not setback.is_on_gpu:
             self._pause(setback.node or _EVERY_NODE, setback.message)
         elif setback.cause == "device" and setback.node:
             others = tuple(size for node, size in self._sound_nodes().items() if node != setback.node)
-            is_jobs_fault = self.dispatcher.has_broken_another_gpu(job, setback.node)
-            if allocation.slots(Capacity(others)) and not is_jobs_fault:
+            is_jobs_fault = self.dispatcher.has_broken_another_gpu(order.job, setback.node)
+            if order.allocation.slots(Capacity(others)) and not is_jobs_fault:
                 self._pause(setback.node, setback.message)
 
-    def ended(self, trial_id: str, crashed: bool) -> None:
+    def ended(self, trial_id: str) -> None:
         if attempt := self._attempts.pop(trial_id, None):
-            if crashed and attempt.is_under_train:
-                self._cluster.release_workers(attempt.tag)
-                self._lost_tags[attempt.tag] = self._clock()
             self.dispatcher.ended(attempt.order, attempt.setback, self._sound_nodes())
 
     @property
@@ -130,26 +123,11 @@ class Attempts:
             growth = f", and can grow to {self._capacity}" if self._capacity != live else ""
             self.dispatcher.say(f"the cluster has {live}{growth}")
         self._others = self._cluster.others()
-        self._follow_train_workers()
-        self._report_wait_for_others()
-        self._report_long_wait(live)
-
-    def _follow_train_workers(self) -> None:
-        under_train = [each for each in self._attempts.values() if each.is_under_train]
-        if not under_train and not self._lost_tags:
-            return
-        placed, now = self._cluster.placed_tags(), self._clock()
-        for tag, lost in list(self._lost_tags.items()):
-            if tag in placed:  # a lost trial's Train controller can outlive it, and reserve new workers
-                self._cluster.release_workers(tag)
-            elif now - lost > _LOST_TAG_SECONDS:
-                self._cluster.release_workers(tag)  # any that it has asked for, and that still wait
-                del self._lost_tags[tag]
-        for attempt in under_train:
-            if attempt.tag in placed:
-                attempt.waiting_since = None
-            elif attempt.waiting_since is None:  # it asks for new workers after each rung
-                attempt.waiting_since = now
+        under_train = {each.tag: each for each in self._attempts.values() if each.is_under_train}
+        placed = self._cluster.keep_train_workers(under_train)
+        for tag, attempt in under_train.items():  # each asks for new workers after each rung
+            attempt.waiting_since = None if tag in placed else attempt.waiting_since or self._clock()
+        self._report_waits(live)
 
     def _has_room(self, allocation: Allocation) -> bool:
         """Returns whether one more job fits on the nodes that are up or can be added, paused ones aside.
@@ -161,24 +139,22 @@ class Attempts:
         paused = Capacity(tuple(self._paused_nodes().values()))
         if not self._attempts and not paused.nodes:
             return True  # so that a cluster that has shrunk is asked for a node, and the wait is reported
-        taken = [allocation, *(each.order.allocation for each in self._attempts.values())]
+        return self._share(paused, allocation) <= 1 + 1e-9 and not self._would_crowd_out(allocation)
+
+    def _share(self, paused: Capacity, *further: Allocation) -> float:
+        """Returns how much of the cluster's CPUs or GPUs the attempts take, with these nodes and jobs."""
+        taken = [*further, *(each.order.allocation for each in self._attempts.values())]
         cpus = paused.cpus + sum(each.workers * each.cpus for each in taken)
         gpus = paused.gpus + sum(each.workers * each.gpus for each in taken)
-        fits = cpus <= self._capacity.cpus and gpus <= self._capacity.gpus + 1e-6
-        return fits and not self._would_crowd_out(allocation)
+        return max(cpus / (self._capacity.cpus or 1e-9), gpus / (self._capacity.gpus or 1e-9))
 
     def _must_give_way(self) -> bool:
         """Returns whether another job of the cluster waits, and has nothing or a smaller share than this one.
 
         Ours is a share of what the cluster can grow to, so that it still grows while all of its jobs wait.
         """
-        theirs, capacity = self._others.least_share, self._capacity
-        if not theirs:
-            return theirs is not None
-        taken = [each.order.allocation for each in self._attempts.values()]
-        cpus = sum(each.workers * each.cpus for each in taken) / (capacity.cpus or 1)
-        gpus = sum(each.workers * each.gpus for each in taken) / (capacity.gpus or 1)
-        return max(cpus, gpus) > theirs + 1e-6
+        theirs = self._others.least_share
+        return theirs is not None and (theirs == 0 or self._share(Capacity(())) > theirs + 1e-6)
 
     def _would_crowd_out(self, allocation: Allocation) -> bool:
         """Returns whether a job with larger workers still waits, so that this one must be held back.
@@ -227,26 +203,23 @@ class Attempts:
         now, attempts = self._clock(), self._attempts.values()
         return [(each, now - each.waiting_since) for each in attempts if each.waiting_since is not None]
 
-    def _report_wait_for_others(self) -> None:
+    def _report_waits(self, live: Capacity) -> None:
+        """Says at once that all jobs wait behind others, and from time to time that some wait for long."""
         waiting, holding, wait = self._waiting(), self._others.holding, ""
-        if holding and waiting and len(waiting) == len(self._attempts):
+        training = len(self._attempts) - len(waiting)
+        if holding and waiting and not training:
             wait = f"waiting for room on the cluster, which {holding} other job(s) use"
         if wait != self._wait:
             self._wait = wait
             self.dispatcher.say(wait, is_wait=True)
-
-    def _report_long_wait(self, live: Capacity) -> None:
-        waiting = self._waiting()
         if not waiting:
             self._notice_due = 0.0
             return
         first, seconds = max(waiting, key=lambda each: each[1])
         if seconds < _FIRST_NOTICE_SECONDS or self._clock() < self._notice_due:
             return
-        training = len(self._attempts) - len(waiting)
         silence = _NEXT_NOTICE_SECONDS_IF_BUSY if training else _NEXT_NOTICE_SECONDS
         self._notice_due = self._clock() + silence
-        holding = self._others.holding
         cause = f"{holding} other job(s) use the cluster; `ray job list` names them"
         can_grow = self._capacity != live
         self.dispatcher.say(

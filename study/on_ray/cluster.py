@@ -3,9 +3,10 @@
 import pickle
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -15,6 +16,7 @@ from search_spaces.paths import Tree
 
 from ..errors import NodeError, StudyError
 from ..execution.events import Listener, Notice
+from ..execution.node_checks import Finding
 from ..execution.worker_setup import WorkerSetup
 from ..jobs.resources import Allocation, Capacity, Node
 from ..jobs.run import RunJob
@@ -23,8 +25,9 @@ from ..version import release
 from . import internals
 
 _JOIN_SECONDS = 300
-_CHECK_NOTICE_SECONDS = 180
+_CHECK_NOTICE_SECONDS, _EXAMINING_SECONDS = 180, 90
 _SHARED = ("CPU", "GPU")
+FIRST_TAG = 2**21  # no other placement group of ours reserves this much memory
 
 
 class Others(NamedTuple):
@@ -66,17 +69,23 @@ class RayCluster:
             return Others()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         ours = ray.get_runtime_context().get_job_id()
-        return others_among(internals.demands(), ours, nodes, ray.available_resources())
+        return others_among(
+            internals.placement_groups() + internals.waiting_tasks(), ours, nodes, ray.available_resources()
+        )
 
-    def placed_tags(self) -> set[int]:
-        """Returns the tags of the Ray Train jobs whose workers have been given their nodes."""
-        return {tag for tag, _ in internals.tagged_groups("CREATED")}
+    def keep_train_workers(self, tags: Collection[int]) -> set[int]:
+        """Returns those of these tags whose Ray Train workers have their nodes, and frees all others of ours.
 
-    def release_workers(self, tag: int) -> None:
-        """Frees what a lost trial's workers held. Without Ray's dashboard it would stay reserved for good."""
-        for found, group in internals.tagged_groups("PENDING", "PREPARED", "CREATED", "RESCHEDULING"):
-            if found == tag:
-                ray.util.remove_placement_group(group)
+        Without Ray's dashboard a lost trial's would stay reserved, and its Train controller may ask for more.
+        """
+        ours, placed = ray.get_runtime_context().get_job_id(), set()
+        for job, is_waiting, bundles, group in internals.placement_groups():
+            if job == ours and (tag := int(bundles[0].get("memory", 0))) >= FIRST_TAG:
+                if tag not in tags:
+                    ray.util.remove_placement_group(group)
+                elif not is_waiting:
+                    placed.add(tag)
+        return placed
 
     def block(self, nodes: dict[str, Node]) -> None:
         """Keeps new jobs off exactly these nodes, by reserving each of their CPUs as it comes free.
@@ -131,27 +140,43 @@ class RayCluster:
         for key, size in self.nodes().items():
             if fitting := [each for each in allocations if each.workers_on(size)]:
                 check = partial(setup.check_thoroughly, list(jobs.values()), self.addresses[key], fitting)
-                pending[start_on(key, check)] = self.addresses[key]
-        for answer, address in pending.items():
-            while not ray.wait([answer], timeout=_CHECK_NOTICE_SECONDS)[0]:
-                listener(
-                    Notice(f"still checking the node {address}; it may be fetching or decoding the data")
-                )
+                pending[_start_on(key, check)] = self.addresses[key]
+        for call, address in pending.items():
+            while not ray.wait([call], timeout=_CHECK_NOTICE_SECONDS)[0]:
+                listener(Notice(f"still checking the node {address}; it may be reading the data"))
+            with suppress(ray.exceptions.RayError):  # the node has gone, and needs no check
+                _answer(call, f"the node {address}")
+
+    def examine(
+        self, nodes: dict[str, Node], check: Callable[..., list[Finding]]
+    ) -> dict[str, list[Finding]]:
+        """Returns what `check` finds on each node, by its id. It is told how many GPUs Ray counts there."""
+        calls = {key: _start_on(key, partial(check, ray_gpus=size.gpus)) for key, size in nodes.items()}
+        ray.wait(list(calls.values()), num_returns=len(calls), timeout=_EXAMINING_SECONDS)
+        found = {}
+        for key, call in calls.items():
             try:
-                ray.get(answer)
-            except ray.exceptions.RayTaskError as error:
-                if isinstance(error.cause, StudyError):
-                    raise NodeError(str(error.cause)) from None
-                raise NodeError(
-                    f"the node {address} cannot run this release of noisestudy ({error.cause!r}); "
-                    f"install noisestudy {release()} on every node"
-                ) from None
-            except (
-                ray.exceptions.TaskUnschedulableError,
-                ray.exceptions.WorkerCrashedError,
-                ray.exceptions.NodeDiedError,
-            ):
-                continue  # the node has gone, and needs no check
+                found[key] = _answer(call, "it")
+            except NodeError as error:
+                found[key] = [Finding("versions", str(error), "failure")]
+            except ray.exceptions.RayError as error:
+                cause = f"no answer in {_EXAMINING_SECONDS} s: {str(error).strip().splitlines()[-1]}"
+                remedy = "See `ray status`, and the node's logs under /tmp/ray/session_latest/logs"
+                found[key] = [Finding("Ray", cause, "failure", remedy)]
+        return found
+
+
+def _answer(call: ray.ObjectRef, node: str) -> Any:
+    """Returns the result of a call that has ended, or raises NodeError with what it raised."""
+    try:
+        return ray.get(call, timeout=1)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, StudyError):
+            raise NodeError(str(error.cause)) from None
+        raise NodeError(
+            f"{node} cannot run this release of noisestudy ({error.cause!r}); "
+            f"install noisestudy {release()} on every node"
+        ) from None
 
 
 def others_among(
@@ -187,7 +212,7 @@ def _summed(bundles: list[dict[str, float]]) -> dict[str, float]:
     return {name: sum(bundle.get(name, 0.0) for bundle in bundles) for name in _SHARED}
 
 
-def start_on(node: str, function: Callable[[], object]) -> ray.ObjectRef:
+def _start_on(node: str, function: Callable[[], object]) -> ray.ObjectRef:
     """Calls a function in a new process on that node."""
 
     # Nested, and given only bytes, so that a node without the package raises its own ImportError.

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -20,18 +19,17 @@ from trainables.runtime.replay import Replay
 
 from ..config.resolve import resolve
 from ..errors import StudyError
-from ..execution.node_checks import Finding, examine
+from ..execution.node_checks import MIXED_PRECISION, Finding, examine
 from ..execution.processes import Child, ChildDiedError
 from ..imports import shared_versions
-from ..jobs.resources import Capacity, Node
+from ..jobs.resources import Capacity
 from ..jobs.setbacks import SetbackError, replaying
 from ..store.folders import Folder, Store
 from ..store.outages import without_waiting
-from ..version import release
 from .addresses import check_address
 from .launch import cluster_environment
 
-_NODE_SECONDS, _CHILD_SECONDS = 90, 150
+_CHILD_SECONDS = 150
 _MARKS = {"ok": "ok", "warning": "WARNING", "failure": "FAILED"}
 
 
@@ -75,20 +73,22 @@ def diagnose(out: str | Path | None = None, *, address: str | None = None, speed
     here = f"This machine ({socket.gethostname()})"
     if not address:
         return Diagnosis(nodes=[NodeReport(name=here, findings=examine_node(str(out or "results"), speed))])
-    try:
-        check_address(address)
-    except StudyError as error:
-        return _unreachable(str(error))
-    if out is None:
-        return _ask_cluster(address, speed)
+    reports, root, probe = [], None, None
     with without_waiting(), contextlib.ExitStack() as stack:
         try:
-            root = Store(out).root
-            probe = stack.enter_context(_probe_in(root))
+            if out is not None:
+                probe = stack.enter_context(_probe_in(root := Store(out).root))
         except (StudyError, OSError) as error:
-            own = NodeReport(name=here, findings=[_store_failure(error)])
-            return Diagnosis(nodes=[own, *_ask_cluster(address, speed).nodes])
-        return _ask_cluster(address, speed, root.path, probe)
+            reports.append(NodeReport(name=here, findings=[_store_failure(error)]))
+        try:
+            reports += _ask_cluster(address, speed, root.path if root and probe else None, probe)
+        except StudyError as error:
+            remedy = (
+                "Run this on a node of a running cluster, such as its head; `ray status` shows if one is up"
+            )
+            failure = Finding("Ray", " ".join(str(error).split()), "failure", remedy)
+            reports.append(NodeReport(name="The cluster", findings=[failure]))
+    return Diagnosis(nodes=reports)
 
 
 def examine_node(
@@ -168,67 +168,32 @@ def _store_failure(error: Exception) -> Finding:
     return Finding("store", cause, "failure", remedy)
 
 
-def _unreachable(cause: str) -> Diagnosis:
-    remedy = "Run this on a node of a running cluster, such as its head; `ray status` shows whether one is up"
-    return Diagnosis(
-        nodes=[NodeReport(name="The cluster", findings=[Finding("Ray", cause, "failure", remedy)])]
-    )
-
-
-def _ask_cluster(address: str, speed: bool, out: str | None = None, probe: str | None = None) -> Diagnosis:
+def _ask_cluster(address: str, speed: bool, out: str | None, probe: str | None) -> list[NodeReport]:
     """Joins the cluster from a child process, which keeps Ray's logs and signal handlers from the caller."""
+    check_address(address)
     child = Child(f"{__name__}:{_examine_cluster.__name__}", apart=lambda _: cluster_environment())
     try:
         with contextlib.closing(child):
             return child.call(address, speed, out, probe, seconds=_CHILD_SECONDS)
     except TimeoutError:
-        return _unreachable(f"the cluster at {address} did not answer in {_CHILD_SECONDS} s")
-    except StudyError as error:
-        return _unreachable(" ".join(str(error).split()))
+        raise StudyError(f"the cluster at {address} did not answer in {_CHILD_SECONDS} s") from None
     except ChildDiedError:
         last_line = ["it said nothing", *child.log.decode(errors="replace").strip().splitlines()][-1]
-        return _unreachable(f"cannot join the Ray cluster at {address}: {last_line}")
+        raise StudyError(f"cannot join the Ray cluster at {address}: {last_line}") from None
 
 
-def _examine_cluster(address: str, speed: bool, out: str | None, probe: str | None) -> Diagnosis:
-    import ray
-
-    from .cluster import RayCluster, start_on
+def _examine_cluster(address: str, speed: bool, out: str | None, probe: str | None) -> list[NodeReport]:
+    """Returns a report on each node, and one on the cluster's size and on how its nodes differ."""
+    from .cluster import RayCluster
 
     cluster = RayCluster.joined(address, log_to_driver=False)
-    nodes, answers = cluster.nodes(), {}
-    for key, size in nodes.items():
-        name = f"Node {cluster.addresses[key]} (id {key[:8]}), with {Capacity((size,))}"
-        answers[name] = start_on(key, partial(examine_node, out, speed, probe, size.gpus, shared_versions()))
-    ray.wait(list(answers.values()), num_returns=len(answers), timeout=_NODE_SECONDS)
-    reports = [NodeReport(name=name, findings=_findings_in(answer)) for name, answer in answers.items()]
-    sizes = list(nodes.values())
-    findings = _of_the_whole(sizes, cluster.reachable(sizes), reports)
-    if out is None:
-        findings.append(
-            Finding("store", "not checked on the nodes", "warning", "Give --out a store that works")
-        )
-    return Diagnosis(nodes=[*reports, NodeReport(name="The cluster", findings=findings)])
-
-
-def _findings_in(answer: Any) -> list[Finding]:
-    import ray
-
-    try:
-        return ray.get(answer, timeout=1)
-    except ray.exceptions.RayTaskError as error:
-        cause = f"it cannot run this release of noisestudy ({error.cause!r})"
-        return [Finding("versions", cause, "failure", f"Install noisestudy {release()} on every node")]
-    except ray.exceptions.RayError as error:
-        is_late = isinstance(error, ray.exceptions.GetTimeoutError)
-        cause = f"no answer in {_NODE_SECONDS} s" if is_late else str(error).strip().splitlines()[-1]
-        remedy = "See `ray status`, and the node's logs under /tmp/ray/session_latest/logs"
-        return [Finding("Ray", cause, "failure", remedy)]
-
-
-def _of_the_whole(nodes: list[Node], reachable: Capacity, reports: list[NodeReport]) -> list[Finding]:
-    """Returns what holds for the cluster and not for one node: its size, and how its nodes differ."""
-    live = Capacity(tuple(nodes))
+    nodes, reports, precisions = cluster.nodes(), [], set()
+    found = cluster.examine(nodes, partial(examine_node, out, speed, probe, versions=shared_versions()))
+    for key in nodes:
+        name = f"Node {cluster.addresses[key]} (id {key[:8]}), with {Capacity((nodes[key],))}"
+        reports.append(NodeReport(name=name, findings=found[key]))
+        precisions |= {each.text for each in found[key] if each.topic == "precision" and nodes[key].gpus}
+    live, reachable = Capacity(tuple(nodes.values())), cluster.reachable(list(nodes.values()))
     findings = [Finding("size", str(live))]
     if len(reachable.nodes) > len(nodes):
         later = "a node that joins later is checked before its first job"
@@ -236,8 +201,10 @@ def _of_the_whole(nodes: list[Node], reachable: Capacity, reports: list[NodeRepo
     elif not live.cpus:
         remedy = "Start a worker node, or start Ray on the head with --num-cpus above 0"
         findings.append(Finding("size", "no node has a CPU for jobs", "warning", remedy))
-    working = [report for report, node in zip(reports, nodes, strict=True) if node.gpus]
-    if len({each.text for report in working for each in report.findings if each.topic == "precision"}) > 1:
-        remedy = "For runs that compare, set resources.precision to float32"
-        findings.append(Finding("precision", "the nodes' cards differ in precision", "warning", remedy))
-    return findings
+    if len(precisions) > 1:
+        findings.append(MIXED_PRECISION)
+    if out is None:
+        findings.append(
+            Finding("store", "not checked on the nodes", "warning", "Give --out a store that works")
+        )
+    return [*reports, NodeReport(name="The cluster", findings=findings)]

@@ -27,13 +27,13 @@ from . import fork_server, internals
 from .attempts import Attempts
 from .cluster import RayCluster
 from .launch import FOR_WORKERS
-from .trainable import JobTrainable, StepReport, TrialConfig, TrialOrder
+from .trainable import JobTrainable, StepReport, TrialConfig
 
 PATIENCE_SECONDS = 900.0  # with a store or nodes that keep failing
 
 
 def drive(
-    text: tuple[Tree, Path, set[str]],
+    text: tuple[Tree, Path],
     known: dict[str, Result | None],
     setup: WorkerSetup,
     cache: Path,
@@ -55,13 +55,11 @@ def drive(
         for warning in gpu_warnings(plan, capacity):
             listener(Notice(f"warning: {warning}"))
         cluster.check_nodes(setup, plan, list(allocations.values()), listener)
-    executor = RayExecutor(
-        cluster, allocations[JobKind.RUN].slots(capacity), plan.study.spec.resources.max_jobs
-    )
+    max_jobs, slots = plan.study.spec.resources.max_jobs, allocations[JobKind.RUN].slots(capacity)
+    queue = JobQueue(plan, min(slots, max_jobs or slots), listener, token=setup.token)
     # A folder on this machine does not mend itself, so its faults are reported at once.
     patience = PATIENCE_SECONDS if setup.address or not store.is_local else 0.0
-    queue = JobQueue(plan, executor.slots, listener, token=setup.token)
-    executor.run(Dispatcher(queue, allocations, setup, patience))
+    _run_tuner(Attempts(Dispatcher(queue, allocations, setup, patience), cluster, max_jobs))
 
 
 def _connect(address: str | None) -> RayCluster:
@@ -75,32 +73,27 @@ def _connect(address: str | None) -> RayCluster:
     return RayCluster(machine)
 
 
-class RayExecutor:
-    def __init__(self, cluster: RayCluster, slots: int, max_jobs: int | None = None) -> None:
-        self._cluster, self.slots, self._max_jobs = cluster, min(slots, max_jobs or slots), max_jobs
-
-    def run(self, dispatcher: Dispatcher) -> None:
-        attempts = Attempts(dispatcher, self._cluster, self._max_jobs)
-        # At its end Tune looks for its own logs of each trial, which we turn off, and warns of their absence.
-        logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-        tune.Tuner(
-            JobTrainable,
-            tune_config=tune.TuneConfig(
-                search_alg=_JobSource(attempts),
-                scheduler=_JobScheduler(attempts),
-                num_samples=-1,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                name="study",
-                storage_path=str(Path.cwd()),
-                verbose=0,
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        ).fit()
-        if not dispatcher.finished:  # fit() also returns normally when it is interrupted
-            raise RuntimeError("Ray Tune stopped before the work was done")
+def _run_tuner(attempts: Attempts) -> None:
+    # At its end Tune looks for its own logs of each trial, which we turn off, and warns of their absence.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+    tune.Tuner(
+        JobTrainable,
+        tune_config=tune.TuneConfig(
+            search_alg=_JobSource(attempts),
+            scheduler=_JobScheduler(attempts),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="study",
+            storage_path=str(Path.cwd()),
+            verbose=0,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        ),
+    ).fit()
+    if not attempts.dispatcher.finished:  # fit() also returns normally when it is interrupted
+        raise RuntimeError("Ray Tune stopped before the work was done")
 
 
 class _JobSource(Searcher):
@@ -114,21 +107,12 @@ class _JobSource(Searcher):
         attempt = self._attempts.start(trial_id)
         if attempt is None:
             return Searcher.FINISHED if self._attempts.dispatcher.finished else None
-        job, allocation, rungs, mates = attempt.order
-        order = TrialOrder(
-            setup=self._attempts.dispatcher.setup,
-            job=job.model_dump_json(),
-            mates=[each.model_dump_json() for each in mates],
-            allocation=allocation,
-            rungs=rungs,
-            scratch=Path.cwd(),
-            tag=attempt.tag,
-        )
-        return {"order": order.model_dump_json()}
+        order = self._attempts.dispatcher.setup.send(*attempt.order)
+        return {"order": order.model_dump_json(), "tag": attempt.tag, "scratch": str(Path.cwd())}
 
     def on_trial_complete(self, trial_id: str, result: StepReport | None = None, error: bool = False) -> None:
         # The dispatcher acts on this in `suggest`. Tune would only log an exception from here.
-        self._attempts.ended(trial_id, crashed=error)
+        self._attempts.ended(trial_id)
 
     def save(self, checkpoint_path: str) -> None:
         """Saves nothing: the store holds the state, and a Tuner is never restored."""

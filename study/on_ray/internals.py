@@ -20,9 +20,12 @@ _STATUS_SECONDS = 45
 
 
 class Demand(NamedTuple):
-    job: str  # Ray's id
+    """What a job of the cluster holds or waits for."""
+
+    job: str  # Ray's id, or "" if this is in no placement group
     is_waiting: bool
     bundles: list[dict[str, float]]  # each must lie on one node
+    group: Any = None
 
 
 def submitted_job() -> str:
@@ -77,32 +80,28 @@ def launcher_config() -> Tree:
     return yaml.safe_load(ray.get(on_head.remote())) or {}
 
 
-def tagged_groups(*states: str) -> list[tuple[int, Any]]:
-    """Returns each placement group in these states whose bundles all ask for one size of memory, its tag."""
+def placement_groups() -> list[Demand]:
     import ray
     from ray.util.placement_group import PlacementGroup
 
-    found = []
-    for key, group in ray.util.placement_group_table().items():
-        memories = {bundle.get("memory", 0) for bundle in group["bundles"].values()}
-        if len(memories) == 1 and group["state"] in states:
-            found.append((int(memories.pop()), PlacementGroup(ray.PlacementGroupID.from_hex(key))))
-    return found
+    return [
+        Demand(
+            key[-2 * ray.JobID.size() :],  # a group's id ends with its job's
+            group["state"] != "CREATED",
+            list(group["bundles"].values()),
+            PlacementGroup(ray.PlacementGroupID.from_hex(key)),
+        )
+        for key, group in ray.util.placement_group_table().items()
+        if group["state"] != "REMOVED"
+    ]
 
 
-def demands() -> list[Demand]:
-    """Returns what the cluster's jobs hold and wait for. What is in no placement group has the job ""."""
+def waiting_tasks() -> list[Demand]:
     import ray
     from ray.autoscaler.v2.sdk import get_cluster_resource_state
 
-    found = [
-        # A group's id ends with its job's.
-        Demand(key[-2 * ray.JobID.size() :], group["state"] == "PENDING", list(group["bundles"].values()))
-        for key, group in ray.util.placement_group_table().items()
-        if group["state"] in ("CREATED", "PENDING")
-    ]
     state = get_cluster_resource_state(ray._private.worker.global_worker.gcs_client)
-    return found + [
+    return [
         Demand("", True, [dict(each.request.resources_bundle)]) for each in state.pending_resource_requests
     ]
 

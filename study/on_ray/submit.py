@@ -16,16 +16,14 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from search_spaces.paths import leaves
 from trainables.config import InputError
-from trainables.networks.config import NetworkConfig
 from trainables.networks.hub_files import CONFIG, is_folder
 from trainables.plugins import loader
 from trainables.run_config import FILE_PATHS
 
-from ..config.cells import as_typed_in
 from ..config.loading import Study, StudySource, load_study, read_source
 from ..errors import StoreError, StudyError
 from ..execution.study_files import ORIGIN_SUFFIX
-from ..planning.cell_data import check_inputs, check_run
+from ..planning.cell_data import check_inputs
 from ..store.folders import Store
 from ..store.kept_arrays import arrays_in, keep_arrays
 from ..store.leases import Lease, already_running
@@ -52,26 +50,10 @@ def submit_study(
             _refuse_if_gated(name)
     with tempfile.TemporaryDirectory() as staging:
         stage(study, source, overrides, Path(staging, _FOLDER))
-        _check_networks(study)
+        check_inputs(study)  # after `stage`, whose word on a relative path is more to the point
         command = ["noisestudy", "run", f"{_FOLDER}/{_FILE}", "--address=auto", f"--out={out}"]
         command += [f"--set={each}" for each in overrides]
         return _submit(address, shlex.join(command), staging, study.name, str(out))
-
-
-def _check_networks(study: Study) -> None:
-    """Refuses bad weights and models. A file that only the nodes can read is checked there."""
-    here = [cell for cell in study.cells if _has_its_files(cell.config.network)]
-    if len(here) == len(study.cells):
-        check_inputs(study)
-        return
-    for cell in here:
-        with study.locator.locating(), as_typed_in(cell):
-            check_run(cell.config)
-
-
-def _has_its_files(network: NetworkConfig) -> bool:
-    paths = [network.weights, is_folder(network.hub_name) and network.hub_name]
-    return all(os.access(path, os.R_OK) for path in paths if path)
 
 
 def _refuse_if_gated(name: str) -> None:

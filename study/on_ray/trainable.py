@@ -12,13 +12,11 @@ from typing import NotRequired, TypedDict
 
 import ray
 import torch
-from pydantic import BaseModel
 from ray import tune
 
 from ..errors import StoreError
-from ..execution.worker_setup import WorkerSetup
+from ..execution.worker_setup import SentOrder
 from ..jobs.base import read_job
-from ..jobs.resources import Allocation
 from ..jobs.setbacks import SetbackError, as_setback
 from ..store.facts import Status
 from ..store.job_files import write_result
@@ -28,20 +26,10 @@ from .internals import worker_errors
 _NICENESS = 5
 
 
-class TrialOrder(BaseModel, ser_json_inf_nan="constants"):
-    """An `Order`, as the driver sends it to a Tune trial."""
-
-    setup: WorkerSetup
-    job: str
-    mates: list[str] = []
-    allocation: Allocation
-    rungs: list[int]
-    scratch: Path
-    tag: int  # see `Attempt`
-
-
 class TrialConfig(TypedDict):
-    order: str  # a TrialOrder, as JSON
+    order: str  # a SentOrder, as JSON
+    tag: int  # see `Attempt`
+    scratch: str  # the driver's folder
 
 
 class StepReport(TypedDict):
@@ -55,14 +43,14 @@ class StepReport(TypedDict):
 class JobTrainable(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: TrialConfig) -> tune.PlacementGroupFactory:
-        allocation = TrialOrder.model_validate_json(config["order"]).allocation
+        allocation = SentOrder.model_validate_json(config["order"]).allocation
         if allocation.engine == "train":
             # This actor only waits for Ray Train's workers. Any CPU that it held could starve them.
             return tune.PlacementGroupFactory([{"memory": 2**20}])
         return tune.PlacementGroupFactory([{"CPU": allocation.cpus, "GPU": allocation.gpus}])
 
     def setup(self, config: TrialConfig) -> None:
-        self._order = TrialOrder.model_validate_json(config["order"])
+        self._config, self._order = config, SentOrder.model_validate_json(config["order"])
         self._was_set_back = False
 
     def reset_config(self, new_config: TrialConfig) -> bool:
@@ -78,7 +66,7 @@ class JobTrainable(tune.Trainable):
         until = order.rungs[self.iteration] if self.iteration < len(order.rungs) else None
         try:
             if order.allocation.engine == "train":
-                _under_ray_train(order, until)
+                _under_ray_train(order, until, self._config["tag"], Path(self._config["scratch"]))
             else:
                 if not order.setup.address:
                     _yield_to_encoders()
@@ -91,12 +79,10 @@ class JobTrainable(tune.Trainable):
         return {"epoch": until or 0, "done": until is None}
 
 
-def _carry_out(order: TrialOrder, device: torch.device, until: int | None) -> None:
+def _carry_out(order: SentOrder, device: torch.device, until: int | None) -> None:
     """Trains the job in this process. On a cluster, a setback is raised with the id of this node."""
     address = order.setup.address and ray.util.get_node_ip_address()
-    if setback := order.setup.carry_out(
-        order.job, order.allocation, device, until, address, mates=order.mates
-    ):
+    if setback := order.carry_out(device, until, address):
         node = address and ray.get_runtime_context().get_node_id()
         raise SetbackError(setback.model_copy(update={"node": node}))
 
@@ -107,7 +93,7 @@ def _yield_to_encoders() -> None:
     os.nice(_NICENESS)
 
 
-def _under_ray_train(order: TrialOrder, until: int | None) -> None:
+def _under_ray_train(order: SentOrder, until: int | None, tag: int, scratch: Path) -> None:
     from trainables.runtime.ray_train import run_on_workers
 
     allocation = order.allocation
@@ -115,8 +101,8 @@ def _under_ray_train(order: TrialOrder, until: int | None) -> None:
         run_on_workers(
             lambda device: _carry_out(order, device, until),
             allocation.workers,
-            {"CPU": allocation.cpus, "GPU": allocation.gpus, "memory": order.tag},
-            order.scratch,
+            {"CPU": allocation.cpus, "GPU": allocation.gpus, "memory": tag},
+            scratch,
             one_machine=order.setup.address is None,
         )
     except Exception as error:
@@ -124,7 +110,7 @@ def _under_ray_train(order: TrialOrder, until: int | None) -> None:
             if setback := as_setback(cause):
                 raise SetbackError(setback) from None
         store = order.setup.enter()
-        folder = read_job(order.job).folder(store)
+        folder = read_job(order.jobs[0]).folder(store)
         if not (trace := folder.read(ERROR_FILE)):
             raise  # a worker died, and the dispatcher decides whether the job starts again
         write_result(folder, Status.FAILED, trace.decode().strip().splitlines()[-1])

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -33,10 +33,6 @@ class DamagedFileError(StudyError):
     """A file in the store was cut short or altered."""
 
 
-class LaterFormatError(StudyError):
-    """A later release wrote this record."""
-
-
 class Folder:
     """The files of one job, search or study."""
 
@@ -53,25 +49,22 @@ class Folder:
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self._store, f"{self._path}/{name}")
 
-    @contextlib.contextmanager
-    def explained(self, action: str, name: str = "") -> Iterator[None]:
+    def _do(self, action: str, name: str, operation: Callable[..., Found], *arguments: object) -> Found:
         """Turns a system error into a StoreError that names the file, and the disk if that is full."""
         try:
-            yield
+            return operation(path := f"{self._path}/{name}" if name else self._path, *arguments)
         except OSError as error:
             raise StoreError(
-                f"cannot {action} {(self / name).path}: {explain(error, self._path)}. "
+                f"cannot {action} {self._store.spelt_out(path)}: {explain(error, self._path)}. "
                 "Finished work is kept, and once this is mended the same command goes on"
             ) from None
 
     def read(self, name: str) -> bytes | None:
         """Returns a file's content, or None if there is no such file."""
-        with self.explained("read", name):
-            return self._files.read(f"{self._path}/{name}")
+        return self._do("read", name, self._files.read)
 
     def write(self, name: str, content: bytes) -> None:
-        with self.explained("write", name):
-            self._files.write(f"{self._path}/{name}", content)
+        self._do("write", name, self._files.write, content)
 
     def update(self, name: str, change: Change, seems_new: bool = False) -> bytes | None:
         """Replaces a file's content with `change(content)`, with no other update between, and returns that.
@@ -79,8 +72,7 @@ class Folder:
         `change` may be called again, also with its own answer, which it must then return. An answer of None
         writes nothing. `seems_new` saves a request if there is no such file.
         """
-        with self.explained("write", name):
-            return self._files.update(f"{self._path}/{name}", change, seems_new)
+        return self._do("write", name, self._files.update, change, seems_new)
 
     def update_json(self, name: str, change: Callable[[Any], Any]) -> Any:
         """Does `update` on a file of JSON. `change` is given None if there is none."""
@@ -94,12 +86,10 @@ class Folder:
 
     def append(self, name: str, content: bytes) -> None:
         """Adds to the end of a file. On a disk, this alone is not atomic."""
-        with self.explained("write", name):
-            self._files.append(f"{self._path}/{name}", content)
+        self._do("write", name, self._files.append, content)
 
     def remove(self, name: str) -> None:
-        with self.explained("remove", name):
-            self._files.remove(f"{self._path}/{name}")
+        self._do("remove", name, self._files.remove)
 
     def remove_if_empty(self) -> None:
         if self._store.is_local:  # an object store has no folders
@@ -112,13 +102,11 @@ class Folder:
 
     def sizes(self) -> dict[str, int]:
         """Returns the bytes of each file below this folder, by its path relative to it."""
-        with self.explained("list"):
-            return self._files.listing(self._path, deep=True)
+        return self._do("list", "", partial(self._files.listing, deep=True))
 
     def names(self) -> list[str]:
         """Returns the names of what lies directly in this folder, in order. A folder's ends in a slash."""
-        with self.explained("list"):
-            return sorted(self._files.listing(self._path, deep=False))
+        return sorted(self._do("list", "", partial(self._files.listing, deep=False)))
 
     def refresh(self) -> None:
         """Makes another node's writes visible. Listing a folder makes NFS drop what it had cached."""
@@ -132,9 +120,7 @@ class Folder:
             value = None if content is None else parse(content)
             is_later = isinstance(value, dict) and value.get("format", FORMAT) > FORMAT
         if is_later:
-            raise LaterFormatError(
-                f"{(self / name).path} was written by a later noisestudy; upgrade to open it"
-            )
+            raise StudyError(f"{(self / name).path} was written by a later noisestudy; upgrade to open it")
         return upgraded(self, name, value)
 
     def load(self, name: str, record: type[Found]) -> Found | None:
@@ -155,6 +141,13 @@ class Folder:
     def write_json(self, name: str, value: Any, indent: int | None = 1) -> None:
         """Writes plain values, or the records of pydantic."""
         self.write(name, _as_json(value, indent))
+
+    def record(self, name: str, value: Any, indent: int | None = 1) -> None:
+        """Does `write_json`, but an empty value removes the file."""
+        if value:
+            self.write_json(name, value, indent)
+        else:
+            self.remove(name)
 
     def result(self) -> Result | None:
         """Returns the result of this folder's job, or None if the job has not ended."""

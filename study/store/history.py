@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from search_spaces.paths import leaves
 
 from ..errors import StudyError
+from . import upgrade
 from .folders import DamagedFileError, Folder, Store
 from .manifest import Manifest
 from .records import RESOLVED_FILE, ResolvedCell, texts_in
@@ -91,11 +92,23 @@ def read_history(study: Folder) -> list[Version]:
         ) from None
 
 
-def write_history(study: Folder, versions: list[Version]) -> None:
-    if versions:
-        study.write_json(HISTORY_FILE, versions, indent=None)
-    else:
-        study.remove(HISTORY_FILE)
+def remember(store: Store, study: Folder, stored: Manifest, new: Version, defaults_changed: bool) -> None:
+    """Adds the version that `new` replaces to the study's history, unless that version is damaged."""
+    try:
+        old = Version.stored(study, stored)
+    except DamagedFileError:
+        return
+    old.keys = sorted({*old.keys, *upgrade.searches_of(store, stored)})
+    if old == new:
+        return
+    old.set_aside_by = new.text if defaults_changed else ""
+    versions = [*(each for each in read_history(study) if each != old), old]
+    was_renamed = old.text == new.text and not old.source.files(store)
+    earlier = old.source.spellings if was_renamed else new.source.spellings
+    for each in versions:
+        if each.source.is_same(new.source) or each.source.spellings == earlier:
+            each.source.spellings = new.source.spellings
+    study.write_json(HISTORY_FILE, versions, indent=None)
 
 
 def embedded_for(store: Store) -> list[Source]:
@@ -104,8 +117,8 @@ def embedded_for(store: Store) -> list[Source]:
 
 
 def record_embedding(store: Store, source: Source) -> None:
-    others = [each for each in embedded_for(store) if each != source]
-    store.root.write_json(_EMBEDDED_FILE, [*others, source])
+    ours = source.model_dump()
+    store.root.update_json(_EMBEDDED_FILE, lambda old: old if ours in (old or []) else [*(old or []), ours])
 
 
 def keys_of(manifest: Manifest) -> set[str]:

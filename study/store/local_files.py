@@ -9,6 +9,7 @@ from pathlib import Path
 import filelock
 
 Change = Callable[[bytes | None], bytes | None]
+Guard = Callable[[str], None]  # it may refuse access to this path; see `leases.work_for`
 
 _LOCK_SECONDS = 600
 
@@ -16,15 +17,16 @@ _LOCK_SECONDS = 600
 class LocalFiles:
     def __init__(self, root: str) -> None:
         self._root = root
+        self.guard: Guard | None = None
 
     def read(self, path: str) -> bytes | None:
         with contextlib.suppress(FileNotFoundError):
-            return Path(path).read_bytes()
+            return self._guarded(path).read_bytes()
         return None
 
     def write(self, path: str, content: bytes) -> None:
         """Writes a hidden file and renames it, so that a reader sees the old content or the new."""
-        file = Path(path)
+        file = self._guarded(path)
         file.parent.mkdir(parents=True, exist_ok=True)
         partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
         try:
@@ -47,11 +49,16 @@ class LocalFiles:
     def append(self, path: str, content: bytes) -> None:
         """Appends in place. That is not atomic, but a reader that holds the file open sees it grow."""
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with Path(path).open("ab") as file:
+        with self._guarded(path).open("ab") as file:
             file.write(content)
 
     def remove(self, path: str) -> None:
-        Path(path).unlink(missing_ok=True)
+        self._guarded(path).unlink(missing_ok=True)
+
+    def _guarded(self, path: str) -> Path:
+        if self.guard:
+            self.guard(path)
+        return Path(path)
 
     def listing(self, path: str, deep: bool) -> dict[str, int]:
         """Returns the bytes of each file below a folder, by its path relative to it.

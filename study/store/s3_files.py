@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 import botocore.session
@@ -17,7 +17,7 @@ from botocore.config import Config
 
 from ..errors import StudyError
 from . import outages
-from .local_files import Change
+from .local_files import Change, Guard
 
 Answer = TypeVar("Answer")
 
@@ -26,15 +26,7 @@ _HURRIED_SILENCE_SECONDS = 5.0
 _CONNECTIONS = 32
 SETTLING_SECONDS = 1.0  # in which a rival's write lands, on a server without conditional writes
 
-_OPTIONS = ("region", "endpoint_override", "scheme", "tls_ca_file_path", "tls_verify_certificates")
-# A URI written for pyarrow may hold these too. They have no effect.
-_IGNORED_OPTIONS = (
-    "allow_bucket_creation",
-    "allow_bucket_deletion",
-    "allow_delayed_open",
-    "smart_defaults",
-    "tls_ca_dir_path",
-)
+_OPTIONS = ("region", "endpoint_override", "scheme", "tls_ca_file_path")
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _PASSING_CODES = ("RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "IncompleteBody")
 _IF_ABSENT = {"IfNoneMatch": "*"}
@@ -47,28 +39,59 @@ _REMEDIES = {
     "and s3:GetObject, s3:PutObject and s3:DeleteObject in it",
 }
 
-# Checks to run before each request, by the store ("bucket/prefix") that they guard. `leases` sets them.
-GUARDS: dict[str, Callable[[str], None]] = {}
-_making_client = threading.Lock()
+
+class _Server:
+    """One server's clients, which all stores of a process share, with how long it has been failing."""
+
+    def __init__(self, bucket: str, options: dict[str, str]) -> None:
+        self.outage = outages.Outage(f"s3://{bucket}")
+        self._options, self._lock = options, threading.Lock()
+        self._clients: dict[float, Any] = {}  # by the silence that they bear
+        self._session = botocore.session.Session()
+        self._session.set_config_variable("metadata_service_num_attempts", 3)  # a busy node may miss its role
+
+    def client(self, silence_seconds: float) -> Any:
+        with self._lock:
+            if silence_seconds not in self._clients:
+                self._clients[silence_seconds] = self._new_client(silence_seconds)
+        return self._clients[silence_seconds]
+
+    def _new_client(self, silence_seconds: float) -> Any:
+        options, endpoint = self._options, self._options.get("endpoint_override")
+        if endpoint and "://" not in endpoint:
+            endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
+        config = Config(
+            connect_timeout=min(silence_seconds, 20),  # which also limits a stall while sending
+            read_timeout=silence_seconds,
+            retries={"total_max_attempts": 1},  # botocore's own retries last seconds, and say nothing
+            max_pool_connections=_CONNECTIONS,
+            signature_version=None if self._session.get_credentials() else UNSIGNED,  # for a public bucket
+            # Many servers other than Amazon's refuse the newer checksums.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        return self._session.create_client(
+            "s3",
+            options.get("region"),
+            verify=options.get("tls_ca_file_path"),
+            endpoint_url=endpoint,
+            config=config,
+        )
 
 
-class _Server(NamedTuple):
-    """Everything that decides which server a client talks to, and as whom."""
-
-    region: str | None
-    endpoint: str | None
-    verify: bool | str | None
-    environment: tuple[tuple[str, str], ...]
-    process: int  # a forked child must not share its parent's connections
+@cache
+def _server(bucket: str, query: str, process: int, *settings: tuple[str, str]) -> _Server:
+    """A forked child must not share its parent's connections, nor other AWS settings the same client."""
+    return _Server(bucket, dict(parse_qsl(query)))
 
 
 class S3Files:
     """Paths are "bucket/key". A request that fails for good raises OSError."""
 
     def __init__(self, root: str, query: str) -> None:
-        self._root, self._bucket = root, root.partition("/")[0]
-        self._options = dict(parse_qsl(query))
-        if unknown := self._options.keys() - {*_OPTIONS, *_IGNORED_OPTIONS}:
+        self._root, self._bucket, self._query = root, root.partition("/")[0], query
+        self.guard: Guard | None = None
+        if unknown := dict(parse_qsl(query)).keys() - _OPTIONS:
             raise StudyError(
                 f"s3://{self._bucket}: {min(unknown)} is not an option; there are {', '.join(_OPTIONS)}"
             )
@@ -151,17 +174,14 @@ class S3Files:
 
     def _request(self, path: str, send: Callable[[Any], Answer]) -> Answer:
         """Sends a request, and sends it again for as long as its errors may pass."""
-        server, hurried = self._server(), outages.in_a_hurry()
-        outage = _outage(server, self._bucket)
-        guards = [guard for root, guard in list(GUARDS.items()) if f"{path}/".startswith(f"{root}/")]
-        first_failure = None
+        settings = ((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
+        server, hurried = _server(self._bucket, self._query, os.getpid(), *settings), outages.in_a_hurry()
+        outage, first_failure = server.outage, None
         while True:
-            for guard in guards:  # before each attempt, because a lease can be lost during an outage
+            if guard := self.guard:  # before each attempt, because a lease can be lost during an outage
                 guard(path)
             try:
-                with _making_client:
-                    client = _client(server, _HURRIED_SILENCE_SECONDS if hurried else SILENCE_SECONDS)
-                answer = send(client)
+                answer = send(server.client(_HURRIED_SILENCE_SECONDS if hurried else SILENCE_SECONDS))
             except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
                 may_pass, cause = _diagnosis(error)
                 if not may_pass:
@@ -169,7 +189,7 @@ class S3Files:
                 first_failure = first_failure or time.monotonic()
                 if hurried:
                     patience = outages.BRIEF_SECONDS
-                elif outage.has_answered or guards or isinstance(error, exceptions.ClientError):
+                elif outage.has_answered or guard or isinstance(error, exceptions.ClientError):
                     patience = outages.PATIENCE_SECONDS
                 else:
                     patience = outages.FIRST_CONTACT_SECONDS
@@ -178,46 +198,6 @@ class S3Files:
             else:
                 outage.end()
                 return answer
-
-    def _server(self) -> _Server:
-        options = self._options
-        endpoint = options.get("endpoint_override")
-        if endpoint and "://" not in endpoint:
-            endpoint = f"{options.get('scheme', 'https')}://{endpoint}"
-        unverified = options.get("tls_verify_certificates", "").lower() in ("0", "false")
-        verify = False if unverified else options.get("tls_ca_file_path")
-        environment = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
-        return _Server(options.get("region"), endpoint, verify, environment, os.getpid())
-
-
-@cache
-def _outage(server: _Server, bucket: str) -> outages.Outage:
-    return outages.Outage(f"s3://{bucket}")
-
-
-@cache
-def _session(server: _Server) -> Any:
-    session = botocore.session.Session()
-    session.set_config_variable("metadata_service_num_attempts", 3)  # a busy node may miss its role once
-    return session
-
-
-@cache
-def _client(server: _Server, silence_seconds: float) -> Any:
-    session = _session(server)
-    config = Config(
-        connect_timeout=min(silence_seconds, 20),  # which also limits a stall while sending
-        read_timeout=silence_seconds,
-        retries={"total_max_attempts": 1},  # botocore's own retries last seconds, and say nothing
-        max_pool_connections=_CONNECTIONS,
-        signature_version=None if session.get_credentials() else UNSIGNED,  # a public bucket needs none
-        # Many servers other than Amazon's refuse the newer checksums.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
-    return session.create_client(
-        "s3", server.region, endpoint_url=server.endpoint, verify=server.verify, config=config
-    )
 
 
 def _diagnosis(error: Exception) -> tuple[bool, str]:

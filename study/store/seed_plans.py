@@ -6,7 +6,6 @@ from pydantic import BaseModel
 
 from .folders import Store
 from .manifest import CellEntry, Manifest, RunEntry, result_of
-from .records import MANIFEST_FILE
 
 PLANS_FILE = "plans.json"
 
@@ -60,12 +59,9 @@ class PastPlan(BaseModel):
     runs: list[str]  # the keys of the final runs whose verdicts could be read under it
 
 
-def remember_plan(store: Store, successor: Manifest) -> None:
+def remember_plan(store: Store, stored: Manifest, successor: Manifest) -> None:
     """Records the plan of the study's stored manifest, which `successor` is about to replace."""
-    folder = store.folder("studies", successor.name)
-    if (stored := folder.load(MANIFEST_FILE, Manifest)) is None:
-        return
-    plan = SeedPlan.of(stored)
+    folder, plan = store.folder("studies", successor.name), SeedPlan.of(stored)
     if plan == SeedPlan.of(successor) and _keys(*stored.cells) <= _keys(*successor.cells):
         return
     ended = store.read_each(lambda cell: _ended(store, cell), stored.cells)

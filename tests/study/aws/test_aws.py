@@ -24,7 +24,7 @@ from s3_faults import only_loopback  # noqa: F401
 from support import ROOT, S3_SETTINGS, cli
 
 from study.aws import cluster_file
-from study.aws.cluster_file import Stack, template
+from study.aws.cluster_file import template
 from study.aws.worker_types import WORKER_TYPES
 from study.errors import StoreError
 from study.imports import shared_versions
@@ -309,7 +309,12 @@ def example(versions):
         is_example=True,
         versions=versions,
         region=REGION,
-        stack=Stack("noisestudy", "BUCKET", "HEAD_PROFILE", "WORKER_PROFILE"),
+        stack={
+            "Name": "noisestudy",
+            "Bucket": "BUCKET",
+            "HeadProfile": "HEAD_PROFILE",
+            "WorkerProfile": "WORKER_PROFILE",
+        },
         image="ami-00000000000000000",
         worker_types=WORKER_TYPES,
         workers=8,

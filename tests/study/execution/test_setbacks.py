@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import fake_gpu
@@ -159,12 +160,13 @@ def test_a_fault_in_the_monitor_does_not_end_the_study(tmp_path, monkeypatch, er
     assert run(tiny_study({"epochs": 1}), tmp_path).complete
 
 
-def test_a_notice_is_shown_while_the_monitor_waits_for_the_store(tmp_path):
-    shown = io.StringIO()
-    monitor = Progress(Store(tmp_path), "tiny", Console(file=shown))
-    with monitor._lock:
+def test_a_notice_is_shown_while_the_monitor_waits_for_the_store(tmp_path, monkeypatch):
+    shown, answered = io.StringIO(), threading.Event()
+    monkeypatch.setattr("study.execution.progress.TensorBoardLogs.synchronise", lambda _: answered.wait(60))
+    with Progress(Store(tmp_path), "tiny", Console(file=shown)) as monitor:
         monitor(Notice("no node has come"))
-    assert "no node has come" in shown.getvalue()
+        assert "no node has come" in shown.getvalue()
+        answered.set()
 
 
 def test_windows_is_refused_with_a_pointer_to_wsl(monkeypatch):

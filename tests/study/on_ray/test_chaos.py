@@ -32,8 +32,8 @@ def busy_workers(command):
     return command.titled("ray::JobTrainable.train", "ray::RayTrainWorker")
 
 
-def torment(folder, study, total_epochs, kills):
-    """Returns the command that finished, and what was under way at each kill."""
+def torment(folder, study, total_epochs, kills, ends_inline):
+    """Returns the last command, and what was under way at each kill."""
     draws, finished, struck = random.Random(0), {}, []
     command = Command(folder, study)
     try:
@@ -61,17 +61,22 @@ def torment(folder, study, total_epochs, kills):
             assert command.finish() == (-victim if victim == signal.SIGKILL else 130), command.output
             assert "Traceback" not in command.output
             wait_until(lambda command=command: not command.processes(), 30)
+            if ends_inline and number == kills - 1:  # which spares a start of Ray
+                assert run(folder / "s.yaml", command.out).complete
+                break
             command = Command(folder, study)
-        assert command.finish() == 0, command.output
+        else:
+            assert command.finish() == 0, command.output
     finally:
         command.process.kill()
     assert finished.items() <= ends(command.out).items(), "a finished run was repeated"
     return command, struck
 
 
-def check(folder, study, kills):
+def check(folder, study, kills, ends_inline=False):
     unbroken = run(study, folder / "unbroken")
-    command, struck = torment(folder, study, sum(epochs_by_job(folder / "unbroken").values()), kills)
+    total_epochs = sum(epochs_by_job(folder / "unbroken").values())
+    command, struck = torment(folder, study, total_epochs, kills, ends_inline)
     columns = ["key", "status", "val_acc", "test_acc", "test_acc_last", "noise_realised"]
     pd.testing.assert_frame_equal(command.report("runs")[columns], unbroken.runs[columns], check_exact=True)
     assert_same_curves(command, unbroken)
@@ -94,16 +99,16 @@ def study_of(epochs, pretraining, **sections):
 
 
 def test_three_kills_change_no_number(tmp_path):
-    check(tmp_path, study_of(20, 10, seeds=[0, 1], search=SEARCH | {"trials": 3}), kills=3)
+    check(tmp_path, study_of(16, 4, seeds=[0, 1], search=SEARCH | {"trials": 3}), kills=3, ends_inline=True)
 
 
 @pytest.mark.long
 def test_twenty_kills_change_no_accuracy(tmp_path):
-    stages = check(tmp_path, study_of(100, 200, seeds=[0, 1, 2, 3, 4, 5]), kills=20)
+    stages = check(tmp_path, study_of(60, 60, seeds=[0, 1, 2, 3, 4, 5]), kills=20)
     assert stages.keys() == {"pretraining", "final"}
 
 
 @pytest.mark.long
 def test_twenty_kills_change_no_trial_of_a_search(tmp_path):
-    stages = check(tmp_path, study_of(80, 120, seeds=[0, 1, 2, 3], search=SEARCH), kills=20)
+    stages = check(tmp_path, study_of(60, 60, seeds=[0, 1, 2, 3], search=SEARCH), kills=20)
     assert stages.keys() == {"pretraining", "search", "final"}

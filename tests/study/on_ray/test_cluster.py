@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,12 +20,14 @@ from support import S3_SETTINGS, cli, run, stand_in, tiny_study
 
 from study import StudyError, api, report_study, run_study
 from study.store.folders import Store
+from study.store.leases import Lease
 from trainables.plugins import loader
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
 
 TWO_NODES = """
 import json, os, sys, ray, pathlib
+from study import submit_study
 from study.on_ray import executor, fork_server
 from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
@@ -37,9 +40,10 @@ ray.init(cluster.address, log_to_driver=False)
 jobs = JobSubmissionClient(f"http://{head.webui_url}")
 with open(int(sys.argv[1]), "w", buffering=1) as answers:
     print(json.dumps([cluster.address, f"http://{head.webui_url}"]), file=answers)
-    for job in map(str.strip, sys.stdin):
+    for job, submitted in map(json.loads, sys.stdin):
+        job = submit_study(*submitted, address=f"http://{head.webui_url}") if submitted else job
         about = {"status": jobs.get_job_status(job).value, "logs": jobs.get_job_logs(job)} if job else {}
-        print(json.dumps({"free": ray.available_resources().get("CPU"), **about}), file=answers)
+        print(json.dumps({"job": job, "free": ray.available_resources().get("CPU"), **about}), file=answers)
 """
 PLUGIN = """
 import torch.nn.functional as F
@@ -74,8 +78,8 @@ def cluster(tmp_path_factory):
         )
         os.close(write)
 
-        def ask(job=""):
-            print(job, file=keeper.stdin, flush=True)
+        def ask(job="", submit=()):
+            print(json.dumps([job, submit]), file=keeper.stdin, flush=True)
             return json.loads(answers.readline())
 
         try:
@@ -110,9 +114,7 @@ def test_a_submitted_study_on_s3_gives_the_inline_numbers(cluster, bucket, tmp_p
     arguments = ["submit", "--address", cluster.dashboard, "--out", bucket, "--set", f"name={name}"]
     command = Command(tmp_path, study, (), arguments, cluster.settings)
     assert command.finish() == 0, command.output
-    job = re.search(r"Submitted (\S+)", command.output)[1]
-    wait_until(lambda: cluster.ask(job)["status"] not in ("PENDING", "RUNNING"), 600, pause=1)
-    assert cluster.ask(job)["status"] == "SUCCEEDED", cluster.ask(job)["logs"]
+    await_success(cluster, re.search(r"Submitted (two-words-\S+)", command.output)[1])
 
     monkeypatch.chdir(tmp_path)
     on_cluster = report_study(Store(bucket).folder("studies", name).path)
@@ -155,6 +157,104 @@ def test_a_search_under_ray_train_leaks_nothing_and_needs_no_file_of_its_plug_in
     final = Store(tmp_path / "out").folder("runs", result.runs["key"].iloc[-1])
     assert final.read_json("environment.json")["engine"] == "train"
     assert_same_numbers(result, run(mine / "s.yaml", tmp_path / "inline"), "test_top2")
+
+
+GATED = """
+import pathlib, time, ray
+import torch.nn.functional as F
+from trainables import Method, Objective
+
+def note(name):
+    "On a worker, logs the Ray job that this step is for. Returns whether this is a worker."
+    if is_worker := ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+        with open(f"{FOLDER}/{name}", "a") as log:
+            print(ray.get_runtime_context().get_job_id(), file=log)
+    return is_worker
+
+class Waits(Objective):
+    def loss(self, a, b):
+        if note("steps"):
+            while not pathlib.Path(FOLDER, "gate").exists():
+                time.sleep(0.2)
+        return F.mse_loss(a, b) + F.relu(1 - (a.var(0) + 1e-4).sqrt()).mean()
+
+class Slow(Method):
+    def loss(self, batch):
+        time.sleep(8 if note("runs") else 0)
+        return F.cross_entropy(self.network(batch.images), batch.labels)
+"""
+ONE_STEP = {"epochs": 1, "max_steps": 1}
+
+
+def submit(cluster, folder, study, out):
+    folder.mkdir()
+    (folder / "gated.py").write_text(f"FOLDER = {str(folder.parent)!r}\n{GATED}")
+    (folder / "s.yaml").write_text(json.dumps(study))
+    return cluster.ask(submit=[str(folder / "s.yaml"), str(out)])["job"]
+
+
+def await_success(cluster, job):
+    wait_until(lambda: cluster.ask(job)["status"] not in ("PENDING", "RUNNING"), 600, pause=1)
+    assert cluster.ask(job)["status"] == "SUCCEEDED", cluster.ask(job)["logs"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("on_s3", "is_killed"), [(False, False), (True, True), (False, True)])
+def test_three_studies_share_one_pretraining(cluster, request, tmp_path, on_s3, is_killed):
+    out = request.getfixturevalue("bucket") if on_s3 else tmp_path / "out"
+    pretrain = {"objective": "gated.py:Waits", "epochs": 1, "batch_size": 60}  # two steps
+    studies = {
+        name: tiny_study({"method": name, "pretrain": pretrain, "epochs": 1}, name=name)
+        for name in ("ce", "gce", "elr")
+    }
+    jobs = {name: submit(cluster, tmp_path / name, study, out) for name, study in studies.items()}
+
+    def waiting():
+        return {name for name, job in jobs.items() if "which does the same" in cluster.ask(job)["logs"]}
+
+    wait_until(lambda: len(waiting()) == 2 and (tmp_path / "steps").exists(), 600, pause=1)
+    [holder] = jobs.keys() - waiting()
+    if is_killed:
+        os.kill(Lease.of(Store(out), holder).pid, signal.SIGKILL)
+        del jobs[holder]
+        wait_until(lambda: len((tmp_path / "steps").read_text().split()) == 2, 600, pause=1)
+    else:
+        arguments = ["submit", "--address", cluster.dashboard, "--out", str(out)]
+        again = Command(tmp_path / holder, studies[holder], (), arguments, cluster.settings)
+        assert (again.finish(), f"(Ray job {jobs[holder]})" in again.output) == (2, True), again.output
+    (tmp_path / "gate").touch()
+    for name, job in jobs.items():
+        await_success(cluster, job)
+        assert job.startswith(f"{name}-")
+        shared = report_study(Store(out).folder("studies", name).path)
+        assert_same_numbers(shared, run(tmp_path / name / "s.yaml", tmp_path / name / "alone"))
+    steps = (tmp_path / "steps").read_text().split()[is_killed:]
+    assert (len(steps), len(set(steps))) == (2, 1)
+    states = dict(re.findall(r"(?m)^(\w+): (\w+), .*Ray job", cli("status", out).stdout))
+    assert states == {name: "finished" if name in jobs else "stopped" for name in studies}
+
+
+@pytest.mark.long
+def test_a_one_run_study_starts_within_two_runs_of_a_long_one(cluster, tmp_path):
+    base, log = {"method": "gated.py:Slow", **ONE_STEP}, tmp_path / "runs"
+    long = submit(cluster, tmp_path / "long", tiny_study(base, seeds=list(range(200))), tmp_path / "a")
+    wait_until(lambda: log.exists() and cluster.ask().get("free") is None, 600, pause=1)
+    short = submit(cluster, tmp_path / "short", tiny_study(base), tmp_path / "b")
+
+    def ended():
+        return len(list(tmp_path.glob("a/runs/*/result.json")))
+
+    wait_until(lambda: list(tmp_path.glob("b/runs/*/.claim")), 600)  # it asks for a worker
+    before = ended()
+    wait_until(lambda: list(tmp_path.glob("b/runs/*/config.json")), 600)
+    print("runs that ended meanwhile:", ended() - before)
+    assert ended() - before <= 2 * 2  # two runs on each of the two nodes
+    await_success(cluster, short)
+    assert "waiting for room on the cluster, which 1 other job(s) use" in cluster.ask(short)["logs"]
+
+    os.kill(Lease.of(Store(tmp_path / "a"), "tiny").pid, signal.SIGTERM)  # as `ray job stop` does
+    wait_until(lambda: cluster.ask(long)["status"] != "RUNNING", 120, pause=1)
+    assert re.match(rf"tiny: stopped, \d+/200 runs, last sign .*{long}", cli("status", tmp_path / "a").stdout)
 
 
 BAD_NODE = """
@@ -202,12 +302,14 @@ assert key not in ray.util.placement_group_table(ray.get(placed))["bundles_to_no
 kv._internal_kv_put("__autoscaling_error", "The autoscaler failed with the following error: no quota")
 print(cluster.why_no_node_comes())
 kv._internal_kv_del("__autoscaling_error")
-[tag] = cluster.placed_tags() & {2**21 + 1, 2**21 + 3}
-cluster.release_workers(tag)
+tags = {2**21 + 1, 2**21 + 3}
+others = tags - cluster.keep_train_workers(tags)
+cluster.keep_train_workers(others)
 ray.get(waiting, timeout=120)
-assert tag not in cluster.placed_tags()
+assert cluster.keep_train_workers(tags) == others and len(others) == 1
+cluster.keep_train_workers([])
 cluster.block({})
-ray.get(ray.util.placement_group([{"CPU": 1}]).ready(), timeout=120)
+ray.get(ray.util.placement_group([{"CPU": 1}] * 2).ready(), timeout=120)
 """
 
 

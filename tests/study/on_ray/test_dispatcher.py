@@ -16,8 +16,9 @@ from study.execution.worker_setup import WorkerSetup
 from study.jobs.resources import Capacity, Node
 from study.jobs.setbacks import Setback
 from study.on_ray.attempts import Attempts
-from study.on_ray.cluster import Others
+from study.on_ray.cluster import Others, others_among
 from study.on_ray.executor import PATIENCE_SECONDS
+from study.on_ray.internals import Demand
 from study.planning.packing import allocate
 from study.planning.plan import Plan
 from study.store.folders import Folder, Store
@@ -33,7 +34,7 @@ class Rig:
     """A dispatcher with its cluster. `nodes` are up, and an autoscaler may add `more`."""
 
     def __init__(self, out, nodes, more=(), gpus=1, workers=None, address="auto", max_minutes=None, **study):
-        self.live, self.more, self.blocked, self.placed, self.released = nodes, more, set(), set(), []
+        self.live, self.more, self.blocked, self.placed, self.kept = nodes, more, set(), set(), set()
         self.now, self.notices, self.orders, self._ids = 1000.0, [], {}, map(str, itertools.count())
         resources = {
             "finetune": {"gpus": gpus, "workers": workers},
@@ -42,7 +43,7 @@ class Rig:
         }
         self.plan = Plan(load_study(tiny_study(**study, resources=resources)), Store(out))
         self.rivals = Others()
-        self.addresses, self.surveys = {key: f"address of {key}" for key in nodes}, 0
+        self.addresses = {key: f"address of {key}" for key in nodes}
         capacity = self.reachable(list(nodes.values()))
         allocations = allocate(self.plan.study, capacity, inline=False)
         queue = JobQueue(self.plan, allocations["runs"].slots(capacity), self._hear)
@@ -59,12 +60,9 @@ class Rig:
     def others(self):
         return self.rivals
 
-    def placed_tags(self):
-        self.surveys += 1
+    def keep_train_workers(self, tags):
+        self.kept = set(tags)
         return self.placed
-
-    def release_workers(self, tag):
-        self.released.append(tag)
 
     def block(self, nodes):
         self.blocked = set(nodes)
@@ -101,12 +99,12 @@ class Rig:
 
     def finish(self, trial):
         write_result(self.folder(trial), "done")
-        self.attempts.ended(trial, crashed=False)
+        self.attempts.ended(trial)
 
     def interrupt(self, trial, setback=None, node=None):
         if setback:
             self.attempts.set_back(trial, setback.model_copy(update={"node": node}))
-        self.attempts.ended(trial, crashed=True)
+        self.attempts.ended(trial)
 
     def heard(self, words):
         return [moment for moment, text in self.notices if words in text]
@@ -144,30 +142,15 @@ def test_small_jobs_are_held_back_until_the_encoder_has_its_card(tmp_path):
     assert not rig.hand_out(after=30)
     rig.placed = {rig.orders[encoder].tag}
     assert len(rig.hand_out(after=5)) == 12
-    rig.interrupt(encoder)
-    assert rig.released == [rig.orders[encoder].tag]
 
 
-def test_workers_that_are_reserved_after_their_trial_was_lost_are_released_too(tmp_path):
+def test_only_the_train_workers_of_a_live_trial_are_kept(tmp_path):
     rig = Rig(tmp_path, {"a": CARD}, base={"pretrain": {"epochs": 1}})
     [lost] = rig.hand_out()
     rig.interrupt(lost)
-    [again] = rig.hand_out(after=5)
-    rig.released, rig.placed = [], {rig.orders[lost].tag, rig.orders[again].tag}
+    [again] = rig.hand_out()
     rig.hand_out(after=5)
-    assert rig.released == [rig.orders[lost].tag]
-
-
-def test_a_lost_trial_s_workers_are_not_looked_for_for_good(tmp_path):
-    rig = Rig(tmp_path, {"a": CARD}, base={"pretrain": {"epochs": 1}})
-    rig.interrupt(rig.next_trial())
-    rig.finish(rig.next_trial())
-    rig.next_trial()  # the run, which needs no Ray Train
-    surveys = []
-    for _ in range(20):
-        rig.hand_out(after=60)
-        surveys.append(rig.surveys)
-    assert surveys[0] < surveys[2] and surveys[9] == surveys[-1]
+    assert rig.kept == {rig.orders[again].tag} != {rig.orders[lost].tag}
 
 
 def test_an_outage_is_waited_out_with_longer_and_longer_pauses(tmp_path):
@@ -313,3 +296,50 @@ def test_a_lost_lease_is_not_waited_for(tmp_path, monkeypatch):
     fail_store(monkeypatch, LeaseLostError("another driver"))
     with pytest.raises(LeaseLostError):
         rig.hand_out()
+
+
+def test_max_jobs_caps_the_jobs_at_once(tmp_path):
+    rig = Rig(tmp_path, dict.fromkeys("abcd", CARD), seeds=list(range(9)))
+    rig.attempts = Attempts(rig.dispatcher, rig, max_jobs=2)
+    first, _ = rig.hand_out()
+    rig.finish(first)
+    assert len(rig.hand_out()) == 1
+
+
+def test_a_study_gives_way_until_a_waiting_job_has_as_much(tmp_path):
+    rig = Rig(tmp_path, dict.fromkeys("abcd", CARD), seeds=list(range(20)))
+    trials, started = rig.hand_out(), []
+    for theirs in (0, 0.25, 0.5, None):
+        rig.rivals = Others(1, theirs)
+        rig.finish(trials.pop(0))
+        trials += (new := rig.hand_out(after=5))
+        started.append(len(new))
+    assert started == [0, 0, 2, 2]  # one of the first two only waits, and takes over the next free actor
+
+
+def test_a_study_behind_another_says_so_and_blames_no_quota(tmp_path):
+    rig = Rig(tmp_path, {"a": CARD})
+    rig.rivals = Others(1)
+    rig.hand_out(begin=False)
+    rig.hand_out(after=3)
+    assert rig.heard("waiting for room on the cluster, which 1 other job(s) use") == [rig.now]
+    rig.hand_out(after=600)
+    assert (len(rig.heard("`ray job list`")), rig.heard("MaxSpot")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("job", "bundle", "share"),
+    [
+        ("new", {"CPU": 1}, 0),
+        ("", {"CPU": 2}, 0),  # a plain task
+        ("theirs", {"CPU": 1}, 1),  # it has the only card
+        ("new", {"GPU": 1}, None),  # we have none to give
+        ("new", {"CPU": 5}, None),  # no node is so large
+        ("new", {"CPU": 1, "node:a": 0.001}, None),  # it only keeps jobs off a node
+        ("ours", {"CPU": 1}, None),
+    ],
+)
+def test_a_study_gives_way_only_where_that_helps(job, bundle, share):
+    nodes = [{"CPU": 4, "node:a": 1}, {"CPU": 4, "GPU": 1}]
+    held = [Demand("ours", False, [{"CPU": 7}]), Demand("theirs", False, [{"CPU": 1, "GPU": 1}])]
+    assert others_among([*held, Demand(job, True, [bundle])], "ours", nodes, {}) == Others(1, share)

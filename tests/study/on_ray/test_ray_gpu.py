@@ -12,14 +12,29 @@ from processes import Command
 
 pytestmark = pytest.mark.ray
 
+# The stand-in, unlike CUDA, survives a fork. That spares each of a dozen workers its imports.
+FORKING = """
+if "study.on_ray.executor:drive" in sys.orig_argv:
+    from study.on_ray import fork_server, internals
+
+    def forking(cpus, gpus, scratch, start=internals.start_private_ray):
+        assert "NOISESTUDY_FORK_SERVER" not in os.environ, "a real card would not survive a fork"
+        fork_server.start(scratch)
+        start(cpus, gpus, scratch)
+
+    internals.start_private_ray = forking
+"""
 ARMS = ["Hangs", "Sound", "BreaksOnce", "EncoderHangs", "EncoderBreaksOnce"]
 
 
 @pytest.fixture(scope="module")
 def ended(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpu")
-    study = faulty_study(folder, ARMS, gpus=0.5, max_minutes=0.4)
-    command = Command(folder, study, environment=fake_gpu.environment(folder))
+    study = faulty_study(folder, ARMS, gpus=0.5, max_minutes=0.25)
+    environment = fake_gpu.environment(folder)
+    with next(folder.glob("*/sitecustomize.py")).open("a") as file:
+        file.write(f"import os, sys{FORKING}")
+    command = Command(folder, study, environment=environment)
     assert command.finish() == 1, command.output
     assert "Traceback" not in command.output
     assert not command.processes()

@@ -67,7 +67,6 @@ def played(study, out, fate=rising, slots=1, choose=lambda running: running[0], 
             continue
         queue.end(job)
     queue.save()
-    queue.close()
     return plan, started
 
 

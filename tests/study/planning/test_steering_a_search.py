@@ -300,7 +300,7 @@ def test_a_setting_of_another_method_is_not_taken_and_another_optimizer_is_warne
 
 def test_progress_and_status_give_each_trial_and_the_best_so_far(tuned):
     out, plan, _, events = tuned
-    ended = [each for each in events if each.what == "ended" and each.tunes == "v=ELR, noise.rate=0.2"]
+    ended = [each for each in events if each.result and each.tunes == "v=ELR, noise.rate=0.2"]
     assert ended[1].title == "v=ELR, noise.rate=0.2, trial 1 (method.lam=2, optim.lr=0.2)"
     assert [each.best[:16] for each in ended[:2]] == ["53.0% in trial 0", "54.0% in trial 1"]
     printed = io.StringIO()
@@ -327,9 +327,7 @@ def test_trials_of_pretraining_are_named_and_their_winner_is_taken_too(tmp_path)
         study, tmp_path, lambda each: each.pretrain.temperature if each.pretrain else 0, events=events
     )
     name = "pretraining trial 1 (pretrain.temperature=0.5)"
-    assert (
-        sum(name in each.title for each in events if each.what == "ended") == 2
-    )  # its encoder and its probe
+    assert sum(name in each.title for each in events if each.result) == 2  # its encoder and its probe
     assert f"of {name}: done, 1 epoch\n" in cli("status", tmp_path / "studies/tiny").stdout
     full, scratch, plain = (planned.finals[0] for planned in plan.cells)
     assert (scratch.encoder, plain.encoder, full.config.pretrain.temperature) == (None, full.encoder, 0.5)

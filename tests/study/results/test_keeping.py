@@ -218,7 +218,7 @@ def test_nothing_is_removed_if_a_manifest_cannot_be_read(released, manifest):
 def test_nothing_is_removed_while_a_study_starts(released):
     with leased(Store(released), "new"):
         assert len(unused(released)) == 2
-        with pytest.raises(StudyError, match="nothing was removed: a study is starting"):
+        with pytest.raises(StudyError, match=r"a study is starting .* nothing is removed"):
             prune_store(released, remove=True)
     assert len(unused(released)) == 2
 

@@ -61,12 +61,14 @@ def test_a_study_runs_resumes_and_reports_on_s3(bucket, tmp_path, monkeypatch):
     assert not [name for name in Store(bucket).root.files() if "checkpoint" in name or "claim" in name]
 
 
-def test_a_second_driver_on_s3_is_turned_away_and_a_dead_one_replaced(bucket):
-    with leases.leased(Store(bucket), "tiny"), pytest.raises(StudyError, match=f"process {os.getpid()} on"):
-        run(STUDY, bucket)
-    Store(bucket).root.write_json(".leases/tiny.json", {"token": "tiny/old", "host": "a lost head", "pid": 1})
-    with leases.leased(Store(bucket), "tiny") as lease:
-        assert leases.is_held_by(Store(bucket), lease.token)
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_a_second_driver_is_turned_away_and_a_silent_one_replaced(on_s3, request, tmp_path):
+    out = request.getfixturevalue("bucket") if on_s3 else tmp_path
+    with leases.leased(Store(out), "tiny"), pytest.raises(StudyError, match=f"process {os.getpid()} on"):
+        run(STUDY, out)
+    Store(out).root.write_json(".leases/tiny.json", {"token": "tiny/old", "machine": ["lost", 0], "pid": 1})
+    with leases.leased(Store(out), "tiny") as lease:
+        assert leases.is_held_by(Store(out), lease.token)
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
@@ -118,7 +120,7 @@ def test_a_disk_that_takes_no_more_fails_no_run(tmp_path):
         pytest.raises(StudyError, match=r"cannot write .*checkpoint.pt: .*same command"),
     ):
         run(STUDY, tmp_path / "out")
-    assert not [*tmp_path.glob("out/*/*/result.json"), *tmp_path.glob("out/*/*/.*")]
+    assert not [*tmp_path.glob("out/*/*/result.json"), *tmp_path.glob("out/*/*/.*.*")]  # nor half a file
     same_curves(run(STUDY, tmp_path / "out"), unbroken)
 
 

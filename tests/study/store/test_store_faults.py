@@ -32,7 +32,7 @@ STUDY = tiny_study({"method": "elr"}, resources={"checkpoint_seconds": 0})
 SLOW_DOWN = (503, "SlowDown")
 PASSING_FAULTS = [SLOW_DOWN, (500, "InternalError"), "hang up", (400, "RequestTimeout")]
 LEASE = ".leases/tiny.json"
-RIVAL = {"token": "tiny/new", "host": "another head", "pid": 1}
+RIVAL = {"token": "tiny/new", "machine": ["another head", 0], "pid": 1}
 SPEED_UP = 60  # two minutes of errors take two seconds
 
 
@@ -242,10 +242,7 @@ def take_over(proxy, bucket):
     proxy.requests.clear()
 
 
-def test_a_worker_s_write_that_waited_out_an_outage_checks_the_lease_again(
-    proxy, bucket, quick_clock, monkeypatch
-):
-    monkeypatch.setattr(s3_files, "GUARDS", {})
+def test_a_worker_s_write_that_waited_out_an_outage_checks_the_lease_again(proxy, bucket, quick_clock):
     store = Store(proxy.uri)
     store.root.write_json(LEASE, RIVAL | {"token": "tiny/old"})
     leases.work_for(store, "tiny/old")
