@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import os
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from ..store import history, upgrade
 from ..store.folders import DamagedFileError, Folder, Store
 from ..store.history import STUDY_FILE, Source, Version, as_yaml
 from ..store.kept_arrays import arrays_in, keep_arrays
-from ..store.manifest import Manifest, RunEntry, open_study, result_of
+from ..store.manifest import CellEntry, Manifest, open_study, result_of
 from ..store.records import (
     MANIFEST_FILE,
     PLUGINS_FILE,
@@ -87,32 +86,22 @@ def earlier_version_notice(plan: Plan) -> str | None:
 
 
 def _what_is_dropped(plan: Plan, stored: Manifest) -> str | None:
-    """A cell stays if it keeps any of its runs, under its own title or a new one."""
+    """A cell stays if it keeps any of its runs, under its own title or a new one, or if it searches anew."""
     if not all(each.data for each in plan.cells):  # without its data a cell has no keys
         return None
-    store, titles, users = plan.store, {cell.title for cell in stored.cells}, defaultdict(set)
-    for planned in plan.cells:
-        for run, _ in planned.entries():
-            users[run.key].add(planned.cell.title if planned.cell.title in titles else None)
-    cells = [
-        cell.runs
-        for cell in stored.cells
-        if not any(run.key and users[run.key] & {cell.title, None} for run in cell.runs)
-    ]
-    runs = (run for cell in stored.cells for run in cell.runs)
-    trials = {run.key: [run] for run in runs if run.role == "search" and not users[run.key]}
+    keys = {planned.cell.title: {run.key for run, _ in planned.entries()} for planned in plan.cells}
+    renamed = set[str | None]().union(*(keys[new] for new in keys.keys() - {c.title for c in stored.cells}))
 
-    def have_results(runs: list[RunEntry]) -> bool:
-        return any(result_of(store, run).status.is_settled for run in runs)
+    def is_dropped(cell: CellEntry) -> bool:
+        own, runs = keys.get(cell.title, set()), [run for run in cell.runs if run.key]
+        stays = (own and cell.space) or any(run.key in own or run.key in renamed for run in runs)
+        return not stays and any(result_of(plan.store, run).status.is_settled for run in runs)
 
-    counts = {
-        "cell": store.read_each(have_results, cells),
-        "trial": store.read_each(have_results, trials.values()),
-    }
-    if what := " and ".join(f"{sum(found)} {name}(s)" for name, found in counts.items() if any(found)):
-        place = _next_earlier(store.folder("studies", plan.study.name)).path
-        return f"this change drops the results of {what}. The report and logs so far are kept in {place}"
-    return None
+    cells = sum(plan.store.read_each(is_dropped, stored.cells))
+    said = [f"this change drops the results of {cells} cell(s)"] if cells else []
+    said += plan.history.warnings(plan.searches.values())
+    place = _next_earlier(plan.store.folder("studies", plan.study.name)).path if said else None
+    return place and f"{', and '.join(said)}. The report and logs so far are kept in {place}"
 
 
 def _next_earlier(study: Folder) -> Folder:

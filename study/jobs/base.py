@@ -27,7 +27,6 @@ from ..errors import StudyError
 from ..store.facts import Stage
 from ..store.folders import Folder, Store
 from ..store.job_files import StoreJournal
-from ..store.records import Environment
 from ..version import release, version
 from .cost import Cost, DataSize
 from .resources import Allocation, Capacity, allocation_for
@@ -55,7 +54,7 @@ class Workplace:
 
     def write_environment(self, replay: str = "off") -> None:
         allocation, device = self.allocation, self.device
-        environment: Environment = {
+        environment = {
             "noisestudy": release(),
             "python": platform.python_version(),
             "torch": str(torch.__version__),

@@ -93,7 +93,7 @@ def _with_work_left(plan: Plan) -> Iterator[CellPlan]:
 
 def plan_warnings(plan: Plan) -> list[str]:
     """Returns the warnings about the study file, its data and its methods, each once."""
-    found: list[str | None] = [*plan.study.warnings, *plan.history.warnings(plan.searches.values())]
+    found: list[str | None] = list(plan.study.warnings)
     if _may_try_methods(plan.study):
         found += (method_warning(planned.cell.config, planned.info) for planned in _with_work_left(plan))
     for planned in plan.cells:

@@ -99,9 +99,7 @@ class TrialHistory:
 
     def warnings(self, searches: Collection[Search]) -> list[str]:
         """Returns what the user should know before a changed search runs."""
-        unchanged = {search.key for search in searches}  # these differ in `trials` at most
-        gone = [each for each in self.absent(searches) if each.search not in unchanged]
-        if not (dropped := self._with_results(gone)):
+        if not (dropped := self._with_results(gone := self.absent(searches))):
             return []
         alike, keepable, budgets = set(), set(), []
         for search in searches:
@@ -118,7 +116,9 @@ class TrialHistory:
         warning += (
             f"{'up to ' if is_open and len(alike) < len(dropped) else ''}{len(dropped)} finished trial(s)"
         )
-        if keepable:
+        if {each.trial.search for each in dropped} <= {search.key for search in searches}:
+            warning += "; the earlier `search.trials` brings them back"
+        elif keepable:
             warning += f"; {len(keepable)} lie inside the new space, and `search.keep: true`"
             warning += f" with `search.trials: {max(budgets)}`" if budgets else ""
             warning += " keeps them beside a full budget of new ones"

@@ -96,23 +96,6 @@ class Result(Accuracies, extra="allow"):
         return self.model_copy(update=self.ensemble.model_dump(exclude_unset=True) if self.ensemble else {})
 
 
-class Environment(TypedDict):
-    """environment.json: what a job ran on."""
-
-    noisestudy: str
-    python: str
-    torch: str
-    transformers: str
-    timm: str
-    device: str
-    precision: str
-    threads: int
-    workers: int
-    engine: str
-    compiled: bool
-    host: str
-
-
 class ResolvedCell(TypedDict):
     """An entry of resolved.json: every setting of one cell's final runs."""
 

@@ -280,15 +280,6 @@ def test_a_version_that_loses_results_can_still_be_seen(tmp_path, no_plots):
     assert [(folder / "earlier/1" / each.relative_to(folder)).exists() for each in logs] == [True, True]
 
 
-def test_plan_counts_the_trials_that_a_smaller_search_drops(tmp_path):
-    def study(trials):
-        return tiny_study(QUICK, search={"trials": trials, "space": {"optim.lr": {"log": [0.01, 0.1]}}})
-
-    run(study(3), tmp_path)
-    assert not any("drops" in each for each in plan_study(study(4), tmp_path).warnings)
-    assert any("drops the results of 2 trial(s)" in each for each in plan_study(study(1), tmp_path).warnings)
-
-
 def test_a_study_waits_for_a_prune_that_is_under_way(tmp_path):
     with ThreadPoolExecutor(1) as thread:
         with leases.leased(Store(tmp_path), leases.PRUNING):

@@ -270,10 +270,10 @@ def test_a_longer_search_starts_from_the_earlier_best_and_repeats_no_other_draw(
         return 50 + config.optim.lr * (1 if config.method.name == "ce" else -1), "done", None
 
     ce, elr = tried(played(study(2), tmp_path, fate)[0])
-    kept_in, warning = plan_study(study(4), tmp_path).warnings
-    assert kept_in.endswith("earlier/1")
+    [warning] = plan_study(study(4), tmp_path).warnings
+    assert warning.endswith("earlier/1")
     assert "drops 14 finished trial(s) that ran with other settings; `search.keep: true` starts" in warning
-    _, warning = plan_study(study(4, keep=True), tmp_path).warnings
+    [warning] = plan_study(study(4, keep=True), tmp_path).warnings
     assert "drops 14 finished trial(s)" in warning and "the best of them are start points" in warning
     longer = tried(played(study(4, keep=True), tmp_path, fate)[0])
     assert [rates[:3] for rates in longer] == [sorted(ce, reverse=True)[:3], sorted(elr)[:3]]

@@ -165,7 +165,8 @@ def test_a_widened_search_says_what_it_drops_and_keep_counts_them_in_the_budget(
     first, _ = played(study(0.01, 6), tmp_path)
     assert "pruned" in statuses(first)
     assert plan_study(study(0.01, 6, keep=True), tmp_path).total.new_runs == 0
-    assert plan_study(study(0.01, 3), tmp_path).warnings == []
+    [warning] = plan_study(study(0.01, 3), tmp_path).warnings
+    assert "drops 3 finished trial(s); the earlier `search.trials` brings them back" in warning
     [warning] = plan_study(study(1, 9), tmp_path).warnings
     assert "drops 6 finished trial(s); 6 lie inside the new space, and `search.keep: true`" in warning
     assert "with `search.trials: 15` keeps them beside a full budget" in warning
