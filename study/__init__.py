@@ -4,9 +4,11 @@
 >>> result = run_study(load_study("demo", ["seeds=[0]"]), out="results")  # doctest: +SKIP
 """
 
-# Only type checkers run the imports below, whose names `__all__` takes from `_MODULES`.
+# Only type checkers run the imports below. `__getattr__` makes each on demand.
 # ruff: noqa: F401
+import ast
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import StudyError
@@ -28,27 +30,13 @@ if TYPE_CHECKING:
     from .search.winners import best_study
     from .starter.first_study import init_study
 
-_MODULES = {
-    "Study": "config.loading",
-    "load_study": "config.loading",
-    "best_study": "search.winners",
-    "plan_study": "preview",
-    "run_study": "api",
-    "embed_study": "api",
-    "StudyResult": "results.report",
-    "report_study": "results.report",
-    "report_studies": "results.report",
-    "bundle_study": "keeping.bundle",
-    "prune_store": "keeping.prune",
-    "submit_study": "on_ray.submit",
-    "export_model": "models.export",
-    "predict_images": "models.predict",
-    "find_suspects": "labels.suspects",
-    "before_and_after": "labels.before_after",
-    "write_labels": "labels.mended",
-    "init_study": "starter.first_study",
-    "diagnose": "on_ray.doctor",
-    "Diagnosis": "on_ray.doctor",
+_MODULES = {  # by name, read from those imports
+    name.name: statement.module
+    for block in ast.parse(Path(__file__).read_bytes()).body
+    if isinstance(block, ast.If)
+    for statement in block.body
+    if isinstance(statement, ast.ImportFrom)
+    for name in statement.names
 }
 __all__ = ["StudyError", *_MODULES]
 

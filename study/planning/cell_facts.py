@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -36,23 +35,12 @@ _BALANCE = {
 _sizes: dict[object, dict[str, np.ndarray]] = {}
 
 
-class Counts(NamedTuple):
-    """How many images a person has checked, and what came of it."""
-
-    checked: int = 0
-    relabelled: int = 0
-    dropped: int = 0
-    ranked_in_validation: int = 0  # relabelled or dropped, after a model had singled them out
-    ranked_in_test: int = 0
-    changes_test: bool = False
-
-
 def cell_facts(config: RunConfig, data: Examples | None) -> CellFacts:
     """Returns the part of a cell's entry in the manifest that comes from its settings and its data."""
     noise, info = config.noise, (data or config.data).info
     has_truth = data is None or before_noise(config, data).knows_truth(Side.TRAIN)
-    corrected, words = count_corrections(config, data), _noise_in_words(config)
-    if words != "none" and has_truth and (corrected.relabelled or corrected.dropped):
+    words = _noise_in_words(config)
+    if words != "none" and has_truth and data and corrected_rows(config, data)[1].any():
         words += ", after corrections"  # so that the caption gives its rate apart from an uncorrected cell's
     tested_on = "true"
     if data and not before_noise(config, data).knows_truth(Side.TEST):
@@ -127,37 +115,32 @@ def _noise_in_words(config: RunConfig) -> str:
     return own if added == "none" else f"{own}, plus {added}"
 
 
-def count_corrections(config: RunConfig, data: Examples | None) -> Counts:
-    """Under synthetic noise every checked label counts as relabelled, since each seed's noise differs."""
-    if data is None or not data.checked.any():
-        return Counts()
+def corrected_rows(config: RunConfig, data: Examples) -> tuple[Examples, np.ndarray]:
+    """Returns the examples that a person has checked, and which of them were relabelled or dropped.
+
+    Under synthetic noise every checked label counts as relabelled, since each seed's noise differs.
+    """
     run = before_noise(config, data)
     run = run.where(run.checked & (run.side != Side.UNUSED))
-    is_test = run.side == Side.TEST
-    changed = run.dropped | (run.labels != run.given) | (config.noise.is_synthetic & ~is_test)
-    ranked = run.side[changed & ~run.sampled]
-    return Counts(
-        checked=len(run),
-        relabelled=int((changed & ~run.dropped).sum()),
-        dropped=int(run.dropped.sum()),
-        ranked_in_validation=0 if config.data.trusted_validation else int((ranked == Side.VALIDATION).sum()),
-        ranked_in_test=int((ranked == Side.TEST).sum()),
-        changes_test=bool(changed[is_test].any()),
+    return run, run.dropped | (run.labels != run.given) | (
+        config.noise.is_synthetic & (run.side != Side.TEST)
     )
 
 
 def _label_footnotes(config: RunConfig, data: Examples) -> Iterator[str]:
-    counts, run = count_corrections(config, data), before_noise(config, data)
-    if counts.relabelled or counts.dropped:
-        note = f"has corrections: {counts.relabelled:,} label(s) set and {counts.dropped:,} image(s) dropped"
-        if counts.ranked_in_validation or counts.ranked_in_test:
+    run, (checked, changed) = before_noise(config, data), corrected_rows(config, data)
+    if changed.any():
+        dropped, ranked = checked.dropped.sum(), checked.side[changed & ~checked.sampled]
+        note = f"has corrections: {changed.sum() - dropped:,} label(s) set and {dropped:,} image(s) dropped"
+        in_validation = 0 if config.data.trusted_validation else (ranked == Side.VALIDATION).sum()
+        if in_validation or Side.TEST in ranked:
             note += (
-                f". Of these, {counts.ranked_in_validation:,} in validation and {counts.ranked_in_test:,} in "
-                "the test set came up by a model's ranking, which favours that model"
+                f". Of these, {in_validation:,} in validation and {(ranked == Side.TEST).sum():,} in the "
+                "test set came up by a model's ranking, which favours that model"
             )
         if config.data.split_seed == "run":
             note += " (counted in the split of seed 0; with another seed, corrected images change sides)"
-        if counts.changes_test:
+        if Side.TEST in checked.side[changed]:
             note += (
                 ". The test set itself has changed, so part of any gain over uncorrected labels is only that"
             )

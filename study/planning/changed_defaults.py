@@ -10,16 +10,7 @@ from textwrap import indent
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from search_spaces.paths import (
-    MISSING,
-    SpaceError,
-    Tree,
-    Values,
-    leaves,
-    patched,
-    read,
-    within,
-)
+from search_spaces.paths import MISSING, SpaceError, Tree, Values, leaves, patched, read, within
 from search_spaces.writers import wheres
 from trainables.baseline import rows_of
 from trainables.config import InputError
@@ -72,10 +63,6 @@ def changed_defaults_notice(plan: Plan, left: Tally) -> str | None:
     ).rstrip()
 
 
-def _has_run(plan: Plan) -> bool:
-    return plan.store.folder("studies", plan.study.name).read("study.yaml") is not None
-
-
 def _finished_with(plan: Plan, by_cell: dict[Cell, Values], of_study: Values) -> int:
     """Returns how many of the study's jobs the store holds, if these values are spelt out."""
     return tally(Plan(_spelt_out(plan.study, by_cell, of_study), plan.store)).cached.total()
@@ -89,7 +76,8 @@ def _spelt_out(study: Study, by_cell: dict[Cell, Values], of_study: Values) -> S
 def _former_of_study(plan: Plan, by_cell: dict[Cell, Values]) -> Iterator[tuple[str, object]]:
     """Yields the study's own former values. Each multiplies the plans to try, so none that is idle."""
     search = plan.study.spec.search
-    former = dict(_former_of_section(plan.study.spec)) if _has_run(plan) else {}
+    has_run = plan.store.folder("studies", plan.study.name).read("study.yaml")
+    former = dict(_former_of_section(plan.study.spec)) if has_run else {}
     yield from (each for each in former.items() if not within(each[0], "search"))
     if not search or not plan.history.absent(plan.searches.values()):
         return

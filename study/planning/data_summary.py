@@ -7,7 +7,7 @@ from trainables.data.examples import Examples, Side
 from trainables.data.splitting import split
 from trainables.run_config import RunConfig
 
-from .cell_facts import count_corrections
+from .cell_facts import corrected_rows
 from .plan import Plan
 
 _MOST_CLASSES = 20  # beyond this, only the largest and the smallest are shown
@@ -18,16 +18,18 @@ def describe_data(plan: Plan) -> list[str]:
     """Returns a block of plain text for each distinct data set of the study that is on this machine."""
     distinct = {planned.cell.config.data: planned.data for planned in plan.cells if planned.data}
     blocks = [_describe(config, data) for config, data in distinct.items()]
-    corrected = {each.cell.config.data: each for each in plan.cells if each.data and each.data.checked.any()}
-    blocks += [_corrections(planned.cell.config, planned.data) for planned in corrected.values()]
+    corrected = {each.cell.config.data: (each.cell.config, each.data) for each in plan.cells}
+    blocks += [
+        _corrections(config, data) for config, data in corrected.values() if data and data.checked.any()
+    ]
     return list(dict.fromkeys(blocks))
 
 
-def _corrections(config: RunConfig, data: Examples | None) -> str:
-    counts = count_corrections(config, data)
+def _corrections(config: RunConfig, data: Examples) -> str:
+    checked, changed = corrected_rows(config, data)
     return (
-        f"Corrections: {config.data.corrections}, {counts.checked:,} image(s) checked, of which "
-        f"{counts.relabelled:,} relabelled and {counts.dropped:,} dropped"
+        f"Corrections: {config.data.corrections}, {len(checked):,} image(s) checked, of which "
+        f"{(changed & ~checked.dropped).sum():,} relabelled and {checked.dropped.sum():,} dropped"
     )
 
 

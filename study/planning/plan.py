@@ -25,7 +25,7 @@ from ..store.scores import final_run
 from .cell_data import study_data
 from .cell_facts import suited_to_classes
 from .cell_plan import CellPlan
-from .looks import Look, SeedCounts
+from .looks import SeedCounts
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Plan:
         self._extend(self.cells)
         self._look_up([each for planned in self.cells for each in self._encoders_ahead(planned)])
         self._read_scores()
-        self._take_looks()
+        self._seed_counts.take_looks(self._ended_runs)
 
     @property
     def known(self) -> dict[str, Result | None]:
@@ -178,7 +178,7 @@ class Plan:
             for planned in sorted(cells, key=lambda each: each.leader is not None):  # leaders first
                 self._draw_trials(planned)
                 news.tasks.extend(self._next_tasks(planned))
-            if not (looks := self._take_looks()):
+            if not (looks := self._seed_counts.take_looks(self._ended_runs)):
                 return news
             news.notices.extend(look.notice for look in looks)
             cells = dict.fromkeys(self._by_cell[cell] for look in looks for cell in reversed(look.cells))
@@ -314,19 +314,13 @@ class Plan:
         if self.study.spec.seed_plan:
             self.store.read_each(self._row, [job for job in ended if not self.scorings([job])])
 
-    def _take_looks(self) -> list[Look]:
-        """Judges the open contrasts by the results so far, which may give cells more final runs."""
-        return self._seed_counts.take_looks(self._ended_runs)
-
     def _ended_runs(self, cell: Cell) -> Iterator[Row]:
         """Yields the cell's seeds that have ended, as its report will read them."""
         for job in self._by_cell[cell].seed_jobs:
             # A look waits for a scoring as for a run that failed.
-            if job.key in self.results and all(map(self._is_settled, self.scorings([job]))):
+            scored = [self.results.get(each.key) for each in self.scorings([job])]
+            if job.key in self.results and all(each and each.status.is_settled for each in scored):
                 yield self._row(job)
-
-    def _is_settled(self, job: Job) -> bool:
-        return job.key in self.results and self.results[job.key].status.is_settled
 
     def _row(self, job: RunJob) -> Row:
         if _as_reported(job) not in self._rows:

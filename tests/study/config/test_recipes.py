@@ -8,15 +8,20 @@ from support import cli, run, tiny_study, write_cifar
 
 from study import StudyError, load_study, recipes
 from study.config.yaml_file import parse_yaml
+from trainables.checks.costs import Pace
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 PAPERS = [name for name in recipes.names() if name.startswith(("xue-", "rrl-"))]
+TIMED = ("demo", "cifar10n-features", "xue-figure1")  # a network with its encoder, a head, and days of work
 
 
 @pytest.mark.parametrize("name", recipes.names())
 def test_every_recipe_is_listed_and_plans_without_its_data_at_the_cost_it_states(name, tmp_path, monkeypatch):
     monkeypatch.setattr("study.planning.estimate._TIMING_SECONDS", 0)  # times one kind of epoch
+    if name not in TIMED:
+        monkeypatch.setattr("study.planning.estimate._measured", lambda *_: Pace(1, 1))
+        monkeypatch.setattr("study.planning.estimate.rough_pace", lambda *_: 1)
     assert name in cli("recipes").stdout
     text = cli("recipes", name).stdout
     # A Hub model would need a connection, and the number of runs does not depend on the network.
@@ -46,7 +51,9 @@ def shrunk(section):
 
 
 @pytest.mark.parametrize("name", PAPERS)
-def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path):
+def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path, request):
+    if name == "xue-table1":  # its report takes as long as all the others'
+        request.getfixturevalue("no_report")
     for classes in (10, 100):
         write_cifar(tmp_path, classes, count=40)
     overrides = [f"base.data.root={tmp_path}", "base.data.limit=12", "base.epochs=1", "seeds=[0]"]

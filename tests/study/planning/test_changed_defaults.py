@@ -29,7 +29,7 @@ from trainables.run_config import RunConfig
 from trainables.sources.registry import SOURCES
 from trainables.theory.config import TheoryConfig
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 @contextmanager

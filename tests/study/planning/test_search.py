@@ -81,7 +81,7 @@ def test_tpe_homes_in_on_the_best_region():
     assert sum(abs(draw["x"] - 0.8) < 0.15 for draw in draws[10:]) >= 12  # chance would give 6
 
 
-def test_an_interrupted_search_ends_as_the_unbroken_one(tmp_path, monkeypatch):
+def test_an_interrupted_search_ends_as_the_unbroken_one(tmp_path, no_report, monkeypatch):
     study = tiny_study(search={"trials": 8, "space": LR})
     unbroken, started, work = run(study, tmp_path / "whole").runs, [], RunJob.work
 
@@ -104,7 +104,7 @@ def test_an_interrupted_search_ends_as_the_unbroken_one(tmp_path, monkeypatch):
     assert len(started) == 8 + 1 + 1
 
 
-def test_the_best_finished_trial_is_rerun_on_the_study_s_seeds(tmp_path):
+def test_the_best_finished_trial_is_rerun_on_the_study_s_seeds(tmp_path, no_report):
     study = tiny_study(seeds=[0, 1], search={"trials": 4, "space": LR})
     runs = run(study, tmp_path).runs
     trials, finals = runs[runs["role"] == "search"], runs[runs["role"] == "final"]
