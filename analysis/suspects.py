@@ -28,18 +28,30 @@ class Suspects:
     unjudged: Sequence[str] = ()  # the classes that the features do not recognise
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()  # what the labels that were checked at random say of the model
+    interval: Sequence[float] | None = None  # of the number of wrong labels, at 95%
+    annotators: pd.DataFrame | None = None  # annotator, votes and accuracy
 
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any]) -> Self:
         """Reads the content of suspects.json."""
-        issues, confusions = (
-            pd.DataFrame(saved[name]) if saved[name] is not None else None
-            for name in ("issues", "confusions")
-        )
-        remarks = {name: saved[name] for name in ("unjudged", "warnings", "notes")}
+        plain = {
+            name: saved[name] for name in ("gallery", "source", "unjudged", "warnings", "notes", "interval")
+        }
+        tables = [name for name in ("issues", "confusions", "annotators") if saved[name] is not None]
         return cls(
-            pd.DataFrame(saved["columns"]), saved["gallery"], saved["source"], issues, confusions, **remarks
+            pd.DataFrame(saved["columns"]), **plain | {name: pd.DataFrame(saved[name]) for name in tables}
         )
+
+    def frames(self) -> dict[str, pd.DataFrame]:
+        """Returns the CSV files' contents, by their stems."""
+        frames = {
+            "suspects": self.ranked,
+            "issues": self.issues,
+            "suspects_by_class": self.by_class(),
+            "suspects_confused": self.confusions,
+            "annotators": self.annotators,
+        }
+        return {stem: frame for stem, frame in frames.items() if frame is not None}
 
     @property
     def flagged(self) -> "pd.Series[bool]":
@@ -101,10 +113,15 @@ class Suspects:
         """Returns the findings, a sentence to a line."""
         ranked = self.ranked
         lines = [f"{int(self.flagged.sum()):,} of {len(ranked):,} labels are flagged, by {self.source}."]
+        if self.interval:
+            lines.append(
+                f"Probably wrong, with a score above 1/2: {(ranked['score'] > 0.5).sum():,} of those."
+            )
         if (share := self.estimated_share()) is not None:
             judged = int((~ranked["label"].isin(self.unjudged)).sum())
             among = f" of the {judged:,} in the classes that could be judged" if self.unjudged else ""
-            lines.append(f"Estimated to be wrong: {share * judged:,.0f}{among} ({share:.1%}).")
+            interval = "; 95% interval {:,.0f} to {:,.0f}".format(*self.interval) if self.interval else ""
+            lines.append(f"Estimated to be wrong: {share * judged:,.0f}{among} ({share:.1%}{interval}).")
         if "split" in ranked and len(tested := self.flagged[ranked["split"] == "test"]):
             lines.append(f"Among the {len(tested):,} test images, {int(tested.sum()):,} are flagged.")
         if self.confusions is not None and len(pairs := self.confusions[self.confusions["images"] >= 1]):

@@ -20,19 +20,12 @@ _TABLES = {  # by stem: the most rows to show, the columns that label a row, and
         2,
         "The estimated number of images that have one class's label, but belong to another.",
     ),
+    "annotators": (10, 1, "The annotators' votes and estimated accuracy, the least accurate first."),
 }
 
 
 def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
-    if not (suspects := findings.suspects):
-        return {}
-    frames = {
-        "suspects": suspects.ranked,
-        "issues": suspects.issues,
-        "suspects_by_class": suspects.by_class(),
-        "suspects_confused": suspects.confusions,
-    }
-    return {stem: frame for stem, frame in frames.items() if frame is not None}
+    return findings.suspects.frames() if findings.suspects else {}
 
 
 def _tables(findings: Findings) -> Iterator[Grid]:

@@ -114,6 +114,8 @@ class SavedSuspects(TypedDict):
     gallery: list[str]  # the first images, as PNG files in base64
     issues: dict[str, list] | None  # the columns of issues.csv; None if they were not looked for
     confusions: dict[str, list] | None  # those of suspects_confused.csv; None if scores are no probabilities
+    interval: list[float] | None  # of the number of wrong labels; None if it was not worked out
+    annotators: dict[str, list] | None  # the columns of annotators.csv, if any annotators are named
     unjudged: list[str]  # the classes that the features do not recognise
     warnings: list[str]
     notes: list[str]  # what the labels that were checked at random say of the model

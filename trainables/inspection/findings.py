@@ -13,9 +13,11 @@ import pandas as pd
 import torch
 
 from ..data.examples import Examples, Side
+from .estimate import Estimate
 from .issues import find_issues, twin_groups
 from .labelling import UNCHECKED, Labelling
 from .survey import Survey, survey
+from .votes import Votes
 
 _LEAST_HELD_OUT = 30  # validation images, to tell whether a network has memorised
 _CLEAR_LEAD = 1.5  # in standard errors; validation also chose the network's epoch, and so favours it
@@ -38,6 +40,8 @@ class Features(NamedTuple):
 
     vectors: torch.Tensor
     name: str  # follows "judged by"
+    is_table: bool = False  # whether they spell out a table of few columns
+    probabilities: torch.Tensor | None = None  # (n, classes), out of sample, which then judge the labels
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,31 @@ class Inspection:
     def unjudged(self) -> list[str]:
         """The classes that the features do not recognise."""
         return list(self._names[self.survey.verdicts.unjudged.numpy()])
+
+    @property
+    def estimate(self) -> Estimate:
+        """The wrong labels among the ranked examples that no one has checked, but for `unjudged` classes."""
+        taught, others = self.survey.verdicts.estimates
+        ranks_others = self.is_ranked[self.examples.side == Side.TEST].any()
+        return Estimate(*np.add(taught, others).tolist()) if ranks_others else taught
+
+    @property
+    def annotators(self) -> pd.DataFrame:
+        """Each named annotator's number of votes and estimated accuracy, the least accurate first."""
+        names, votes = self.examples.annotators, _votes(self.examples)
+        if not (names and votes):
+            return pd.DataFrame(columns=["annotator", "votes", "accuracy"])
+        counts, accuracies = votes.annotators.bincount().numpy(), self.survey.verdicts.accuracies.double()
+        columns = {
+            "annotator": names[: len(counts)],
+            "votes": counts,
+            "accuracy": accuracies.numpy().round(4),
+        }
+        return (
+            pd.DataFrame(columns)
+            .query("votes > 0 and annotator != ''")
+            .sort_values("accuracy", kind="stable", ignore_index=True)
+        )
 
     @cached_property
     def issues(self) -> pd.DataFrame:
@@ -116,16 +145,35 @@ def inspect_examples(
     """
     checked = np.where(examples.checked, examples.decided, UNCHECKED)
     labelling = Labelling(torch.from_numpy(examples.given), torch.from_numpy(checked), examples.info.classes)
-    teaches, groups = torch.from_numpy(examples.side != Side.TEST), twin_groups(examples)
+    teaches, twins = torch.from_numpy(examples.side != Side.TEST), twin_groups(examples)
+    groups = torch.from_numpy(np.unique(examples.group, return_inverse=True)[1])
+    if examples.has_named_groups and len(groups[teaches].unique()) > 1:  # a lone group has no one to ask
+        labelling = labelling._replace(groups=groups)
+    votes = _votes(examples)
 
     def inspected(by: Features) -> Inspection:
-        surveyed = survey(by.vectors, labelling, teaches, noise_is_shared, groups)
+        surveyed = survey(
+            by.vectors, labelling, teaches, noise_is_shared, twins, votes, by.probabilities, by.is_table
+        )
         return Inspection(examples, surveyed, by.name, [], test)
 
     found = _sounder(inspected(features), inspected(untaught)) if untaught else inspected(features)
     if found.survey.verdicts.is_rough:
         found.doubts.append(_ROUGH)
     return found
+
+
+def _votes(examples: Examples) -> Votes | None:
+    """Returns the votes on these examples' pictures, if there are any."""
+    votes = examples.votes[np.isin(examples.votes["content"], examples.content)]
+    if not len(votes):
+        return None
+    contents, firsts, kinds = np.unique(examples.content, return_index=True, return_inverse=True)
+    rows = firsts[contents.searchsorted(votes["content"])]
+    # Those who are not named count as one annotator.
+    return Votes(
+        *map(torch.from_numpy, (rows, votes["label"].copy(), votes["annotator"].clip(0), firsts[kinds]))
+    )
 
 
 def _sounder(trained: Inspection, untaught: Inspection) -> Inspection:

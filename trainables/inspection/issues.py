@@ -16,6 +16,9 @@ COLUMNS = ["path", "kind", "other", "score"]
 _KINDS = ["leak", "near_duplicate", "outlier"]
 _PROPOSED = 2  # of each picture's neighbours by features, as its twins
 _NO_ROW = -1
+_MANY_VECTORS, _FEW_TWINS = 10_000, 0.005  # the second is in pairs for each vector
+_SAMPLE = 2048  # rows
+_CHANCE_TWINS = 0.1  # for each row
 
 
 def find_issues(images: Examples, survey: Survey, is_ranked: np.ndarray) -> pd.DataFrame:
@@ -24,12 +27,11 @@ def find_issues(images: Examples, survey: Survey, is_ranked: np.ndarray) -> pd.D
     Dropping every `path` leaves one image of each group of twins, and that is a test image if there is one.
     """
     is_test = images.side == Side.TEST
-    groups, textures = survey.twins.groups.numpy(), None
+    groups, textures = twin_groups(images, survey.nearest_images(_PROPOSED)), None
     if not images.info.vectors:
-        groups = twin_groups(images, survey.nearest_images(_PROPOSED))
         batches = batches_of(images.inputs, images.row)
         textures = torch.cat([outliers.textures(torch.from_numpy(batch)) for batch in batches])
-    twins = twin_issues(groups, is_test, survey.verdicts.wrong.numpy())
+    twins = twin_issues(groups, is_test, survey.verdicts.wrong.numpy(), images.name)
     twins["score"] = _likeness(images, twins["row"].to_numpy(), twins["other_row"].to_numpy())
     labels, teaches = torch.from_numpy(images.labels), torch.from_numpy(~is_test)
     scores = outliers.strangeness(survey, labels, teaches, textures).numpy()
@@ -47,12 +49,16 @@ def find_issues(images: Examples, survey: Survey, is_ranked: np.ndarray) -> pd.D
     return issues.iloc[order][[*COLUMNS, "row", "other_row"]].reset_index(drop=True)
 
 
-def twin_issues(groups: np.ndarray, is_test: np.ndarray, wrong: np.ndarray) -> pd.DataFrame:
+def twin_issues(
+    groups: np.ndarray, is_test: np.ndarray, wrong: np.ndarray, names: np.ndarray
+) -> pd.DataFrame:
     """Returns a row for each image that gives way to a twin.
 
-    A group keeps a test image, or else the one whose label is least likely to be `wrong`, or else its first.
+    A group keeps a test image, or else the one whose label is least likely to be `wrong`, or else the one
+    with the shortest name, since a copy's is usually longer.
     """
-    order = np.lexsort([wrong.astype(np.float16), ~is_test])  # rounded, so that equal labels tie
+    lengths = np.fromiter(map(len, names), int)
+    order = np.lexsort([lengths, wrong.astype(np.float16), ~is_test])  # rounded, so that equal labels tie
     keepers = order[np.unique(groups[order], return_index=True)[1]][groups]
     rows = np.flatnonzero(keepers != np.arange(len(groups)))
     kinds = np.where(is_test[keepers[rows]] & ~is_test[rows], "leak", "near_duplicate")
@@ -63,11 +69,17 @@ def twin_groups(images: Examples, neighbours: np.ndarray | None = None) -> np.nd
     """Returns a number for each image, which twins share, whatever their sides.
 
     Each image's `neighbours` by features propose further pairs. They decide none, since an encoder may take
-    two cats for closer than one cat and its JPEG.
+    two cats for closer than one cat and its JPEG. Without `neighbours`, a quick search of many vectors
+    stands if it finds few twins: they sway the verdicts only where they are common.
     """
+    if images.info.vectors and _repeat_by_chance(images):
+        return np.arange(len(images))
     _, distinct, kinds = np.unique(images.digest, return_index=True, return_inverse=True)
     if images.info.vectors:
-        near = near_vectors(np.asarray(images.inputs)[images.row[distinct]])
+        vectors, is_quick = np.asarray(images.inputs)[images.row[distinct]], neighbours is None
+        near = near_vectors(vectors, trees=1) if is_quick and len(vectors) > _MANY_VECTORS else None
+        if near is None or len(near) > _FEW_TWINS * len(vectors):
+            near = near_vectors(vectors)
     else:
         proposed = None
         if neighbours is not None:
@@ -80,6 +92,12 @@ def twin_groups(images: Examples, neighbours: np.ndarray | None = None) -> np.nd
     split_by = images.digest if images.has_named_groups else images.group
     _, firsts, groups = np.unique(split_by, return_index=True, return_inverse=True)
     return linked(np.vstack([near, np.column_stack([kinds, kinds[firsts[groups]]])]), len(distinct))[kinds]
+
+
+def _repeat_by_chance(vectors: Examples) -> bool:
+    """Returns whether the columns have so few values that unrelated rows are often equal."""
+    sample = np.asarray(vectors.inputs)[np.random.default_rng(0).permutation(vectors.row)[:_SAMPLE]]
+    return bool((sample[1:] == sample[:-1]).mean(0).prod() * len(vectors) > _CHANCE_TWINS)
 
 
 def _likeness(images: Examples, rows: np.ndarray, others: np.ndarray) -> np.ndarray:

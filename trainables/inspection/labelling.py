@@ -20,6 +20,7 @@ class Labelling(NamedTuple):
     checked: Tensor  # a class, or UNCHECKED
     classes: int
     unlisted: int = 0  # further classes, for which the last one stands
+    groups: Tensor | None = None  # such as patients, whose images do not vouch for each other
 
     @classmethod
     def unchecked(cls, given: Tensor, classes: int) -> "Labelling":
@@ -30,7 +31,8 @@ class Labelling(NamedTuple):
         return torch.where(self.checked == UNCHECKED, self.given, self.checked)
 
     def of(self, rows: Tensor) -> "Labelling":
-        return self._replace(given=self.given[rows], checked=self.checked[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return self._replace(given=self.given[rows], checked=self.checked[rows], groups=groups)
 
     def likelihoods(self, matrix: Tensor) -> Tensor:
         """Returns how likely each image's labels are under each true class, as (classes, n)."""

@@ -1,7 +1,8 @@
 """Classifiers, each of which scores an image's classes without having seen its label.
 
-Only the rows in `teaches` lend their labels. All scores have the shape (classes, n), since sums over short
-rows are slow. Most score any rows on demand, as such a table may not fit the memory.
+Only the rows in `teaches` lend their labels, and none to its own group. All scores have the shape
+(classes, n), since sums over short rows are slow. Most score any rows on demand, as such a table may not fit
+the memory.
 """
 
 import math
@@ -22,10 +23,16 @@ _BETA_ROWS = 4096  # that choose among them
 _FOLDS_AND_STEPS = {4_000: (10, 20), 20_000: (5, 15), math.inf: (3, 10)}  # by the most rows
 _SCORES_AT_ONCE = 2**20
 _CURVATURE = 0.02  # a typical p(1 − p), which only conditions the optimizer
+_FOLDS = 5  # of the trees, and where whole groups are left out
+_MOST_TREE_ROWS = 30_000  # that one fit learns from
+_LEAST_PROBABILITY = 1e-4
+
+Opinion = Callable[[Tensor], Tensor]
+"""Gives the scores of some rows."""
 
 
 class RidgeOpinion(NamedTuple):
-    scores: Callable[[Tensor], Tensor]  # of the given rows
+    scores: Opinion
     weight_variance: float  # of the prior that the chosen penalty stands for
 
 
@@ -61,15 +68,56 @@ def in_batches(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
     return rows.split(min(ROWS_AT_ONCE, _SCORES_AT_ONCE // classes + 1))
 
 
-def neighbour_opinion(neighbours: Tensor, k: int, labels: Tensor, classes: int, teaches: Tensor) -> Tensor:
-    """Returns each class's share of the labels of each row's first k neighbours. Nearer ones count more."""
+def without_own_group(fit: Callable[[Tensor], Opinion], labelling: Labelling, teaches: Tensor) -> Opinion:
+    """Returns an opinion that scores each fold of groups by a fit to the others. `fit` takes `teaches`."""
+    folds = _folds(labelling, teaches, _FOLDS)
+    fits = [fit(teaches & (folds != fold)) for fold in range(_FOLDS)]
+    return lambda rows: torch.stack([each(rows) for each in fits]).take_along_dim(folds[None, None, rows], 0)[
+        0
+    ]
+
+
+def neighbour_opinion(neighbours: Tensor, labels: Tensor, classes: int, lends: Tensor, k: int) -> Tensor:
+    """Returns each class's share of the first k neighbours' labels, where `lends`. Nearer ones count more."""
     rows = neighbours[:, :k]
-    weights = teaches[rows] / (torch.arange(rows.shape[1]) + k / 4)
+    weights = lends[:, :k] / (torch.arange(rows.shape[1]) + k / 4)
     votes = torch.zeros(len(rows), classes).scatter_add_(1, labels[rows], weights)
     return F.normalize(votes, p=1).T.contiguous()
 
 
-def centre_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -> Callable[[Tensor], Tensor]:
+def tree_opinion(columns: Tensor, labelling: Labelling, teaches: Tensor, rival: Tensor) -> Tensor | None:
+    """Returns the cross-validated scores of boosted trees, which suit a table's thresholds and interactions.
+
+    They are slow, so it gives up unless they beat the `rival`'s predictions on the first fold.
+    """
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    labels, folds = labelling.current, _folds(labelling, teaches, _FOLDS)
+    probabilities = torch.zeros(len(labels), labelling.classes)
+    for fold in folds.unique().tolist():
+        held = (folds == fold).nonzero()[:, 0]
+        rows = _shuffled((teaches & (folds != fold)).nonzero()[:, 0])[:_MOST_TREE_ROWS]
+        if len(labels[rows].unique()) < 2:
+            return None
+        trees = HistGradientBoostingClassifier(
+            max_iter=60, max_leaf_nodes=15, l2_regularization=5, early_stopping=False, random_state=0
+        ).fit(columns[rows].numpy(), labels[rows].numpy())
+        found = torch.from_numpy(trees.predict_proba(columns[held].numpy())).float()
+        probabilities[held[:, None], torch.from_numpy(trees.classes_)] = found
+        hits, rival_hits = (
+            (each == labels)[teaches & (folds == 0)] for each in (probabilities.argmax(1), rival)
+        )
+        if hits.sum() <= rival_hits.sum():
+            return None
+    return as_scores(probabilities)
+
+
+def as_scores(probabilities: Tensor) -> Tensor:
+    """Returns the scores of probabilities (n, classes), of which a model may have rounded some to 0."""
+    return (probabilities + _LEAST_PROBABILITY).log().T.contiguous()
+
+
+def centre_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -> Opinion:
     """Returns a function that gives rows' closeness to each class's centre, as it is without that row.
 
     It stands in for the logistic regression where that would have too many weights.
@@ -97,7 +145,7 @@ def logistic_opinion(
     """
     points, classes = space.points, labelling.classes
     count, steps = next(each for most, each in _FOLDS_AND_STEPS.items() if len(points) <= most)
-    folds = _folds(labelling.current, teaches, count)
+    folds = _folds(labelling, teaches, count)
     learns = (teaches & (folds != torch.arange(count)[:, None])).float()  # (folds, n)
     sizes = learns @ torch.ones(len(points), 1)
     members = torch.zeros(count, classes).index_add_(1, labelling.current, learns) + 0.5
@@ -143,11 +191,13 @@ def _class_sums(points: Tensor, labels: Tensor, classes: int, teaches: Tensor) -
     ]
 
 
-def _folds(labels: Tensor, teaches: Tensor, count: int) -> Tensor:
-    """Deals each class out evenly, so that no fold takes most of a rare one."""
-    order = _shuffled(torch.arange(len(labels)))
-    order = order[torch.where(teaches, labels, -1)[order].argsort(stable=True)]
-    return order.argsort() % count
+def _folds(labelling: Labelling, teaches: Tensor, count: int) -> Tensor:
+    """Deals each class out evenly, so that no fold takes most of a rare one. A group stays in one fold."""
+    labels = torch.where(teaches, labelling.current, -1)
+    groups = torch.arange(len(labels)) if labelling.groups is None else labelling.groups
+    kinds = torch.full([int(groups.max()) + 1], -1).scatter_reduce_(0, groups, labels, "amax")
+    order = _shuffled(torch.arange(len(kinds)))
+    return order[kinds[order].argsort(stable=True)].argsort()[groups] % count
 
 
 def _shuffled(rows: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vector
     assert list(ranked) == ["path", "label", "suggested", "score", "true_label", "flagged"]
     assert (len(ranked), ranked["true_label"].isna().sum()) == (360, 60)
     wrong = {f"train/{row}" for row in range(0, 300, 9)} | {f"val/{row - 300}" for row in range(306, 360, 9)}
-    assert set(ranked["path"][:40]) == wrong and 38 <= ranked["flagged"].sum() <= 40
+    assert set(ranked["path"][ranked["flagged"]]) == wrong and 38 <= (ranked["score"] > 0.5).sum() <= 40
     assert files["suspects_by_class"].iloc[0].tolist() == pytest.approx(
         ["dog", 160, 40, 40, 25, "cat"], abs=3
     )
@@ -55,9 +55,13 @@ def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vector
     twins = files["issues"].query("kind != 'outlier'")[["path", "kind", "other"]].to_numpy().tolist()
     assert twins == [["train/2", "leak", "test/2"], ["train/298", "near_duplicate", "train/1"]]
     summary = result.findings.suspects.summary()
-    assert f"Estimated to be wrong: {ranked['score'].sum():.0f} ({ranked['score'].mean():.1%})" in summary
+    low, high = result.findings.suspects.interval
+    count, share = ranked["score"].sum(), ranked["score"].mean()
+    line = f"Estimated to be wrong: {count:.0f} ({share:.1%}; 95% interval {low:.0f} to {high:.0f})."
+    assert line in summary.splitlines() and 30 < low < 40 <= high < 50
+    assert f"with a score above 1/2: {(ranked['score'] > 0.5).sum()} of those" in summary
     assert "Most often confused: cat labelled as dog" in summary
-    assert f"precision 1.000, recall {ranked[:40].dropna()['flagged'].mean():.3f}" in summary
+    assert "precision 1.000, recall 1.000" in summary
     assert "a twin of 1 training or validation image" in " ".join(result.warnings)
 
 
@@ -125,7 +129,7 @@ def test_of_one_picture_under_two_labels_the_copy_with_the_wrong_one_is_listed(t
 
 def test_one_image_of_each_group_of_twins_is_kept_and_a_test_image_if_there_is_one():
     groups, wrong = np.array([0, 0, 1, 1, 1, 2, 0, 0]), np.array([0, 0, 0.9, 0.1, 0.1, 0, 0.5, 0.5])
-    issues = twin_issues(groups, np.arange(8) >= 6, wrong)
+    issues = twin_issues(groups, np.arange(8) >= 6, wrong, np.array([*"abcdefgh"]))
     assert issues[["row", "kind", "other_row"]].to_numpy().tolist() == [
         [0, "leak", 6],
         [1, "leak", 6],
@@ -133,6 +137,8 @@ def test_one_image_of_each_group_of_twins_is_kept_and_a_test_image_if_there_is_o
         [4, "near_duplicate", 3],
         [7, "near_duplicate", 6],
     ]
+    copied = twin_issues(np.zeros(2, int), np.zeros(2, bool), np.zeros(2), np.array(["copy-of-x", "x"]))
+    assert copied["other_row"].tolist() == [1]
 
 
 def test_a_ranking_of_the_first_release_still_reads_and_estimates_nothing():

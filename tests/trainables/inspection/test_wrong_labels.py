@@ -146,7 +146,7 @@ def test_without_noise_the_logistic_scores_are_scikit_learn_s_cross_validated_on
     space, labels = Space.of(torch.tensor(PIXELS[:300]).float()), torch.tensor(DIGITS[:300])
     everyone = torch.ones(300, dtype=torch.bool)
     logits = opinions.logistic_opinion(space, Labelling.unchecked(labels, 10), everyone, torch.eye(10), 3.0)
-    held = opinions._folds(labels, everyone, 10) == 4
+    held = opinions._folds(Labelling.unchecked(labels, 10), everyone, 10) == 4
     model = LogisticRegression(C=3.0, tol=1e-6).fit(space.points[~held], labels[~held])
     np.testing.assert_allclose(logits.softmax(0).T[held], model.predict_proba(space.points[held]), atol=0.01)
 

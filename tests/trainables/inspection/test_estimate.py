@@ -1,0 +1,100 @@
+"""The estimate allows for errors that no fit can see, learns from a review, and has an honest interval."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from trainables.inspection import estimate
+from trainables.inspection.labelling import UNCHECKED, Labelling
+from trainables.inspection.survey import survey
+
+RATES = (0.005, 0.02, 0.05, 0.1, 0.2, 0.4)
+
+
+def made_up(seed, rate, kind, count=1000, classes=5, apart=4.5, columns=140):
+    """Returns points, their labels and the true ones. A doubtful point gets its nearest rival's label."""
+    random = np.random.default_rng(seed)
+    centres = random.normal(size=(classes, columns)) * apart / np.sqrt(2 * columns)
+    true = random.integers(classes, size=count)
+    points = centres[true] + random.normal(size=(count, columns))
+    logits = points @ centres.T - np.square(centres).sum(1) / 2
+    is_own = np.eye(classes, dtype=bool)[true]
+    rivals = np.where(is_own, -np.inf, logits)
+    margins = logits[is_own] - rivals.max(1)
+    chances = {
+        "random": np.ones(count),
+        "doubtful": 1 / (1 + np.exp(margins / 2)),
+        "most doubtful": (margins.argsort().argsort() < max(2 * rate, 0.2) * count).astype(float),
+    }[kind]
+    rows = random.choice(count, round(rate * count), replace=False, p=chances / chances.sum())
+    others = (true + random.integers(1, classes, count)) % classes if kind == "random" else rivals.argmax(1)
+    given = true.copy()
+    given[rows] = others[rows]
+    return points, given, true
+
+
+def judged(points, given, checked=None):
+    labelling = Labelling.unchecked(torch.tensor(given), int(given.max()) + 1)
+    if checked is not None:
+        labelling = labelling._replace(checked=torch.tensor(checked))
+    return survey(torch.tensor(points).float(), labelling).verdicts
+
+
+def coverage(kind, cases):
+    held = []
+    for seed, (rate, shape) in enumerate(cases):
+        points, given, true = made_up(seed, rate, kind, **shape)
+        _, low, high = judged(points, given).estimates[0]
+        held.append(low <= (given != true).sum() <= high)
+    return np.mean(held)
+
+
+@pytest.mark.parametrize("kind", ["random", "doubtful"])
+def test_the_interval_holds_the_true_count(kind):
+    assert coverage(kind, itertools.product(RATES, [{"count": 600}])) == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["random", "doubtful", "most doubtful"])
+def test_the_interval_holds_the_true_count_in_nine_sets_of_ten(kind):
+    shapes = [
+        {"count": 1500, "classes": classes, "apart": apart, "columns": columns}
+        for (classes, columns), apart in itertools.product([(2, 20), (4, 64), (10, 140)], [3.5, 5, 7])
+    ]
+    share = coverage(kind, itertools.product(RATES, shapes))
+    print(f"{kind}: {share:.1%} of {len(RATES) * len(shapes)}")
+    assert share >= 0.9
+
+
+def test_classes_that_lie_far_apart_hide_nothing():
+    points, given, true = made_up(0, 0.01, "random", apart=14)
+    verdicts = judged(points, given)
+    assert verdicts.estimates[0] == pytest.approx((10, 10, 10), abs=1)
+    assert np.array_equal(verdicts.flagged, given != true)
+    assert not judged(points, true).flagged.any()
+
+
+@pytest.mark.parametrize("rate", [0, 0.05])
+def test_a_review_moves_the_estimate_towards_what_remains(rate):
+    points, given, true = made_up(0, rate, "doubtful", count=2000)
+    before = judged(points, given)
+    is_checked = (before.wrong >= before.wrong.topk(100)[0][-1]).numpy()
+    after = judged(points, given, np.where(is_checked, true, UNCHECKED))
+    (value, low, high), left = after.estimates[0], (given != true)[~is_checked].sum()
+    assert before.flagged.sum() == round(before.estimates[0].value) >= 10
+    assert low <= left <= high < before.estimates[0].high and not after.flagged[is_checked].any()
+    assert left / 2 <= value <= 2 * left if rate else value < 3
+
+
+def test_the_grid_s_moments_are_those_of_the_scores_one_by_one():
+    fitted, support = torch.rand(2, 1500, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    doubts = estimate.Doubts(fitted, support, support, fitted > 0.9, support > 0.5)
+    shifted = (fitted.logit() + estimate._SHIFTS[3]).sigmoid()
+    scores = 1 - (1 - shifted) / (1 + estimate._SCALES[50] * ((1 - support) / support).sqrt())
+    found = [float(each[3, 50]) for each in (*doubts.moments(), doubts.evidence())]
+    evidence = scores.where(support > 0.5, 1 - scores)[fitted > 0.9].log().sum()
+    assert found == pytest.approx(
+        [float(scores.sum()), float((scores * (1 - scores)).sum()), float(evidence)]
+    )

@@ -1,0 +1,61 @@
+"""Spells out a table's numbers, dates, categories and free text as vectors."""
+
+import numpy as np
+import pandas as pd
+
+from ..config import InputError
+
+_WIDEST = 128  # vector columns for one column of text
+
+
+def as_vectors(table: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
+    """Returns a vector for each row. Any value may be missing. No column may give the `labels` away."""
+    parts = [np.empty((len(table), 0))]
+    for name, column in table.items():
+        if np.array_equal(column.astype(str), labels.astype(str)):
+            raise InputError(
+                f"the column {name!r} holds the labels, which would vouch for themselves; drop it"
+            )
+        numbers = _numbers(column)
+        parts.append(_of_text(column) if numbers is None else _of_numbers(numbers))
+    vectors = np.hstack(parts)
+    if not vectors.shape[1]:
+        raise InputError("the table has no column that says anything about its rows; add numbers or text")
+    return vectors
+
+
+def _numbers(column: pd.Series) -> pd.Series | None:
+    """Returns None for text. Among numbers, a few words such as `n/a` stand for missing values."""
+    if column.dtype.kind in "mM":
+        return (column - column.min()) / pd.Timedelta(days=1)
+    if column.dtype.kind in "biuf":
+        return column.astype(float)
+    text = column.astype("string")
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
+    return numbers if numbers.nunique() > text[numbers.isna()].nunique() else None
+
+
+def _of_numbers(numbers: pd.Series) -> np.ndarray:
+    """A missing value becomes the median, and a further column marks it."""
+    values = numbers.to_numpy()
+    is_known = np.isfinite(values)
+    filled = np.where(is_known, values, np.median(values[is_known]) if is_known.any() else 0)
+    filled -= np.median(filled)  # or float32 would round off a small spread, as among timestamps
+    return filled[:, None] if is_known.all() else np.column_stack([filled, ~is_known])
+
+
+def _of_text(column: pd.Series) -> np.ndarray:
+    """A few values that repeat are categories. Other text counts by the words that several rows have."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    text = column.astype("string").fillna("")
+    if text.nunique() <= min(_WIDEST, len(text) / 4):
+        return pd.get_dummies(text).to_numpy(float)
+    try:
+        words = TfidfVectorizer(token_pattern=r"\w+", min_df=2, sublinear_tf=True).fit_transform(text)
+    except ValueError:  # no word comes twice, as among identifiers
+        return np.empty((len(text), 0))
+    if words.shape[1] <= _WIDEST:
+        return np.asarray(words.toarray())
+    return np.asarray(TruncatedSVD(_WIDEST, random_state=0).fit_transform(words))
