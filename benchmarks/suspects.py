@@ -9,7 +9,7 @@ used again. Without it, all 60,000 images are embedded first.
 import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +25,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from study import embed_study
+from study import embed_study, inspect_labels
 from trainables.data.copies import linked, near_vectors
 from trainables.inspection.labelling import Labelling
 from trainables.inspection.outliers import strangeness
@@ -147,6 +147,27 @@ def speed(data: Labelled, penalty: float, rounds: int = 3) -> Figure:
     return ratio("suspects_time", work, 2, own, peer, detail)
 
 
+def one_call(data: Labelled, penalty: float, rounds: int = 3) -> Figure:
+    """Sets each side's one call beside the other's, with its defaults, by CPU time."""
+    from cleanlab.classification import CleanLearning
+
+    def cpu_seconds(work: Callable[[], object]) -> float:
+        started = time.process_time()
+        work()
+        return time.process_time() - started
+
+    theirs = CleanLearning(cv_n_folds=_FOLDS, find_label_issues_kwargs={"n_jobs": 1})
+    calls = [partial(each, data.vectors, data.given) for each in (inspect_labels, theirs.find_label_issues)]
+    own, peer = zip(*([cpu_seconds(call) for call in calls] for _ in range(rounds)), strict=True)
+    tuned = cpu_seconds(partial(cleanlab, data, penalty))
+    work = f"`inspect_labels` on {len(data.given):,} features; cleanlab's `CleanLearning`, with its defaults"
+    detail = (
+        f"{statistics.median(own):.1f} against {statistics.median(peer):.1f} s of CPU; "
+        f"{tuned:.1f} s on standardised features at C = {penalty:g}"
+    )
+    return ratio("suspects_call", work, 3, list(own), list(peer), detail)
+
+
 def _cost(count: int) -> tuple[float, int]:
     """Returns the seconds and the further bytes that the search takes on so many made-up vectors."""
     use_one_core()
@@ -193,4 +214,5 @@ def measure(folder: Path) -> Iterator[Figure]:
             figures, penalty = quality(key, data)
             yield from figures
         yield speed(data, penalty)
+        yield one_call(data, penalty)
     yield from growth()

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from .keeping.prune import prune_store
     from .labels.before_after import before_and_after
     from .labels.mended import write_labels
-    from .labels.suspects import find_suspects
+    from .labels.suspects import find_suspects, inspect_files
+    from .labels.without_study import inspect_labels
     from .models.export import export_model
     from .models.predict import predict_images
     from .on_ray.doctor import Diagnosis, diagnose

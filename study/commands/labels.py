@@ -6,10 +6,21 @@ import typer
 
 import study
 
+from ..errors import StudyError
 from .options import CellName, StudyDir
 from .terminal import print_safely, time_unit, warn
 
 app = typer.Typer()
+
+DataSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="data.NAME=VALUE", help="How to read the data, as in data.label_column=breed."
+    ),
+]
+EncoderName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A Hub id or a model's folder; by default DINOv2-small.")
+]
 
 
 @app.command()
@@ -20,16 +31,8 @@ def init(
     to: Annotated[
         str | None, typer.Option(metavar="FILE", help="The study file; by default named after DATA.")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="data.NAME=VALUE", help="How to read the data, as in data.label_column=breed."
-        ),
-    ] = None,
-    encoder: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="A Hub id or a model's folder; by default DINOv2-small."),
-    ] = None,
+    overrides: DataSettings = None,
+    encoder: EncoderName = None,
     from_scratch: Annotated[
         bool, typer.Option("--from-scratch", help="Train a small network, and download nothing.")
     ] = False,
@@ -50,7 +53,16 @@ def init(
 
 @app.command()
 def suspects(
-    study_dir: StudyDir,
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="STUDY_DIR|DATA",
+            help="OUT/studies/NAME; or with --to a folder, a CSV file or an .npz file.",
+        ),
+    ],
+    to: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where the findings go; by default the study's report.")
+    ] = None,
     cell: CellName = None,
     test: Annotated[
         bool, typer.Option("--test", help="Rank the test images too. Mending them flatters the score.")
@@ -58,14 +70,45 @@ def suspects(
     sample: Annotated[
         int, typer.Option(metavar="N", help="Also offer N random validation images, to measure by.")
     ] = 0,
+    overrides: DataSettings = None,
+    encoder: EncoderName = None,
 ) -> None:
     """Find wrong labels and other faults, and write a page on which to review them."""
-    result = study.find_suspects(study_dir, cell, test, sample)
-    assert result.findings.suspects
-    warn(result.warnings)
-    print_safely(result.findings.suspects.summary())
-    print_safely(f"See suspects.csv, issues.csv and index.html in {result.report}")
-    print_safely(f"To review the images, open {result.review}")
+    if _is_study(source, to):
+        if overrides or encoder:
+            raise StudyError("--set and --encoder are for data without a study; a study has its own settings")
+        result = study.find_suspects(source, cell, test, sample, to)
+        found, report, review, warnings = (
+            result.findings.suspects,
+            result.report,
+            result.review,
+            result.warnings,
+        )
+    elif cell or sample:
+        raise StudyError("--cell and --sample need a study's models; write a study with `noisestudy init`")
+    else:
+        found, report, review, warnings = study.inspect_files(
+            source, str(to), overrides or [], encoder=encoder, test=test
+        )
+    assert found
+    warn(warnings)
+    print_safely(found.summary())
+    print_safely(f"See suspects.csv, issues.csv and the other files in {report}")
+    print_safely(f"To review the images, open {review}")
+
+
+def _is_study(source: str, to: str | None) -> bool:
+    from ..store.manifest import open_study
+
+    try:
+        open_study(source)
+    except StudyError as error:
+        if not to:
+            raise StudyError(
+                f"{error}\nFor data without a study, add --to and a folder for the findings"
+            ) from None
+        return False
+    return True
 
 
 @app.command()

@@ -1,22 +1,27 @@
-"""Inspects a stored study's examples, in the features that its runs give."""
+"""Makes the features by which labels are judged, and inspects a stored study's examples in them."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from rich.console import Console
+from rich.progress import track
 from torch import Tensor
 
 from trainables.config import InputError
+from trainables.data.cache import cached_array, entry
 from trainables.data.config import DataConfig
-from trainables.data.examples import SPLIT_NAMES, Examples
+from trainables.data.examples import SPLIT_NAMES, Examples, digest_of
 from trainables.data.labelling import for_run
 from trainables.data.split import as_floats, evaluation_batch
 from trainables.features.embedding import frozen_encoder
 from trainables.inspection.findings import Features, Inspection, inspect_examples
 from trainables.inspection.patches import PatchFeatures
+from trainables.networks.config import NetworkConfig
 from trainables.networks.weights import starting_weights
 from trainables.runtime.cards import best_device
 
@@ -53,11 +58,13 @@ def inspect_study(study_dir: str | Path, cell: str | None = None, test: bool = F
     run = for_run(data, config.data, config.noise, runs[0].seed)
     positions = np.flatnonzero(np.isin(run.side, list(SPLIT_NAMES)) & ~run.dropped)
     examples, untaught = run.where(positions), None
+    if config.noise.changes_labels:  # the votes would give the data's own labels away
+        examples = replace(examples, votes=examples.votes[:0])
     if runs[0].features:
         stored = StoredFeatures(chosen.frozen_encoder(runs[0]), data, best_device()).arrays()
         features = Features(torch.from_numpy(np.asarray(stored[0])[examples.row, 0]), "the frozen features")
     elif data.info.vectors:
-        features = Features(_inputs(examples), "the vectors")
+        features = features_without_training(examples, None)
     else:
         features = Features(_network_features(chosen, runs, examples), "the features")
         if not (config.freeze_encoder or "freeze_encoder" in config.method_class.ignores):
@@ -102,6 +109,23 @@ def _untaught_features(chosen: Chosen, run: RunEntry, examples: Examples) -> Fea
             encoder = frozen_encoder(network, shape, state).to(best_device())
     if encoder is not None:
         return Features(_passed_through(encoder, examples), "the encoder before fine-tuning")
+    return features_without_training(examples, None)
+
+
+def features_without_training(examples: Examples, network: NetworkConfig | None) -> Features:
+    """Returns vectors as they are. Images pass through a published encoder, or else `PatchFeatures`."""
+    if examples.info.vectors:
+        return Features(_inputs(examples), "the vectors")
+    if network:
+        encoder = frozen_encoder(network, examples.info.shape)
+        weights = [digest_of(each.numpy().tobytes()) for each in encoder.state_dict().values()]
+        # Each round of a review asks for them again.
+        kept = entry("vectors", (network.model_dump_json(), weights, digest_of(examples.digest.tobytes())))
+        vectors = cached_array(
+            kept / "vectors.npy",
+            lambda file: np.save(file, _passed_through(encoder.to(best_device()), examples)),
+        )
+        return Features(torch.from_numpy(vectors), f"the features of {network.name} at {network.size} pixels")
     some = _inputs(examples, slice(None, None, max(1, len(examples) // _PATCH_EXAMPLES)))
     patches = PatchFeatures(as_floats(some)).to(best_device())
     return Features(_passed_through(patches, examples), "features of small patches")
@@ -112,7 +136,9 @@ def _passed_through(network: Callable[[Tensor], Tensor], examples: Examples) -> 
     """Returns the vectors that `network` makes of the images, on the host."""
     device, (_, height, width, _) = best_device(), examples.inputs.shape
     size = evaluation_batch(height, width, device)
-    batches = (_inputs(examples, slice(first, first + size)) for first in range(0, len(examples), size))
+    console, starts = Console(stderr=True), range(0, len(examples), size)
+    shown = track(starts, "Embedding", console=console, transient=True, disable=not console.is_terminal)
+    batches = (_inputs(examples, slice(first, first + size)) for first in shown)
     vectors = [network(as_floats(pixels.to(device))).float().cpu() for pixels in batches]
     return torch.cat(vectors).nan_to_num_(0, 0, 0)
 

@@ -1,7 +1,9 @@
-"""The `suspects` command: finds a study's likely wrong labels, and offers them to a person for review."""
+"""The `suspects` command: finds likely wrong labels in a study or in data, and offers them for review."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
@@ -10,11 +12,18 @@ from trainables.data.examples import hash_of
 from trainables.inspection.issues import COLUMNS
 
 from ..errors import StudyError, for_users
+from ..imports import own_analysis
 from ..results.report import StudyResult, report_study
+from ..results.report_files import ReportFolder
+from ..store.folders import Store
 from ..store.records import SUSPECTS_FILE, SavedSuspects
 from .evidence import Inspected, inspect_study
 from .review import thumbnail, write_review
 from .true_accuracy import TrueAccuracy, draw_sample, true_accuracy
+from .without_study import inspect_data
+
+if TYPE_CHECKING:
+    from analysis import Suspects
 
 _GALLERY = 48  # how many of the most suspect images the report shows
 
@@ -27,11 +36,24 @@ class SuspectsResult(StudyResult):
     true_accuracy: TrueAccuracy | None  # if enough validation labels have been checked at random
 
 
+class DataSuspects(NamedTuple):
+    """What `inspect_files` found and wrote."""
+
+    suspects: "Suspects"
+    report: str  # where the files are
+    review: str  # the path of review.html
+    warnings: list[str]
+
+
 @one_command()
 def find_suspects(
-    study_dir: str | Path, cell: str | None = None, test: bool = False, sample: int = 0
+    study_dir: str | Path,
+    cell: str | None = None,
+    test: bool = False,
+    sample: int = 0,
+    to: str | Path | None = None,
 ) -> SuspectsResult:
-    """Ranks every training and validation image, writes review.html, and rebuilds the report.
+    """Ranks every training and validation image, writes review.html, and rebuilds the report, or one in `to`.
 
     With `test` it ranks the test images too. The page also offers `sample` random validation images.
     """
@@ -39,15 +61,43 @@ def find_suspects(
         raise StudyError(f"--sample {sample}: give a number of images, such as 100")
     with for_users():
         inspected = inspect_study(study_dir, cell, test)
+        inspected = inspected._replace(report=Store(to).root) if to else inspected
         chosen, data = inspected.chosen, inspected.data
         assert chosen
         drawn, warnings = draw_sample(chosen, data, inspected.runs[0].seed, sample)
         accuracy, notes = true_accuracy(chosen, data)
         chosen.folder.write_json(SUSPECTS_FILE, _saved(inspected, notes), indent=None)
-        report = report_study(study_dir)
-        review = write_review(inspected, drawn, notes)
+        review = write_review(inspected, drawn, notes)  # first, so that the report links to it
+        report = report_study(study_dir, to)
     report.warnings.extend(warnings)
     return SuspectsResult(**vars(report), review=review, true_accuracy=accuracy)
+
+
+@one_command()
+def inspect_files(
+    data: str | Path,
+    to: str | Path,
+    overrides: Iterable[str] = (),
+    *,
+    encoder: str | None = None,
+    test: bool = False,
+) -> DataSuspects:
+    """Does for a folder, a CSV file or an .npz file what `find_suspects` does for a study.
+
+    It writes into the folder `to`, and applies any corrections.csv there. `overrides` and `encoder` are as
+    for `init_study`.
+    """
+    if not (store := Store(to)).is_local:
+        raise StudyError(f"--to {to}: give a folder on this machine")
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    with for_users():
+        inspected = inspect_data(Path(data).expanduser().absolute(), store.root, overrides, encoder, test)
+        suspects: Suspects = own_analysis().Suspects.from_saved(_saved(inspected, []))
+        with (place := ReportFolder(store.root, is_own=False)).writing("suspects") as staging:
+            for stem, frame in suspects.frames().items():
+                own_analysis().as_text_cells(frame).to_csv(staging / f"{stem}.csv", index=False)
+        review = write_review(inspected, [], [])
+    return DataSuspects(suspects, store.root.path, review, [*suspects.cautions(), *place.warnings()])
 
 
 def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
@@ -66,6 +116,8 @@ def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
         "gallery": [] if examples.info.vectors else [thumbnail(examples.inputs[row]) for row in worst],
         "issues": _as_lists(found.issues[COLUMNS]),
         "confusions": _as_lists(found.confusions()),
+        "interval": [found.estimate.low, found.estimate.high],
+        "annotators": _as_lists(found.annotators) if examples.annotators else None,
         "unjudged": found.unjudged,
         "warnings": found.warnings,
         "notes": notes,

@@ -20,7 +20,7 @@ from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
 
 PATH_SETTINGS = ("root", "path", "corrections")
-_TABLES = (".csv", ".tsv", ".txt")
+TABLES = (".csv", ".tsv", ".txt")
 _LIKE_LABELS = re.compile(r"(?i)label|class|categor|target|species|breed|diagnos|^y$")
 
 
@@ -32,21 +32,27 @@ class DataSection(NamedTuple):
 
 def look_at(data: Path, overrides: Iterable[str]) -> DataSection:
     """`overrides` are settings of the section, as in `data.label_column=breed`."""
-    settings = _kind_of(data) | dict(map(_setting, overrides))
+    settings = _kind_of(data) | typed_settings(overrides)
     if not settings.get("trusted_validation"):  # which needs one validation set
         settings.setdefault("split_seed", "run")
-    for name in PATH_SETTINGS:
-        if isinstance(typed := settings.get(name), str):
-            settings[name] = str(user_path(typed, Path.cwd()))
-    config = _validated(settings)
+    config = validated(settings)
     if not isinstance(config, ImageFiles):
         return _of_arrays(data, settings)
     try:
         listing = _list_table(config, settings) if isinstance(config, CsvFile) else config.list_files()
     except InputError as error:
-        remedy = ". Give init such a setting as --set data.NAME=VALUE" if "data." in str(error) else ""
+        remedy = ". Give such a setting as --set data.NAME=VALUE" if "data." in str(error) else ""
         raise StudyError(f"{str(error).rstrip('.') if remedy else error}{remedy}") from None
     return DataSection(settings, len(listing.entries), size_in(listing)[0])
+
+
+def typed_settings(overrides: Iterable[str]) -> Tree:
+    """Returns the settings by name, with absolute paths."""
+    settings: Tree = dict(map(_setting, overrides))
+    for name in PATH_SETTINGS:
+        if isinstance(typed := settings.get(name), str):
+            settings[name] = str(user_path(typed, Path.cwd()))
+    return settings
 
 
 def _kind_of(data: Path) -> Tree:
@@ -54,25 +60,25 @@ def _kind_of(data: Path) -> Tree:
         return {"dataset": "folder", "root": str(data)}
     if not data.exists():
         raise StudyError(f"there is no folder or file {data}")
-    if data.suffix.lower() not in (*_TABLES, ".npz"):
+    if data.suffix.lower() not in (*TABLES, ".npz"):
         raise StudyError(
             f"{data}: expected a folder with a folder for each class, a .csv file of paths and labels, or "
             "an .npz file. Save a spreadsheet as CSV UTF-8, and unpack an archive"
         )
-    return {"dataset": "csv" if data.suffix.lower() in _TABLES else "arrays", "path": str(data)}
+    return {"dataset": "csv" if data.suffix.lower() in TABLES else "arrays", "path": str(data)}
 
 
 def _setting(override: str) -> tuple[str, object]:
     typed = re.fullmatch(r"(?s)\s*(?:base\.)?data\.(\w+)\s*=(.*)", override)
     if not typed or typed[1] in ("dataset", "path"):
         raise StudyError(
-            f"--set {override}: init takes only settings that say how the data is read, such as "
-            "data.label_column=breed. Edit any other in the file that it writes"
+            f"--set {override}: this takes only settings that say how the data is read, such as "
+            "data.label_column=breed. Any other belongs in a study file"
         )
     return typed[1], parse_yaml(typed[2].encode(errors="surrogateescape"), f"--set data.{typed[1]}")[0]
 
 
-def _validated(settings: Tree) -> Any:
+def validated(settings: Tree) -> Any:
     try:
         return AnySource.read(settings)
     except InputError as error:

@@ -66,7 +66,7 @@ def _fetched(typed: str) -> str:
             f"{error.cause} Nothing was written. There are two ways on:\n"
             f"  With a connection, run `hf download {repository} --local-dir {folder}`, copy that folder "
             f"here, and add --encoder {folder}\n"
-            "  Or add --from-scratch to train a small network. It needs no download, but is far less "
+            "  Or give init --from-scratch to train a small network. It needs no download, but is far less "
             "accurate on photographs, and finds fewer wrong labels"
         ) from None
     return name
@@ -84,7 +84,7 @@ def _seconds_an_image(name: str, size: int) -> float:
     """Returns the time for one image when all this machine's cores, or else all its GPUs, are at work."""
     capacity = Capacity.of_this_machine()
     device = torch.device("cuda:0" if capacity.gpus else "cpu")
-    with settings_for(1, "auto"):
+    with settings_for(1, "float32"):  # as embedding is
         most = _TIMED_IMAGES * (16 if capacity.gpus else 1)
         seconds = embedding_seconds(NetworkConfig(name=name, size=size), (3, size, size), most, device)
     return seconds / (capacity.gpus or capacity.cpus)

@@ -1,0 +1,210 @@
+"""`inspect_labels`, and `suspects` on data that no study has run on."""
+
+import re
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from image_files import write_stripes, write_table
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from sklearn.model_selection import cross_val_predict
+from typer.testing import CliRunner
+
+from study import StudyError, inspect_files, inspect_labels
+from study.cli import app
+from trainables.inspection import issues
+from trainables.networks import hub_files
+
+NAMES = np.array(["eel", "Dog", "cat"])
+
+
+def blobs(count=300, deviation=1.0, columns=60):
+    random, true = np.random.default_rng(0), np.arange(count) % 3
+    return random.normal(random.normal(size=(3, columns))[true], deviation), true
+
+
+def flipped(true, every=10):
+    return np.where(np.arange(len(true)) % every == 0, (true + 1) % (true.max() + 1), true)
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def refuse(name):
+        raise hub_files.HubUnreachableError("cannot download it.")
+
+    monkeypatch.setattr(hub_files, "fetch_weights", refuse)
+
+
+def test_the_findings_keep_the_input_s_order_index_and_labels():
+    x, true = blobs()
+    x[299], given = x[2], 10 * flipped(true)
+    given[7] = -1
+    found = inspect_labels(torch.tensor(x), pd.Series(given, range(300, 0, -1)))
+    table = found.examples
+    assert list(table) == ["label", "suggested", "score", "flagged"] and table.index[0] == 300
+    assert table["label"].tolist() == given.tolist() and table["score"].isna().sum() == 1
+    assert table["suggested"].tolist() == np.where(given < 0, -1, 10 * true).tolist()
+    assert np.flatnonzero(table["flagged"]).tolist() == list(range(0, 300, 10))
+    assert found.estimate.low <= 30 <= found.estimate.high < 35 and "labelled '-1'" in found.warnings[0]
+    assert found.estimate.value == pytest.approx(table["score"].sum())
+    twins = found.issues.query("kind != 'outlier'").to_numpy().tolist()
+    assert twins == [["train/299", "near_duplicate", "train/2", 1.0]]
+
+
+def test_a_table_is_judged_by_its_interactions_text_and_missing_values():
+    random = np.random.default_rng(0)
+    z, says, lacks = random.normal(size=(900, 3)), *(random.random((2, 900)) < 0.5)
+    true = (((z[:, 0] > 0.3) ^ (z[:, 1] > -0.3)) ^ (says & lacks)).astype(int)
+    frame = pd.DataFrame(
+        {
+            "income": np.exp(z[:, 0]),
+            "day": pd.Timestamp("2020") + pd.to_timedelta(100 * z[:, 1], "D"),
+            "age": pd.Series(z[:, 2], dtype="Float64").mask(lacks),
+            "note": [f"{'Late' if each else 'paid'}, case c{row}" for row, each in enumerate(says)],
+            "town": pd.Categorical(random.choice(["Ulm", "Rye", None], 900)),
+            "id": [f"r{row}" for row in range(900)],
+        }
+    )
+    given = flipped(true, 20)
+    found = inspect_labels(frame, given)
+    assert f1_score(given != true, found.examples["flagged"]) > 0.7 and not found.warnings
+    assert found.estimate.low <= 45 <= found.estimate.high
+
+
+def test_rows_that_are_equal_by_chance_are_no_copies():
+    levels = np.random.default_rng(0).integers(3, size=(400, 2))
+    given = flipped(true := levels.sum(1) % 2)
+    found = inspect_labels(pd.DataFrame(NAMES[levels]), given)
+    assert np.array_equal(found.examples["flagged"], given != true)
+    assert "near_duplicate" not in set(found.issues["kind"])
+
+
+def test_your_own_probabilities_are_read_in_sorted_order_or_by_name():
+    x, true = blobs(deviation=2.0)
+    given = NAMES[flipped(true)]
+    own = cross_val_predict(LogisticRegression(C=0.01), x, given, method="predict_proba")
+    found = inspect_labels(None, given, probabilities=own)
+    disputed = f1_score(given != NAMES[true], given != np.sort(NAMES)[own.argmax(1)])
+    assert f1_score(given != NAMES[true], found.examples["flagged"]) > disputed and found.issues.empty
+    assert (found.examples["suggested"] == NAMES[true]).mean() > 0.97
+    named = pd.DataFrame(own, columns=np.sort(NAMES))[NAMES]
+    assert inspect_labels(x, given, probabilities=named).examples.equals(found.examples)
+
+
+def test_the_rows_of_a_group_do_not_vouch_for_each_other():
+    """Each patient's rows share a large offset, and all or none of them are wrong."""
+    centres, true = blobs(60, deviation=1.2)
+    x = np.random.default_rng(1).normal(centres.repeat(12, 0), 1.0)
+    given, wrong = flipped(true).repeat(12), (flipped(true) != true).repeat(12)
+    alone, grouped = (inspect_labels(x, given, groups=each) for each in (None, np.arange(60).repeat(12)))
+    assert f1_score(wrong, alone.examples["flagged"]) < 0.3
+    assert f1_score(wrong, grouped.examples["flagged"]) > 0.9
+
+
+def test_votes_are_weighed_by_their_annotators_and_with_the_picture():
+    (x, true), random = blobs(deviation=3.5), np.random.default_rng(1)
+    is_right = random.random((3, 300)) < np.array([[0.95], [0.6], [0.5]])
+    votes = np.where(is_right, true, (true + random.integers(1, 3, (3, 300))) % 3)
+    found = inspect_labels(np.tile(x, (3, 1)), votes.ravel(), annotators=np.repeat(["Ann", "Bo", "Cy"], 300))
+    assert found.annotators[["annotator", "votes"]].to_numpy().tolist() == [
+        ["Cy", 300],
+        ["Bo", 300],
+        ["Ann", 300],
+    ]
+    assert found.annotators["accuracy"][::-1].tolist() == pytest.approx(is_right.mean(1), abs=0.05)
+    majority = (is_right.sum(0) >= 2).mean()
+    assert (found.examples["suggested"] == np.tile(true, 3)).mean() > 0.94 > 0.85 > majority
+    assert found.estimate.low <= (~is_right).sum() <= found.estimate.high
+
+
+@pytest.mark.usefixtures("offline")
+def test_images_are_judged_by_patches_with_a_warning_where_no_encoder_can_be_had():
+    digits = load_digits(n_class=4)
+    given = flipped(true := digits.target[:300])
+    found = inspect_labels(15 * digits.images[:300].astype(np.uint8), given)
+    assert f1_score(given != true, found.examples["flagged"]) > 0.9 and "cannot download" in found.warnings[0]
+
+
+def test_among_many_vectors_common_twins_are_all_found(monkeypatch):
+    monkeypatch.setattr(issues, "_MANY_VECTORS", 100)
+    x, true = blobs(400)
+    x = np.random.default_rng(1).normal(x.repeat(3, 0), 0.1)
+    assert len(inspect_labels(x, true.repeat(3))._found.survey.twins.leaders) == 400
+
+
+X, Y = blobs(30)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "options", "message"),
+    [
+        (None, Y, {}, "needs x, or else probabilities"),
+        (X, Y[1:], {}, "x has 30 rows, but y has 29"),
+        (X, Y, {"groups": [1, 2]}, "groups has 2"),
+        (X, Y, {"encoder": "a/b"}, "needs no encoder"),
+        (X, 0 * Y, {}, "at least 2 classes"),
+        (pd.DataFrame({"a": X[:, 0], "kind": Y}), Y, {}, "'kind' holds the labels"),
+        (None, Y, {"probabilities": X[:, :3]}, "must add up to 1"),
+        (None, Y, {"probabilities": np.full((30, 2), 0.5)}, "2 columns, but y has 3 classes"),
+        (None, Y, {"probabilities": np.eye(3)}, r"shape \(3, 3\)"),
+    ],
+)
+def test_bad_input_is_named(x, y, options, message):
+    with pytest.raises(StudyError, match=message):
+        inspect_labels(x, y, **options)
+
+
+def test_a_file_of_arrays_gets_the_same_findings_and_learns_from_its_corrections(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)  # importing it would fail
+    x, true = blobs()
+    np.savez(tmp_path / "x.npz", x=x, y=flipped(true))
+    (to := tmp_path / "review").mkdir()
+    (to / "issues.csv").write_text("mine")
+    printed = CliRunner().invoke(app, ["suspects", str(tmp_path / "x.npz"), "--to", str(to)]).output
+    assert (
+        re.search(r"to be wrong: 30 \(\d+\.\d%; 95% interval 2\d to 3\d\)\.", printed)
+        and (to / "review.html").exists()
+    )
+    assert (to / "issues.csv").read_text() == "mine" and "issues.new.csv" in printed
+    scores = pd.read_csv(to / "suspects.csv", index_col="path")["score"][[f"train/{n}" for n in range(300)]]
+    np.testing.assert_allclose(scores, inspect_labels(x, flipped(true)).examples["score"], atol=1e-6)
+    (to / "corrections.csv").write_text("path,label\ntrain/0,0\ntrain/10,-\n")
+    ranked = inspect_files(tmp_path / "x.npz", to).suspects.ranked
+    assert (len(ranked), ranked["flagged"].sum()) == (299, 28)
+
+
+@pytest.mark.usefixtures("offline")
+def test_a_list_of_votes_on_images_gives_each_annotator_s_accuracy(tmp_path):
+    rows = write_stripes(tmp_path, "ab", range(20))
+    votes = [(path, label, who) for path, label in rows for who in ("Ann", "Bo")]
+    votes += [(path, "a", "Cy") for path, _ in rows[10:30]]
+    write_table(tmp_path / "t.csv", votes, ("path", "label", "who"))
+    inspect_files(tmp_path / "t.csv", tmp_path / "out", "data.annotator_column=who")
+    found = pd.read_csv(tmp_path / "out/annotators.csv", index_col="annotator")
+    assert found["votes"].to_dict() == {"Cy": 20, "Ann": 40, "Bo": 40}
+    assert found["accuracy"].tolist() == pytest.approx([0.5, 1, 1], abs=0.1)
+
+
+def test_a_csv_file_without_images_is_a_table(tmp_path):
+    x, true = blobs(90, 0.2, 3)
+    frame = pd.DataFrame(x).assign(id=[f"r{row}" for row in range(90)], kind=NAMES[flipped(true)])
+    frame.to_csv(tmp_path / "t.csv", index=False, sep=";", decimal=",")
+    ranked = inspect_files(tmp_path / "t.csv", tmp_path / "out", ["data.label_column=kind"]).suspects.ranked
+    assert set(ranked["path"][ranked["flagged"]]) == {f"line {row + 2}" for row in range(0, 90, 10)}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "add --to"),
+        (["--to", "out", "--sample", "5"], "need a study"),
+        (["--to", "s3://a/b"], "this machine"),
+    ],
+)
+def test_the_command_says_what_data_without_a_study_needs(tmp_path, arguments, message):
+    ended = CliRunner().invoke(app, ["suspects", str(tmp_path), *arguments])
+    assert ended.exit_code == 2 and message in " ".join(ended.output.split())
