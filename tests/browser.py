@@ -86,6 +86,11 @@ class Tab:
         self.call("Page.navigate", url=file.as_uri())
         self._wait_for(since, "Page.loadEventFired")
 
+    def follow(self, link):
+        since = len(self.events)
+        self.value(f"document.querySelector({json.dumps(link)}).click()")
+        self._wait_for(since, "Page.loadEventFired")
+
     def value(self, expression):
         reply = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in reply, reply

@@ -275,3 +275,21 @@ def test_one_action_accepts_the_sure_suggestions_and_one_undoes_them(tab, projec
     tab.open(project.page)
     tab.press("u")
     assert list(saved(tab)) == [kept]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_page_and_the_report_link_to_each_other_and_flagged_test_images_are_explained(
+    tab, project, tmp_path
+):
+    data = {
+        "dataset": "folder",
+        "root": str(project.home / "photos/train"),
+    }  # a tenth is held out for testing
+    folder = run({"name": "s", "base": project.base | {"data": data, "epochs": 1}}, tmp_path).directory
+    result = find_suspects(folder)
+    tested = result.findings.suspects.ranked.query("flagged and split == 'test'")
+    tab.open(Path(result.review))
+    assert f"{len(tested)} flagged test image(s) are not offered. Mending only" in tab.text("aside")
+    for there in ("index.html", "review.html"):
+        tab.follow(f'a[href^="{there}"]')
+        assert tab.value("location.pathname") == str(folder / "report" / there)
