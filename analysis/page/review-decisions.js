@@ -89,7 +89,7 @@ function takeOver(memory) {
   const kept = differing.filter((change) => !isOutdated(change));
   restore({ changes: kept });
   const found = {
-    "were saved, but the corrections file says otherwise, and it counts": differing.filter(isOutdated),
+    "were saved, but the corrections file says otherwise, and it counts": differing.filter(isOutdated).filter(fits),
     "are newer than the corrections file. Save, and put the newest download in its place": kept.filter(fits),
     "fit no image here, since the data has changed, and are not saved": kept.filter((each) => !fits(each)),
   };

@@ -2,7 +2,6 @@
 // Names enter the page only as text nodes and attributes, never as markup.
 
 const byId = (id) => document.getElementById(id);
-const RECENT = 50; // the decisions from which the present share of errors is taken
 const KINDS = {
   random: "Random sample",
   label: "Suspect label",
@@ -70,8 +69,9 @@ function isError(card) {
 }
 
 function suggestion() {
-  const [image] = chosen;
-  return isRandom(cards[at]) || classes[image.suggested] === image.label ? undefined : classes[image.suggested];
+  const suggested = classes[chosen[0].suggested];
+  const isNew = cards[at].members.some((image) => image.label !== suggested);
+  return isNew && !isRandom(cards[at]) ? suggested : undefined;
 }
 
 // Actions
@@ -241,16 +241,19 @@ function outcomeOf(card) {
 function drawCard(card) {
   const suggested = suggestion();
   const hasTwins = staying(card).length > 1;
-  const which = chosen.length > 1 ? ` all ${count(chosen.length)}` : " this one";
-  byId("keep-words").textContent = `Keep${hasTwins ? which : ""}${hasTwins && chosen.length === 1 ? " only" : ""}`;
-  byId("drop-words").textContent = `Drop${hasTwins ? which : ""}`;
+  let words = ["Keep", "Drop"];
+  if (hasTwins) words = ["Keep only this one", "Drop this one"];
+  if (chosen.length > 1) words = [`Keep all ${count(chosen.length)}`, `Drop all ${count(chosen.length)}`];
+  [byId("keep-words").textContent, byId("drop-words").textContent] = words;
   byId("relabel-words").textContent = suggested === undefined ? "Relabel" : `Relabel as ${suggested}`;
   byId("picture").replaceChildren(...card.members.map(memberOf));
+  // The chosen one scrolls into view, just after the one before it.
   byId("picture").scrollLeft = byId("picture").querySelector(".chosen").previousSibling?.offsetLeft ?? 0;
   byId("card").className = card.members.length > 1 ? "twins" : "";
   byId("twin-words").textContent = `Choose another of the ${count(card.members.length)}, or all`;
   byId("twin").hidden = card.members.length === 1;
-  byId("place").textContent = `${count(at + 1)} of ${count(cards.length)}: ${card.kinds.map((kind) => KINDS[kind]).join(", ")}`;
+  const kinds = card.kinds.map((kind) => KINDS[kind]).join(", ");
+  byId("place").textContent = `${count(at + 1)} of ${count(cards.length)}: ${kinds}`;
   byId("label").textContent = [...new Set(chosen.map(ownLabel))].join(", ");
   byId("suggestion").hidden = suggested === undefined;
   byId("suggested").textContent = suggested ?? "";
@@ -283,60 +286,17 @@ function drawStrip() {
   byId("strip").replaceChildren(...buttons);
 }
 
-function shape(tag, attributes, text = "") {
-  const made = document.createElementNS(byId("chart").namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.textContent = text;
-  return made;
-}
-
-function drawYield() {
-  const ranked = allCards.filter((card) => card.kinds.includes("label") && isOfListedClass(card));
-  const isChecked = (card) => isDecided(card) && !rowOf(card.lead)?.isUnseen;
-  // The chart reaches some way past the last decision, so that the first ones are not slivers.
-  const shown = Math.min(ranked.length, Math.max(200, 2 * (ranked.findLastIndex(isChecked) + 1)));
-  const step = 10 * Math.max(1, Math.ceil(shown / 250));
-  const x = (place) => 32 + (262 * Math.min(place, shown)) / Math.max(1, shown);
-  const y = (share) => 120 - 110 * share;
-  const shapes = [0, 0.5, 1].flatMap((share) => [
-    shape("path", { d: `M32 ${y(share)}H294`, stroke: "#ddd" }),
-    shape("text", { x: 28, y: y(share) + 3, "text-anchor": "end" }, percent(share)),
-  ]);
-  const expected = [];
-  for (let start = 0; start < shown; start += step) {
-    const group = ranked.slice(start, start + step);
-    const decided = group.filter(isChecked);
-    expected.push(`${(x(start) + x(start + step)) / 2},${y(sum(group.map((each) => each.score)) / group.length)}`);
-    if (!decided.length) continue;
-    const top = Math.min(119, y(decided.filter(isError).length / decided.length));
-    const width = 0.9 * (x(start + step) - x(start));
-    shapes.push(shape("rect", { x: x(start), y: top, width, height: 120 - top, fill: "#e08a3c" }));
-  }
-  byId("chart").replaceChildren(
-    ...shapes,
-    shape("polyline", { points: expected.join(" "), fill: "none", stroke: "#01598a", "stroke-dasharray": "4 3" }),
-    shape("text", { x: 32, y: 134 }, "rank 1"),
-    shape("text", { x: 294, y: 134, "text-anchor": "end" }, count(shown)),
-  );
-
-  const recent = ranked.filter(isChecked).slice(-RECENT);
-  const open = ranked.filter((card) => !isDecided(card));
-  const wrong = recent.filter(isError).length;
-  const seen = `Of the last ${recent.length} that you checked, ${wrong} were wrong (${percent(wrong / recent.length)}). `;
-  const left = count(Math.round(sum(open.map((card) => card.score))));
-  byId("yield").textContent =
-    `${recent.length ? seen : ""}The scores expect about ${left} errors among the ${count(open.length)} left here.`;
-}
-
 function drawProgress() {
   const decided = cards.filter(isDecided);
-  const copies = sum(decided.filter((card) => staying(card).length).map((card) => card.members.length - staying(card).length));
+  const kept = decided.filter((card) => staying(card).length);
+  const copies = sum(kept.map((card) => card.members.length - staying(card).length));
   const added = [...rows.keys()].filter((id) => !inFile.has(id)).length;
   Object.assign(byId("bar"), { max: Math.max(1, cards.length), value: decided.length });
   byId("progress").textContent =
     `${count(decided.length)} of ${count(cards.length)} decided in this list, with ` +
-    `${count(decided.filter(isError).length)} label error(s) and ${count(copies)} spare file(s). The file will have ` +
-    `${count(added)} new and ${count(rows.size - added)} earlier row(s).${isSaved() ? "" : " Not saved yet."}`;
+    `${count(decided.filter(isError).length)} label error(s) and ${count(copies)} spare file(s). ` +
+    `The file will have ${count(added)} new and ${count(rows.size - added)} earlier row(s).` +
+    (isSaved() ? "" : " Not saved yet.");
 }
 
 function draw() {

@@ -8,7 +8,7 @@ from typing import NotRequired, TypedDict
 
 from . import rendered
 
-_SCRIPTS = ("review-decisions.js", "review.js")
+_SCRIPTS = ("review-decisions.js", "review-chart.js", "review.js")  # they run as one
 
 
 class Shown(TypedDict):
