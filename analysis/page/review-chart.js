@@ -41,7 +41,8 @@ function drawYield() {
   const recent = ranked.filter(isChecked).slice(-RECENT);
   const open = ranked.filter((card) => !isDecided(card));
   const wrong = recent.filter(isError).length;
-  const seen = `Of the last ${recent.length} that you checked, ${wrong} were wrong (${percent(wrong / recent.length)}). `;
+  const share = percent(wrong / recent.length);
+  const seen = `Of the last ${recent.length} that you checked, ${wrong} were wrong (${share}). `;
   const left = count(Math.round(sum(open.map((card) => card.score))));
   byId("yield").textContent =
     `${recent.length ? seen : ""}The scores expect about ${left} errors among the ${count(open.length)} left here.`;

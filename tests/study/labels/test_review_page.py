@@ -11,11 +11,12 @@ import pandas as pd
 import pytest
 import yaml
 from browser import chromium
-from image_files import save
-from support import run, stand_in
+from image_files import save, sides_of
+from support import data_config, run, stand_in
 from unread_reports import skip_reports, unread_reports  # noqa: F401
 
 from study import find_suspects, plan_study
+from trainables.data.examples import Side
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")]
 
@@ -287,7 +288,9 @@ def test_the_page_and_the_report_link_to_each_other_and_flagged_test_images_are_
     }  # a tenth is held out for testing
     folder = run({"name": "s", "base": project.base | {"data": data, "epochs": 1}}, tmp_path).directory
     result = find_suspects(folder)
-    tested = result.findings.suspects.ranked.query("flagged and split == 'test'")
+    sides = sides_of(data_config(**data))
+    flagged = result.findings.suspects.ranked.query("flagged")["path"]
+    tested = [path for path in flagged if sides[path] == Side.TEST]
     tab.open(Path(result.review))
     assert f"{len(tested)} flagged test image(s) are not offered. Mending only" in tab.text("aside")
     for there in ("index.html", "review.html"):
