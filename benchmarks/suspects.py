@@ -27,10 +27,10 @@ from threadpoolctl import threadpool_limits
 
 from study import embed_study, inspect_labels
 from trainables.data.copies import linked, near_vectors
-from trainables.inspection.labelling import Labelling
+from trainables.inspection.opinions import Labelling
 from trainables.inspection.outliers import strangeness
-from trainables.inspection.survey import survey
-from trainables.inspection.wrong_labels import Verdicts
+from trainables.inspection.panel import Features
+from trainables.inspection.wrong_labels import Verdicts, judge_labels
 
 from .figures import Figure, in_turn, ratio, use_one_core
 
@@ -63,7 +63,7 @@ def cifar10n(folder: Path, key: str) -> Labelled:
 
 def ours(data: Labelled) -> Verdicts:
     labelling = Labelling.unchecked(torch.from_numpy(data.given).long(), int(data.given.max()) + 1)
-    return survey(torch.from_numpy(data.vectors), labelling).verdicts
+    return judge_labels(Features(torch.from_numpy(data.vectors)), labelling)
 
 
 def cross_validated(data: Labelled, penalty: float) -> np.ndarray:
@@ -185,8 +185,8 @@ def _cost(count: int) -> tuple[float, int]:
             Labelling.unchecked(guesses.where(guesses < 10, kinds % 10), 10),
             time.perf_counter(),
         )
-        found = survey(vectors, labelling, groups=linked(near_vectors(vectors.numpy()), rows))
-        strangeness(found, labelling.given, torch.ones(rows, dtype=torch.bool))
+        found = judge_labels(Features(vectors), labelling, linked(near_vectors(vectors.numpy()), rows))
+        strangeness(found, labelling.labels, labelling.teaches)
         return time.perf_counter() - started
 
     search(200)  # pays for the imports

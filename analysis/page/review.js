@@ -224,6 +224,7 @@ function memberOf(image) {
   const caption = element("figcaption", {}, name, ` (${image.side})`);
   if (cards[at].members.length > 1) caption.prepend(element("strong", {}, shownLabel(image)));
   const figure = element("figure", { onclick: () => choose([image]) }, pictureOf(image), caption);
+  if (image.cells) figure.prepend(element("pre", {}, image.cells));
   figure.classList.toggle("chosen", chosen.includes(image));
   figure.classList.toggle("dropped", labelNow(image) === DROPPED);
   return figure;
@@ -267,7 +268,7 @@ function drawCard(card) {
     const near = images[place];
     const className = labelNow(near) === chosen[0].label ? "" : "other";
     const caption = element("figcaption", { className }, shownLabel(near));
-    return element("figure", { title: near.path }, pictureOf(near) || near.path, caption);
+    return element("figure", { title: near.cells ?? near.path }, pictureOf(near) || near.path, caption);
   });
   byId("neighbours").replaceChildren(...neighbours);
   byId("nearest").hidden = !neighbours.length;

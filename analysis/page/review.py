@@ -19,6 +19,7 @@ class Shown(TypedDict):
     label: int
     side: str
     picture: str  # a data URI; empty for a vector
+    cells: NotRequired[str]  # of a table's row
     original: NotRequired[str]  # a link to its file
     locked: NotRequired[bool]  # a test image, which is only shown
     suggested: NotRequired[int]

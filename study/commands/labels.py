@@ -1,6 +1,6 @@
 """The commands that find and mend wrong labels."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ import study
 from ..errors import StudyError
 from .options import CellName, StudyDir
 from .terminal import print_safely, time_unit, warn
+
+if TYPE_CHECKING:
+    from ..labels.suspects import DataSuspects, SuspectsResult
 
 app = typer.Typer()
 
@@ -74,27 +77,19 @@ def suspects(
     encoder: EncoderName = None,
 ) -> None:
     """Find wrong labels and other faults, and write a page on which to review them."""
+    found: SuspectsResult | DataSuspects
     if _is_study(source, to):
         if overrides or encoder:
             raise StudyError("--set and --encoder are for data without a study; a study has its own settings")
-        result = study.find_suspects(source, cell, test, sample, to)
-        found, report, review, warnings = (
-            result.findings.suspects,
-            result.report,
-            result.review,
-            result.warnings,
-        )
+        found = study.find_suspects(source, cell, test, sample, to)
     elif cell or sample:
         raise StudyError("--cell and --sample need a study's models; write a study with `noisestudy init`")
     else:
-        found, report, review, warnings = study.inspect_files(
-            source, str(to), overrides or [], encoder=encoder, test=test
-        )
-    assert found
-    warn(warnings)
-    print_safely(found.summary())
-    print_safely(f"See suspects.csv, issues.csv and the other files in {report}")
-    print_safely(f"To review the images, open {review}")
+        found = study.inspect_files(source, str(to), overrides or [], encoder=encoder, test=test)
+    warn(found.warnings)
+    print_safely(found.suspects.summary())
+    print_safely(f"See suspects.csv, issues.csv and the other files in {found.report}")
+    print_safely(f"To review the images, open {found.review}")
 
 
 def _is_study(source: str, to: str | None) -> bool:

@@ -1,6 +1,6 @@
 """Makes the features by which labels are judged, and inspects a stored study's examples in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,8 @@ from trainables.data.examples import SPLIT_NAMES, Examples, digest_of
 from trainables.data.labelling import for_run
 from trainables.data.split import as_floats, evaluation_batch
 from trainables.features.embedding import frozen_encoder
-from trainables.inspection.findings import Features, Inspection, inspect_examples
+from trainables.inspection.findings import Inspection, inspect_examples
+from trainables.inspection.panel import Features
 from trainables.inspection.patches import PatchFeatures
 from trainables.networks.config import NetworkConfig
 from trainables.networks.weights import starting_weights
@@ -43,12 +44,13 @@ class Inspected(NamedTuple):
     name: str  # of the study or the data
     section: DataConfig  # by which the data was read
     report: Folder  # where the findings go
-    chosen: Chosen | None  # None without a study
-    runs: list[RunEntry]  # that gave the features
     data: Examples
     positions: np.ndarray  # of those examples in `data`
     found: Inspection
     source: str  # of the features, in words
+    chosen: Chosen | None = None  # None without a study
+    runs: Sequence[RunEntry] = ()  # that gave the features
+    cells: Sequence[str] = ()  # of each row of a table, to show in the place of a picture
 
 
 def inspect_study(study_dir: str | Path, cell: str | None = None, test: bool = False) -> Inspected:
@@ -76,7 +78,7 @@ def inspect_study(study_dir: str | Path, cell: str | None = None, test: bool = F
     source = f"{features.name} of" if found.judged_by == features.name else f"{found.judged_by}, for"
     source += f" the cell {chosen.cell.title}, seed(s) {', '.join(str(run.seed) for run in runs)}"
     report = chosen.folder / "report"
-    return Inspected(chosen.manifest.name, config.data, report, chosen, runs, data, positions, found, source)
+    return Inspected(chosen.manifest.name, config.data, report, data, positions, found, source, chosen, runs)
 
 
 def _runs_to_use(chosen: Chosen) -> list[RunEntry]:
@@ -115,7 +117,7 @@ def _untaught_features(chosen: Chosen, run: RunEntry, examples: Examples) -> Fea
 def features_without_training(examples: Examples, network: NetworkConfig | None) -> Features:
     """Returns vectors as they are. Images pass through a published encoder, or else `PatchFeatures`."""
     if examples.info.vectors:
-        return Features(_inputs(examples), "the vectors")
+        return Features(_inputs(examples))
     if network:
         encoder = frozen_encoder(network, examples.info.shape)
         weights = [digest_of(each.numpy().tobytes()) for each in encoder.state_dict().values()]

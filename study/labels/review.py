@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _FEWEST, _MOST = 1000, 5000  # of the ranked images on one page
 _MOST_ISSUES = 1000  # of each kind
 _NEIGHBOURS = 6
+_LONGEST_ROW = 2000  # characters
 _SURE = 0.9  # the probability of a suggested class, above which it may be accepted unseen
 _MARK = b'<meta name="generator" content="noisestudy review">'
 _WHY_NO_TEST = (
@@ -127,15 +128,15 @@ def _offers(found: Inspection, sample: list[str]) -> tuple[list["Offer"], int]:
 def _images(inspected: Inspected, offers: list["Offer"]) -> list["Shown"]:
     """Returns every image that the page shows, and renumbers the offers' rows to places in that list."""
     found, chosen = inspected.found, inspected.chosen
-    examples, survey, is_ranked = found.examples, found.survey, found.is_ranked
-    labels, suggested = examples.labels, survey.verdicts.suggested.numpy()
+    examples, verdicts, is_ranked = found.examples, found.verdicts, found.is_ranked
+    labels, suggested = examples.labels, verdicts.suggested.numpy()
     is_test = examples.side == Side.TEST
-    is_sure = (survey.verdicts.alternatives.amax(0) > _SURE) & survey.verdicts.flagged
+    is_sure = (verdicts.alternatives.amax(0) > _SURE) & verdicts.flagged
     large = {offer["image"] for offer in offers} | {offer["other"] for offer in offers if "other" in offer}
     # A suggestion would sway the labels that are to measure the model.
     advised = {row for row in large if found.test or not is_test[row]}
     advised -= {offer["image"] for offer in offers if offer["kind"] == "random"}
-    neighbours = survey.nearest_images(_NEIGHBOURS)
+    neighbours = verdicts.places.nearest_images(_NEIGHBOURS)
     rows = sorted(large.union(neighbours[list(advised)].ravel().tolist()))
     place = {row: number for number, row in enumerate(rows)}
     large_side = max(_SMALLEST, min(_LARGEST, int((_PIXELS / max(len(large), 1)) ** 0.5)))
@@ -152,6 +153,8 @@ def _images(inspected: Inspected, offers: list["Offer"]) -> list["Shown"]:
             "side": Side(examples.side[row]).name.lower(),
             "picture": "" if examples.info.vectors else _picture(stored, side, file, examples.pixel_range),
         }
+        if inspected.cells:
+            image["cells"] = inspected.cells[examples.row[row]][:_LONGEST_ROW]
         if not is_ranked[row]:
             image["locked"] = True
         if row in advised:

@@ -35,6 +35,11 @@ class SuspectsResult(StudyResult):
     review: str  # the path of review.html
     true_accuracy: TrueAccuracy | None  # if enough validation labels have been checked at random
 
+    @property
+    def suspects(self) -> "Suspects":
+        assert self.findings.suspects
+        return self.findings.suspects
+
 
 class DataSuspects(NamedTuple):
     """What `inspect_files` found and wrote."""
@@ -117,7 +122,7 @@ def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
         "issues": _as_lists(found.issues[COLUMNS]),
         "confusions": _as_lists(found.confusions()),
         "interval": [found.estimate.low, found.estimate.high],
-        "annotators": _as_lists(found.annotators) if examples.annotators else None,
+        "annotators": _as_lists(found.verdicts.annotators) if examples.annotators else None,
         "unjudged": found.unjudged,
         "warnings": found.warnings,
         "notes": notes,

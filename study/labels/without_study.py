@@ -14,10 +14,10 @@ import torch
 from search_spaces.paths import Tree
 from trainables.config import InputError
 from trainables.data.corrections import with_corrections
-from trainables.data.examples import Examples, some
+from trainables.data.examples import Examples, digest_of, some
 from trainables.data.noise.config import NoiseConfig
 from trainables.inspection.estimate import Estimate
-from trainables.inspection.findings import Features, Inspection, inspect_examples
+from trainables.inspection.findings import Inspection, inspect_examples
 from trainables.inspection.issues import COLUMNS
 from trainables.inspection.panel import TABLE_COLUMNS
 from trainables.inspection.tables import as_vectors
@@ -29,11 +29,13 @@ from trainables.sources.npz import check_arrays
 from trainables.sources.registry import SOURCES
 
 from ..errors import StudyError, for_users
-from ..starter.data_section import DataSection, look_at, validated
+from ..starter.data_section import look_at, typed_settings, validated
 from ..starter.encoder import ENCODER, choose_encoding
 from ..store.folders import Folder
 from .evidence import Inspected, features_without_training
-from .table_file import look_at_table
+from .table_file import read_columns
+
+_IN_MEMORY = Arrays(dataset="arrays", path="in memory", split_by="content")
 
 
 @dataclass(frozen=True)
@@ -70,34 +72,24 @@ def inspect_labels(
     """
     if x is None and probabilities is None:
         raise StudyError("inspect_labels needs x, or else probabilities from a model of your own")
-    with for_users(), tempfile.TemporaryDirectory() as folder:
+    with for_users():
         columns = {"y": y, "groups": groups, "annotators": annotators}
         arrays = {name: plain_array(name, each) for name, each in columns.items() if each is not None}
-        is_frame, labels = isinstance(x, pd.DataFrame), arrays["y"].reshape(-1)
-        if x is not None:
-            arrays["x"] = as_vectors(x, labels) if is_frame else plain_array("x", x)
-        elif annotators is not None:  # equal probabilities are then votes on one example
-            arrays["x"] = plain_array("probabilities", probabilities)
-        else:
-            arrays["x"] = np.zeros((len(labels), 1))
-        check_arrays(arrays)
-        # Nothing is split, so the source need not search for the near copies that stay together.
-        arrays["split_keys"] = np.arange(len(labels), dtype=np.uint64)
-        config = Arrays(dataset="arrays", path="in memory", split_by="content")
-        examples = examples_of(arrays, config, "whole", Path(folder), [])
+        labels, inputs = arrays["y"].reshape(-1), x
+        if x is None:  # equal probabilities are votes on one example, if there are votes
+            inputs = np.zeros((len(labels), 1)) if annotators is None else np.column_stack([probabilities])
+        examples = _examples_in_memory(inputs, arrays)
         # The classes, as the user spells them.
         classes = labels[examples.row[np.unique(examples.given, return_index=True)[1]]]
         if probabilities is None:
             side = 0 if examples.info.vectors else examples.inputs.shape[1]
-            network, notes = _network(encoder, DataSection({}, len(examples), side))
-            features = features_without_training(examples, network)
-            features = features._replace(is_table=is_frame and x.shape[1] <= TABLE_COLUMNS)
+            network, notes = _network(encoder, len(examples), side)
+            features = features_without_training(examples, network)._replace(is_table=_is_table(x))
         else:
-            notes, own = [], _by_class(probabilities, labels, classes)[examples.row]
-            vectors = features_without_training(examples, None).vectors
-            features = Features(vectors, "your probabilities", probabilities=torch.from_numpy(own).float())
+            notes, own = [], torch.from_numpy(_by_class(probabilities, labels, classes)[examples.row])
+            features = features_without_training(examples, None)._replace(probabilities=own.float())
         found = inspect_examples(examples, features)
-    verdicts = found.survey.verdicts
+    verdicts = found.verdicts
     suggested, scores, flagged = labels.copy(), np.full(len(labels), np.nan), np.zeros(len(labels), bool)
     suggested[examples.row] = classes[verdicts.suggested.numpy()]
     scores[examples.row], flagged[examples.row] = verdicts.wrong.numpy(), verdicts.flagged.numpy()
@@ -106,11 +98,27 @@ def inspect_labels(
         {"label": labels, "suggested": suggested, "score": scores, "flagged": flagged}, index
     )
     warnings = [*examples.notes, *notes, *found.warnings]
-    if found.unjudged:
+    if unjudged := int(verdicts.unjudged[examples.labels].sum()):
         warnings.append(
-            f"The class {some(found.unjudged)} is not recognised, so it is not flagged or counted."
+            f"The class {some(found.unjudged)} is not recognised, so its labels are not flagged. They count "
+            "only towards the interval's upper end."
         )
-    return LabelFindings(table, found.estimate, found.annotators, warnings, None if x is None else found)
+    estimate = found.estimate._replace(high=found.estimate.high + unjudged)
+    return LabelFindings(table, estimate, verdicts.annotators, warnings, None if x is None else found)
+
+
+def _examples_in_memory(x: Any, arrays: dict[str, np.ndarray], **identities: np.ndarray) -> Examples:
+    is_frame = isinstance(x, pd.DataFrame)
+    arrays = arrays | {"x": as_vectors(x, arrays["y"].reshape(-1)) if is_frame else plain_array("x", x)}
+    check_arrays(arrays)
+    # Nothing is split, so the source need not search for the near copies that stay together.
+    arrays |= identities | {"split_keys": np.arange(len(arrays["x"]), dtype=np.uint64)}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # the inputs stay mapped
+        return examples_of(arrays, _IN_MEMORY, "whole", Path(folder), [])
+
+
+def _is_table(x: Any) -> bool:
+    return isinstance(x, pd.DataFrame) and x.shape[1] <= TABLE_COLUMNS
 
 
 def _by_class(probabilities: Any, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -142,27 +150,37 @@ def inspect_data(
     place: Path, report: Folder, overrides: Iterable[str], encoder: str | None, test: bool
 ) -> Inspected:
     """Inspects a folder, a CSV file or an .npz file, under the corrections in `report` if there are any."""
-    table = look_at_table(place, overrides)
-    section = table or look_at(place, overrides)
-    network, notes = _network(encoder, section)
-    settings: Tree = {"split_by": "content", "corrections": (report / "corrections.csv").path}
-    if network and "size" in SOURCES[section.settings["dataset"]].model_fields:
-        settings |= image_file_defaults(network)
-    config = validated(settings | section.settings)
-    data: Examples = config.fetch_examples()
-    if "corrections" in section.settings or Path(config.corrections).exists():
+    typed, frame, cells = typed_settings(overrides), None, []
+    own: Tree = {"split_by": "content", "corrections": (report / "corrections.csv").path}
+    if table := read_columns(place, typed):
+        frame, arrays = table
+        network, notes = _network(encoder, len(frame), 0)
+        config = _IN_MEMORY.model_copy(update={"corrections": str((own | typed)["corrections"])})
+        # A row's vector changes with the other rows, so its corrections go by its cells.
+        cells = ["\n".join(map("{}: {}".format, frame.columns, row)) for row in frame.to_numpy()]
+        contents = np.array([digest_of(each.encode()) for each in cells], np.uint64)
+        data = _examples_in_memory(frame, arrays, contents=contents)
+    else:
+        section = look_at(place, overrides)
+        network, notes = _network(encoder, section.images, section.side)
+        if network and "size" in SOURCES[section.settings["dataset"]].model_fields:
+            own |= image_file_defaults(network)
+        config = validated(own | section.settings)
+        data = config.fetch_examples()
+    if "corrections" in typed or Path(own["corrections"]).exists():
         data = with_corrections(data, config, NoiseConfig())
     positions = np.flatnonzero(~data.dropped)
-    features = features_without_training(data, network)
-    features = features._replace(vectors=features.vectors[positions], is_table=bool(table))
+    features = features_without_training(data, network)  # of all, so that a drop spoils no cached vectors
+    features = features._replace(vectors=features.vectors[positions], is_table=_is_table(frame))
     found = inspect_examples(data.where(positions), features, test=test)
     found.doubts.extend([*notes, *data.notes])
-    return Inspected(place.resolve().stem, config, report, None, [], data, positions, found, features.name)
+    source = "the table's columns" if table else features.name
+    return Inspected(place.resolve().stem, config, report, data, positions, found, source, cells=cells)
 
 
-def _network(encoder: str | None, section: DataSection) -> tuple[NetworkConfig | None, list[str]]:
+def _network(encoder: str | None, images: int, side: int) -> tuple[NetworkConfig | None, list[str]]:
     """Returns the encoder for images, as `init` chooses it, or else None and perhaps a warning."""
-    if not section.side:
+    if not side:
         if encoder:
             raise StudyError("the data holds no images, so it needs no encoder")
         return None, []
@@ -174,5 +192,5 @@ def _network(encoder: str | None, section: DataSection) -> tuple[NetworkConfig |
         return None, [
             f"Far fewer wrong labels are found in photographs without an encoder: {error.cause} {remedy}"
         ]
-    encoding = choose_encoding(encoder or ENCODER, section)
+    encoding = choose_encoding(encoder or ENCODER, images, side)
     return NetworkConfig(name=encoding.name, size=encoding.size), []

@@ -15,7 +15,6 @@ from trainables.runtime.compute import settings_for
 
 from ..errors import StudyError
 from ..jobs.resources import Capacity
-from .data_section import DataSection
 
 ENCODER = "facebook/dinov2-small"
 # Below 98 pixels DINOv2 has too few patches to be of much use. Most encoders were trained at 224.
@@ -32,17 +31,17 @@ class Encoding(NamedTuple):
     reason: str  # for that size
 
 
-def choose_encoding(typed: str, data: DataSection) -> Encoding:
+def choose_encoding(typed: str, images: int, side: int) -> Encoding:
     """Downloads the encoder if need be. Returns the largest useful size that this machine embeds quickly."""
     name = _fetched(typed)
     own = encoder_size(NetworkConfig(name=name))
     possible = [size for size in _SIZES if size < own and _takes(name, size)] + [own]
-    useful = [size for size in possible if size <= _ENLARGED * data.side] or possible[:1]
+    useful = [size for size in possible if size <= _ENLARGED * side] or possible[:1]
     if len(useful) == 1:
-        return Encoding(name, useful[0], f"enough for images of about {data.side} pixels")
-    affordable = affordable_size(useful, data.images, _seconds_an_image(name, useful[0]))
+        return Encoding(name, useful[0], f"enough for images of about {side} pixels")
+    affordable = affordable_size(useful, images, _seconds_an_image(name, useful[0]))
     if affordable == useful[-1]:
-        return Encoding(name, affordable, f"suits images of about {data.side} pixels, and this machine")
+        return Encoding(name, affordable, f"suits images of about {side} pixels, and this machine")
     return Encoding(name, affordable, f"chosen for speed on this machine; {useful[-1]} sees finer detail")
 
 

@@ -81,7 +81,8 @@ def init_study(
         section = look_at(place, [overrides] if isinstance(overrides, str) else overrides)
         if encoder and not section.side:
             raise StudyError(f"{data} holds vectors, which need no --encoder")
-        encoding = choose_encoding(encoder or ENCODER, section) if section.side and not from_scratch else None
+        embeds = section.side and not from_scratch
+        encoding = choose_encoding(encoder or ENCODER, section.images, section.side) if embeds else None
     settings = dict(section.settings)
     named = settings.setdefault("corrections", str(_unused_corrections(file.absolute(), name)))
     corrections = Path(named) if named else None

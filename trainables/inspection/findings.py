@@ -6,7 +6,6 @@ from any classifier, however it is cross-validated. Such a network gives way to 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,9 +14,10 @@ import torch
 from ..data.examples import Examples, Side
 from .estimate import Estimate
 from .issues import find_issues, twin_groups
-from .labelling import UNCHECKED, Labelling
-from .survey import Survey, survey
+from .opinions import Labelling
+from .panel import Features
 from .votes import Votes
+from .wrong_labels import Verdicts, judge_labels
 
 _LEAST_HELD_OUT = 30  # validation images, to tell whether a network has memorised
 _CLEAR_LEAD = 1.5  # in standard errors; validation also chose the network's epoch, and so favours it
@@ -35,21 +35,12 @@ _TEST_WARNING = (
 _LEAST_CONFUSED = 0.5  # expected images, for a pair of classes to be listed
 
 
-class Features(NamedTuple):
-    """A vector for each example."""
-
-    vectors: torch.Tensor
-    name: str  # follows "judged by"
-    is_table: bool = False  # whether they spell out a table of few columns
-    probabilities: torch.Tensor | None = None  # (n, classes), out of sample, which then judge the labels
-
-
 @dataclass(frozen=True)
 class Inspection:
     """What was found among some examples."""
 
     examples: Examples
-    survey: Survey
+    verdicts: Verdicts
     judged_by: str  # the name of the features
     doubts: list[str]  # of those features
     test: bool  # whether test examples were asked for
@@ -65,37 +56,19 @@ class Inspection:
     @property
     def unjudged(self) -> list[str]:
         """The classes that the features do not recognise."""
-        return list(self._names[self.survey.verdicts.unjudged.numpy()])
+        return list(self._names[self.verdicts.unjudged.numpy()])
 
     @property
     def estimate(self) -> Estimate:
         """The wrong labels among the ranked examples that no one has checked, but for `unjudged` classes."""
-        taught, others = self.survey.verdicts.estimates
+        taught, others = self.verdicts.estimates
         ranks_others = self.is_ranked[self.examples.side == Side.TEST].any()
         return Estimate(*np.add(taught, others).tolist()) if ranks_others else taught
-
-    @property
-    def annotators(self) -> pd.DataFrame:
-        """Each named annotator's number of votes and estimated accuracy, the least accurate first."""
-        names, votes = self.examples.annotators, _votes(self.examples)
-        if not (names and votes):
-            return pd.DataFrame(columns=["annotator", "votes", "accuracy"])
-        counts, accuracies = votes.annotators.bincount().numpy(), self.survey.verdicts.accuracies.double()
-        columns = {
-            "annotator": names[: len(counts)],
-            "votes": counts,
-            "accuracy": accuracies.numpy().round(4),
-        }
-        return (
-            pd.DataFrame(columns)
-            .query("votes > 0 and annotator != ''")
-            .sort_values("accuracy", kind="stable", ignore_index=True)
-        )
 
     @cached_property
     def issues(self) -> pd.DataFrame:
         """Twins and outliers, as `find_issues` gives them."""
-        return find_issues(self.examples, self.survey, self.is_ranked)
+        return find_issues(self.examples, self.verdicts, self.is_ranked)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
@@ -103,7 +76,7 @@ class Inspection:
 
         The score is the probability that the label is wrong. A true label that is not known is empty.
         """
-        examples, verdicts, names = self.examples, self.survey.verdicts, self._names
+        examples, verdicts, names = self.examples, self.verdicts, self._names
         columns = {
             "path": examples.name,
             "label": names[examples.labels],
@@ -117,7 +90,7 @@ class Inspection:
 
     def confusions(self) -> pd.DataFrame:
         """Returns the expected number of wrong labels by label and true class, the largest first."""
-        verdicts, labels = self.survey.verdicts, torch.from_numpy(self.examples.labels)
+        verdicts, labels = self.verdicts, torch.from_numpy(self.examples.labels)
         counts = verdicts.confusions(labels, torch.from_numpy(self.is_ranked) & ~verdicts.unjudged[labels])
         given, true = (counts >= _LEAST_CONFUSED).nonzero()
         images = counts.data[counts.data >= _LEAST_CONFUSED].astype(float)
@@ -143,42 +116,26 @@ def inspect_examples(
     If `features` were trained on these labels, `untaught` are some that were not. `noise_is_shared` says
     that the test labels went wrong as the others did.
     """
-    checked = np.where(examples.checked, examples.decided, UNCHECKED)
-    labelling = Labelling(torch.from_numpy(examples.given), torch.from_numpy(checked), examples.info.classes)
-    teaches, twins = torch.from_numpy(examples.side != Side.TEST), twin_groups(examples)
-    groups = torch.from_numpy(np.unique(examples.group, return_inverse=True)[1])
-    if examples.has_named_groups and len(groups[teaches].unique()) > 1:  # a lone group has no one to ask
-        labelling = labelling._replace(groups=groups)
-    votes = _votes(examples)
+    teaches, groups = examples.side != Side.TEST, np.unique(examples.group, return_inverse=True)[1]
+    if not examples.has_named_groups or np.ptp(groups[teaches]) == 0:  # a lone group has no one to ask
+        groups = np.arange(len(examples))
+    columns = map(torch.from_numpy, (examples.labels, examples.given, examples.checked, teaches, groups))
+    labelling = Labelling._make([*columns, examples.info.classes])
+    twins, votes = twin_groups(examples), Votes.of(examples)
 
     def inspected(by: Features) -> Inspection:
-        surveyed = survey(
-            by.vectors, labelling, teaches, noise_is_shared, twins, votes, by.probabilities, by.is_table
-        )
-        return Inspection(examples, surveyed, by.name, [], test)
+        verdicts = judge_labels(by, labelling, twins, votes, noise_is_shared)
+        return Inspection(examples, verdicts, by.name, [], test)
 
     found = _sounder(inspected(features), inspected(untaught)) if untaught else inspected(features)
-    if found.survey.verdicts.is_rough:
+    if found.verdicts.is_rough:
         found.doubts.append(_ROUGH)
     return found
 
 
-def _votes(examples: Examples) -> Votes | None:
-    """Returns the votes on these examples' pictures, if there are any."""
-    votes = examples.votes[np.isin(examples.votes["content"], examples.content)]
-    if not len(votes):
-        return None
-    contents, firsts, kinds = np.unique(examples.content, return_index=True, return_inverse=True)
-    rows = firsts[contents.searchsorted(votes["content"])]
-    # Those who are not named count as one annotator.
-    return Votes(
-        *map(torch.from_numpy, (rows, votes["label"].copy(), votes["annotator"].clip(0), firsts[kinds]))
-    )
-
-
 def _sounder(trained: Inspection, untaught: Inspection) -> Inspection:
     """Returns what the network found only if it leads on held-out labels, and still finds enough."""
-    examples, verdicts = trained.examples, (trained.survey.verdicts, untaught.survey.verdicts)
+    examples, verdicts = trained.examples, (trained.verdicts, untaught.verdicts)
     own_hits, other_hits = (each.predicted.numpy() == examples.labels for each in verdicts)
     leads = (own_hits.astype(int) - other_hits)[examples.side == Side.VALIDATION]
     if len(leads) >= _LEAST_HELD_OUT and leads.sum() <= _CLEAR_LEAD * np.linalg.norm(leads):
@@ -200,7 +157,7 @@ def _sign_of_memorising(trained: Inspection) -> str:
     from scipy.stats import hypergeom
 
     examples = trained.examples
-    disputed = trained.survey.verdicts.predicted.numpy() != examples.given
+    disputed = trained.verdicts.predicted.numpy() != examples.given
     seen, unseen = disputed[examples.side == Side.TRAIN], disputed[examples.side == Side.VALIDATION]
     if len(unseen) < _LEAST_HELD_OUT:
         return (

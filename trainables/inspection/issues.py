@@ -10,7 +10,7 @@ from ..data.examples import Examples, Side
 from ..sources.arrays import squares
 from ..sources.files.images import THUMBNAIL
 from . import outliers
-from .survey import Survey
+from .wrong_labels import Verdicts
 
 COLUMNS = ["path", "kind", "other", "score"]
 _KINDS = ["leak", "near_duplicate", "outlier"]
@@ -21,20 +21,20 @@ _SAMPLE = 2048  # rows
 _CHANCE_TWINS = 0.1  # for each row
 
 
-def find_issues(images: Examples, survey: Survey, is_ranked: np.ndarray) -> pd.DataFrame:
+def find_issues(images: Examples, verdicts: Verdicts, is_ranked: np.ndarray) -> pd.DataFrame:
     """Returns the COLUMNS, with the `row` and the `other_row` in `images`.
 
     Dropping every `path` leaves one image of each group of twins, and that is a test image if there is one.
     """
     is_test = images.side == Side.TEST
-    groups, textures = twin_groups(images, survey.nearest_images(_PROPOSED)), None
+    groups, textures = twin_groups(images, verdicts.places.nearest_images(_PROPOSED)), None
     if not images.info.vectors:
         batches = batches_of(images.inputs, images.row)
         textures = torch.cat([outliers.textures(torch.from_numpy(batch)) for batch in batches])
-    twins = twin_issues(groups, is_test, survey.verdicts.wrong.numpy(), images.name)
+    twins = twin_issues(groups, is_test, verdicts.wrong.numpy(), images.name)
     twins["score"] = _likeness(images, twins["row"].to_numpy(), twins["other_row"].to_numpy())
     labels, teaches = torch.from_numpy(images.labels), torch.from_numpy(~is_test)
-    scores = outliers.strangeness(survey, labels, teaches, textures).numpy()
+    scores = outliers.strangeness(verdicts, labels, teaches, textures).numpy()
     rows = np.flatnonzero((scores > outliers.LIMIT) & ~images.checked)
     strange = pd.DataFrame({"row": rows, "other_row": _NO_ROW, "kind": "outlier", "score": scores[rows]})
     issues = pd.concat([twins, strange])

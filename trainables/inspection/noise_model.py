@@ -11,13 +11,12 @@ because a classifier errs on doubtful images, while wrong labels turn up among t
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
-
-from .labelling import Labelling
-from .minimise import Bounds, minimise
 
 # The priors, in nats.
 _WEIGHT_COST = 0.25  # for each unit of a score's deviation; it prefers an unsure model to heavy noise
@@ -50,9 +49,9 @@ class NoiseModel:
         logits -= logits.amax(0)
         return logits.div_(logits.mean().neg().clamp(min=1.0)).clamp_(min=-3)
 
-    def posterior(self, scores: Tensor, labelling: Labelling, looks: Tensor) -> Tensor:
+    def posterior(self, scores: Tensor, labels: Tensor, looks: Tensor) -> Tensor:
         """Returns the true class's probabilities once the label is seen, as (classes, n)."""
-        joint = self.logits(scores).softmax(0).add_(1e-20).mul_(labelling.likelihoods(self.matrix))
+        joint = self.logits(scores).softmax(0).add_(1e-20).mul_(self.matrix.index_select(1, labels))
         if self.pull:
             joint /= self.matrix @ (self.pull * looks).exp_()
         return joint.div_(joint.sum(0))
@@ -60,36 +59,56 @@ class NoiseModel:
 
 def fit_noise_model(
     scores: Tensor,
-    labelling: Labelling,
+    labels: Tensor,
+    unlisted: int = 0,
     looks: Tensor | None = None,
     trust: float = 1.0,
     fixed: NoiseModel | None = None,
 ) -> NoiseModel:
-    """Fits to `scores` of shape (classifiers, classes, n).
+    """Fits to `scores` of shape (classifiers, classes, n). The last class stands for `unlisted` more.
 
     Without `looks`, γ is 0 and the fit is rougher. `trust`, from 0 to 1, scales γ's limit. With `fixed`, its
     w and b stay, and only the noise is fitted anew.
     """
-    fit = _Fit(scores, labelling, looks, fixed)
+    fit = _Fit(scores, labels, unlisted, looks, fixed)
     steps, largest_pull = (_ROUGH_STEPS, 0.0) if looks is None else (_STEPS, trust * _LARGEST_PULL)
-    return fit.model(minimise(fit.cost_and_gradient, fit.start, steps, fit.bounds(largest_pull)))
+    return fit.model(minimise(fit.cost_and_gradient, fit.start, steps, fit.limits(largest_pull)))
+
+
+def minimise(
+    cost_and_gradient: Callable[[Tensor], tuple[float, Tensor]],
+    start: Tensor,
+    steps: int,
+    limits: Sequence[float] = (),
+) -> Tensor:
+    """Runs L-BFGS for at most so many steps. The first values stay between 0 and their `limits`."""
+    from scipy.optimize import minimize
+
+    def on_arrays(values: np.ndarray) -> tuple[float, np.ndarray]:
+        cost, gradient = cost_and_gradient(torch.from_numpy(values).float())
+        return cost, gradient.double().numpy()
+
+    bounds = [(0, each) for each in limits] + [(None, None)] * (len(start) - len(limits)) if limits else None
+    options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-6}
+    found = minimize(on_arrays, start.double(), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return torch.from_numpy(found.x).float()
 
 
 class _Fit:
     """The cost of a model, whose values are w, δ, τ, γ, b and u in a row."""
 
     def __init__(
-        self, scores: Tensor, labelling: Labelling, looks: Tensor | None, fixed: NoiseModel | None
+        self, scores: Tensor, labels: Tensor, unlisted: int, looks: Tensor | None, fixed: NoiseModel | None
     ) -> None:
         kinds, classes, count = scores.shape
-        rows, self._stands_for = _sample(labelling.given, classes)
-        self._scores, self._labelling, self._fixed = scores[:, :, rows], labelling.of(rows), fixed
+        rows, self._stands_for = _sample(labels, classes)
+        self._scores, self._labels, self._fixed = scores[:, :, rows], labels[rows], fixed
         self._looks = None if looks is None else looks[:, rows]
-        members = labelling.given.bincount(minlength=classes) + 0.5
+        members = labels.bincount(minlength=classes) + 0.5
         self._log_shares = (members / members.mean()).log()
         self._means = self._scores.mean(2)
-        if labelling.unlisted:  # the first places hold most labels, but each is just one class
-            self._log_shares = torch.tensor([0.0] * (classes - 1) + [math.log(1 + labelling.unlisted)])
+        if unlisted:  # the first places hold most labels, but each is just one class
+            self._log_shares = torch.tensor([0.0] * (classes - 1) + [math.log(1 + unlisted)])
             self._means = torch.zeros_like(self._means)
         centred = self._scores - self._means[:, :, None]
         self._spreads = (centred - centred.mean(1, keepdim=True)).square().mean((1, 2)).sqrt().clamp(min=1e-6)
@@ -101,14 +120,14 @@ class _Fit:
             (members[:, None] * members / count / 20).flatten() + 1,
         ]
         self._units = (torch.cat(curvatures) + 1).rsqrt()
-        if labelling.unlisted:  # b and u stay 0, or the last place could explain every wrong label away
+        if unlisted:  # b and u stay 0, or the last place could explain every wrong label away
             self._units[kinds + 3 :] = 1e-6
-        first = torch.tensor([*[2 / kinds] * kinds, math.log(4 * (classes + labelling.unlisted)), 1.0, 0.0])
+        first = torch.tensor([*[2 / kinds] * kinds, math.log(4 * (classes + unlisted)), 1.0, 0.0])
         self.start = torch.cat([first, torch.zeros(classes + classes**2)]) / self._units
 
-    def bounds(self, largest_pull: float) -> Bounds:
+    def limits(self, largest_pull: float) -> list[float]:
         limits = [*[50.0] * self._sizes[0], 25.0, 1.0, largest_pull]
-        return [(0.0, limit / float(unit)) for limit, unit in zip(limits, self._units, strict=False)]
+        return [limit / float(unit) for limit, unit in zip(limits, self._units, strict=False)]
 
     def model(self, values: Tensor) -> NoiseModel:
         weights, cleanness, proportion, pull, offsets, pairs = (values * self._units).split(self._sizes)
@@ -124,9 +143,9 @@ class _Fit:
 
     def cost_and_gradient(self, values: Tensor) -> tuple[float, Tensor]:
         weights, cleanness, proportion, pull, offsets, pairs = (values * self._units).split(self._sizes)
-        model, given, looks = self.model(values), self._labelling.given, self._looks
+        model, given, looks = self.model(values), self._labels, self._looks
         prior = model.logits(self._scores).softmax(0).add_(1e-20)
-        joint = prior * self._labelling.likelihoods(model.matrix)
+        joint = prior * model.matrix.index_select(1, given)
         if looks is not None:
             pulls = (pull * looks).exp_()
             totals = model.matrix @ pulls

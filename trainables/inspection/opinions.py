@@ -1,8 +1,7 @@
 """Classifiers, each of which scores an image's classes without having seen its label.
 
-Only the rows in `teaches` lend their labels, and none to its own group. All scores have the shape
-(classes, n), since sums over short rows are slow. Most score any rows on demand, as such a table may not fit
-the memory.
+No row lends its label to its own group. All scores have the shape (classes, n), since sums over short rows
+are slow. Most score any rows on demand, as such a table may not fit the memory.
 """
 
 import math
@@ -13,8 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .labelling import Labelling
-from .minimise import minimise
+from .noise_model import minimise
 from .space import ROWS_AT_ONCE, Space
 
 _BETAS = [10 ** (power / 2) for power in range(-4, 5)]  # ridge penalties, in units of a column's mean energy
@@ -31,19 +29,57 @@ Opinion = Callable[[Tensor], Tensor]
 """Gives the scores of some rows."""
 
 
+class Labelling(NamedTuple):
+    """The labels from which the search for wrong ones starts."""
+
+    labels: Tensor  # as they are now
+    given: Tensor  # as they first came
+    is_checked: Tensor  # whether a person has confirmed the present one
+    teaches: Tensor  # whether the classifiers may learn from it
+    groups: Tensor  # numbers from 0, as of patients, whose images do not vouch for each other
+    classes: int
+
+    @classmethod
+    def unchecked(cls, labels: Tensor, classes: int) -> "Labelling":
+        everyone = torch.ones(len(labels), dtype=torch.bool)
+        return cls(labels, labels, ~everyone, everyone, torch.arange(len(labels)), classes)
+
+    def of(self, rows: Tensor) -> "Labelling":
+        return self._make([*(each[rows] for each in self[:-1]), self.classes])
+
+    def likelihoods(self, matrix: Tensor) -> Tensor:
+        """Returns how likely each image's labels are under each true class, as (classes, n)."""
+        is_possible = ~self.is_checked | (self.labels == torch.arange(self.classes)[:, None])
+        return matrix.index_select(1, self.given) * is_possible
+
+    def class_sums(self, points: Tensor) -> Tensor:
+        sums = torch.zeros(self.classes + 1, points.shape[1])
+        return sums.index_add_(0, self.labels.where(self.teaches, self.classes), points)[:-1]
+
+    def members(self) -> Tensor:
+        return self.labels[self.teaches].bincount(minlength=self.classes)
+
+    def folds(self, count: int) -> Tensor:
+        """Deals each class out evenly, so that no fold takes most of a rare one. No group is parted."""
+        kinds = torch.full([int(self.groups.max()) + 1], -1)
+        kinds.scatter_reduce_(0, self.groups, self.labels.where(self.teaches, -1), "amax")
+        order = _shuffled(torch.arange(len(kinds)))
+        return order[kinds[order].argsort(stable=True)].argsort()[self.groups] % count
+
+
 class RidgeOpinion(NamedTuple):
     scores: Opinion
     weight_variance: float  # of the prior that the chosen penalty stands for
 
 
-def ridge_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -> RidgeOpinion:
+def ridge_opinion(space: Space, labelling: Labelling) -> RidgeOpinion:
     """Returns the exact leave-one-out predictions of a ridge regression on centred one-hot labels.
 
     The columns are uncorrelated, so each penalty β costs one product. A row that does not teach has the
     target 0, which pulls towards no class.
     """
-    points, energies = space
-    shares = labels[teaches].bincount(minlength=classes) / teaches.sum()
+    (points, energies), (labels, _, _, teaches, _, classes) = space, labelling
+    shares = labelling.members() / teaches.sum()
 
     def targets(rows: Tensor) -> Tensor:
         return ((labels[rows] == torch.arange(classes)[:, None]).float() - shares[:, None]) * teaches[rows]
@@ -54,7 +90,7 @@ def ridge_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -
         leverages = (inverses @ chosen.square().T)[:, None]
         return (fitted - leverages * targets(rows)) / (1 - leverages)
 
-    sums = _class_sums(points, labels, classes, teaches)
+    sums = labelling.class_sums(points)
     moments = sums - shares[:, None] * sums.sum(0)
     betas, errors = (float(energies.mean()) or 1.0) * torch.tensor(_BETAS), torch.zeros(len(_BETAS))
     sample = _shuffled(teaches.nonzero()[:, 0])[:_BETA_ROWS]
@@ -68,31 +104,40 @@ def in_batches(rows: Tensor, classes: int) -> tuple[Tensor, ...]:
     return rows.split(min(ROWS_AT_ONCE, _SCORES_AT_ONCE // classes + 1))
 
 
-def without_own_group(fit: Callable[[Tensor], Opinion], labelling: Labelling, teaches: Tensor) -> Opinion:
-    """Returns an opinion that scores each fold of groups by a fit to the others. `fit` takes `teaches`."""
-    folds = _folds(labelling, teaches, _FOLDS)
-    fits = [fit(teaches & (folds != fold)) for fold in range(_FOLDS)]
-    return lambda rows: torch.stack([each(rows) for each in fits]).take_along_dim(folds[None, None, rows], 0)[
-        0
-    ]
+def without_own_group(fit: Callable[[Labelling], Opinion], labelling: Labelling) -> Opinion:
+    """Scores each fold of groups by a fit to the others. A fit leaves out single rows by itself."""
+    if len(labelling.groups.unique()) == len(labelling.groups):
+        return fit(labelling)
+    folds = labelling.folds(_FOLDS)
+    fits = [fit(labelling._replace(teaches=labelling.teaches & (folds != fold))) for fold in range(_FOLDS)]
+
+    def scores(rows: Tensor) -> Tensor:
+        return torch.stack([each(rows) for each in fits]).take_along_dim(folds[None, None, rows], 0)[0]
+
+    return scores
 
 
-def neighbour_opinion(neighbours: Tensor, labels: Tensor, classes: int, lends: Tensor, k: int) -> Tensor:
-    """Returns each class's share of the first k neighbours' labels, where `lends`. Nearer ones count more."""
-    rows = neighbours[:, :k]
-    weights = lends[:, :k] / (torch.arange(rows.shape[1]) + k / 4)
-    votes = torch.zeros(len(rows), classes).scatter_add_(1, labels[rows], weights)
-    return F.normalize(votes, p=1).T.contiguous()
+def neighbour_opinion(neighbours: Tensor, labelling: Labelling, k: int) -> Opinion:
+    """Scores each class by its share of the first k neighbours' labels. Nearer ones count more."""
+
+    def scores(rows: Tensor) -> Tensor:
+        near, groups = neighbours[rows, :k], labelling.groups
+        lends = labelling.teaches[near] & (groups[near] != groups[rows, None])
+        weights = lends / (torch.arange(near.shape[1]) + k / 4)
+        votes = torch.zeros(len(rows), labelling.classes).scatter_add_(1, labelling.labels[near], weights)
+        return F.normalize(votes, p=1).T
+
+    return scores
 
 
-def tree_opinion(columns: Tensor, labelling: Labelling, teaches: Tensor, rival: Tensor) -> Tensor | None:
+def tree_opinion(columns: Tensor, labelling: Labelling, rival: Tensor) -> Tensor | None:
     """Returns the cross-validated scores of boosted trees, which suit a table's thresholds and interactions.
 
     They are slow, so it gives up unless they beat the `rival`'s predictions on the first fold.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    labels, folds = labelling.current, _folds(labelling, teaches, _FOLDS)
+    labels, teaches, folds = labelling.labels, labelling.teaches, labelling.folds(_FOLDS)
     probabilities = torch.zeros(len(labels), labelling.classes)
     for fold in folds.unique().tolist():
         held = (folds == fold).nonzero()[:, 0]
@@ -104,10 +149,8 @@ def tree_opinion(columns: Tensor, labelling: Labelling, teaches: Tensor, rival: 
         ).fit(columns[rows].numpy(), labels[rows].numpy())
         found = torch.from_numpy(trees.predict_proba(columns[held].numpy())).float()
         probabilities[held[:, None], torch.from_numpy(trees.classes_)] = found
-        hits, rival_hits = (
-            (each == labels)[teaches & (folds == 0)] for each in (probabilities.argmax(1), rival)
-        )
-        if hits.sum() <= rival_hits.sum():
+        lead = (probabilities.argmax(1) == labels).int() - (rival == labels).int()
+        if fold == folds.min() and lead[teaches & (folds == fold)].sum() <= 0:
             return None
     return as_scores(probabilities)
 
@@ -117,17 +160,18 @@ def as_scores(probabilities: Tensor) -> Tensor:
     return (probabilities + _LEAST_PROBABILITY).log().T.contiguous()
 
 
-def centre_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) -> Opinion:
+def centre_opinion(space: Space, labelling: Labelling) -> Opinion:
     """Returns a function that gives rows' closeness to each class's centre, as it is without that row.
 
     It stands in for the logistic regression where that would have too many weights.
     """
-    sums = _class_sums(space.points, labels, classes, teaches)
-    sizes = labels[teaches].bincount(minlength=classes)[:, None] + 1.0  # one imagined member lies at 0
+    sums = labelling.class_sums(space.points)
+    sizes = labelling.members()[:, None] + 1.0  # one imagined member lies at 0
     centres = sums / sizes
 
     def scores(rows: Tensor) -> Tensor:
-        chosen, own, counts = space.points[rows], labels[rows], teaches[rows, None].float()
+        chosen, own = space.points[rows], labelling.labels[rows]
+        counts = labelling.teaches[rows, None].float()
         closeness = torch.addmm(centres.square().sum(1, keepdim=True) / -2, centres, chosen.T)
         without = (sums[own] - counts * chosen) / (sizes[own] - counts)
         return closeness.scatter_(0, own[None], (without * (chosen - without / 2)).sum(1)[None])
@@ -135,9 +179,7 @@ def centre_opinion(space: Space, labels: Tensor, classes: int, teaches: Tensor) 
     return scores
 
 
-def logistic_opinion(
-    space: Space, labelling: Labelling, teaches: Tensor, matrix: Tensor, weight_variance: float
-) -> Tensor:
+def logistic_opinion(space: Space, labelling: Labelling, matrix: Tensor, weight_variance: float) -> Tensor:
     """Returns the cross-validated logits of a logistic regression for the true class.
 
     It is fitted through the noise `matrix`, so a wrong label hardly pulls on it. All folds are fitted at
@@ -145,10 +187,10 @@ def logistic_opinion(
     """
     points, classes = space.points, labelling.classes
     count, steps = next(each for most, each in _FOLDS_AND_STEPS.items() if len(points) <= most)
-    folds = _folds(labelling, teaches, count)
-    learns = (teaches & (folds != torch.arange(count)[:, None])).float()  # (folds, n)
+    folds = labelling.folds(count)
+    learns = (labelling.teaches & (folds != torch.arange(count)[:, None])).float()  # (folds, n)
     sizes = learns @ torch.ones(len(points), 1)
-    members = torch.zeros(count, classes).index_add_(1, labelling.current, learns) + 0.5
+    members = torch.zeros(count, classes).index_add_(1, labelling.labels, learns) + 0.5
     # The optimizer moves in units in which the cost curves about equally in all directions.
     units = (_CURVATURE * space.energies + 1 / weight_variance).rsqrt()
     offset_units = (_CURVATURE * classes * members).rsqrt().view(-1, 1)
@@ -183,21 +225,6 @@ def logistic_opinion(
         for rows, own in zip(points.split(ROWS_AT_ONCE), folds.split(ROWS_AT_ONCE), strict=True)
     ]
     return torch.cat(logits, 1)
-
-
-def _class_sums(points: Tensor, labels: Tensor, classes: int, teaches: Tensor) -> Tensor:
-    return torch.zeros(classes + 1, points.shape[1]).index_add_(0, labels.where(teaches, classes), points)[
-        :-1
-    ]
-
-
-def _folds(labelling: Labelling, teaches: Tensor, count: int) -> Tensor:
-    """Deals each class out evenly, so that no fold takes most of a rare one. A group stays in one fold."""
-    labels = torch.where(teaches, labelling.current, -1)
-    groups = torch.arange(len(labels)) if labelling.groups is None else labelling.groups
-    kinds = torch.full([int(groups.max()) + 1], -1).scatter_reduce_(0, groups, labels, "amax")
-    order = _shuffled(torch.arange(len(kinds)))
-    return order[kinds[order].argsort(stable=True)].argsort()[groups] % count
 
 
 def _shuffled(rows: Tensor) -> Tensor:

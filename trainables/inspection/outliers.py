@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .survey import Survey
+from .wrong_labels import Verdicts
 
 LIMIT = 2.25
 """The strangeness above which an image is listed."""
@@ -23,22 +23,21 @@ _TEXTURE_SIDE = 32
 _TEXTURE_WEIGHT = 0.45  # textures have long tails, so they must be five deviations out
 
 
-def strangeness(survey: Survey, labels: Tensor, teaches: Tensor, texture: Tensor | None = None) -> Tensor:
+def strangeness(verdicts: Verdicts, labels: Tensor, teaches: Tensor, texture: Tensor | None = None) -> Tensor:
     """Returns how foreign each image is, roughly in standard deviations above an ordinary one.
 
     Three signs add up: the rest of the data does not vary in the image's direction, its neighbours' labels
     are mixed, and it huddles with a few others. `texture` has the pictures' `textures`.
     """
-    leaders, groups = survey.twins
+    leaders, groups, space, (rows, distances) = verdicts.places
     if len(leaders) < _LEAST_IMAGES:
         return torch.zeros(len(labels))
-    labels, teaches, predicted = labels[leaders], teaches[leaders], survey.verdicts.predicted[leaders]
-    rows, distances = survey.neighbours
+    labels, teaches, predicted = labels[leaders], teaches[leaders], verdicts.predicted[leaders]
     voters = rows[:, :_VOTERS]
     fitting = (labels[voters] == predicted[:, None]) & teaches[voters]
     agreement = (fitting.sum(1) / teaches[voters].sum(1).clamp(min=1))[rows[:, :_POOLED]].mean(1)
     agreement /= agreement.median().clamp(min=1e-6)
-    remoteness = _remoteness(survey.space.points, rows, is_ordinary=agreement >= 0.5)
+    remoteness = _remoteness(space.points, rows, is_ordinary=agreement >= 0.5)
     huddle = -_deviations(distances[:, 2], least=0.05 * float(distances[:, 2].median()) + 1e-6)
     signs = (
         _deviations((remoteness + 1e-9).log(), least=0.1)

@@ -4,25 +4,64 @@ With many classes, a table of them by images or by each other would not fit the 
 shortlist of its likeliest classes, whose places stand in for classes. The last place is for all the others.
 """
 
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import opinions
-from .labelling import UNCHECKED, Labelling
-from .nearest import Neighbours
+from .nearest import Neighbours, nearest
 from .noise_model import fit_noise_model
+from .opinions import Labelling
 from .space import Space
 
-NEIGHBOURS = 32
-_CLOSE_NEIGHBOURS = 6
+_NEIGHBOURS, _CLOSE_NEIGHBOURS = 32, 6
+_SEARCHED_AXES, _SEARCHED_AXES_OF_FEW, _FEW = 64, 128, 20_000
 _MOST_CLASSES, _SHORTLIST = 500, 64
 TABLE_COLUMNS = 48
 """Vectors of at most so many columns are taken for a table, on which trees are tried."""
 _WIDE_TABLE_COLUMNS = 128  # up to so many, they are tried where the other classifiers do badly
 _MOST_TREE_CLASSES = 32  # each needs trees of its own
-NO_TRUST, ROUGH, FULL_TRUST = 0.6, 0.7, 0.8  # separations
+ROUGH = 0.7
+"""The `separation` below which features are weak."""
+
+
+class Features(NamedTuple):
+    """A vector for each example."""
+
+    vectors: Tensor
+    name: str = "the vectors"  # follows "judged by"
+    is_table: bool = False  # whether they spell out a table of few columns
+    probabilities: Tensor | None = None  # (n, classes), out of sample, which then judge the labels
+
+
+class Places(NamedTuple):
+    """Where the images lie. Twins must not vouch for each other, so only one of them is placed and leads."""
+
+    leaders: Tensor  # their rows, in ascending order
+    groups: Tensor  # for each image, its leader's number among those
+    space: Space  # of the leaders
+    neighbours: Neighbours
+
+    @classmethod
+    def of(cls, vectors: Tensor, labelling: Labelling, twins: np.ndarray | None) -> "Places":
+        """An image that teaches leads if there is one, and of those a checked one."""
+        if twins is None or (twins == twins[0]).all():  # a lone point could not be judged
+            twins = np.arange(len(vectors))
+        order = np.lexsort([~labelling.is_checked.numpy(), ~labelling.teaches.numpy()])
+        numbers, firsts = np.unique(twins[order], return_index=True)
+        leader_of = torch.from_numpy(order[firsts][numbers.searchsorted(twins)])
+        leaders, groups = leader_of.unique(return_inverse=True)
+        distinct = vectors if len(leaders) == len(vectors) else vectors[leaders]
+        space = Space.of(distinct, labelling.labels.where(labelling.teaches, -1)[leaders])
+        axes = _SEARCHED_AXES_OF_FEW if len(leaders) <= _FEW else _SEARCHED_AXES
+        return cls(leaders, groups, space, nearest(space.points[:, :axes].contiguous(), _NEIGHBOURS))
+
+    def nearest_images(self, count: int) -> np.ndarray:
+        """Returns for each image the rows of at most so many near ones, which are no twins of it."""
+        return self.leaders[self.neighbours.rows[self.groups, :count]].numpy()
 
 
 class Panel(NamedTuple):
@@ -43,7 +82,7 @@ class Panel(NamedTuple):
     def places(self, labels: Tensor) -> Tensor:
         """Returns each image's label as a place in its list."""
         is_listed, place = (self.listed == labels).max(0)
-        return place.where(is_listed, len(self.listed) - 1).where(labels != UNCHECKED, UNCHECKED)
+        return place.where(is_listed, len(self.listed) - 1)
 
     def likeliest(self, values: Tensor) -> Tensor:
         return self.listed.gather(0, values.argmax(0)[None])[0]
@@ -65,73 +104,58 @@ def users_panel(probabilities: Tensor) -> Panel:
     scores = opinions.as_scores(probabilities)
     if len(scores) <= _MOST_CLASSES:
         return Panel.of(scores[None], goes_by_distance=False)
-    scores, listed = (scores - scores.mean(0)).topk(_SHORTLIST, 0)
-    scores[-1] = 0  # an average class
-    return Panel(scores[None], listed, goes_by_distance=False)
+    listed = _shortlisted(lambda rows: scores[None, :, rows], *probabilities.shape)
+    return listed._replace(goes_by_distance=False)
 
 
-def own_panel(
-    vectors: Tensor,
-    space: Space,
-    neighbours: Neighbours,
-    labelling: Labelling,
-    teaches: Tensor,
-    is_table: bool,
-) -> Panel:
-    """Fits the classifiers. `is_table` says that the vectors spell out a table of few columns."""
-    labels, classes, groups = labelling.current, labelling.classes, labelling.groups
-    ridge, weight_variance = opinions.ridge_opinion(space, labels, classes, teaches)
-    lends = teaches[neighbours.rows]
-    if groups is not None:
-        lends &= groups[neighbours.rows] != groups[:, None]
-        ridge = opinions.without_own_group(
-            lambda rows: opinions.ridge_opinion(space, labels, classes, rows).scores, labelling, teaches
-        )
+def own_panel(features: Features, places: Places, labelling: Labelling) -> Panel:
+    """Fits the classifiers to the leaders, whose `labelling` it is."""
+    leaders, _, space, neighbours = places
+    count, classes, teaches = len(leaders), labelling.classes, labelling.teaches
+    ridge, weight_variance = opinions.ridge_opinion(space, labelling)
+    quick = [
+        opinions.without_own_group(
+            lambda taught: ridge if taught is labelling else opinions.ridge_opinion(space, taught).scores,
+            labelling,
+        ),
+        opinions.neighbour_opinion(neighbours.rows, labelling, _NEIGHBOURS),
+        opinions.neighbour_opinion(neighbours.rows, labelling, _CLOSE_NEIGHBOURS),
+    ]
     # These estimate probabilities, so a rare class's scores vary less. This evens them out.
-    members = labels[teaches].bincount(minlength=classes) + 1.0
+    members = labelling.members() + 1.0
     evening = (members / members.mean()).rsqrt()[:, None]
 
-    def quick(rows: Tensor) -> Tensor:
-        votes = [
-            opinions.neighbour_opinion(neighbours.rows[rows], labels, classes, lends[rows], k)
-            for k in (NEIGHBOURS, _CLOSE_NEIGHBOURS)
-        ]
-        return torch.stack([ridge(rows), *votes]).mul_(evening)
+    def quick_scores(rows: Tensor) -> Tensor:
+        return torch.stack([each(rows) for each in quick]).mul_(evening)
 
     if classes > _MOST_CLASSES:
-        return _shortlisted(quick, space, labelling, teaches)
-    scores = torch.empty(4, classes, len(labels))
-    for rows in opinions.in_batches(torch.arange(len(labels)), classes):
-        scores[:3, :, rows] = quick(rows)
-    first = fit_noise_model(scores[:3, :, teaches], labelling.of(teaches))
+        centres = opinions.without_own_group(partial(opinions.centre_opinion, space), labelling)
+        return _shortlisted(lambda rows: torch.cat([quick_scores(rows), centres(rows)[None]]), count, classes)
+    scores = torch.empty(4, classes, count)
+    for rows in opinions.in_batches(torch.arange(count), classes):
+        scores[:3, :, rows] = quick_scores(rows)
+    first = fit_noise_model(scores[:3, :, teaches], labelling.given[teaches])
     # The first model tells how much steeper logits are than the ridge's scores, and so how large weights get.
     logits = torch.tensordot(first.weights, scores[:3], 1)
     steepness = float((logits - logits.mean(0)).std() / scores[0].std().clamp(min=1e-6))
     weight_variance *= min(max(steepness, 1.0), 100.0) ** 2
-    scores[3] = opinions.logistic_opinion(space, labelling, teaches, first.matrix, max(weight_variance, 1e-6))
+    scores[3] = opinions.logistic_opinion(space, labelling, first.matrix, max(weight_variance, 1e-6))
     predicted = (logits + first.offsets).argmax(0)
     most_columns = _WIDE_TABLE_COLUMNS if separation(predicted, neighbours) < ROUGH else TABLE_COLUMNS
-    if classes <= _MOST_TREE_CLASSES and (is_table or vectors.shape[1] <= most_columns):
-        trees = opinions.tree_opinion(vectors, labelling, teaches, predicted)
+    if classes <= _MOST_TREE_CLASSES and (features.is_table or features.vectors.shape[1] <= most_columns):
+        trees = opinions.tree_opinion(features.vectors[leaders], labelling, predicted)
         if trees is not None:
             return Panel.of(torch.cat([scores, trees[None]]), goes_by_distance=False)
     return Panel.of(scores, goes_by_distance=True)
 
 
-def _shortlisted(quick: opinions.Opinion, space: Space, labelling: Labelling, teaches: Tensor) -> Panel:
-    labels, classes = labelling.current, labelling.classes
-
-    def centres(rows: Tensor) -> opinions.Opinion:
-        return opinions.centre_opinion(space, labels, classes, rows)
-
-    is_grouped = labelling.groups is not None
-    closeness = opinions.without_own_group(centres, labelling, teaches) if is_grouped else centres(teaches)
-    scores, listed = torch.empty(4, _SHORTLIST, len(labels)), labels.new_empty(_SHORTLIST, len(labels))
-    for rows in opinions.in_batches(torch.arange(len(labels)), classes):
-        found = torch.cat([quick(rows), closeness(rows)[None]])
+def _shortlisted(scores_of: opinions.Opinion, count: int, classes: int) -> Panel:
+    """`scores_of` gives all classifiers' scores of some rows."""
+    scores, listed = [], []
+    for rows in opinions.in_batches(torch.arange(count), classes):
+        found = scores_of(rows)
         found -= found.mean(1, keepdim=True)
-        shares = found / found.amax(1, keepdim=True).clamp(min=1e-9)
-        listed[:, rows] = shares.sum(0).topk(_SHORTLIST, 0)[1]
-        scores[:, :, rows] = found.take_along_dim(listed[None, :, rows], 1)
-    scores[:, -1] = 0  # an average class
-    return Panel(scores, listed)
+        listed.append((found / found.amax(1, keepdim=True).clamp(min=1e-9)).sum(0).topk(_SHORTLIST, 0)[1])
+        scores.append(found.take_along_dim(listed[-1][None], 1))
+        scores[-1][:, -1] = 0  # an average class
+    return Panel(torch.cat(scores, 2), torch.cat(listed, 1))

@@ -10,14 +10,20 @@ _WIDEST = 128  # vector columns for one column of text
 
 def as_vectors(table: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
     """Returns a vector for each row. Any value may be missing. No column may give the `labels` away."""
-    parts = [np.empty((len(table), 0))]
+    if len(table) != len(labels):
+        raise InputError(f"x has {len(table):,} rows, but y has {len(labels):,}")
+    parts, classes = [np.empty((len(table), 0))], pd.factorize(labels)[0]
     for name, column in table.items():
-        if np.array_equal(column.astype(str), labels.astype(str)):
+        column = column if column.dtype.kind in "biufmM" else column.astype("string")
+        if classes.any() and np.array_equal(column.factorize()[0], classes):
             raise InputError(
                 f"the column {name!r} holds the labels, which would vouch for themselves; drop it"
             )
-        numbers = _numbers(column)
-        parts.append(_of_text(column) if numbers is None else _of_numbers(numbers))
+        if (numbers := _numbers(column)) is None:
+            parts.append(_of_text(column))
+        elif not ((numbers % 1 == 0).all() and (numbers.diff()[1:] > 0).all()):
+            # Numbers that count the rows would give the labels away, if the table is sorted by those.
+            parts.append(_of_numbers(numbers))
     vectors = np.hstack(parts)
     if not vectors.shape[1]:
         raise InputError("the table has no column that says anything about its rows; add numbers or text")
@@ -25,13 +31,20 @@ def as_vectors(table: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
 
 
 def _numbers(column: pd.Series) -> pd.Series | None:
-    """Returns None for text. Among numbers, a few words such as `n/a` stand for missing values."""
+    """Returns None for text. Among numbers or dates, a few words such as `n/a` stand for missing values."""
     if column.dtype.kind in "mM":
-        return (column - column.min()) / pd.Timedelta(days=1)
+        return (column - column.min()) / pd.Timedelta(hours=1)
     if column.dtype.kind in "biuf":
         return column.astype(float)
-    text = column.astype("string")
-    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
+    text = column.str.replace(r"[\s'’%$€£]", "", regex=True).str.replace("−", "-")
+    # Where commas part thousands, taking one for a decimal mark would put 1,200 below 900.
+    if text[text.str.contains(",", na=False)].str.fullmatch(r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?").all():
+        text = text.str.replace(",", "")
+    else:
+        text = text.str.replace(r"\.(?=\d{3}\b)", "", regex=True).str.replace(",", ".")
+    numbers = pd.to_numeric(text, errors="coerce").astype(float)
+    if numbers.isna().all():
+        numbers = _numbers(pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601"))
     return numbers if numbers.nunique() > text[numbers.isna()].nunique() else None
 
 
@@ -49,7 +62,7 @@ def _of_text(column: pd.Series) -> np.ndarray:
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    text = column.astype("string").fillna("")
+    text = column.fillna("")
     if text.nunique() <= min(_WIDEST, len(text) / 4):
         return pd.get_dummies(text).to_numpy(float)
     try:

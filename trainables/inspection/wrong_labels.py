@@ -3,16 +3,16 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .estimate import Doubts, Estimate, estimated
-from .labelling import UNCHECKED, Labelling
-from .nearest import Neighbours
 from .noise_model import fit_noise_model
-from .panel import FULL_TRUST, NO_TRUST, ROUGH, Panel, beyond_chance, separation
-from .votes import Votes
+from .opinions import Labelling
+from .panel import ROUGH, Features, Places, beyond_chance, own_panel, separation, users_panel
+from .votes import COLUMNS, Votes
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -21,12 +21,14 @@ _NEGLIGIBLE = 1e-5
 _LEAST_RECOGNISED = 3  # images of a class, for its labels to be judged
 _CHANCE_LEVEL = 0.01
 _CLEAR_GAP = 0.2  # between two scores that follow each other
-_LOW_RATES = (0.02, 0.03)  # of wrong labels, between which the noise model's γ comes in
+# The noise model's γ comes in between these separations, and between these rates of wrong labels.
+_TRUSTED_SEPARATIONS, _LOW_RATES = (0.6, 0.8), (0.02, 0.03)
 
 
 class Verdicts(NamedTuple):
     """What is believed of each image's label, and of each class."""
 
+    places: Places
     wrong: Tensor  # the probability that the label is wrong, in float64
     flagged: Tensor  # whether it is worth a look
     predicted: Tensor  # the likeliest class, if the label is not looked at
@@ -34,14 +36,9 @@ class Verdicts(NamedTuple):
     listed: Tensor  # (places, n): the classes that were weighed for each image
     alternatives: Tensor  # the probability that each of those is the true class, but 0 for the label
     unjudged: Tensor  # for each class, whether too few of its images are recognised to flag any
-    separation: float  # how well the features keep the classes apart, from 0 to 1
+    is_rough: bool  # whether the features are too weak for the scores to be taken as probabilities
     estimates: list[Estimate]  # among the unchecked labels that teach, and among the others
-    accuracies: Tensor  # of the annotators
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether the features are too weak for the scores to be taken as probabilities."""
-        return self.separation < ROUGH
+    annotators: pd.DataFrame  # as `Votes.weighed` gives them
 
     def confusions(self, labels: Tensor, counted: Tensor) -> "csr_array":
         """Returns the expected number of wrong labels among the `counted` images, by label and true class."""
@@ -53,55 +50,58 @@ class Verdicts(NamedTuple):
 
 
 def judge_labels(
-    panel: Panel,
-    neighbours: Neighbours,
-    leaders: Tensor,
+    features: Features,
     labelling: Labelling,
-    teaches: Tensor,
-    noise_is_shared: bool,
-    votes: Votes | None,
+    twins: np.ndarray | None = None,
+    votes: Votes | None = None,
+    noise_is_shared: bool = False,
 ) -> Verdicts:
-    """Judges all labels by those in `teaches`. `neighbours` are those of the twins' `leaders`.
+    """Judges all labels by those that teach. `twins` has one number for all the images of one thing.
 
     The other labels sway no verdict on those. They get a noise matrix of their own, unless `noise_is_shared`.
+    The classifiers learn from corrections, but the noise is that of the labels as they first came. People
+    check the most suspect images first, so the corrected labels would make the rest seem cleaner than it is.
     """
-    labels, scores, unlisted = labelling.current, panel.scores, labelling.classes - len(panel.listed)
-    placed = Labelling(*map(panel.places, labelling[:2]), len(panel.listed), unlisted)
-    taught = scores[:, :, teaches], placed.of(teaches)
-    rough = fit_noise_model(*taught)
+    places = Places.of(features.vectors, labelling, twins)
+    if features.probabilities is None:  # twins share their leader's scores, which saw none of their labels
+        panel = own_panel(features, places, labelling.of(places.leaders)).at(places.groups)
+    else:
+        panel = users_panel(features.probabilities)
+    labels, teaches, scores = labelling.labels, labelling.teaches, panel.scores
+    given, unlisted = panel.places(labelling.given), labelling.classes - len(panel.listed)
+    taught = scores[:, :, teaches], given[teaches]
+    rough = fit_noise_model(*taught, unlisted)
     looks = rough.looks(scores)
     if panel.goes_by_distance:
-        apart = separation(panel.likeliest(looks)[leaders], neighbours)
+        apart = separation(panel.likeliest(looks)[places.leaders], places.neighbours)
     else:
         apart = beyond_chance(float(rough.logits(scores).softmax(0).amax(0).mean()), panel.likeliest(looks))
     # In weak features, the classifiers' errors look just like people's errors on doubtful images.
     # Where few labels are wrong, γ would count doubtful ones for each clear one. `estimated` does that.
-    rate = 1 - float(rough.posterior(*taught, looks).gather(0, taught[1].given[None]).mean())
-    trust = float(np.interp(apart, [NO_TRUST, FULL_TRUST], [0, 1]) * np.interp(rate, _LOW_RATES, [0, 1]))
-    model = fit_noise_model(*taught, looks[:, teaches], trust)
-    # A review is set against what the labels scored before it.
-    unchecked = Labelling.unchecked(placed.given, placed.classes)
-    logits, posterior = model.logits(scores), model.posterior(scores, unchecked, looks)
+    rate = 1 - float(rough.posterior(*taught, looks).gather(0, given[None, teaches]).mean())
+    trust = float(np.interp(apart, _TRUSTED_SEPARATIONS, [0, 1]) * np.interp(rate, _LOW_RATES, [0, 1]))
+    model = fit_noise_model(*taught, unlisted, looks[:, teaches], trust)
+    logits, posterior = model.logits(scores), model.posterior(scores, given, looks)
     if not (noise_is_shared or teaches.all()):
-        others, their_looks = scores[:, :, ~teaches], looks[:, ~teaches]
-        theirs = fit_noise_model(others, placed.of(~teaches), their_looks, trust, fixed=model)
-        posterior[:, ~teaches] = theirs.posterior(others, unchecked.of(~teaches), their_looks)
-    predicted, prior, accuracies = panel.likeliest(logits), logits.softmax(0), torch.empty(0)
+        others, their_looks = (scores[:, :, ~teaches], given[~teaches]), looks[:, ~teaches]
+        theirs = fit_noise_model(*others, unlisted, their_looks, trust, fixed=model)
+        posterior[:, ~teaches] = theirs.posterior(*others, their_looks)
+    predicted, prior, annotators = panel.likeliest(logits), logits.softmax(0), pd.DataFrame(columns=COLUMNS)
     if votes:
         votes = votes._replace(labels=panel.at(votes.rows).places(votes.labels))
-        weighed, accuracies = votes.weighed(logits, model.matrix, teaches)
+        weighed, annotators = votes.weighed(logits, model.matrix, teaches)
         cast = votes.rows.bincount(minlength=len(labels))[votes.firsts]
         posterior = weighed.where(cast > 0, posterior)
         prior = weighed.where(cast > 1, prior)  # few errors hide where several people agree
 
-    own = posterior.gather(0, placed.given[None])[0].double()
-    alternatives = posterior.scatter_(0, placed.given[None], 0)
+    own = posterior.gather(0, given[None])[0].double()
+    alternatives = posterior.scatter_(0, given[None], 0)
     fitted = alternatives.sum(0).double()
     fitted /= fitted + own
-    is_checked, support = labelling.checked != UNCHECKED, prior.gather(0, placed.given[None])[0]
+    is_checked, support = labelling.is_checked, prior.gather(0, given[None])[0]
     doubts = Doubts(fitted, support, prior.amax(0), is_checked, labels != labelling.given)
     # A class that the classifiers cannot recognise looks just like one that consists of mistakes.
-    teachers = leaders[teaches[leaders]]
+    teachers = places.leaders[teaches[places.leaders]]
     unjudged = _unrecognised(labels[teachers], predicted[teachers], labelling.classes)
     wrong = fitted / (1 + fitted) * ~is_checked  # for such a class: at most 1/2, in the same order
     flagged, estimates = torch.zeros_like(teaches), []
@@ -115,18 +115,8 @@ def judge_labels(
     suggested = torch.where(is_doubted, panel.likeliest(alternatives), labels)
     alternatives = F.normalize(alternatives, p=1, dim=0, eps=1e-37).mul_(wrong)
     unjudged &= labels.bincount(minlength=labelling.classes) > 0
-    return Verdicts(
-        wrong,
-        flagged,
-        predicted,
-        suggested,
-        panel.listed,
-        alternatives,
-        unjudged,
-        apart,
-        estimates,
-        accuracies,
-    )
+    of_images = wrong, flagged, predicted, suggested, panel.listed, alternatives
+    return Verdicts(places, *of_images, unjudged, apart < ROUGH, estimates, annotators)
 
 
 def _worth_a_look(scores: Tensor, estimate: Estimate) -> Tensor:

@@ -1,5 +1,7 @@
 """From a stored study to its wrong labels and other faults."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,8 +16,9 @@ from study import find_suspects
 from study.labels.evidence import inspect_study
 from study.store.upgrade import _suspects
 from trainables.data.examples import Side
-from trainables.inspection.findings import Features, inspect_examples
+from trainables.inspection.findings import inspect_examples
 from trainables.inspection.issues import twin_issues
+from trainables.inspection.panel import Features
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +40,8 @@ def on_vectors(tmp_path_factory):
 
 
 @pytest.mark.usefixtures("no_plots")
-def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vectors):
+def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vectors, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)  # importing it would fail
     result = find_suspects(on_vectors)
     files = {
         name: pd.read_csv(on_vectors / f"report/{name}.csv")

@@ -282,10 +282,8 @@ def test_one_action_accepts_the_sure_suggestions_and_one_undoes_them(tab, projec
 def test_the_page_and_the_report_link_to_each_other_and_flagged_test_images_are_explained(
     tab, project, tmp_path
 ):
-    data = {
-        "dataset": "folder",
-        "root": str(project.home / "photos/train"),
-    }  # a tenth is held out for testing
+    # A tenth is held out for testing.
+    data = {"dataset": "folder", "root": str(project.home / "photos/train"), "split_by": "content"}
     folder = run({"name": "s", "base": project.base | {"data": data, "epochs": 1}}, tmp_path).directory
     result = find_suspects(folder)
     sides = sides_of(data_config(**data))

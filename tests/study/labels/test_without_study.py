@@ -1,5 +1,6 @@
 """`inspect_labels`, and `suspects` on data that no study has run on."""
 
+import json
 import re
 import sys
 
@@ -17,6 +18,7 @@ from typer.testing import CliRunner
 from study import StudyError, inspect_files, inspect_labels
 from study.cli import app
 from trainables.inspection import issues
+from trainables.inspection.tables import as_vectors
 from trainables.networks import hub_files
 
 NAMES = np.array(["eel", "Dog", "cat"])
@@ -90,7 +92,7 @@ def test_your_own_probabilities_are_read_in_sorted_order_or_by_name():
     found = inspect_labels(None, given, probabilities=own)
     disputed = f1_score(given != NAMES[true], given != np.sort(NAMES)[own.argmax(1)])
     assert f1_score(given != NAMES[true], found.examples["flagged"]) > disputed and found.issues.empty
-    assert (found.examples["suggested"] == NAMES[true]).mean() > 0.97
+    assert (found.examples["suggested"] == NAMES[true])[given != NAMES[true]].mean() > 0.9
     named = pd.DataFrame(own, columns=np.sort(NAMES))[NAMES]
     assert inspect_labels(x, given, probabilities=named).examples.equals(found.examples)
 
@@ -133,7 +135,12 @@ def test_among_many_vectors_common_twins_are_all_found(monkeypatch):
     monkeypatch.setattr(issues, "_MANY_VECTORS", 100)
     x, true = blobs(400)
     x = np.random.default_rng(1).normal(x.repeat(3, 0), 0.1)
-    assert len(inspect_labels(x, true.repeat(3))._found.survey.twins.leaders) == 400
+    assert len(inspect_labels(x, true.repeat(3))._found.verdicts.places.leaders) == 400
+
+
+def test_where_nothing_can_be_judged_the_interval_says_so():
+    found = inspect_labels(blobs()[0], np.random.default_rng(0).integers(3, size=300))
+    assert found.estimate == (0, 0, 300) and "not recognised" in found.warnings[-1]
 
 
 X, Y = blobs(30)
@@ -147,7 +154,8 @@ X, Y = blobs(30)
         (X, Y, {"groups": [1, 2]}, "groups has 2"),
         (X, Y, {"encoder": "a/b"}, "needs no encoder"),
         (X, 0 * Y, {}, "at least 2 classes"),
-        (pd.DataFrame({"a": X[:, 0], "kind": Y}), Y, {}, "'kind' holds the labels"),
+        (pd.DataFrame({"a": X[:, 0], "kind": NAMES[Y]}), Y, {}, "'kind' holds the labels"),
+        (pd.DataFrame(X), Y[1:], {}, "x has 30 rows, but y has 29"),
         (None, Y, {"probabilities": X[:, :3]}, "must add up to 1"),
         (None, Y, {"probabilities": np.full((30, 2), 0.5)}, "2 columns, but y has 3 classes"),
         (None, Y, {"probabilities": np.eye(3)}, r"shape \(3, 3\)"),
@@ -189,12 +197,51 @@ def test_a_list_of_votes_on_images_gives_each_annotator_s_accuracy(tmp_path):
     assert found["accuracy"].tolist() == pytest.approx([0.5, 1, 1], abs=0.1)
 
 
-def test_a_csv_file_without_images_is_a_table(tmp_path):
-    x, true = blobs(90, 0.2, 3)
+def test_a_csv_file_without_images_is_a_table_whose_corrections_outlast_an_edit(tmp_path):
+    x, true = blobs(90, 0.2, 6)
     frame = pd.DataFrame(x).assign(id=[f"r{row}" for row in range(90)], kind=NAMES[flipped(true)])
-    frame.to_csv(tmp_path / "t.csv", index=False, sep=";", decimal=",")
-    ranked = inspect_files(tmp_path / "t.csv", tmp_path / "out", ["data.label_column=kind"]).suspects.ranked
-    assert set(ranked["path"][ranked["flagged"]]) == {f"line {row + 2}" for row in range(0, 90, 10)}
+    frame.loc[1, "kind"] = None
+
+    def flagged(rows):
+        rows.to_csv(tmp_path / "t.csv", index=False, sep=";", decimal=",")
+        ranked = inspect_files(tmp_path / "t.csv", tmp_path / "out", "data.label_column=kind").suspects.ranked
+        return set(ranked["path"][ranked["flagged"]])
+
+    assert flagged(frame) == {f"line {row + 2}" for row in range(0, 90, 10)}
+    page = json.loads(re.search(r'id="review">(.*?)</script>', (tmp_path / "out/review.html").read_text())[1])
+    [seen] = [each for each in page["images"] if each["path"] == "line 12"]
+    assert seen["cells"].endswith("id: r10")
+    (tmp_path / "out/corrections.csv").write_text(f"path,label,content\nline 12,Dog,{seen['content']}\n")
+    assert flagged(frame[3:]) == {f"line {row - 1}" for row in range(20, 90, 10)}
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["900", "1,200", "12,000.5", "n/a"],
+        ["900", "1.200,0", "12 000,5", ""],
+        ["$900", "$1,200.00", "$12,000.50", None],
+        ["2020-02-07 12:00", "2020-02-20", "2021-05-15T00:30", "?"],  # so many hours after New Year
+    ],
+)
+def test_numbers_and_dates_in_text_keep_their_distances(cells):
+    vectors = as_vectors(pd.DataFrame({"a": cells}), np.array([0, 1, 0, 1]))
+    assert vectors.tolist() == [[-300, 0], [0, 0], [10800.5, 0], [0, 1]]
+
+
+def test_row_numbers_do_not_vouch_for_the_labels_of_a_sorted_table():
+    x, true = blobs(300, 0.2, 6)
+    order = np.argsort(given := flipped(true), kind="stable")
+    found = inspect_labels(pd.DataFrame(x[order]).reset_index(), given[order])
+    assert np.array_equal(found.examples["flagged"], (given != true)[order])
+
+
+def test_one_model_s_probabilities_of_many_classes_or_of_one_of_two_are_taken():
+    for classes in (2, 600):
+        given = flipped(true := np.arange(3000) % classes, 11)
+        own = torch.tensor(np.random.default_rng(0).normal(12 * np.eye(classes)[true])).softmax(1)
+        found = inspect_labels(None, given, probabilities=own[:, 1] if classes == 2 else own)
+        assert f1_score(given != true, found.examples["flagged"]) > 0.98
 
 
 @pytest.mark.parametrize(

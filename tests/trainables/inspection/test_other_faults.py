@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from trainables.inspection import outliers
-from trainables.inspection.labelling import Labelling
 from trainables.inspection.nearest import nearest
-from trainables.inspection.survey import survey
+from trainables.inspection.opinions import Labelling
+from trainables.inspection.panel import Features
+from trainables.inspection.wrong_labels import judge_labels
 
 
 def clusters(sizes, columns=48):
@@ -23,7 +24,7 @@ def test_a_huddle_of_foreign_vectors_is_found_but_not_a_rare_class():
     vectors[-12:] = 2 * vectors[-1] + 0.3 * vectors[-12:]
     labels[-12:] = np.arange(12) % 3
     labels = torch.tensor(labels)
-    found = survey(torch.tensor(vectors).float(), Labelling.unchecked(labels, 4))
+    found = judge_labels(Features(torch.tensor(vectors).float()), Labelling.unchecked(labels, 4))
     is_listed = outliers.strangeness(found, labels, labels >= 0) > outliers.LIMIT
     assert is_listed[-12:].all() and is_listed[-22:-12].sum() <= 1 and is_listed[:-22].sum() <= 4
 

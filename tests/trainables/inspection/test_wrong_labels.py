@@ -9,16 +9,17 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from trainables.inspection import nearest, noise_model, opinions
-from trainables.inspection.labelling import UNCHECKED, Labelling
+from trainables.inspection.opinions import Labelling
+from trainables.inspection.panel import Features
 from trainables.inspection.space import Space
-from trainables.inspection.survey import survey
+from trainables.inspection.wrong_labels import judge_labels
 
 PIXELS, DIGITS = (each[:900] for each in load_digits(return_X_y=True))
 
 
-def judged(vectors, labels, **options):
-    labelling = Labelling.unchecked(torch.tensor(labels), int(max(labels)) + 1)
-    return survey(torch.tensor(vectors).float(), labelling, **options).verdicts
+def judged(vectors, given, twins=None, **changes):
+    labelling = Labelling.unchecked(torch.tensor(given), int(max(given)) + 1)._replace(**changes)
+    return judge_labels(Features(torch.tensor(vectors).float()), labelling, twins)
 
 
 def flipped(true, rate):
@@ -71,7 +72,7 @@ def blobs(classes, members, columns, deviation):
 def test_twins_do_not_vouch_for_each_other():
     points, true = blobs(4, 100, 64, 1.5)
     given = flipped(true, 0.16)
-    verdicts = judged(points.repeat(5, 0), given.repeat(5), groups=np.arange(400).repeat(5))
+    verdicts = judged(points.repeat(5, 0), given.repeat(5), twins=np.arange(400).repeat(5))
     assert float(verdicts.wrong.mean()) == pytest.approx((given != true).mean(), abs=0.01)
     assert f1_score((given != true).repeat(5), verdicts.flagged) > 0.97
 
@@ -122,17 +123,17 @@ def test_checked_labels_are_right_and_the_rest_keep_their_estimate():
     given = flipped(DIGITS, 0.3)
     first = judged(PIXELS, given).wrong
     is_checked = first >= first.quantile(0.75)
-    labelling = Labelling(torch.tensor(given), torch.tensor(DIGITS).where(is_checked, UNCHECKED), 10)
-    second = survey(torch.tensor(PIXELS).float(), labelling).verdicts
+    labels = torch.tensor(np.where(is_checked, DIGITS, given))
+    second = judged(PIXELS, given, labels=labels, is_checked=is_checked)
     assert not second.wrong[is_checked].any()
-    assert torch.equal(second.suggested[is_checked], labelling.current[is_checked])
+    assert torch.equal(second.suggested[is_checked], labels[is_checked])
     assert float(second.wrong.sum()) == pytest.approx((given != DIGITS)[~is_checked].sum(), rel=0.2)
 
 
 def test_the_ridge_s_scores_are_those_of_a_fit_without_the_image(monkeypatch):
     space, labels = Space.of(torch.tensor(PIXELS[:60]).float()), torch.tensor(DIGITS[:60])
     monkeypatch.setattr(opinions, "_BETAS", [0.5])
-    scores, _ = opinions.ridge_opinion(space, labels, 10, torch.ones(60, dtype=torch.bool))
+    scores, _ = opinions.ridge_opinion(space, Labelling.unchecked(labels, 10))
     targets = np.eye(10)[labels] - np.eye(10)[labels].mean(0)
     for row in (0, 31):
         model = Ridge(0.5 * float(space.energies.mean()), fit_intercept=False)
@@ -144,9 +145,8 @@ def test_the_ridge_s_scores_are_those_of_a_fit_without_the_image(monkeypatch):
 
 def test_without_noise_the_logistic_scores_are_scikit_learn_s_cross_validated_ones():
     space, labels = Space.of(torch.tensor(PIXELS[:300]).float()), torch.tensor(DIGITS[:300])
-    everyone = torch.ones(300, dtype=torch.bool)
-    logits = opinions.logistic_opinion(space, Labelling.unchecked(labels, 10), everyone, torch.eye(10), 3.0)
-    held = opinions._folds(Labelling.unchecked(labels, 10), everyone, 10) == 4
+    logits = opinions.logistic_opinion(space, Labelling.unchecked(labels, 10), torch.eye(10), 3.0)
+    held = Labelling.unchecked(labels, 10).folds(10) == 4
     model = LogisticRegression(C=3.0, tol=1e-6).fit(space.points[~held], labels[~held])
     np.testing.assert_allclose(logits.softmax(0).T[held], model.predict_proba(space.points[held]), atol=0.01)
 
@@ -154,9 +154,8 @@ def test_without_noise_the_logistic_scores_are_scikit_learn_s_cross_validated_on
 def test_the_noise_model_s_gradient_is_the_slope_of_its_cost():
     generator = torch.Generator().manual_seed(0)
     given = torch.tensor([0] * 30 + [1] * 8 + [2] * 12)
-    labelling = Labelling(given, torch.where(torch.arange(50) % 9 == 0, 1, UNCHECKED), 3)
     scores = torch.randn(3, 3, 50, generator=generator)
-    fit = noise_model._Fit(scores[:2], labelling, scores[2], None)
+    fit = noise_model._Fit(scores[:2], given, 0, scores[2], None)
     values = fit.start + torch.randn(len(fit.start), generator=generator) / 3
     slopes = [
         (fit.cost_and_gradient(values + step)[0] - fit.cost_and_gradient(values - step)[0]) / 0.02

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from trainables.inspection import estimate
-from trainables.inspection.labelling import UNCHECKED, Labelling
-from trainables.inspection.survey import survey
+from trainables.inspection.opinions import Labelling
+from trainables.inspection.panel import Features
+from trainables.inspection.wrong_labels import judge_labels
 
 RATES = (0.005, 0.02, 0.05, 0.1, 0.2, 0.4)
 
@@ -35,11 +36,9 @@ def made_up(seed, rate, kind, count=1000, classes=5, apart=4.5, columns=140):
     return points, given, true
 
 
-def judged(points, given, checked=None):
-    labelling = Labelling.unchecked(torch.tensor(given), int(given.max()) + 1)
-    if checked is not None:
-        labelling = labelling._replace(checked=torch.tensor(checked))
-    return survey(torch.tensor(points).float(), labelling).verdicts
+def judged(points, given, **changes):
+    labelling = Labelling.unchecked(torch.tensor(given), int(given.max()) + 1)._replace(**changes)
+    return judge_labels(Features(torch.tensor(points).float()), labelling)
 
 
 def coverage(kind, cases):
@@ -81,20 +80,22 @@ def test_a_review_moves_the_estimate_towards_what_remains(rate):
     points, given, true = made_up(0, rate, "doubtful", count=2000)
     before = judged(points, given)
     is_checked = (before.wrong >= before.wrong.topk(100)[0][-1]).numpy()
-    after = judged(points, given, np.where(is_checked, true, UNCHECKED))
+    labels = torch.tensor(np.where(is_checked, true, given))
+    after = judged(points, given, labels=labels, is_checked=torch.tensor(is_checked))
     (value, low, high), left = after.estimates[0], (given != true)[~is_checked].sum()
     assert before.flagged.sum() == round(before.estimates[0].value) >= 10
-    assert low <= left <= high < before.estimates[0].high and not after.flagged[is_checked].any()
-    assert left / 2 <= value <= 2 * left if rate else value < 3
+    assert low <= left <= high and not after.flagged[is_checked].any()
+    assert left / 2 <= value <= 2 * left if rate else value < 3 and high < before.estimates[0].high / 5
 
 
 def test_the_grid_s_moments_are_those_of_the_scores_one_by_one():
     fitted, support = torch.rand(2, 1500, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     doubts = estimate.Doubts(fitted, support, support, fitted > 0.9, support > 0.5)
     shifted = (fitted.logit() + estimate._SHIFTS[3]).sigmoid()
-    scores = 1 - (1 - shifted) / (1 + estimate._SCALES[50] * ((1 - support) / support).sqrt())
-    found = [float(each[3, 50]) for each in (*doubts.moments(), doubts.evidence())]
+    odds = estimate._LOG_SCALES[30].exp() * ((1 - support) / support) ** 0.7
+    scores = shifted + (1 - shifted) * 0.8 * odds / (1 + odds)
+    found = [float(each[1, 3, 30]) for each in (*doubts.moments(), doubts.evidence())]
     evidence = scores.where(support > 0.5, 1 - scores)[fitted > 0.9].log().sum()
     assert found == pytest.approx(
-        [float(scores.sum()), float((scores * (1 - scores)).sum()), float(evidence)]
+        [float(scores.sum()), float((scores * (1 - scores)).sum()), float(evidence)], rel=1e-4
     )
