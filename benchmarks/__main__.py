@@ -18,6 +18,7 @@ USUAL = [
     "dispatch",
     "estimate",
     "gpu",
+    "launches",
     "overhead",
     "epochs",
     "report",
