@@ -66,6 +66,8 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
         if is_trial and (search := plan.study.spec.search) and search.asha:
             stops = (*rung_epochs(search.asha, job.config), job.epochs)
             seconds *= _share_trained(stops, search.asha.reduction, planned.stages[Stage.FINETUNE])
+        if allocation.compile and allocation.gpus and cost.trains == "network":
+            seconds *= allocation.per_card  # one replayed job keeps a card busy, so those on it take turns
         share = (seconds + _JOB_SECONDS) / allocation.slots(capacity)
         busy += share
         after_encoder += share if waits else 0
