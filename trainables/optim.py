@@ -1,7 +1,7 @@
 """Optimizers, and learning-rate schedules that stretch with the number of epochs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal
 
 import torch
@@ -72,20 +72,13 @@ class OptimConfig(WithEpochShares):
 
     def lr_factor(self, progress: float) -> float:
         """Returns the share of `lr` in force when `progress`, from 0 to below 1, of the phase has passed."""
-        if self.schedule == "cosine":
-            after_warmup = max(0.0, progress - self.warmup) / (1 - self.warmup)
-            return self._rise(progress) * self._fall(after_warmup)
-        return self._rise(progress) * self._fall(progress)
-
-    def _rise(self, progress: float) -> float:
-        return progress / self.warmup if progress < self.warmup else 1.0
-
-    def _fall(self, progress: float) -> float:
+        rise = min(1.0, progress / self.warmup) if self.warmup else 1.0
         if self.schedule == "step":
-            return self.gamma ** sum(progress >= milestone for milestone in self.milestones)
+            return rise * self.gamma ** sum(progress >= milestone for milestone in self.milestones)
         if self.schedule == "cosine":
-            return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * (progress * self.cycles % 1))) / 2
-        return min(1.0, (1 - progress) / (1 - self.hold)) if self.schedule == "linear" else 1.0
+            cycle = max(0.0, progress - self.warmup) / (1 - self.warmup) * self.cycles % 1
+            return rise * (self.floor + (1 - self.floor) * (1 + math.cos(math.pi * cycle)) / 2)
+        return rise * min(1.0, (1 - progress) / (1 - self.hold)) if self.schedule == "linear" else rise
 
     def follow_schedule(self, optimizer: torch.optim.Optimizer, progress: float) -> None:
         """Sets each group's rate. A group with "steps", pairs of a progress and a factor, follows those."""
@@ -110,19 +103,13 @@ class OptimConfig(WithEpochShares):
     def with_head_rate(self, groups: list[ParameterGroup], encoder: Iterable[Tensor]) -> list[ParameterGroup]:
         """Splits off what is not the encoder's, at `head_lr`. A group with a rate of its own keeps that."""
         pretrained, rate = set(encoder), max(self.head_lr or 0, self.lr or 0)
-        split = []
-        for group in groups:
-            parameters = _parameters_of(group)
-            split.append(group | {"params": [each for each in parameters if each in pretrained]})
-            split.append(
-                {"lr": rate} | group | {"params": [each for each in parameters if each not in pretrained]}
-            )
-        return [group for group in split if group["params"]]
+        parts = _split(groups, lambda each: each not in pretrained, lambda group: {"lr": rate} | group)
+        return [part for part in parts if part["params"]]
 
     def build(self, groups: Iterable[ParameterGroup]) -> torch.optim.Optimizer:
         assert self.lr, "a head's rate is filled in when its run is assembled"
         if not self.decay_norms:
-            groups = [part for group in groups for part in _sparing_norms(group)]
+            groups = _split(groups, lambda each: each.dim() <= 1, lambda group: group | {"weight_decay": 0.0})
         if self.name == "lars":
             return LARS(groups, self)
         if self.name == "sgd":
@@ -143,16 +130,19 @@ def clip_gradients(gradients: list[Tensor], length: float) -> None:
         torch._foreach_mul_(gradients, (length / (norm + 1e-6)).clamp(max=1))
 
 
-def _parameters_of(group: ParameterGroup) -> list[Tensor]:
-    return [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
-
-
-def _sparing_norms(group: ParameterGroup) -> list[ParameterGroup]:
-    """Splits off the parameters of at most one dimension, as a group without weight decay."""
-    parameters = _parameters_of(group)
-    weights = group | {"params": [each for each in parameters if each.dim() > 1]}
-    spared = group | {"params": [each for each in parameters if each.dim() <= 1], "weight_decay": 0.0}
-    return [part for part in (weights, spared) if part["params"]] or [weights]
+def _split(
+    groups: Iterable[ParameterGroup],
+    is_apart: Callable[[Tensor], bool],
+    changed: Callable[[ParameterGroup], ParameterGroup],
+) -> list[ParameterGroup]:
+    """Moves some parameters of each group into one of their own, with changed settings."""
+    parts = []
+    for group in groups:
+        parameters = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+        rest = group | {"params": [each for each in parameters if not is_apart(each)]}
+        apart = changed(group) | {"params": list(filter(is_apart, parameters))}
+        parts += [part for part in (rest, apart) if part["params"]] or [rest]
+    return parts
 
 
 class LARS(torch.optim.Optimizer):

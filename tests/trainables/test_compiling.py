@@ -36,7 +36,7 @@ def loop_of(tmp_path_factory):
     return build
 
 
-@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("step", ["mixup", "simclr"])  # the encoder is the same under any loss
 def test_a_compiled_encoder_is_one_graph_and_gives_the_eager_weights(loop_of, step, monkeypatch):
     graphs = []
 

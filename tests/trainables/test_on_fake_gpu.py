@@ -119,6 +119,10 @@ def test_so_does_every_objective(card, objective):
     check_on_card(card, pretrain={"objective": objective, "epochs": 2, "batch_size": 16, "views": EVERY_VIEW})
 
 
+def test_so_does_sop_with_its_strong_views(card):
+    check_on_card(card, method=brief("sop", w_consistency=1))
+
+
 def test_so_does_an_mlp_under_lars_with_every_option(card):
     optim = {"name": "lars", "cap_trust": True, "clip": 1, "warmup": 0.3, "decay_norms": False}
     method = {"name": "ssr", "w_consistency": 1}

@@ -15,7 +15,7 @@ from torch import nn
 from study import diagnose, plan_study
 from study.execution.dispatcher import Dispatcher
 from study.execution.worker_setup import WorkerSetup
-from study.jobs.resources import Allocation
+from study.jobs.resources import Allocation, Capacity, Node
 from study.jobs.setbacks import Setback, SetbackError, replaying
 from study.store.facts import Status
 from study.store.job_files import write_result
@@ -36,7 +36,11 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 ON_GPU = {"finetune": {"gpus": 1}, "pretrain": {"gpus": 1}}
 SMALL = {"data.limit": 64, "network.width": 0.125, "epochs": 3, "batch_size": 12, "augment": {"pad": 1}}
 # So that three epochs get past the warm-up, and select samples.
-OWN = {"rrl": {"start_steps": 2, "k": 5, "eta1": 0.2}, "dividemix": {"warmup": 0.3}}
+OWN = {
+    "rrl": {"start_steps": 2, "k": 5, "eta1": 0.2},
+    "dividemix": {"warmup": 0.3},
+    "turn": {"head_passes": 2},
+}
 
 
 @pytest.fixture(params=["stand-in", pytest.param("card", marks=pytest.mark.gpu)])
@@ -67,22 +71,61 @@ def state_of_an_exact_run(prepare=lambda loop: None, **settings):
     return state
 
 
+@pytest.fixture
+def backward_graphs(monkeypatch):
+    """Gains each call with gradients that a run has taken from a graph."""
+    calls, replay = [], graphs.Graph.replay
+
+    def counting(graph, call):
+        if graph.is_checked and graph.parameters:
+            calls.append(call)
+        return replay(graph, call)
+
+    monkeypatch.setattr(graphs.Graph, "replay", counting)
+    return calls
+
+
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_gives_eager_mode_s_weights(card, method):
-    state = state_of_an_exact_run(method={"name": method, **OWN.get(method, {})})
-    assert state == "on" or METHODS[method].passes < 1  # a probe takes no steps
+def test_every_method_gives_eager_mode_s_weights(card, backward_graphs, method):
+    batch_size = 4 if method in ("dividemix", "turn") else 12  # or their few selected samples fill no batch
+    state = state_of_an_exact_run(method={"name": method, **OWN.get(method, {})}, batch_size=batch_size)
+    assert state == "on" or method == "probe"  # which takes no steps
+    assert bool(backward_graphs) == (method not in ("probe", "cufit"))  # CUFIT swaps weights in
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_so_does_every_objective(card, objective):
+def test_so_does_every_objective(card, backward_graphs, objective):
     pretrain = {"objective": objective, "epochs": 2, "batch_size": 12, "views": {"pad": 1, "jitter": 0.8}}
     narrow = {"hidden": 16, "projection": 8} if objective in ("byol", "barlow") else {}
     assert state_of_an_exact_run(pretrain=pretrain | narrow) == "on"
+    assert backward_graphs
 
 
-@pytest.mark.parametrize("settings", [{"balance": "weights"}, {"freeze_encoder": True}])
-def test_so_does_a_run_whose_classifier_is_hooked_or_whose_encoder_is_frozen(card, settings):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"balance": "weights"},
+        {"freeze_encoder": True},
+        {"method": "elr", "ensemble": True},
+        {"method": {"name": "rrl", "networks": 2, "augmix": "released", "ramp": 1, **OWN["rrl"]}},
+        {"method": {"name": "gce", "k": 0.1}},
+    ],
+    ids=["hooked", "frozen", "ensemble", "two networks under a ramp", "changing selection"],
+)
+def test_so_do_the_other_ways_to_train(card, backward_graphs, settings):
     assert state_of_an_exact_run(**settings) == "on"
+    assert backward_graphs
+
+
+def test_a_whole_step_of_dividemix_is_replayed_while_its_ramp_rises(card, backward_graphs):
+    method = {"name": "dividemix", "warmup": 0, "ramp": 1}
+    assert state_of_an_exact_run(method=method, batch_size=4) == "on"
+    assert len({float(call.arguments[-1]) for call in backward_graphs}) > 5  # weights of the unlabelled loss
+
+
+def test_so_does_bfloat16():
+    with fake_gpu.fake_gpu(capability=(8, 6)):
+        assert state_of_an_exact_run(method="mixup", epochs=2) == "on"
 
 
 def test_a_stale_input_leaves_the_run_eager_and_right(card, monkeypatch, caplog):
@@ -185,6 +228,19 @@ def test_nothing_that_a_plug_in_changes_late_is_baked_in(card, logits):
     assert state_of_an_exact_run(as_plugin(logits)) == "on"
 
 
+def test_a_plug_in_s_own_step_takes_any_arguments_and_bakes_nothing_in(card, backward_graphs):
+    class Plugin(Method):
+        def epoch(self, epoch):
+            self.scale, step = 1 + epoch.index, epoch.compiled(self.step)
+            return (step(batch=batch) for batch in epoch.batches())
+
+        def step(self, batch):
+            return self.scale * F.cross_entropy(self.network(batch.images), batch.labels)
+
+    assert state_of_an_exact_run(lambda loop: setattr(loop.method, "__class__", Plugin)) == "on"
+    assert backward_graphs
+
+
 def test_a_second_backward_pass_is_a_setback_and_not_a_wrong_gradient(card):
     with pytest.raises(SetbackError, match="only once"):
         trained("auto", as_plugin(_second_backward))
@@ -251,7 +307,6 @@ def test_replay_is_the_default_and_is_recorded(card, tmp_path):
     assert found == [("on", False), ("off", False)]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("fault", ["capture", "compiler"])
 def test_after_a_fault_the_job_and_later_ones_train_eagerly_in_a_fresh_process(
     card, fault, tmp_path, monkeypatch, request
@@ -309,6 +364,19 @@ def test_plan_times_the_steps_as_they_would_run(setting, tmp_path):
         study = tiny_study(SMALL, resources={"finetune": {"gpus": 1, "compile": setting}})
         assert plan_study(study, tmp_path, timed=True).seconds > 0
     assert bool(card.launches["graph"]) == bool(setting)
+
+
+@pytest.mark.parametrize(("setting", "at_once"), [("auto", 1), (False, 4)])
+def test_plan_lets_replayed_runs_on_one_card_take_turns(setting, at_once, tmp_path, monkeypatch):
+    monkeypatch.setattr("study.jobs.run.finetuning_pace", lambda *_: Pace(training=1, scoring=0))
+    monkeypatch.setattr(Capacity, "of_this_machine", lambda *_, **__: Capacity((Node(8, 1),)))
+
+    def seconds(seeds):
+        study = tiny_study(resources={"finetune": {"gpus": 0.25, "compile": setting}}, seeds=seeds)
+        return plan_study(study, tmp_path, timed=True).seconds
+
+    with fake_gpu.fake_gpu():  # a run is 4 epochs of 120 images
+        assert seconds(list(range(12))) - seconds(list(range(4))) == pytest.approx(8 * 480 / at_once, abs=2)
 
 
 @pytest.mark.parametrize("is_sound", [True, False])

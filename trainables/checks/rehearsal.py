@@ -2,8 +2,8 @@
 
 import math
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from ..data.catalog import DATASETS, DatasetInfo
 from ..data.noise.labels import flipped, noise_generator
 from ..made_up import MadeUpRun, Sample, dry_steps
 from ..measures.truth import trusted_mask
-from ..methods.base import Epoch, Method, MethodConfig
+from ..methods.base import Epoch, MethodConfig
+from ..methods.kit import evaluating
 from ..methods.registry import METHODS
 from ..networks.config import NetworkConfig
 from ..objectives.registry import OBJECTIVES
@@ -31,7 +32,8 @@ _PLAIN = {"method": MethodConfig(name="ce"), "features": None}
 _EQUAL_VIEWS = "two views are equal"
 _faults: dict[str, str | None] = {}  # by all that decides a rehearsal
 
-_Rehearsal = Callable[[MadeUpRun], None]
+# An objective's steps; or a method's, in each phase's first epoch, in its last too, and with views watched.
+_Rehearsal = Literal["pretraining", "first", "late", "watched"]
 
 
 def try_plugins(run: RunConfig, info: DatasetInfo) -> None:
@@ -41,11 +43,11 @@ def try_plugins(run: RunConfig, info: DatasetInfo) -> None:
         flipped(labels, run.noise, info, noise_generator(run.noise, "train", 0))
     if run.network.plugin:
         plain = run.model_copy(update=_PLAIN | {"freeze_encoder": bool(run.features and not run.pretrain)})
-        if fault := _fault(_first_steps, run.network.plugin, plain, info):
+        if fault := _fault("first", run.network.plugin, plain, info):
             raise InputError(_led_by(f"the network {run.network.shown_name}", fault))
     if run.pretrain and (name := run.pretrain.objective) not in OBJECTIVES:
         plain = run.model_copy(update=_PLAIN)
-        if fault := _fault(_pretraining_steps, name, plain, info, run.pretrain.batch_size):
+        if fault := _fault("pretraining", name, plain, info, run.pretrain.batch_size):
             raise InputError(_led_by(f"the objective {loader.shown(name)}", fault))
 
 
@@ -57,7 +59,7 @@ def method_warning(run: RunConfig, info: DatasetInfo) -> str | None:
     if run.method.name in METHODS:
         return None
     batch_size = max(run.batch_size, math.ceil(2 * info.classes / _CONFIRMING_BATCHES))
-    fault = _fault(_first_steps, run.method.name, run, info, batch_size)
+    fault = _fault("first", run.method.name, run, info, batch_size)
     return fault and _led_by(f"the method {loader.shown(run.method.name)}", fault)
 
 
@@ -66,7 +68,7 @@ def takes_equal_views(run: RunConfig, info: DatasetInfo) -> bool:
     has_views = run.augment.changes_images and (run.stored_views or not run.on_vectors)
     if has_views or run.method.name in METHODS:
         return False
-    return _fault(_watched_steps, run.method.name, run, info) == _EQUAL_VIEWS
+    return _fault("watched", run.method.name, run, info) == _EQUAL_VIEWS
 
 
 def need_of_images(run: RunConfig) -> str | None:
@@ -77,8 +79,8 @@ def need_of_images(run: RunConfig) -> str | None:
     if not run.on_vectors or run.method.name in METHODS:
         return None
     plain = {"network": NetworkConfig(name="convnet4"), "features": None, "freeze_encoder": False}
-    fault = _fault(_late_steps, run.method.name, run, _ANY_DATA)
-    if fault and not _fault(_late_steps, run.method.name, run.model_copy(update=plain), _ANY_DATA):
+    fault = _fault("late", run.method.name, run, _ANY_DATA)
+    if fault and not _fault("late", run.method.name, run.model_copy(update=plain), _ANY_DATA):
         return fault
     return None
 
@@ -93,7 +95,7 @@ def _fault(
     """Returns the rehearsal's fault, if it has one both in tiny batches and at the real `batch_size`."""
     if run.on_vectors and not info.vectors:
         info = replace(info, shape=_FEATURES)
-    section = run.pretrain if rehearsal is _pretraining_steps else run.method
+    section = run.pretrain if rehearsal == "pretraining" else run.method
     parts = section, run.network, run.features, run.freeze_encoder, info.shape, info.classes
     key = repr((rehearsal, plugin, loader.version(plugin), parts))
     if key not in _faults:
@@ -107,7 +109,7 @@ def _fault(
 def _fault_on(rehearsal: _Rehearsal, made: MadeUpRun) -> str | None:
     try:
         with seeded(torch.device("cpu"), "rehearsal"), seeded_libraries("rehearsal"):
-            rehearsal(made)
+            _take_steps(rehearsal, made)
     except (Exception, SystemExit) as error:
         fault = str(error) if isinstance(error, InputError) else described(error)
         # The rehearsal is on the CPU, and says nothing of code that is written for a GPU.
@@ -131,35 +133,21 @@ class _WatchedEpoch(Epoch):
         return super().view(images)
 
 
-def _first_steps(made: MadeUpRun) -> None:
-    _take_steps(made.method())
-
-
-def _pretraining_steps(made: MadeUpRun) -> None:
-    _take_steps(made.objective())
-
-
-def _late_steps(made: MadeUpRun) -> None:
-    _take_steps(made.method(), with_last_epochs=True)
-
-
-def _watched_steps(made: MadeUpRun) -> None:
-    _take_steps(made.method(), with_last_epochs=True, kind=_WatchedEpoch)  # a warm-up may take one view only
-
-
-def _take_steps(method: Method, with_last_epochs: bool = False, kind: type[Epoch] = Epoch) -> None:
+def _take_steps(rehearsal: _Rehearsal, made: MadeUpRun) -> None:
     """Takes the first steps of each phase's first epoch, and perhaps of its last. Then it predicts."""
+    method = made.objective() if rehearsal == "pretraining" else made.method()
+    is_late, kind = rehearsal in ("late", "watched"), _WatchedEpoch if rehearsal == "watched" else Epoch
     for phase in method.phases(method.config, method.setup.epochs):
         if not phase.epochs:
             continue
         method.enter(phase)
         method.parameter_groups(phase)
-        for index in sorted({0, phase.epochs - 1}) if with_last_epochs else [0]:
+        for index in sorted({0, phase.epochs - 1}) if is_late else [0]:  # a warm-up may take one view only
             epoch = kind(phase, index, method.setup, np.random.default_rng(0))
             # A method may take steps of its own before an epoch's, as RRL does.
-            for _ in dry_steps(method, epoch, 4 * _STEPS if with_last_epochs else _STEPS):
+            for _ in dry_steps(method, epoch, 4 * _STEPS if is_late else _STEPS):
                 if isinstance(epoch, _WatchedEpoch):
                     epoch.viewed.clear()
-    with method.evaluating():
+    with evaluating(method):
         method.predict(next(method.setup.train.in_order()))
     trusted_mask(method)

@@ -14,7 +14,6 @@ from ..data.split import Split
 from ..networks.config import NetworkConfig
 from ..networks.network import Network, blank_encoder
 
-NEEDS_THE_ENCODER = "adapts the encoder itself. Give it images without `features`, or take another method"
 _SETTLING_IMAGES = 128
 # Self-attention has heads, queries, or a scale for their products.
 _SELF_ATTENTION = re.compile(r"head|quer|qk|^(to_|w_?)?q(_proj)?$|^scale$")

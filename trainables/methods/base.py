@@ -1,8 +1,8 @@
 """The interface between a method and the loop."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import starmap
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -20,7 +20,7 @@ from ..data.noise.config import NoiseConfig
 from ..data.split import Batch, Split
 from ..networks.network import Network
 from ..optim import OptimConfig, ParameterGroup
-from ..runtime.replay import Step, whole_step
+from ..runtime.replay import Step, replayed
 from .kit import evaluating, projector
 
 Losses = Tensor | dict[str, Tensor]
@@ -124,11 +124,20 @@ class Epoch:
     setup: Setup
     random: np.random.Generator  # on the host, so a draw never waits for the device; equal on every worker
     notes: dict[str, float] = field(default_factory=dict)  # the method's own measures, for the curves
-    compiled: Callable[[Step], Step] = whole_step  # wraps a step, so that a card can replay it as one graph
 
     @property
     def is_last(self) -> bool:
         return self.index == self.phase.epochs - 1
+
+    def compiled(self, step: Step) -> Step:
+        """Lets a card replay a built-in method's step as one graph. Its first argument is the images.
+
+        Any number that changes must be passed as a tensor. A plug-in's step may read one that is not, so only
+        its views and encoder passes are replayed.
+        """
+        method = getattr(step, "__self__", None)
+        is_built_in = type(method).__module__.startswith("trainables.")
+        return partial(replayed, step, module=method) if is_built_in else step
 
     def fall_back(self, reason: str) -> None:
         """Records that a selection was degenerate, and that the method did something simpler."""
@@ -222,6 +231,8 @@ class Method(nn.Module):
     version: ClassVar[int] = 1  # part of a run's key: raise it when a change alters results
     defaults: ClassVar[Settings] = {}  # the paper's settings for the rest of the run
     dataset_defaults: ClassVar[dict[str, Settings]] = {}  # the same, by data set, "small" or "vectors"
+    # The authors' settings for asymmetric noise, by path. The first entry that fits counts, or "any".
+    asymmetric_defaults: ClassVar[dict[str, Settings]] = {}
     space: ClassVar[Space] = {}  # ranges that it adds to `space: default`
     rate_ranges: ClassVar[dict[str, tuple[float, float]]] = {}  # of `optim.lr` by optimizer, if unusual
     extremes: ClassVar[list[Settings]] = []  # settings that select nothing or all, for `check_method`
@@ -231,6 +242,7 @@ class Method(nn.Module):
     # Whether heads can train as one stack, by `vmap` over `loss`; see `training/stack.py`. Not inherited.
     stackable: ClassVar[bool] = False
     expects_pretrained: ClassVar[bool] = False  # whether its own rates are meant for a published encoder
+    adapts_encoder: ClassVar[bool] = False  # whether it is about the encoder, and so refuses vectors
     takes_soft_labels: ClassVar[bool] = False  # whether it reads `setup.train.soft_labels`
     ensembles_probabilities: ClassVar[bool] = False  # whether its ensemble sums those, and not logits
     passes: ClassVar[float] = 1  # training passes an image takes through each network, to estimate cost
@@ -252,7 +264,8 @@ class Method(nn.Module):
     @classmethod
     def for_asymmetric_noise(cls, run: Run) -> Settings:
         """Returns the authors' settings for that noise, by path. The caption says where a run has them."""
-        return {}
+        fitting = "any", run.data.dataset, run.data.info.family, "vectors" if run.on_vectors else None
+        return next((each for name, each in cls.asymmetric_defaults.items() if name in fitting), {})
 
     @classmethod
     def phases(cls, config: Any, epochs: int) -> list[Phase]:
@@ -281,6 +294,8 @@ class Method(nn.Module):
     @classmethod
     def vector_refusal(cls, config: Any, views: int) -> str | None:
         """Returns why it cannot train on vectors with so many stored views, as words that follow "it"."""
+        if cls.adapts_encoder:
+            return "adapts the encoder itself. Give it images without `features`, or take another method"
         for name, purpose in cls.needs_views_for.items():
             if getattr(config, name) and not views:
                 return needs_views(purpose, f"method.{name}")
@@ -320,14 +335,10 @@ class Method(nn.Module):
         """Returns which given labels a selecting method takes to be right. Only the audit reads this."""
         return None
 
-    def evaluating(self) -> AbstractContextManager[None]:
-        """Switches to evaluation mode without gradients, to look at the data in the middle of training."""
-        return evaluating(self)
-
-    def logits_on_train(self, network: nn.Module) -> Tensor:
+    def logits_on_train(self, network: nn.Module, subset: Tensor | None = None) -> Tensor:
         """Returns the logits of `Epoch.outputs` alone, without the memory that all the features take."""
-        with self.evaluating():
-            return self.setup.train.map(network)
+        with evaluating(self):
+            return (self.setup.train if subset is None else self.setup.train.subset(subset)).map(network)
 
 
 class TwoNetworks(Method):

@@ -5,17 +5,8 @@ import math
 from pydantic import Field
 from torch import Tensor
 
-from .base import (
-    Epoch,
-    MethodConfig,
-    Selects,
-    Steps,
-    TwoNetworks,
-    share_of,
-)
-from .kit import (
-    sample_losses,
-)
+from .base import Epoch, MethodConfig, Selects, Steps, TwoNetworks, share_of
+from .kit import sample_losses
 
 
 def exchange(first: Tensor, second: Tensor, labels: Tensor, keep: int) -> tuple[dict[str, Tensor], Tensor]:

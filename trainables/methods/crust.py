@@ -10,11 +10,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from .base import Epoch, Method, MethodConfig, Setup, Steps, share_of
-from .ce import plain_steps
-from .kit import (
-    Mixed,
-    one_hot,
-)
+from .kit import Mixed, one_hot, plain_steps
 
 _LARGEST_GROUP = 8192  # a group's distances take its size squared, so a larger one is cut at random
 

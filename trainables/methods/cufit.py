@@ -1,14 +1,12 @@
 """CUFIT (Yu et al., 2024): a linear head picks the samples for one adapter, and that one for a second."""
 
-from typing import Any
-
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from ..data.split import Batch
 from ..optim import ParameterGroup
-from .adapting import NEEDS_THE_ENCODER, Adapter, settle_batch_norm
+from .adapting import Adapter, settle_batch_norm
 from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, Steps
 from .kit import sample_losses
 
@@ -54,6 +52,7 @@ class CUFIT(Method):
     # On these sets' small network, the head would not learn every class in time to hand it on.
     dataset_defaults = {name: {"method": {"head_lr": 0.01}} for name in ("digits", "mnist", "fashion_mnist")}
     expects_pretrained = True
+    adapts_encoder = True
     passes = 7 / 3  # two adapters, and the head's forward pass
 
     def __init__(self, config: Config, setup: Setup) -> None:
@@ -63,10 +62,6 @@ class CUFIT(Method):
         self.base = setup.network(0)
         self.base.encoder.requires_grad_(False)
         self.agreed = nn.Buffer(torch.ones(len(setup.train), dtype=torch.bool))
-
-    @classmethod
-    def vector_refusal(cls, config: Any, views: int) -> str | None:
-        return NEEDS_THE_ENCODER
 
     def enter(self, phase: Phase) -> None:
         if not self.base.frozen:

@@ -8,9 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from .base import Epoch, Method, MethodConfig, Setup, Steps, share_of
-from .kit import (
-    one_hot,
-)
+from .kit import one_hot
 
 _LID_BATCH, _LID_BATCHES = 128, 10
 

@@ -6,9 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..config import Settings
-from .base import Epoch, MethodConfig, Run, Setup, Steps, WarmsUp
-from .kit import at_labels, members_mixup_loss
+from .base import Epoch, MethodConfig, Setup, Steps, WarmsUp
+from .kit import at_labels, generalised_losses, members_mixup_loss
 from .ssr import rand_augmented
 
 
@@ -69,6 +68,7 @@ class DISC(WarmsUp):
         "small": {"method": {"momentum": 0.9, "warmup": 0.2}},
         "vectors": {"method": {"momentum": 0.9, "warmup": 0.2}},
     }
+    asymmetric_defaults = {"vectors": {}, "small": {}, "any": {"method.momentum": 0.95}}
     extremes = [{"momentum": 0, "margin": 1, "warmup": 0}]
     needs_views_for = {"strong_operations": "telling hard samples from clean ones"}
     passes = 4
@@ -80,11 +80,6 @@ class DISC(WarmsUp):
         self.thresholds = nn.Buffer(torch.full([2, count], 1 / count))
         self.chosen = nn.Buffer(torch.zeros(3, count, dtype=torch.bool))  # clean, hard and corrected
         self.labels = nn.Buffer(setup.train.labels.clone())
-
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        is_short = run.on_vectors or run.data.info.family == "small"  # these take a lower one already
-        return {} if is_short else {"method.momentum": 0.95}
 
     def epoch(self, epoch: Epoch) -> Steps:
         config = self.config
@@ -108,7 +103,7 @@ class DISC(WarmsUp):
             ]
             yield {
                 "ce": -(log_p_y.sum(0) * clean).mean(),
-                "gce": config.w_hard * ((1 - (config.q * log_p_y).exp()).sum(0) * hard).mean() / config.q,
+                "gce": config.w_hard * (generalised_losses(log_p_y, config.q).sum(0) * hard).mean(),
                 "mixup": mixed[0] + mixed[1],
             }
         self._update_sets()

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..config import Settings
-from .base import Epoch, MethodConfig, Run, Setup, Steps, TwoNetworks, WarmsUp
-from .kit import in_unit_range, mix, negative_entropy, one_hot, sample_losses, sharpen, split_by_loss
+from ..augment.views import random_view
+from .base import Epoch, Losses, MethodConfig, Setup, Steps, TwoNetworks, WarmsUp
+from .kit import in_unit_range, mix, one_hot, plain_steps, sample_losses, sharpen, split_by_loss
 
 
 def refine(labels: Tensor, w: Tensor, mean_p: Tensor) -> Tensor:
@@ -74,6 +74,7 @@ class DivideMix(WarmsUp, TwoNetworks):
         "small": {"method": {"warmup": 0.4}, "optim": {"schedule": "cosine"}},
         "vectors": {"method": {"warmup": 0.2}},
     }
+    asymmetric_defaults = {"any": {"method.lambda_u": 0, "method.confidence_penalty": True}}
     extremes = [
         {"threshold": 0, "loss_window": 3, "confidence_penalty": True},
         {"threshold": 1},
@@ -85,16 +86,13 @@ class DivideMix(WarmsUp, TwoNetworks):
         self.history = nn.Buffer(torch.zeros(2, config.loss_window, len(setup.train)))
         self.clean = nn.Buffer(torch.ones(2, len(setup.train)))
 
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        return {"method.lambda_u": 0, "method.confidence_penalty": True}
-
     def epoch(self, epoch: Epoch) -> Steps:
         networks = [self.network, self.peer]
         since_warmup = self.since_warmup(epoch)
         if since_warmup < 0:
             for network in networks:
-                yield from self._warm_up(network, epoch)
+                batches = epoch.batches(size=2 * self.setup.batch_size)
+                yield from plain_steps(network, batches, self.config.confidence_penalty)
             return
         for which, network in enumerate(networks):
             losses = sample_losses(self.logits_on_train(network), self.setup.train.labels)
@@ -105,41 +103,42 @@ class DivideMix(WarmsUp, TwoNetworks):
             else:
                 epoch.fall_back("identical_losses")
         for which in (0, 1):
-            yield from self._mix_match(networks[which], networks[1 - which], self.clean[1 - which], epoch)
+            networks[which].train()
+            networks[1 - which].eval()
+            yield from self._mix_match(which, epoch)
 
-    def _warm_up(self, network: nn.Module, epoch: Epoch) -> Steps:
-        for images, labels, _ in epoch.batches(size=2 * self.setup.batch_size):
-            logits = network(images)
-            terms = {"ce": F.cross_entropy(logits, labels)}
-            if self.config.confidence_penalty:
-                terms["confidence"] = negative_entropy(logits)
-            yield terms
-
-    def _mix_match(self, network: nn.Module, other: nn.Module, w: Tensor, epoch: Epoch) -> Steps:
-        config, is_labelled = self.config, epoch.usable(w > self.config.threshold)
+    def _mix_match(self, which: int, epoch: Epoch) -> Steps:
+        config, train, step = self.config, self.setup.train, epoch.compiled(self._step)
+        is_labelled = epoch.usable(self.clean[1 - which] > config.threshold)
         labelled, unlabelled = is_labelled.nonzero()[:, 0], (~is_labelled).nonzero()[:, 0]
         if len(unlabelled) < 2:
             epoch.fall_back("everything_selected")
             unlabelled = labelled
-        network.train()
-        other.eval()
-        steps = epoch.order(labelled)
-        for step, (rows, guessed) in enumerate(zip(steps, itertools.cycle(epoch.order(unlabelled)))):
-            x, u = ([epoch.batch(each).images for _ in range(2)] for each in (rows, guessed))
-            with torch.no_grad():
-                own_p = torch.stack([network(view).softmax(1) for view in x]).mean(0)
-                guess = torch.stack([net(view).softmax(1) for net in (network, other) for view in u]).mean(0)
-                refined = refine(self.setup.train.labels[rows], w[rows], own_p)
-                targets = sharpen(torch.cat([refined, refined, guess, guess]), config.temperature)
-            lam, split = epoch.beta(config.alpha), 2 * len(rows)
-            mixed = mix(torch.cat(x + u), targets, max(lam, 1 - lam))
-            logits, targets = network(mixed.images), mixed.blended_targets()
-            ramp = min(1, (self.since_warmup(epoch) + step / len(steps)) / (config.ramp * self.setup.epochs))
-            yield {
-                "labelled": F.cross_entropy(logits[:split], targets[:split]),
-                "unlabelled": config.lambda_u * ramp * unlabelled_loss(logits[split:], targets[split:]),
-                "prior": config.w_prior * prior_penalty(logits),
-            }
+        order = epoch.order(labelled)
+        for done, (rows, guessed) in enumerate(zip(order, itertools.cycle(epoch.order(unlabelled)))):
+            ramp = min(1, (self.since_warmup(epoch) + done / len(order)) / (config.ramp * self.setup.epochs))
+            x, u, lam = train.images(rows), train.images(guessed), epoch.beta(config.alpha)
+            numbers = (x.new_full([], each) for each in (max(lam, 1 - lam), config.lambda_u * ramp))
+            yield step(x, u, rows, train.labels[rows], which, *numbers)
+
+    def _step(
+        self, x: Tensor, u: Tensor, rows: Tensor, labels: Tensor, which: int, lam: Tensor, lambda_u: Tensor
+    ) -> Losses:
+        """Returns one network's losses on the labelled images x and the unlabelled ones u."""
+        network, other = (self.peer, self.network) if which else (self.network, self.peer)
+        xs, us = ([random_view(images, self.setup.augment) for _ in range(2)] for images in (x, u))
+        with torch.no_grad():
+            own_p = torch.stack([network(view).softmax(1) for view in xs]).mean(0)
+            guess = torch.stack([net(view).softmax(1) for net in (network, other) for view in us]).mean(0)
+            refined = refine(labels, self.clean[1 - which][rows], own_p)
+            targets = sharpen(torch.cat([refined, refined, guess, guess]), self.config.temperature)
+        mixed, split = mix(torch.cat(xs + us), targets, lam), 2 * len(x)
+        logits, targets = network(mixed.images), mixed.blended_targets()
+        return {
+            "labelled": F.cross_entropy(logits[:split], targets[:split]),
+            "unlabelled": lambda_u * unlabelled_loss(logits[split:], targets[split:]),
+            "prior": self.config.w_prior * prior_penalty(logits),
+        }
 
     def trusted(self) -> Tensor:
         return self.clean[1] > self.config.threshold

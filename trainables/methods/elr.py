@@ -10,6 +10,9 @@ from ..data.split import Batch
 from ..distributed import gather
 from .base import Losses, Method, MethodConfig, Run, Setup
 
+_ASYMMETRIC: Settings = {"method.lam": 1, "method.beta": 0.9}
+_STEPS: Settings = {"optim.schedule": "step", "optim.milestones": [1 / 3, 2 / 3], "optim.gamma": 0.01}
+
 
 class ELR(Method):
     """t ← βt + (1 − β)p, then L = CE + λ·mean ln(1 − t·p). The second term is negative."""
@@ -31,6 +34,12 @@ class ELR(Method):
             "optim": {"schedule": "step", "milestones": [8 / 15, 0.8], "gamma": 0.01},
         }
     }
+    asymmetric_defaults = {
+        "cifar100": {},
+        "vectors": _ASYMMETRIC,
+        "cifar10": _ASYMMETRIC | _STEPS | {"epochs": 120},
+        "any": _ASYMMETRIC,
+    }
     data_parallel = True
     stackable = True
 
@@ -43,19 +52,6 @@ class ELR(Method):
         """The authors restart the cosine every 10 epochs. A head keeps its one cycle."""
         cycles = {} if run.on_vectors else {"optim.cycles": max(1, run.epochs // 10)}
         return cycles | super().defaults_for(run)
-
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        if run.data.dataset == "cifar100":  # there they change nothing
-            return {}
-        own = {"method.lam": 1, "method.beta": 0.9}
-        steps = {
-            "epochs": 120,
-            "optim.schedule": "step",
-            "optim.milestones": [1 / 3, 2 / 3],
-            "optim.gamma": 0.01,
-        }
-        return own | steps if run.data.dataset == "cifar10" and not run.on_vectors else own
 
     def loss(self, batch: Batch) -> Losses:
         beta, lam = self.config.beta, self.config.lam

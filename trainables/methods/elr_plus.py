@@ -7,9 +7,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..config import Settings
 from ..data.split import Batch
-from .base import Epoch, MethodConfig, Run, Setup, Steps, TwoNetworks
+from .base import Epoch, MethodConfig, Setup, Steps, TwoNetworks
 from .kit import average_of, follow, mix, one_hot
 
 
@@ -55,6 +54,7 @@ class ELRPlus(TwoNetworks):
             "optim": {"milestones": [0.8]},
         }
     }
+    asymmetric_defaults = {"cifar100": {}, "any": {"method.lam": 1, "method.beta": 0.9}}
     extremes = [{"refine_labels": True, "beta": 0, "average": 0, "lam_ramp": 0.5}]
     passes = 1 + 1 / 3  # the other's average passes forward only
 
@@ -62,10 +62,6 @@ class ELRPlus(TwoNetworks):
         super().__init__(config, setup)
         self.averages = nn.ModuleList([average_of(self.network), average_of(self.peer)])
         self.targets = nn.Buffer(torch.zeros(2, len(setup.train), setup.classes))
-
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        return {} if run.data.dataset == "cifar100" else {"method.lam": 1, "method.beta": 0.9}
 
     def epoch(self, epoch: Epoch) -> Steps:
         config = self.config

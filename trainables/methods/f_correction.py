@@ -7,11 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from .base import Epoch, Method, MethodConfig, Phase, Setup, Steps
-from .ce import plain_steps
-from .kit import (
-    at_labels,
-    one_hot,
-)
+from .kit import at_labels, one_hot, plain_steps
 
 
 def estimate_transitions(p: Tensor, percentile: float) -> Tensor:

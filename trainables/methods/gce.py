@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..data.split import Batch
 from .base import Epoch, Losses, MethodConfig, Selects, Steps, share_of
-from .kit import at_labels
+from .kit import at_labels, generalised_losses
 
 
 class GCE(Selects):
@@ -48,11 +48,8 @@ class GCE(Selects):
 
     def loss(self, batch: Batch) -> Losses:
         q, k = self.config.q, self.config.k
-        # In logarithms, because the gradient of p^q is infinite at 0.
-        p_to_q = (q * at_labels(self.network(batch.images).log_softmax(1), batch.labels)).exp()
-        return {
-            "gce": ((1 - torch.where(self.kept[batch.indices], p_to_q, k**q).to(p_to_q.dtype)) / q).mean()
-        }
+        losses = generalised_losses(at_labels(self.network(batch.images).log_softmax(1), batch.labels), q)
+        return {"gce": torch.where(self.kept[batch.indices], losses, (1 - k**q) / q).to(losses.dtype).mean()}
 
     def trusted(self) -> Tensor | None:
         return self.kept if self.config.k else None

@@ -6,24 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ..config import Settings
 from ..optim import ParameterGroup
-from .base import (
-    TOLD_ASYMMETRIC,
-    Epoch,
-    MethodConfig,
-    Phase,
-    Run,
-    Setup,
-    Steps,
-    TwoNetworks,
-    share_of,
-)
-from .ce import plain_steps
+from .base import TOLD_ASYMMETRIC, Epoch, MethodConfig, Phase, Setup, Steps, TwoNetworks, share_of
 from .co_teaching import exchange
-from .kit import (
-    sample_losses,
-)
+from .kit import plain_steps, sample_losses
 
 CANDIDATE, SELECTED, DISCARDED = range(3)
 # The rounds' learning rate, as (progress, factor): it falls after 21, 31 and 41 of the authors' 50 epochs.
@@ -70,6 +56,7 @@ class INCV(TwoNetworks):
     dataset_defaults = {
         "small": {"optim": {"lr": 3e-3}}  # on digits a first half-round is 72 steps, not 9,000
     }
+    asymmetric_defaults = {"any": {"method.asymmetric": True}}
     extremes = [{"asymmetric": True, "rounds": 1}]
 
     def __init__(self, config: Config, setup: Setup) -> None:
@@ -81,10 +68,6 @@ class INCV(TwoNetworks):
         self.agrees = nn.Buffer(torch.zeros(len(setup.train), dtype=torch.bool))
         self.losses = nn.Buffer(torch.zeros(len(setup.train)))
         self.epsilon = nn.Buffer(torch.zeros(()))  # the estimated share of wrong labels
-
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        return {"method.asymmetric": True}
 
     @classmethod
     def phases(cls, config: Config, epochs: int) -> list[Phase]:
@@ -126,13 +109,11 @@ class INCV(TwoNetworks):
 
     def _predict_held_out(self, rows: Tensor, only_if_better: bool) -> None:
         """Records this epoch's predictions. The best epoch's are taken before it memorises wrong labels."""
-        held_out = self.setup.train.subset(rows)
-        with self.evaluating():
-            logits = held_out.map(self.network)
-        agrees = logits.argmax(1) == held_out.labels
+        logits, labels = self.logits_on_train(self.network, rows), self.setup.train.labels[rows]
+        agrees = logits.argmax(1) == labels
         if not only_if_better or agrees.sum() > self.agrees[rows].sum():
             self.agrees[rows] = agrees
-            self.losses[rows] = sample_losses(logits, held_out.labels).to(self.losses.dtype)
+            self.losses[rows] = sample_losses(logits, labels).to(self.losses.dtype)
 
     def _judge(self, rows: Tensor, estimates_noise: bool) -> None:
         """Selects the held-out samples whose labels were predicted, and discards those of largest loss."""

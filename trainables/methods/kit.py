@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +10,10 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from ..data.split import Batch
+
+Terms = dict[str, Tensor]
 
 _CHUNK_ENTRIES = 2**24  # of the similarities that a search for neighbours holds at once
 
@@ -32,9 +36,26 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
-def negative_entropy(logits: Tensor) -> Tensor:
-    """Returns the batch's mean of Σ p ln p. As a loss, it penalises confident predictions."""
-    return (logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
+def generalised_losses(log_p_y: Tensor, q: float) -> Tensor:
+    """Returns each row's (1 − p_y^q) / q. It takes logarithms, as the gradient of p^q is infinite at 0."""
+    return (1 - (q * log_p_y).exp()) / q
+
+
+def plain_terms(logits: Tensor, labels: Tensor, confidence_penalty: bool = False) -> Terms:
+    """Returns a warm-up's cross-entropy. The penalty for confident predictions is the mean of Σ p ln p."""
+    terms = {"ce": F.cross_entropy(logits, labels)}
+    if confidence_penalty:
+        terms["confidence"] = (logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
+    return terms
+
+
+def plain_steps(network: nn.Module, batches: Iterable[Batch], penalty: bool = False) -> Iterator[Terms]:
+    return (plain_terms(network(images), labels, penalty) for images, labels, _ in batches)
+
+
+def summed(first: Terms, second: Terms) -> Terms:
+    """Returns the terms of two networks, with those of one name added up."""
+    return first | second | {name: first[name] + second[name] for name in first if name in second}
 
 
 def sharpen(p: Tensor, temperature: float) -> Tensor:

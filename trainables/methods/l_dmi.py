@@ -8,10 +8,7 @@ from torch import Tensor
 
 from ..optim import OptimConfig
 from .base import Epoch, Method, MethodConfig, Phase, Steps, share_of
-from .ce import plain_steps
-from .kit import (
-    one_hot,
-)
+from .kit import one_hot, plain_steps
 
 _LEAST_SINGULAR_VALUE = 1e-4  # of YᵀP; it bounds the gradient where the matrix is nearly singular
 

@@ -25,7 +25,6 @@ class Mixup(Method):
     def epoch(self, epoch: Epoch) -> Steps:
         step = epoch.compiled(self._step)
         for images, labels, _ in epoch.batches(augmented=False):
-            # λ is a tensor, or each value would get a graph of its own.
             yield step(images, labels, images.new_full([], epoch.beta(self.config.alpha)))
 
     def _step(self, images: Tensor, labels: Tensor, lam: Tensor) -> Losses:

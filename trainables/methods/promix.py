@@ -4,14 +4,12 @@ import math
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from ..augment.policies import fmix, whole_range_augment
-from ..config import Settings
-from .base import Epoch, MethodConfig, Run, Selects, Setup, Steps, TwoNetworks, WarmsUp, needs_views
-from .kit import at_labels, masked_mean, members_mixup_loss, negative_entropy, sample_losses, sharpen
+from .base import Epoch, MethodConfig, Selects, Setup, Steps, TwoNetworks, WarmsUp, needs_views
+from .kit import at_labels, masked_mean, members_mixup_loss, plain_terms, sample_losses, sharpen, summed
 
 # As shares of the paper's 600 epochs.
 _RAMP, _UNRELIABLE_UNTIL, _RELABEL_FROM = 50 / 600, 100 / 600, 350 / 600
@@ -82,6 +80,7 @@ class ProMix(WarmsUp, Selects, TwoNetworks):
         "cifar100": {"method": {"warmup": 0.05, "threshold": 0.95, "kappa": 0.5}},
         "small": {"method": {"warmup": 0.1}},  # on digits a sixtieth of the epochs is 18 steps, not 2,000
     }
+    asymmetric_defaults = {"any": {"method.confidence_penalty": True}}
     extremes = [{"rho": 0, "threshold": 1}, {"rho": 1, "threshold": 0}]
     passes = 6
 
@@ -90,10 +89,6 @@ class ProMix(WarmsUp, Selects, TwoNetworks):
         self.auxiliary = nn.ModuleList(nn.Linear(self.peer.encoder.features, setup.classes) for _ in range(2))
         # For each network: the mean prediction on reliable samples, and on the rest.
         self.priors = nn.Buffer(torch.full([2, 2, setup.classes], 1 / setup.classes))
-
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        return {"method.confidence_penalty": True}
 
     @classmethod
     def vector_refusal(cls, config: Config, views: int) -> str | None:
@@ -111,19 +106,16 @@ class ProMix(WarmsUp, Selects, TwoNetworks):
         return torch.stack([network.classifier(features), self.auxiliary[which](features)])
 
     def epoch(self, epoch: Epoch) -> Steps:
-        config, train = self.config, self.setup.train
+        config, train, nets = self.config, self.setup.train, (self.network, self.peer)
         if self.since_warmup(epoch) < 0:
-            yield from self._warm_up(epoch)
+            for images, labels, _ in epoch.batches():  # only the main heads warm up
+                yield summed(*(plain_terms(net(images), labels, config.confidence_penalty) for net in nets))
             return
         count = math.ceil(config.rho * len(train) / self.setup.classes)
         if not count:
             epoch.fall_back("nothing_selected")
-        small_loss = [
-            smallest_per_class(
-                sample_losses(self.logits_on_train(net), train.labels), train.labels, count or 1
-            )
-            for net in (self.network, self.peer)
-        ]
+        losses = (sample_losses(self.logits_on_train(net), train.labels) for net in nets)
+        small_loss = [smallest_per_class(each, train.labels, count or 1) for each in losses]
         relabels = epoch.index / self.setup.epochs >= _RELABEL_FROM
         for images, given, rows in epoch.batches(augmented=False):
             weak = epoch.view(images)
@@ -131,7 +123,7 @@ class ProMix(WarmsUp, Selects, TwoNetworks):
             logits = [self._heads(which, weak) for which in (0, 1)]
             # Confidence is read from the raw probabilities. Only a guessed label is debiased.
             p = [heads[0].detach().softmax(1) for heads in logits]
-            terms: dict[str, Tensor] = {}
+            terms = []
             for which in (0, 1):
                 reliable = small_loss[which][rows] | (at_labels(p[which], given) > config.threshold)
                 labels = given
@@ -141,19 +133,8 @@ class ProMix(WarmsUp, Selects, TwoNetworks):
                     added = agreed_guesses(p[0], p[1], reliable, config.threshold)
                     guesses = adjusted(logits[which][0].detach(), self.priors[which, 0], -config.kappa)
                     labels, reliable = torch.where(added, guesses.argmax(1), given), reliable | added
-                own_terms = self._terms(which, logits[which], weak, strong, labels, reliable, epoch)
-                for name, term in own_terms.items():
-                    terms[name] = terms.get(name, 0) + term
-            yield terms
-
-    def _warm_up(self, epoch: Epoch) -> Steps:
-        """Trains each network's main head on all the given labels."""
-        for images, labels, _ in epoch.batches():
-            first, second = self.network(images), self.peer(images)
-            terms = {"ce": F.cross_entropy(first, labels) + F.cross_entropy(second, labels)}
-            if self.config.confidence_penalty:
-                terms["confidence"] = negative_entropy(first) + negative_entropy(second)
-            yield terms
+                terms.append(self._terms(which, logits[which], weak, strong, labels, reliable, epoch))
+            yield summed(*terms)
 
     def _terms(
         self,

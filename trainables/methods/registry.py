@@ -2,71 +2,25 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Generic, TypeVar
 
 from ..config import InputError, match_name
 from ..plugins import loader
-from .anl import ANL
 from .base import Method
-from .ce import CrossEntropy
-from .co_teaching import CoTeaching
-from .crust import CRUST
-from .cufit import CUFIT
-from .d2l import D2L
-from .decoupling import Decoupling
-from .disc import DISC
-from .dividemix import DivideMix
-from .elr import ELR
-from .elr_plus import ELRPlus
-from .f_correction import FCorrection
-from .gce import GCE
-from .incv import INCV
-from .jocor import JoCoR
-from .l_dmi import LDMI
-from .mentornet import MentorNet
-from .mixup import Mixup
-from .nce_rce import NCERCE
-from .probe import Probe
-from .promix import ProMix
-from .rrl import RRL
-from .sce import SCE
-from .sop import SOP
-from .ssr import SSR
-from .t_revision import TRevision
-from .turn import TURN
 
 _Kind = TypeVar("_Kind", bound=Method)
 
 METHODS: dict[str, type[Method]] = {
-    "ce": CrossEntropy,
-    "probe": Probe,
-    "mixup": Mixup,
-    "gce": GCE,
-    "elr": ELR,
-    "crust": CRUST,
-    "f_correction": FCorrection,
-    "decoupling": Decoupling,
-    "co_teaching": CoTeaching,
-    "mentornet": MentorNet,
-    "d2l": D2L,
-    "incv": INCV,
-    "t_revision": TRevision,
-    "l_dmi": LDMI,
-    "dividemix": DivideMix,
-    "rrl": RRL,
-    "sop": SOP,
-    "promix": ProMix,
-    "turn": TURN,
-    "cufit": CUFIT,
-    "jocor": JoCoR,
-    "ssr": SSR,
-    "disc": DISC,
-    "elr_plus": ELRPlus,
-    "sce": SCE,
-    "nce_rce": NCERCE,
-    "anl": ANL,
+    file.name: kind
+    for file in iter_modules([str(Path(__file__).parent)])
+    if file.name not in ("base", "registry")
+    for kind in vars(import_module(f".{file.name}", __package__)).values()
+    if isinstance(kind, type) and issubclass(kind, Method) and kind.__module__.endswith(f".{file.name}")
 }
+"""Each file of this folder that defines a method, by the file's name."""
 
 
 @dataclass(frozen=True)

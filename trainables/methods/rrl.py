@@ -11,10 +11,9 @@ from torch import Tensor, nn
 
 from .. import distributed
 from ..augment.policies import augmix, one_chain_augmix
-from ..config import Settings
 from ..networks.network import Network
-from .base import Epoch, Losses, MethodConfig, Run, Setup, Steps, WarmsUp, needs_views
-from .kit import at_labels, info_nce, mix, neighbour_vote, one_hot, sample_losses
+from .base import Epoch, Losses, MethodConfig, Setup, Steps, WarmsUp, needs_views
+from .kit import at_labels, info_nce, mix, neighbour_vote, one_hot, sample_losses, summed
 
 
 class Autoencoder(nn.Module):
@@ -106,6 +105,7 @@ class RRL(WarmsUp):
         "cifar100": {"method": {"ramp": 0.2, "warmup": 0.075, "eta0": 0.02}},
         "digits": {"method": {"k": 20}},  # 200 would be more than a whole class
     }
+    asymmetric_defaults = {"cifar100": {}, "any": {"method.ramp": 0.2, "method.eta0": 0.4}}
     extremes = [
         {"eta0": 1, "eta1": 1, "start_steps": 0},
         {"eta0": 0, "eta1": 0, "start_steps": 2, "networks": 2, "augmix": "released"},
@@ -128,10 +128,6 @@ class RRL(WarmsUp):
         given = F.one_hot(setup.train.labels, setup.classes)
         self.soft_labels = nn.Buffer(given.to(torch.get_default_dtype()))
         self.supervised = nn.Buffer(torch.ones(len(setup.train), dtype=torch.bool))
-
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        return {} if run.data.dataset == "cifar100" else {"method.ramp": 0.2, "method.eta0": 0.4}
 
     @classmethod
     def network_count(cls, config: Config) -> int:
@@ -173,7 +169,6 @@ class RRL(WarmsUp):
         config, images = self.config, self.setup.train.images(rows)
         weak, needs_strong = epoch.view(images), w_cc or config.w_recon or (w_pc and config.mix_strong)
         strong = self._strong_view(images, epoch) if needs_strong else weak
-        # What changes from step to step is a tensor, or each value would get a graph of its own.
         mixing = [w_pc, *(epoch.beta(config.alpha) for _ in self._networks)] if w_pc and mean else []
         numbers = [rows.new_full([], each, dtype=torch.float64) for each in mixing]
         return epoch.compiled(self._losses)(weak, strong, rows, own, mean, w_cc, *numbers)
@@ -184,20 +179,17 @@ class RRL(WarmsUp):
         """`mixing` is the prototypical loss's weight and then each network's λ, if that loss is on."""
         config, labels = self.config, self.soft_labels[rows].argmax(1)
         encodes_strong = w_cc or config.w_recon
-        terms: dict[str, Tensor] = {}
-
-        def add(name: str, term: Tensor) -> None:
-            terms[name] = terms.get(name, 0) + term
-
+        total: dict[str, Tensor] = {}
         for number, (network, learner) in enumerate(zip(self._networks, self._learners, strict=True), 1):
             autoencoder = learner.autoencoder
             features = [network.encoder(view) for view in ([weak, strong] if encodes_strong else [weak])]
-            add("ce", sample_losses(network.classifier(features[0][:own]), labels[:own]).sum() / (mean or 1))
+            logits = network.classifier(features[0][:own])
+            terms = {"ce": sample_losses(logits, labels[:own]).sum() / (mean or 1)}
             if config.w_recon:
-                add("recon", config.w_recon * sum(map(autoencoder.reconstruction_loss, features)))
+                terms["recon"] = config.w_recon * sum(map(autoencoder.reconstruction_loss, features))
             if w_cc:  # each weak view's embedding must pick out its strong view from the other 2B − 1
                 a, b = (distributed.gather_with_gradient(autoencoder.encode(each)) for each in features)
-                add("cc", w_cc * info_nce(a, b, config.temperature, both_ways=False))
+                terms["cc"] = w_cc * info_nce(a, b, config.temperature, both_ways=False)
             if mixing:
                 # BatchNorm needs two images, and every worker must take part. Extra ones carry no loss.
                 size, views = max(own, 2), [weak, strong] if config.mix_strong else [weak]
@@ -209,8 +201,9 @@ class RRL(WarmsUp):
                 mixed = mix(x, y, lam, partners)  # its embedding must lie near both its classes' prototypes
                 z = autoencoder(network.encoder(mixed.images))
                 losses = mixed.losses(z @ learner.prototypes.T / config.temperature)
-                add("pc_mix", w_pc * losses[:real].sum() / (mean * len(views)))
-        return terms
+                terms["pc_mix"] = w_pc * losses[:real].sum() / (mean * len(views))
+            total = summed(total, terms)
+        return total
 
     def _strong_view(self, images: Tensor, epoch: Epoch) -> Tensor:
         if self.config.augmix == "released":

@@ -8,19 +8,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..augment.policies import cutout
-from ..config import Settings
-from .base import (
-    Epoch,
-    Method,
-    MethodConfig,
-    Run,
-    Setup,
-    Steps,
-)
-from .kit import (
-    at_labels,
-    one_hot,
-)
+from .base import Epoch, Method, MethodConfig, Setup, Steps
+from .kit import at_labels, one_hot
 
 
 def sop_terms(logits: Tensor, labels: Tensor, u: Tensor, v: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -57,6 +46,7 @@ class SOP(Method):
         "small": {"method": {"init_std": 1e-3}},
         "vectors": {"method": {"init_std": 1e-3}},
     }
+    asymmetric_defaults = {"any": {"method.lr_u": 0.1, "method.lr_v": 100}}
     extremes = [{"init_std": 1, "w_consistency": 0.9, "w_balance": 0.1}]
     needs_views_for = {"w_consistency": "its consistency loss"}
 
@@ -64,10 +54,6 @@ class SOP(Method):
         super().__init__(config, setup)
         self.u = nn.Buffer(config.init_std * torch.randn(len(setup.train), 1))
         self.v = nn.Buffer(config.init_std * torch.randn(len(setup.train), setup.classes))
-
-    @classmethod
-    def for_asymmetric_noise(cls, run: Run) -> Settings:
-        return {"method.lr_u": 0.1, "method.lr_v": 100}
 
     def epoch(self, epoch: Epoch) -> Steps:
         config = self.config

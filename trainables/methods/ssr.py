@@ -10,19 +10,8 @@ from pydantic import Field
 from torch import Tensor
 
 from ..augment.policies import rand_augment
-from .base import (
-    Epoch,
-    MethodConfig,
-    Selects,
-    Setup,
-    Steps,
-)
-from .kit import (
-    at_labels,
-    mix,
-    neighbour_vote,
-    projector,
-)
+from .base import Epoch, MethodConfig, Selects, Setup, Steps
+from .kit import at_labels, mix, neighbour_vote, projector
 
 
 def support(features: Tensor, labels: Tensor, classes: int, k: int) -> Tensor:

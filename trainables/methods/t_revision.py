@@ -6,9 +6,8 @@ from torch import Tensor, nn
 
 from ..optim import OptimConfig
 from .base import Epoch, Method, MethodConfig, Phase, Setup, Steps, share_of
-from .ce import plain_steps
 from .f_correction import estimate_transitions, noisy_posterior
-from .kit import at_labels, sample_losses
+from .kit import at_labels, plain_steps, sample_losses
 
 
 def importance(logits: Tensor, labels: Tensor, transitions: Tensor) -> Tensor:

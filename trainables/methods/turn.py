@@ -1,24 +1,17 @@
 """TURN (Ahn et al., 2024): a robust linear head first, then fine-tuning on the labels that look clean."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from ..data.split import Batch
 from ..optim import OptimConfig, ParameterGroup
-from .adapting import NEEDS_THE_ENCODER, settle_batch_norm
+from .adapting import settle_batch_norm
 from .base import Epoch, Losses, Method, MethodConfig, Phase, Setup, Steps
-from .kit import sample_losses, split_by_loss
-
-
-def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: float) -> Tensor:
-    """Returns the mean of (1 − p_y^q) / q."""
-    return ((1 - (-q * sample_losses(logits, labels)).exp()) / q).mean()
+from .kit import generalised_losses, plain_terms, sample_losses, split_by_loss
 
 
 def clean_by_class(losses: Tensor, labels: Tensor, threshold: float) -> Tensor:
@@ -78,6 +71,7 @@ class TURN(Method):
     extremes = [{"threshold": 1}, {"threshold": 0, "least_draw": 0}]
     ignores = ("balance",)  # it draws equal classes itself
     expects_pretrained = True
+    adapts_encoder = True
     passes = 4 / 3  # the selection takes a forward pass
 
     def __init__(self, config: Config, setup: Setup) -> None:
@@ -89,10 +83,6 @@ class TURN(Method):
         # One epoch for all of the head's passes, since scoring after each would encode the images again.
         optim = OptimConfig(name="adam", lr=config.head_lr, weight_decay=0, schedule="constant")
         return [Phase("head", 1, optim, preparatory=True), Phase("tune", epochs)]
-
-    @classmethod
-    def vector_refusal(cls, config: Any, views: int) -> str | None:
-        return NEEDS_THE_ENCODER
 
     def enter(self, phase: Phase) -> None:
         if phase.name == "head" and not self.network.frozen:
@@ -110,7 +100,7 @@ class TURN(Method):
             yield from map(self.loss, epoch.batches(self._select(epoch)))
 
     def loss(self, batch: Batch) -> Losses:
-        return {"ce": F.cross_entropy(self.network(batch.images), batch.labels)}
+        return plain_terms(self.network(batch.images), batch.labels)
 
     def _train_head(self, features: Tensor) -> Steps:
         """Trains on normalised features, so that one rate suits every encoder, and folds that in after."""
@@ -125,8 +115,8 @@ class TURN(Method):
         for _ in range(self.config.head_passes):
             order = torch.randperm(len(labels), device=labels.device)
             for rows in order[: len(order) - len(order) % size].view(-1, size):
-                logits = classifier(features[rows])
-                yield {"gce": generalised_cross_entropy(logits, labels[rows], self.config.q)}
+                log_p_y = -sample_losses(classifier(features[rows]), labels[rows])
+                yield {"gce": generalised_losses(log_p_y, self.config.q).mean()}
         with torch.no_grad():
             classifier.weight.div_(length)
             classifier.bias.sub_(classifier.weight @ mean)

@@ -23,7 +23,7 @@ Step = Callable[..., Any]
 _SIGHTINGS = 2  # a call runs eagerly this often first, so that rare shapes cost no graph
 WARM_UP_CALLS = _SIGHTINGS + 2  # one more records it, and the next checks it
 _MOST_CALLS = 512  # that differ in a shape or a Python value
-_MOST_SLOTS = 8
+_MOST_SLOTS = 16  # passes that wait for their backward pass; a step of ProMix has 12
 _MOST_BATCHES = 4  # in one call; a larger one is for scoring, and keeps the card busy anyway
 _OWN_LAYERS = ("torch.nn.", "trainables.")
 
@@ -152,12 +152,6 @@ def replayed(function: Step, *arguments: Any, module: nn.Module | None = None) -
     if _active is None or torch.compiler.is_compiling():
         return function(*arguments)
     return _active.call(function, arguments, module)
-
-
-def whole_step(step: Step) -> Step:
-    """Replays a built-in method's step as one graph. A plug-in's may read a Python value that changes."""
-    method = getattr(step, "__self__", None)
-    return partial(replayed, step, module=method) if isinstance(method, nn.Module) else step
 
 
 def fused(forward: Step, encoder: nn.Module, images: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..measures.scoring import as_probabilities
 from ..methods.base import Epoch, Losses, Method, Phase, Setup, Steps
+from ..methods.kit import summed
 from ..optim import ParameterGroup
 from ..run_config import RunConfig
 
@@ -45,13 +46,10 @@ class Ensemble(Method):
         return self.first.parameter_groups(phase) + self.second.parameter_groups(phase)
 
     def epoch(self, epoch: Epoch) -> Steps:
-        # A member's step is only half of the run's, so it cannot be a graph of its own.
-        epoch = replace(epoch, compiled=lambda step: step)
         other = replace(epoch, setup=self.second.setup, random=copy.deepcopy(epoch.random))
         nothing: Losses = {}  # from a member that has fewer steps
         for pair in zip_longest(self.first.epoch(epoch), self.second.epoch(other), fillvalue=nothing):
-            one, two = (each if isinstance(each, dict) else {"total": each} for each in pair)
-            yield one | two | {name: one[name] + two[name] for name in one if name in two}
+            yield summed(*(each if isinstance(each, dict) else {"total": each} for each in pair))
 
     def predict(self, images: Tensor) -> dict[str, Tensor]:
         found = [member.predict(images) for member in (self.first, self.second)]

@@ -13,7 +13,8 @@ from study.store.upgrade import key_marks
 from trainables.inference.predictor import Predictor
 from trainables.methods.adapting import LowRank, adapted_weights
 from trainables.methods.cufit import cascade
-from trainables.methods.turn import clean_by_class, even_draw, generalised_cross_entropy
+from trainables.methods.kit import generalised_losses, sample_losses
+from trainables.methods.turn import clean_by_class, even_draw
 from trainables.networks.config import NetworkConfig
 from trainables.networks.network import Encoder, Network
 
@@ -65,7 +66,7 @@ def test_a_gate_that_is_called_attention_is_none_and_only_such_networks_get_a_ne
 
 
 def test_turn_s_head_loss():
-    loss = generalised_cross_entropy(logits(0.25, 0.36), torch.tensor([0, 1]), q=0.5)
+    loss = generalised_losses(-sample_losses(logits(0.25, 0.36), torch.tensor([0, 1])), q=0.5).mean()
     assert loss.item() == worked((2 * (1 - 0.5) + 2 * (1 - 0.8)) / 2)
 
 

@@ -1,10 +1,7 @@
 import random
 
 import pytest
-import torch
 import torch.nn.functional as F
-from support import MemoryJournal, tiny_loop
-from torch.overrides import TorchFunctionMode
 
 from search_spaces.ranges import read_space
 from study import load_study
@@ -67,7 +64,8 @@ class Peeks(Plain):
         import inspect
 
         super().__init__(config, setup)
-        self._true = inspect.currentframe().f_back.f_locals["truth"].train_labels
+        frames = (each.frame.f_locals for each in inspect.stack(0))
+        self._true = next(each["truth"] for each in frames if "truth" in each).train_labels
 
     def loss(self, batch):
         return super().loss(batch._replace(labels=self._true[batch.indices]))
@@ -87,57 +85,6 @@ class Peeks(Plain):
 def test_the_check_catches(method, fault):
     with pytest.raises(ConformanceError, match=fault):
         check_method(method, epochs=3)
-
-
-class CountsWaits(TorchFunctionMode):
-    """Counts the calls that on a GPU would wait for it."""
-
-    WAITS = {
-        "item",
-        "tolist",
-        "numpy",
-        "cpu",
-        "nonzero",
-        "unique",
-        "bincount",
-        "tensor",
-        "to",
-        "masked_select",
-    }
-    WAITS |= {"__bool__", "__int__", "__float__", "__index__"}
-    count = 0
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = function.__name__
-        by_mask = name in ("__getitem__", "__setitem__") and getattr(args[1], "dtype", None) == torch.bool
-        is_cast = name == "to" and not isinstance(args[-1], torch.device)
-        self.count += by_mask or (name in self.WAITS and not is_cast)
-        return function(*args, **kwargs or {})
-
-
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "probe"])
-def test_no_training_step_waits_for_the_device(name):
-    settings = {"sop": {"w_consistency": 1}, "rrl": {"start_steps": 2}}.get(name, {})
-    loop = tiny_loop(
-        method={"name": name, **settings}, epochs=3, batch_size=8, optim="sgd", data={"limit": 80}
-    )
-    epoch_of, waiting_steps = loop.method.epoch, []
-
-    def counted(epoch):
-        steps, waits = epoch_of(epoch), []
-        while True:
-            with CountsWaits() as counter:
-                losses = next(steps, None)
-            if losses is None:
-                # Work between passes may wait, so the first step of each network's pass is excused.
-                waiting_steps.append(sum(map(bool, waits)))
-                return
-            waits.append(counter.count)
-            yield losses
-
-    loop.method.epoch, loop.score = counted, lambda epochs_done: {}
-    loop.run(MemoryJournal())
-    assert 1 <= max(waiting_steps) <= 2
 
 
 @pytest.mark.parametrize("name", METHODS)
