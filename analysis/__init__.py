@@ -1,9 +1,9 @@
 """Turns a study's DataFrames into statistics, tables, plots and a page. It needs neither torch nor Ray."""
 
-from .columns import METRICS, shown
+from .columns import shown
 from .design import NO_LABEL, Design
 from .escaping import as_text_cells
-from .facts import CellFacts, PublishedNote, Status
+from .facts import CellFacts
 from .findings import Findings
 from .outcomes import Outcomes
 from .page.review import review_page
@@ -12,15 +12,12 @@ from .sequential import Contrast, Verdict, decide
 from .suspects import Suspects
 
 __all__ = [
-    "METRICS",
     "NO_LABEL",
     "CellFacts",
     "Contrast",
     "Design",
     "Findings",
     "Outcomes",
-    "PublishedNote",
-    "Status",
     "Suspects",
     "Verdict",
     "as_text_cells",

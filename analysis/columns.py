@@ -101,6 +101,8 @@ AT_SELECTED_EPOCH = ("test_top5", "test2_acc", "test2_top5")
 # Facts of a run: each test set's rows, its classes that have any, and the rows of the rarest of those.
 TEST_SIZES = [f"{split}/{name}" for split in ("test", "test2") for name in ("rows", "classes", "rarest")]
 
+ENVIRONMENT = ("device", "threads", "workers", "compiled", "precision")  # each under environment/
+
 # The columns of runs.csv that follow the axes, and all the column names that an axis may not take.
 RUN_COLUMNS = [
     *("seed", "role", "status", "epochs_run", "val_acc", "test_acc", "test_acc_last", "noise_realised"),

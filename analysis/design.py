@@ -39,9 +39,7 @@ class Design(TableLayout):
 
     axes: dict[str, list[str]]  # each axis's labels, in order
     cells: Sequence[CellFacts]  # a combination of labels that is not among them is left blank
-    configs: Mapping[Labels, Mapping[str, object]] = field(
-        default_factory=dict
-    )  # each cell's settings, for the page
+    configs: Mapping[Labels, Mapping[str, object]] = field(default_factory=dict)  # for the page
     name: str = ""
     published_source: str = ""
     plan_changes: list[str] = field(default_factory=list)  # made after verdicts could be read, in words
@@ -174,16 +172,15 @@ class Design(TableLayout):
     def _with_labels(self, cell: Labels, changed: dict[str, str]) -> Labels:
         """Returns the cell that has these labels in place of this one's, or itself if there is none."""
         labels = self.facts[cell].labels | changed
-        # Its own study's comes first. Another's serves only if a seed gives both the same data and noise.
+        # Its own study's comes first.
         elsewhere = [labels | {self.study_axis: name} for name in self.axes.get(self.study_axis, [])]
         candidates = (each for each in map(self.cell, [labels, *elsewhere]) if each in self.facts)
         return next((each for each in candidates if self.may_pair(cell, each)), cell)
 
     def may_pair(self, cell: Labels, other: Labels) -> bool:
-        task = self.facts[cell].task
-        return self.studies.get(cell) == self.studies.get(other) or bool(
-            task and task == self.facts[other].task
-        )
+        """Returns whether the two are of one study, or a seed gives both the same data and noise."""
+        is_alike = "" != self.facts[cell].task == self.facts[other].task
+        return is_alike or self.studies.get(cell) == self.studies.get(other)
 
     @cached_property
     def rivals(self) -> tuple[str, list[list[Labels]]]:
@@ -254,15 +251,7 @@ class Design(TableLayout):
 
     @property
     def baseline_name(self) -> str:
-        """The baseline's name for the report.
-
-        A label without letters gets its axis in front, as in `noise.rate = 0.2`, so that no one reads it
-        as a difference.
-        """
-        return ", ".join(
-            label if any(map(str.isalpha, label)) else f"{axis} = {label}"
-            for axis, label in self.baseline.items()
-        )
+        return ", ".join(self.label(*each) for each in self.baseline.items())
 
     def label(self, axis: str, label: str) -> str:
         """Returns a label that can stand alone. One that is only a number or a flag gets its axis's name."""

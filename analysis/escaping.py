@@ -55,6 +55,7 @@ _EMS = (
 _EMS |= dict.fromkeys("ABCDEFGHKLNOPQRSTUVXYZw+=<>?@", 0.78) | dict.fromkeys("mMW%&#", 1.03)
 
 
+@cache
 def ems(source: str) -> float:
     """Returns a generous estimate of the width of some LaTeX. A command counts as one wide character."""
     source = re.sub(r"\\unicodeor\{.\}", "[]", source.replace(r"\allowbreak{}", ""))
@@ -70,20 +71,15 @@ def one_line(text: str) -> str:
 def latex(text: str) -> str:
     """Returns LaTeX that prints the text. It compiles whatever the text holds, given `UNICODE_MACRO`."""
     escaped, word = "", 0.0
-    for source, width in map(_measured, unicodedata.normalize("NFC", one_line(text))):
-        word = 0 if source == " " else word + width
+    for source in map(_latex_character, unicodedata.normalize("NFC", one_line(text))):
+        word = 0 if source == " " else word + ems(source)
         if word > LONGEST_WORD:
-            escaped, word = escaped + r"\allowbreak{}", width
+            escaped, word = escaped + r"\allowbreak{}", ems(source)
         escaped += source
     return re.sub(r"-(?=-)", "-{}", escaped)  # or two hyphens would become a dash
 
 
 @cache
-def _measured(character: str) -> tuple[str, float]:
-    source = _latex_character(character)
-    return source, ems(source)
-
-
 def _latex_character(character: str) -> str:
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)

@@ -4,20 +4,19 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 import pandas as pd
 
-from .columns import column_of
 from .design import Design, Labels, Pair
 from .facts import CellFacts, Status
 from .outcomes import Outcomes
 from .phrases import sentence
 from .searches import Search, searches_in
-from .sequential import Contrast, Verdict, decide, judge
+from .sequential import Contrast, decide, judge
 from .statistics import Difference, mean_gain, paired
 from .suspects import Suspects
 
@@ -32,8 +31,6 @@ class CellSummary(NamedTuple):
     n: int  # the seeds that have a score
     mean: float
     std: float
-    mean_last: float  # of the same measure at the last epoch
-    std_last: float
     gaps: dict[str, int]  # the seeds without a score, by reason: their status, or "unmeasured"
     difference: float  # the mean gain over the baseline cell, on the seeds that both finished
 
@@ -53,6 +50,7 @@ class Findings:
     suspects: Suspects | None = None
     # Each final run's test images, by key, ensemble, true and predicted.
     confusion: pd.DataFrame = field(default_factory=pd.DataFrame)
+    pretraining: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @cached_property
     def finals(self) -> pd.DataFrame:
@@ -90,21 +88,22 @@ class Findings:
 
     def _summary_of(self, cell: Labels) -> CellSummary:
         """Returns the mean and sample deviation over seeds, and counts the seeds that have no score."""
-        runs, outcomes, baseline = self.finals_of[cell], self.outcomes[cell], self.design.baseline_of(cell)
-        scores, last_column = list(outcomes.scores.values()), column_of("last", self.design.measure)
-        statuses = runs["status"].to_numpy()
-        last = runs.get(last_column, pd.Series(math.nan, runs.index))[statuses == Status.DONE]
-        gaps = {status.value: int((statuses == status).sum()) for status in _WITHOUT_RESULT}
+        outcomes, baseline = self.outcomes[cell], self.design.baseline_of(cell)
+        scores, statuses = list(outcomes.scores.values()), Counter(self.finals_of[cell]["status"])
+        gaps = {status.value: statuses[status] for status in _WITHOUT_RESULT}
         theirs = self.outcomes[baseline].scores if baseline != cell else {}
         return CellSummary(
             n=len(scores),
             mean=fmean(scores) if scores else math.nan,
             std=stdev(scores) if len(scores) > 1 and not outcomes.is_repeated else math.nan,
-            mean_last=last.mean(),
-            std_last=math.nan if outcomes.is_repeated else last.std(),
-            gaps=gaps | {"unmeasured": len(last) - len(scores)},
+            gaps=gaps | {"unmeasured": len(outcomes.unmeasured)},
             difference=paired(outcomes.scores, theirs).difference,
         )
+
+    @cached_property
+    def last(self) -> "Findings":
+        """The same runs, scored at their last epoch."""
+        return Findings(self.runs, replace(self.design, metric="last"))
 
     def merit(self, cell: Labels) -> float:
         """Returns the cell's mean, negated where a lower one is better."""
@@ -117,45 +116,35 @@ class Findings:
         A group has none if the last that its best does not beat lies in its lower half. Only cells with all
         their seeds are ranked, or a cell could win by losing its worst seed.
         """
-        found: set[Labels] = set()
-        losses = [pair for pair, each in self.contrasts.items() if each.verdict == Verdict.WORSE]
-        losses += [(b, a) for (a, b), each in self.contrasts.items() if each.verdict == Verdict.BETTER]
-        for group in self.design.rivals[1]:
-            whole = [
-                cell for cell in group if self.cells[cell].n > 1 and not any(self.cells[cell].gaps.values())
-            ]
-            # Rounded, so that cells with equal means are treated alike, whatever their order.
-            means = {cell: round(self.merit(cell), 9) for cell in whole}
-            if len(means) < 2:
-                continue
-            best = [cell for cell in whole if means[cell] == max(means.values())]
-            unbeaten = {
-                cell
-                for cell in whole
-                if cell in best or all(self.compare(each, cell).verdict != Verdict.BETTER for each in best)
-            }
-            lowest = min(means[cell] for cell in unbeaten)
-            if sum(mean >= lowest for mean in means.values()) <= math.ceil(len(whole) / 2):
-                found |= unbeaten - {
-                    loser for loser, winner in losses if loser in unbeaten and winner in group
-                }
-        return found
+        return {cell for group in self.design.rivals[1] for cell in self._best_of(group)}
+
+    def _best_of(self, group: list[Labels]) -> set[Labels]:
+        whole = [cell for cell in group if self.cells[cell].n > 1 and not any(self.cells[cell].gaps.values())]
+        # Rounded, so that cells with equal means are treated alike, whatever their order.
+        means = {cell: round(self.merit(cell), 9) for cell in whole}
+        best = [cell for cell in whole if means[cell] == max(means.values())]
+        beaten = {b for a in best for b in whole if b not in best and self.compare(a, b).verdict == "better"}
+        lowest = min((means[cell] for cell in whole if cell not in beaten), default=0)
+        if len(whole) < 2 or sum(mean >= lowest for mean in means.values()) > math.ceil(len(whole) / 2):
+            return set()
+        told = [(pair, each.verdict) for pair, each in self.contrasts.items() if set(pair) <= set(group)]
+        return set(whole) - beaten - {{"worse": a, "better": b}.get(verdict) for (a, b), verdict in told}
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """`cells` as a frame, which is table.csv."""
         design, rows = self.design, []
-        for cell, each in self.cells.items():
-            row: dict[str, object] = dict(zip(design.axes, cell, strict=True))
-            row |= {name: getattr(each, name) for name in ("n", "mean", "std", "mean_last", "std_last")}
-            row |= {**each.gaps, "metric": design.metric, "best": cell in self.best}
+        for (cell, each), last in zip(self.cells.items(), self.last.cells.values(), strict=True):
+            row: dict[str, object] = {**design.facts[cell].labels, "n": each.n, "mean": each.mean}
+            row |= {"std": each.std, "mean_last": last.mean, "std_last": last.std, **each.gaps}
+            row |= {"metric": design.metric, "best": cell in self.best}
             if design.measure != "accuracy":
                 row.setdefault("measure", design.measure)  # an axis may have this name
             if design.baseline:
                 row["difference"] = each.difference
-            rows.append(
-                row | _beside_published(design.facts[cell], each.mean) if design.has_published else row
-            )
+            if design.has_published:
+                row |= _beside_published(design.facts[cell], each.mean)
+            rows.append(row)
         return pd.DataFrame(rows)
 
     def compare(self, cell: Labels, reference: Labels) -> Contrast:
@@ -228,11 +217,6 @@ class Findings:
     @cached_property
     def each_search(self) -> list[Search]:
         return searches_in(self.runs, self.curves, self.design)
-
-    @cached_property
-    def trials(self) -> Counter[tuple[Labels, str]]:
-        """The number of trials in each cell's search, by stage."""
-        return Counter({(each.cell, each.stage): len(each.trials) for each in self.each_search})
 
     @cached_property
     def searches(self) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 import base64
 import json
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
@@ -79,18 +78,16 @@ def _tables(findings: Findings, part: Part) -> Iterator[Grid]:
         yield replace(grid, maths=findings.design.maths)
 
 
-def _texts(by_stem: dict[str, list[Grid]], name: str) -> Iterator[tuple[str, str]]:
-    """Yields the name and the content of each Markdown and LaTeX file."""
-    for stem, grids in by_stem.items():
-        yield f"{stem}.md", "\n".join(map(as_markdown, grids))
-    main, *published = by_stem["table"]
-    for stem, grids in (by_stem | {"table": [main], "published": published}).items():
-        if grids:
-            yield f"{stem}.tex", as_latex(*grids, name=name if stem == "table" else f"{name}-{stem}")
-    protocol = f"We report {main.whole_caption[0].lower()}{main.whole_caption[1:]}"
-    yield "tabular.tex", as_tabular(main)
-    yield "protocol.md", f"{markdown(protocol)}\n"
-    yield "protocol.tex", as_paragraph(protocol)
+def _texts(stem: str, grids: list[Grid], name: str) -> Iterator[tuple[str, str]]:
+    """Yields the name and the content of each Markdown and LaTeX file of one part."""
+    yield f"{stem}.md", "\n".join(map(as_markdown, grids))
+    if stem == "table":  # a paper takes the main table in pieces, and apart from the published figures
+        (main, *grids), stem = grids, "published"
+        protocol = f"We report {main.whole_caption[0].lower()}{main.whole_caption[1:]}"
+        yield from [("table.tex", as_latex(main, name=name)), ("tabular.tex", as_tabular(main))]
+        yield from [("protocol.tex", as_paragraph(protocol)), ("protocol.md", f"{markdown(protocol)}\n")]
+    if grids:
+        yield f"{stem}.tex", as_latex(*grids, name=f"{name}-{stem}")
 
 
 def main_tables(findings: Findings) -> list[Grid]:
@@ -124,17 +121,14 @@ def write_report(findings: Findings, folder: Path, has_review: bool = False) -> 
     With `has_review`, the page links to a review.html beside it.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    by_section, by_stem, pictures = defaultdict(list), defaultdict(list), defaultdict(list)
+    sections: dict[str, tuple[list[Grid], list[tuple[Picture, str]]]] = {each: ([], []) for each in SECTIONS}
     for part in PARTS:
         for stem, frame in part.frames(findings).items():
             if len(frame) or stem in _WRITTEN_IF_EMPTY:
                 _write_csv(frame, folder / f"{stem}.csv")
-        for grid in _tables(findings, part):
-            by_section[part.section].append(grid)
-            if part.stem:
-                by_stem[part.stem].append(grid)
-    for name, text in _texts(by_stem, findings.design.name):
-        (folder / name).write_text(text, "utf-8")
+        sections[part.section][0].extend(grids := list(_tables(findings, part)))
+        for name, text in _texts(part.stem, grids, findings.design.name) if part.stem and grids else []:
+            (folder / name).write_text(text, "utf-8")
     for picture, figure in figures(findings):
         # Lay the figure out once. Otherwise each save would lay it out again and draw it twice.
         if engine := figure.get_layout_engine():
@@ -143,17 +137,13 @@ def write_report(findings: Findings, folder: Path, has_review: bool = False) -> 
         png = folder / f"{picture.name}.png"
         figure.savefig(png, dpi=200, pil_kwargs={"compress_level": 2})
         figure.savefig(png.with_suffix(".pdf"))
-        pictures[picture.section].append((picture, base64.b64encode(png.read_bytes()).decode()))
+        sections[picture.section][1].append((picture, base64.b64encode(png.read_bytes()).decode()))
     page = rendered(
         "index.html",
         name=findings.design.name,
         opening=sentences(findings, Place.FINDINGS),
         cautions=cautions(findings),
-        sections=[
-            (each, by_section[each], pictures[each])
-            for each in SECTIONS
-            if by_section[each] or pictures[each]
-        ],
+        sections=[(name, *content) for name, content in sections.items() if any(content)],
         suspects=findings.suspects,
         has_review=has_review,
         cells=_cells(findings),

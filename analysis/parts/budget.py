@@ -39,9 +39,8 @@ def costs(findings: Findings) -> pd.DataFrame:
             line[f"pretraining_{unit}"] = encoders.loc[~is_spare, of_encoder].mean()
             spent = trials[of_run].sum(min_count=1) + encoders.loc[is_spare, of_encoder].sum()
             line[f"search_{unit}"] = spent / searches
-        lines.append(
-            line | {name: ", ".join(sorted({*finals[of].dropna()})) for name, of in _DEVICES.items()}
-        )
+        devices = {name: ", ".join(sorted({*finals[column].dropna()})) for name, column in _DEVICES.items()}
+        lines.append(line | devices)
     return pd.DataFrame(lines).astype({"parameters": "Int64", "parameters_least": "Int64"})
 
 
@@ -87,11 +86,10 @@ def _space_of(cell: Labels, findings: Findings) -> dict[str, tuple[str, int, obj
     A cell without any has the reason in place of a setting.
     """
     facts = findings.design.facts[cell]
-    taken = dict.fromkeys(facts.tuning.borrowed, ("taken from another cell", 0))
-    own = {path: (_range(*each), findings.trials[cell, Stage.of(path)]) for path, each in facts.space.items()}
-    space = {
-        path: (*each, findings.finals_of[cell].iloc[0].get(path)) for path, each in (taken | own).items()
-    }
+    trials = {each.stage: len(each.trials) for each in findings.each_search if each.cell == cell}
+    ranges = dict.fromkeys(facts.tuning.borrowed, ("taken from another cell", 0))
+    ranges |= {path: (_range(*each), trials.get(Stage.of(path), 0)) for path, each in facts.space.items()}
+    space = {path: (*each, findings.finals_of[cell].iloc[0].get(path)) for path, each in ranges.items()}
     before = facts.tuned_before
     return space or {"tuned earlier" if before else "not tuned": ("", before.trials if before else 0, "")}
 

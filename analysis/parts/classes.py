@@ -13,48 +13,34 @@ from ..grid import Columns, Grid
 from . import Part, Place, labelled
 
 _MOST_CLASSES = 12  # in a printed table
+_PAIR = ["true", "predicted"]
 
 
 class CellClasses(NamedTuple):
     """One cell's predictions on the test set, at the epochs that validation chose."""
 
     cell: Labels
-    names: list[str]  # of the classes
-    counts: pd.DataFrame  # key, true, predicted and count, for each pair that a seed has
+    measures: pd.DataFrame  # its lines of per_class.csv, by the number of the class
+    totals: pd.DataFrame  # true, predicted and count, for each pair of classes that occurs, over all seeds
 
-    @property
-    def seeds(self) -> int:
-        return int(self.counts["key"].nunique())
 
-    def measures(self) -> pd.DataFrame:
-        """Returns each class's test images, and its measures in per cent, as means over seeds.
+def _measures(counts: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Returns each class's test images, and its measures in per cent, as means over seeds.
 
-        A seed that never predicts a class has a precision of 0 there. A class without images has no recall.
-        """
-        counts, classes = self.counts, len(self.names)
-        seed, true, predicted = pd.factorize(counts["key"])[0], counts["true"], counts["predicted"]
-
-        def totals(column: pd.Series, weights: pd.Series) -> np.ndarray:
-            return np.bincount(seed * classes + column, weights, self.seeds * classes).reshape(-1, classes)
-
-        hits = totals(true, counts["count"] * (true == predicted))
-        images, named = totals(true, counts["count"]), totals(predicted, counts["count"])
-        recalls = pd.DataFrame(100 * hits) / images
-        return pd.DataFrame(
-            {
-                "class": self.names,
-                "images": images.mean(0),
-                "seeds": self.seeds,
-                "recall": recalls.mean(),
-                "recall_std": recalls.std(),
-                "precision": (100 * hits / named.clip(min=1)).mean(0),
-                "f1": (pd.DataFrame(200 * hits) / (images + named)).mean(),
-            }
-        )
-
-    def totals(self) -> pd.DataFrame:
-        """Returns the count of each pair of true and predicted class that occurs, summed over seeds."""
-        return self.counts.groupby(["true", "predicted"], as_index=False)[["count"]].sum()
+    A seed that never predicts a class has a precision of 0 there. A class without images has no recall.
+    """
+    seed, (true, predicted, count) = pd.factorize(counts["key"])[0], counts[[*_PAIR, "count"]].to_numpy().T
+    hits, images, named = np.zeros((3, seed.max() + 1, len(names)))
+    np.add.at(hits, (seed, true), count * (true == predicted))
+    np.add.at(images, (seed, true), count)
+    np.add.at(named, (seed, predicted), count)
+    recalls = pd.DataFrame(100 * hits) / images
+    return pd.DataFrame({"class": names, "images": images.mean(0), "seeds": len(hits)}).assign(
+        recall=recalls.mean(),
+        recall_std=recalls.std(),
+        precision=(100 * hits / named.clip(min=1)).mean(0),
+        f1=(pd.DataFrame(200 * hits) / (images + named)).mean(),
+    )
 
 
 def each_cell(findings: Findings) -> Iterator[CellClasses]:
@@ -65,11 +51,11 @@ def each_cell(findings: Findings) -> Iterator[CellClasses]:
     for cell, group in design.by_cell(findings.finished).items():
         wanted = ((key, design.facts[cell].ensemble) for key in group["key"])
         if found := [by_run[each] for each in wanted if each in by_run]:
-            # A report over several studies has a shared run's counts once for each.
-            counts = pd.concat(found).drop_duplicates(["key", "true", "predicted"], ignore_index=True)
-            names = list(design.facts[cell].class_names)
-            names += map(str, range(len(names), counts[["true", "predicted"]].to_numpy().max() + 1))
-            yield CellClasses(cell, names, counts)
+            counts, names = pd.concat(found), list(design.facts[cell].class_names)
+            names += map(str, range(len(names), counts[_PAIR].to_numpy().max() + 1))
+            yield CellClasses(
+                cell, _measures(counts, names), counts.groupby(_PAIR)[["count"]].sum().reset_index()
+            )
 
 
 def hardest(recalls: pd.Series, most: int) -> list[int]:
@@ -81,9 +67,8 @@ def hardest(recalls: pd.Series, most: int) -> list[int]:
 def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
     found = defaultdict(list)
     for each in each_cell(findings):
-        totals = each.totals()
-        totals[["true", "predicted"]] = np.array(each.names, object)[totals[["true", "predicted"]]]
-        for stem, frame in {"per_class": each.measures(), "confusion": totals}.items():
+        totals = each.totals.assign(**{side: each.totals[side].map(each.measures["class"]) for side in _PAIR})
+        for stem, frame in {"per_class": each.measures, "confusion": totals}.items():
             found[stem].append(labelled(frame, [each.cell] * len(frame), findings.design.axes))
     return {stem: pd.concat(frames, ignore_index=True) for stem, frames in found.items()}
 
@@ -92,12 +77,12 @@ def _tables(findings: Findings) -> Iterator[Grid]:
     """Yields a table of recalls for each set of classes, with a row for each cell."""
     design, by_classes = findings.design, defaultdict(list)
     for each in each_cell(findings):
-        by_classes[tuple(each.names)].append(each)
+        by_classes[tuple(each.measures["class"])].append(each)
     for names, cells in by_classes.items():
-        recalls = pd.DataFrame([each.measures()["recall"].to_numpy() for each in cells])
+        recalls = pd.DataFrame([each.measures["recall"].to_numpy() for each in cells])
         shown, texts = hardest(recalls.mean(), _MOST_CLASSES), recalls.map("{:.1f}".format, "ignore")
         columns: Columns = {(names[number],): texts[number].fillna("").tolist() for number in shown}
-        columns["seeds"] = [str(each.seeds) for each in cells]
+        columns["seeds"] = [str(each.measures["seeds"][0]) for each in cells]
         words = design.named(
             "Test accuracy (%) on each class, which is its recall, as the mean over seeds. It is taken at "
             "the epoch that validation chose, or at the last without validation."

@@ -20,16 +20,14 @@ def _rates(findings: Findings) -> Iterator[str]:
     design = findings.design
     realised: dict[str, dict[tuple[float, str], list[float]]] = defaultdict(lambda: defaultdict(list))
     several_datasets = len({cell.dataset for cell in design.described}) > 1
-    for cell in design.described:
-        if cell.noise != "none":
-            setting = cell.noise_rate, f" on {cell.dataset}" if several_datasets else ""
-            runs = findings.finals_of[design.cell(cell.labels)]
-            realised[cell.noise][setting] += runs["noise_realised"].dropna().tolist()
+    for cell, facts in design.facts.items():
+        if facts.noise not in ("", "none"):
+            setting = facts.noise_rate, f" on {facts.dataset}" if several_datasets else ""
+            realised[facts.noise][setting] += findings.finals_of[cell]["noise_realised"].dropna().tolist()
     if design.described and not realised:
         yield "No label noise was added."
     for convention, settings in realised.items():
-        rates = [_rate(rate, where, wrong) for (rate, where), wrong in settings.items()]
-        yield f"Noise is {convention}: {', '.join(rates)}."
+        yield f"Noise is {convention}: {', '.join(_rate(*each, wrong) for each, wrong in settings.items())}."
 
 
 def _rate(asked: float, where: str, wrong: list[float]) -> str:

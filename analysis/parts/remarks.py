@@ -14,8 +14,8 @@ def remarks(findings: Findings) -> dict[str, list[Labels]]:
     """Returns the cells that each remark is about. A remark reads on from a cell's name."""
     cells, noted = findings.design.facts, defaultdict(list)
     budgets = {cell: facts.tuned_before.trials if facts.tuned_before else 0 for cell, facts in cells.items()}
-    for (cell, _), count in findings.trials.items():
-        budgets[cell] += count
+    for search in findings.each_search:
+        budgets[search.cell] += len(search.trials)
     least = min(filter(None, budgets.values()), default=0)
     for cell, facts in cells.items():
         ensemble = ["reports the ensemble of two networks"] if facts.ensemble else []

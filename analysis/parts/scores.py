@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ..columns import column_of
-from ..design import Design, Labels
+from ..design import Design
 from ..facts import Status
 from ..findings import Findings
 from ..phrases import counted, span, wherever
@@ -22,44 +22,34 @@ _TEST_LABELS = {
 
 
 def _progress(findings: Findings) -> Iterator[str]:
-    finals = findings.finals["status"]
-    counts = Counter(finals)
-    gaps = [f"{counts[each]} {each}" for each in (Status.MISSING, Status.FAILED) if counts[each]]
-    if gaps:
-        yield (
-            f"The study is unfinished, so what follows may change: of {counted(len(finals), 'final run')}, "
-            f"{' and '.join(gaps)}."
-        )
+    counts, runs = Counter(findings.finals["status"]), counted(len(findings.finals), "final run")
+    if gaps := [f"{counts[each]} {each}" for each in (Status.MISSING, Status.FAILED) if counts[each]]:
+        yield f"The study is unfinished, so what follows may change: of {runs}, {' and '.join(gaps)}."
     if counts[Status.DIVERGED]:
-        yield f"{counts[Status.DIVERGED]} of {counted(len(finals), 'final run')} diverged."
+        yield f"{counts[Status.DIVERGED]} of {runs} diverged."
 
 
 def _extremes(findings: Findings) -> Iterator[str]:
     """Yields the sentence that says what is measured, and how large it is."""
-    design = findings.design
-    shown, unit = design.shown, "%" if design.shown.in_percent else ""
+    design, shown = findings.design, findings.design.shown
     scored = sorted(
-        (cell for cell, each in findings.cells.items() if each.n), key=lambda cell: findings.cells[cell].mean
+        ((cell, each) for cell, each in findings.cells.items() if each.n), key=lambda x: x[1].mean
     )
-    if not scored:
-        yield "No cell has a score yet."
-        return
+    means = [f"{each.mean:.{shown.digits}f}{'%' * shown.in_percent}" for _, each in scored]
+    titles = [design.short_title(cell) for cell, _ in scored]
+    scores = [f"{mean} ({title})" if title else mean for mean, title in zip(means, titles, strict=True)]
     name = design.named(shown.name) + (f" {shown.epoch}" if design.metric.startswith("last") else "")
     name += " (lower is better)" if shown.lower_is_better else ""
-
-    def score(cell: Labels) -> str:
-        title = design.short_title(cell)
-        return f"{findings.cells[cell].mean:.{shown.digits}f}{unit}" + (f" ({title})" if title else "")
-
-    means = {f"{findings.cells[cell].mean:.{shown.digits}f}" for cell in scored}
-    if len(scored) > len(means) == 1:
-        yield f"{name} is {means.pop()}{unit} in all {len(scored)} cells that have a score."
-    elif len(scored) > 1:
-        yield f"{name} ranges from {score(scored[0])} to {score(scored[-1])}."
-    else:
-        only = findings.cells[scored[0]]
+    if not scored:
+        yield "No cell has a score yet."
+    elif len(scored) == 1:
+        only = scored[0][1]
         spread = f", with a deviation of {only.std:.{shown.digits}f}" if not math.isnan(only.std) else ""
-        yield f"{name} is {score(scored[0])} over {counted(only.n, 'seed')}{spread}."
+        yield f"{name} is {scores[0]} over {counted(only.n, 'seed')}{spread}."
+    elif means[0] == means[-1]:
+        yield f"{name} is {means[0]} in all {len(scored)} cells that have a score."
+    else:
+        yield f"{name} ranges from {scores[0]} to {scores[-1]}."
 
 
 def _caption(findings: Findings) -> Iterator[str]:
@@ -125,14 +115,12 @@ def _what_is_missing(design: Design, count: int) -> str:
     cause = "trained before it was recorded"
     if not design.shown.in_percent:
         cause = "trained before the measure was added or last edited, or given no finite number by it"
-    command = f"`noisestudy run` with `--set table.measure={design.measure}`"
-    if not design.shown.epoch:
-        return f"{lack}, {cause}. {command} scores the kept weights, and trains nothing."
-    return (
-        f"{lack}, {cause}. {command} scores the kept weights, and trains nothing, but not every epoch's are "
-        f"kept. If it is still missing {design.shown.epoch.partition(',')[0]}, use the metric `selected`, or "
-        "train again with another --out."
+    remedy = f"`noisestudy run` with `--set table.measure={design.measure}` scores the kept weights"
+    rest = (
+        f", but not every epoch's are kept. If it is still missing {design.shown.epoch.partition(',')[0]}, "
+        "use the metric `selected`, or train again with another --out"
     )
+    return f"{lack}, {cause}. {remedy}, and trains nothing{rest if design.shown.epoch else ''}."
 
 
 def _fallen_back(findings: Findings) -> Iterator[str]:
@@ -155,6 +143,6 @@ PART = Part(
         (Place.CAPTION, _caption),
         (Place.WARNING, _warnings),
     ],
-    frames=lambda findings: {"runs": findings.runs, "curves": findings.curves},
+    frames=lambda findings: {name: getattr(findings, name) for name in ("runs", "curves", "pretraining")},
     plots=["learning.curves", "learning.accuracy_vs_noise"],
 )

@@ -4,31 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ..columns import shown
-from ..design import Design
+import pandas as pd
+
+from ..columns import ENVIRONMENT, shown
+from ..design import Design, Labels
 from ..facts import Looks
 from ..findings import Findings
 from ..phrases import listed, wherever
 from ..sequential import ALPHA
 from . import Part, Place
 
-_ENVIRONMENT = {  # columns of runs.csv, and their names in a sentence
-    "environment/device": "device",
-    "environment/threads": "threads",
-    "environment/workers": "workers",
-    "environment/compiled": "use of compile",
-    "environment/precision": "precision",
-}
-
 
 def _environments(findings: Findings) -> Iterator[str]:
     """Yields a sentence if the table's runs were not all computed in the same way."""
     done, differences = findings.finished, []
-    for column, name in _ENVIRONMENT.items():
-        values = sorted(done[column].dropna().unique()) if column in done else []
-        if len(values) > 1:
-            texts = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
-            differences.append(f"{name} ({', '.join(texts)})")
+    for name in ENVIRONMENT:
+        if len(values := sorted(done.get(f"environment/{name}", pd.Series()).dropna().unique())) > 1:
+            texts = (str(value).removesuffix(".0") for value in values)
+            differences.append(f"{name.replace('compiled', 'use of compile')} ({', '.join(texts)})")
     if differences:
         yield f"The runs differ in {' and in '.join(differences)}, which can change their results."
 
@@ -62,9 +55,7 @@ def _looks(findings: Findings) -> Iterator[str]:
 def _how_seeds_were_added(looks: Looks, design: Design) -> str:
     *earlier, last = looks.counts
     planned = shown(looks.metric, looks.measure)
-    score = " ".join(
-        filter(None, [planned.name.replace("Test", "test").replace("Top", "top"), planned.epoch])
-    )
+    score = f"{planned.name[0].lower()}{planned.name[1:]} {planned.epoch}".strip()
     family = f"in any of the {looks.contrasts} contrasts" if looks.contrasts > 1 else "for each contrast"
     promise = "" if design.plan_changes else f"; the chance of a false one is at most {ALPHA:.0%} {family}"
     return (
@@ -73,34 +64,27 @@ def _how_seeds_were_added(looks: Looks, design: Design) -> str:
     )
 
 
+def _on_the_seeds(cell: Labels, findings: Findings) -> Iterator[str]:
+    """Yields what varies from one of a cell's seeds to the next. {} stands for where that holds."""
+    redrawn = findings.design.facts[cell].follows_seed
+    if findings.outcomes[cell].is_repeated:
+        yield "The seeds change nothing{}: they repeat one computation, so no deviation is shown."
+    if "encoder" in redrawn:
+        yield "Each seed pretrains an encoder of its own{}, so the spread covers pretraining too."
+    elif findings.finals_of[cell].get("encoder", pd.Series()).notna().any():
+        is_usual = not any("encoder" in each.follows_seed for each in findings.design.cells)
+        yield f"{'A' if is_usual else 'Any other'} cell's seeds share one pretrained encoder."
+    if images := " and ".join(each for each in redrawn if each != "encoder"):
+        yield f"Each seed holds out other {images} data{{}}, so the spread covers the split too."
+
+
 def _what_follows_the_seed(findings: Findings) -> Iterator[str]:
-    design, finals = findings.design, findings.finals
-    if finals["seed"].nunique() < 2:
-        return
-    if repeated := [cell for cell, each in findings.outcomes.items() if each.is_repeated]:
-        where = (
-            "" if len(repeated) == len(findings.outcomes) else f" at {listed(map(design.title, repeated))}"
-        )
-        yield f"The seeds change nothing{where}: they repeat one computation, so no deviation is shown."
-    redrawn = {cell: facts.follows_seed for cell, facts in design.facts.items()}
-    if "encoder" in finals and finals["encoder"].notna().any():
-        own = [cell for cell, parts in redrawn.items() if "encoder" in parts]
-        pretrained = finals[finals["encoder"].notna()]
-        cells = len(pretrained[list(design.axes)].drop_duplicates()) if design.axes else 1
-        if not own:
-            yield "A cell's seeds share one pretrained encoder."
-        elif len(own) >= cells:
-            yield "Each seed pretrains an encoder of its own, so the spread covers pretraining too."
-        else:
-            places = listed(map(design.title, own))
-            yield f"A cell's seeds share one pretrained encoder, but each has its own at {places}."
-    held_out = {
-        cell: " and ".join(each for each in parts if each != "encoder") for cell, parts in redrawn.items()
-    }
-    for images in filter(None, dict.fromkeys(held_out.values())):
-        moved = [cell for cell, each in held_out.items() if each == images]
-        where = "" if len(moved) == len(redrawn) else f" at {listed(map(design.title, moved))}"
-        yield f"Each seed holds out other {images} data{where}, so the spread covers the split too."
+    design, places = findings.design, defaultdict(list)
+    for cell in design.facts if findings.finals["seed"].nunique() > 1 else []:
+        for words in _on_the_seeds(cell, findings):
+            places[words].append(design.title(cell))
+    for words, titles in places.items():
+        yield words.format(f" at {listed(titles)}" if len(titles) < len(design.facts) else "")
 
 
 def _twins(findings: Findings) -> list[str]:
@@ -121,12 +105,5 @@ def _twins(findings: Findings) -> list[str]:
     )
 
 
-PART = Part(
-    "Differences",
-    sentences=[
-        (Place.PROTOCOL, _environments),
-        (Place.PROTOCOL, _looks),
-        (Place.PROTOCOL, _what_follows_the_seed),
-        (Place.WARNING, _twins),
-    ],
-)
+_PROTOCOL = [(Place.PROTOCOL, each) for each in (_environments, _looks, _what_follows_the_seed)]
+PART = Part("Differences", sentences=[*_PROTOCOL, (Place.WARNING, _twins)])

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from statistics import fmean
 from string import ascii_lowercase
 
@@ -27,9 +26,7 @@ def _tables(findings: Findings) -> Iterator[Grid]:
 
 def _table(findings: Findings) -> Grid:
     design, rows = findings.design, findings.design.table_rows
-    scored = {"ours": findings}
-    if design.shows_last:
-        scored = {design.metric: findings, "last": Findings(findings.runs, replace(design, metric="last"))}
+    scored = {design.metric: findings, "last": findings.last} if design.shows_last else {"ours": findings}
     texts = {part: _entries(each, with_difference=True) for part, each in scored.items()}
     if _shows_published(design):
         texts["published"] = {cell: _published(cell, design) for cell in design.facts}
@@ -163,14 +160,10 @@ def _shows_published(design: Design) -> bool:
     return "published" in design.extras and design.measure == "accuracy"
 
 
-def _note_marks(design: Design) -> dict[str, str]:
-    """Returns a mark, such as `[1]`, for each note on a published figure."""
+def _published_notes(design: Design) -> dict[str, str]:
+    """Returns each note on the published figures as a sentence that begins with its mark, such as `[1]`."""
     notes = (note.text for cell in design.cells if cell.published for note in cell.published_notes)
-    return {text: f"[{number}]" for number, text in enumerate(dict.fromkeys(notes), 1)}
-
-
-def _published_notes(design: Design) -> list[str]:
-    return [f"{mark} {sentence(text)}" for text, mark in _note_marks(design).items()]
+    return {text: f"[{number}] {sentence(text)}" for number, text in enumerate(dict.fromkeys(notes), 1)}
 
 
 def _published(cell: Labels, design: Design) -> str:
@@ -179,7 +172,7 @@ def _published(cell: Labels, design: Design) -> str:
     if not facts or not facts.published:
         return "n/a"
     figures = " ± ".join(str(figure) for figure in facts.published if figure is not None)
-    marks = (_note_marks(design)[note.text] for note in facts.published_notes)
+    marks = (_published_notes(design)[note.text].split()[0] for note in facts.published_notes)
     return " ".join([figures, *dict.fromkeys(marks)])
 
 
@@ -201,7 +194,8 @@ def _beside_published(findings: Findings) -> Grid:
         f"Ours beside the published figures ({design.published_source}), which come from their authors' "
         "code, noise, settings and choice of epoch. The difference is ours less theirs."
     )
-    return Grid([*design.rows, ""], _headings(design), body, " ".join([words, *_published_notes(design)]))
+    words = " ".join([words, *_published_notes(design).values()])
+    return Grid([*design.rows, ""], _headings(design), body, words)
 
 
 def _caption(findings: Findings) -> Iterator[str]:
@@ -216,15 +210,14 @@ def _caption(findings: Findings) -> Iterator[str]:
         yield f"{TICK} marks the components that a row has."
     if _shows_published(design):
         yield f"Published figures are from {design.published_source}."
-        yield from _published_notes(design)
+        yield from _published_notes(design).values()
 
 
 def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
-    design = findings.design
-    average = (
-        {"average": labelled(averages(findings), design.table_rows, design.rows)} if design.average else {}
-    )
-    return {"table": findings.summary, **average}
+    design, frames = findings.design, {"table": findings.summary}
+    if design.average:
+        frames["average"] = labelled(averages(findings), design.table_rows, design.rows)
+    return frames
 
 
 PART = Part("Accuracy", sentences=[(Place.CAPTION, _caption)], frames=_frames, tables=_tables, stem="table")

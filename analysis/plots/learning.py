@@ -161,10 +161,10 @@ def confusion(findings: Findings) -> Figure | None:
     Of more than 14 classes, these are the hardest."""
     titled = []
     for each in each_cell(findings):
-        hard, totals = hardest(each.measures()["recall"], _MOST_CLASSES), each.totals()
+        hard, totals = hardest(each.measures["recall"], _MOST_CLASSES), each.totals
         totals["predicted"] = totals["predicted"].where(totals["predicted"].isin(hard), -1)
         counts = totals[totals["true"].isin(hard)].pivot_table("count", "true", "predicted", "sum")
         counts = counts.reindex(hard, columns=[*hard, -1] if -1 in counts else hard).fillna(0)
-        name = [*each.names, "others"].__getitem__
+        name = [*each.measures["class"], "others"].__getitem__
         titled.append((findings.design.short_title(each.cell), counts.rename(index=name, columns=name)))
     return _matrices(titled, "predicted", "test label")

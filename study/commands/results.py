@@ -22,20 +22,13 @@ def status(
     place: Annotated[str, typer.Argument(metavar="OUT|STUDY_DIR", help="A store, or OUT/studies/NAME.")],
 ) -> None:
     """List a store's studies, or show one's cells, with each trial's values and score."""
-    from ..results.status import TRIAL_COLUMNS, store_status, study_status
+    from ..results.status import status_of
 
-    if studies := store_status(place):
-        print_safely("\n".join(studies))
-        return
-    found = study_status(place)
-    print_safely(f"{found.summary}\n")
-    print_columns(found.header, found.rows)
-    for line in [*found.encoders, *found.features]:
-        print_safely(line)
-    for search in found.searches:
-        print_safely(f"\n{search.title}")
-        if search.rows:
-            print_columns(TRIAL_COLUMNS, search.rows)
+    for part in status_of(place):
+        if isinstance(part, str):
+            print_safely(part)
+        else:
+            print_columns(part[0], part[1:])
 
 
 @app.command()

@@ -2,13 +2,20 @@
 
 import json
 from collections import defaultdict
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..store.facts import MEASURE_COLUMNS, RUN_COLUMNS, TEST_SIZES, Status, TableLayout, column_of
+from ..store.facts import (
+    ENVIRONMENT,
+    MEASURE_COLUMNS,
+    RUN_COLUMNS,
+    TEST_SIZES,
+    Status,
+    TableLayout,
+    column_of,
+)
 from ..store.folders import Store
 from ..store.manifest import CellEntry, Manifest, RunEntry, result_of
 from ..store.records import JobKind, Result, Row
@@ -16,7 +23,6 @@ from ..store.scores import confusion_of, final_run, reported, trial_evidence
 
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters", "epochs_planned"]
 _WHOLE_NUMBERS += ["environment/threads", "environment/workers"]
-_ENVIRONMENT = ("device", "threads", "workers", "compiled", "precision")
 _COSTS = ["cost/flop", "cost/encoder_flop"]  # no axis can have a "/" in its name
 
 
@@ -28,19 +34,19 @@ class _Run(NamedTuple):
 
 def read_frames(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
     """Returns the frames that `analysis.Findings` takes, by their names."""
-    return _of_runs(store, manifest) | _theory(store, manifest) | {"noise": _noise_counts(store, manifest)}
+    keys = list(dict.fromkeys(run.encoder for cell in manifest.cells for run in cell.runs if run.encoder))
+    encoders = dict(zip(keys, store.read_each(lambda key: _encoder(store, key), keys), strict=True))
+    frames = _of_runs(store, manifest, encoders) | _theory(store, manifest)
+    epochs = pd.DataFrame([row for each in encoders.values() for row in each.curves])
+    return frames | {"noise": _noise_counts(store, manifest), "pretraining": epochs}
 
 
-def encoder_curves(store: Store, manifest: Manifest) -> pd.DataFrame:
-    """Returns a row for each epoch of each encoder's pretraining."""
-
-    def curves_of(key: str) -> pd.DataFrame:
-        folder = store.folder(JobKind.ENCODER, key)
-        objective = (folder.read_json("config.json") or {}).get("pretrain", {}).get("objective")
-        return pd.DataFrame([{"encoder": key, "objective": objective} | row for row in folder.curves()])
-
-    keys = dict.fromkeys(run.encoder for cell in manifest.cells for run in cell.runs if run.encoder)
-    return stacked(list(store.read_each(curves_of, keys)))
+def _encoder(store: Store, key: str) -> _Run:
+    folder = store.folder(JobKind.ENCODER, key)
+    result, device = folder.result(), (folder.read_json("environment.json") or {}).get("device")
+    objective = (folder.read_json("config.json") or {}).get("pretrain", {}).get("objective")
+    columns = {"encoder_seconds": result and result.seconds, "environment/encoder_device": device}
+    return _Run(columns, [{"encoder": key, "objective": objective} | row for row in folder.curves()])
 
 
 def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -50,16 +56,7 @@ def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
     )
 
 
-def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
-    @cache
-    def of_encoder(key: str) -> dict[str, object]:
-        folder = store.folder(JobKind.ENCODER, key)
-        result, saved = folder.result(), folder.read_json("environment.json") or {}
-        return {
-            "encoder_seconds": result and result.seconds,
-            "environment/encoder_device": saved.get("device"),
-        }
-
+def _of_runs(store: Store, manifest: Manifest, encoders: dict[str, _Run]) -> dict[str, pd.DataFrame]:
     rows, epochs, confusion = [], [], {}
     searched: set[str] = set()
     pairs = [(cell, run) for cell in manifest.cells for run in cell.runs]
@@ -72,7 +69,8 @@ def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
             "tested_on": f"{cell.tested_on} labels",
             "epochs_planned": run.epochs,
             "rungs": " ".join(map(str, run.rungs)) or None,
-            **(of_encoder(run.encoder) | {"cost/encoder_flop": run.encoder_flop} if run.encoder else {}),
+            **(encoders[run.encoder].columns if run.encoder else {}),
+            "cost/encoder_flop": run.encoder_flop,
             "cost/flop": _flop(run, result),
         }
         rows.append({"epochs_run": len(curves), **result, **planned, **values, **cell.labels})
@@ -81,7 +79,7 @@ def _of_runs(store: Store, manifest: Manifest) -> dict[str, pd.DataFrame]:
             confusion[run.key, cell.ensemble] = pd.DataFrame(
                 {"key": run.key, "ensemble": cell.ensemble, **counts}
             )
-    computed_on = [f"environment/{name}" for name in (*_ENVIRONMENT, "encoder_device")]
+    computed_on = [f"environment/{name}" for name in (*ENVIRONMENT, "encoder_device")]
     further = _further_measures(manifest)
     filled = set[str]().union(*rows)
     sizes = [name for name in TEST_SIZES if name in filled]
@@ -122,7 +120,7 @@ def _read(store: Store, cell: CellEntry, run: RunEntry, layout: TableLayout) -> 
     if result.status != Status.DONE:
         return _Run(columns, curves)
     saved = store.folder(JobKind.RUN, run.key).read_json("environment.json") or {}
-    columns |= {f"environment/{name}": saved.get(name) for name in _ENVIRONMENT}
+    columns |= {f"environment/{name}": saved.get(name) for name in ENVIRONMENT}
     return _Run(columns, curves, confusion_of(store, run.key, result, cell.ensemble, cell.measures))
 
 

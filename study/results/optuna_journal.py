@@ -18,19 +18,15 @@ from ..store.records import JobKind
 
 def write_journal(store: Store, manifest: Manifest, file: Path) -> None:
     """Writes an Optuna study for each cell and stage, with the trials that have ended."""
-    verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        storage = JournalStorage(JournalFileBackend(str(file)))
-        for cell in manifest.cells:
-            trials = [run for run in cell.runs if run.role == "search"]
-            for stage in dict.fromkeys(run.stage for run in trials):
-                name = f"{cell.title} ({stage})"
-                study = optuna.create_study(storage=storage, study_name=name, direction="maximize")
-                ended = (_trial(store, cell, run) for run in trials if run.stage == stage)
-                study.add_trials(trial for trial in ended if trial)
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+    storage = JournalStorage(JournalFileBackend(str(file)))
+    for cell in manifest.cells:
+        trials = [run for run in cell.runs if run.role == "search"]
+        for stage in dict.fromkeys(run.stage for run in trials):
+            study = optuna.create_study(
+                storage=storage, study_name=f"{cell.title} ({stage})", direction="maximize"
+            )
+            study.add_trials(filter(None, (_trial(store, cell, run) for run in trials if run.stage == stage)))
 
 
 def _trial(store: Store, cell: CellEntry, run: RunEntry) -> FrozenTrial | None:

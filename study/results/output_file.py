@@ -33,19 +33,19 @@ def check_replaceable(file: Path, place: str, is_ours: Callable[[Path], bool], w
 
 def check_no_input(file: Path, store: Store, further: Iterable[Path] = ()) -> None:
     """Refuses a file that a study reads, even if this command wrote it. `further` are inputs too."""
-    if file.is_file() and file.resolve() in inputs_of(store) | _files_among(further):
+    if file.is_file() and file.resolve() in inputs_of(store, further):
         raise StudyError(
             f"{file} is an input of a study in {store.root.path}, so it is left as it is. "
             "Give another name with --to"
         )
 
 
-def inputs_of(store: Store) -> set[Path]:
+def inputs_of(store: Store, further: Iterable[Path] = ()) -> set[Path]:
     """Returns the files that the store's studies read in their last run, or that their files name now.
 
     Every text is tried as a path, so that a plug-in's settings count too.
     """
-    paths, named = list[Path](), [(source, b"") for source in embedded_for(store)]
+    paths, named = list(further), [(source, b"") for source in embedded_for(store)]
     for name in store.keys("studies"):
         with suppress(StudyError, ValueError):  # a damaged study must not stop the others
             study = store.folder("studies", name)
@@ -57,10 +57,6 @@ def inputs_of(store: Store) -> set[Path]:
                 for text in (as_run, file.read_bytes()):
                     typed = (each.value for each in yaml.scan(text) if isinstance(each, yaml.ScalarToken))
                     paths += [file.parent / os.path.expanduser(os.path.expandvars(each)) for each in typed]  # noqa: PTH111
-    return _files_among(paths)
-
-
-def _files_among(paths: Iterable[Path]) -> set[Path]:
     return {each.resolve() for each in paths if os.path.isfile(each)}  # noqa: PTH113 (it takes any text)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,13 +13,13 @@ from search_spaces.paths import patched
 from ..errors import StudyError
 from ..imports import own_analysis
 from ..store.facts import MEASURES, METRICS, Status
-from ..store.folders import Folder, Store
+from ..store.folders import Store
 from ..store.manifest import Manifest, open_study
 from ..store.records import RESOLVED_FILE, SUSPECTS_FILE, SavedSuspects
 from ..store.scores import showing
 from ..store.seed_plans import plan_changes
 from ..version import release
-from .frames import encoder_curves, read_frames
+from .frames import read_frames
 from .report_files import ReportFolder
 from .several import joined, study_names
 
@@ -73,11 +73,8 @@ def report_study(
     overwritten: the report's version goes beside it, and `warnings` says so.
     """
     store, manifest = open_study(study_dir)
-    folder = store.folder("studies", manifest.name)
-    changes = plan_changes(store, manifest)
-    if metric or measure:
-        _switch(manifest, metric or manifest.layout.metric, measure or manifest.layout.measure)
-    findings = _findings(store, manifest, changes)
+    folder, layout = store.folder("studies", manifest.name), manifest.layout
+    findings = _findings(store, manifest, metric or layout.metric, measure or layout.measure)
 
     # The stamp changes whenever anything that the report shows has changed.
     outcomes = findings.runs.to_csv() + findings.theory.to_csv() + ("ranked" if findings.suspects else "")
@@ -86,13 +83,11 @@ def report_study(
     if redraw or not place.is_current(stamp):
         with place.writing(stamp) as staging:
             own_analysis().write_report(findings, staging, "review.html" in place.folder.names())
-            if len(pretraining := encoder_curves(store, manifest)):
-                own_analysis().as_text_cells(pretraining).to_csv(staging / "pretraining.csv", index=False)
             if any(cell.space for cell in manifest.cells):
                 from .optuna_journal import write_journal
 
                 write_journal(store, manifest, staging / "optuna.journal")
-    return _result(findings, store, folder, place, [])
+    return _result(findings, folder.path, place, [])
 
 
 def report_studies(
@@ -112,7 +107,6 @@ def report_studies(
     warnings, lead, studies = [], opened[0][1].layout, {}
     wanted = metric or lead.metric, measure or lead.measure
     for name, (store, manifest) in zip(names, opened, strict=True):
-        changes = [f"in {name}, {each}" for each in plan_changes(store, manifest)]
         own = manifest.layout.metric, manifest.layout.measure
         if (metric or own[0], measure or own[1]) != wanted:
             warnings.append(
@@ -120,68 +114,45 @@ def report_studies(
                 f"its own ({', '.join(own)}). --metric and --measure choose others."
             )
         try:
-            _switch(manifest, *wanted)
+            studies[name] = _findings(store, manifest, *wanted)
         except StudyError as error:
             raise StudyError(f"{name}: {error}") from None
-        studies[name] = _findings(store, manifest, changes)
     findings, notes = joined(studies)
     place = ReportFolder(target.root, is_own=False, stores=[store for store, _ in opened])
     with place.writing("several studies") as staging:
         own_analysis().write_report(findings, staging)
-    return _result(findings, target, target.root, place, warnings + notes)
+    return _result(findings, target.root.path, place, warnings + notes)
 
 
-def _result(
-    findings: "Findings", store: Store, folder: Folder, place: ReportFolder, warnings: list[str]
-) -> StudyResult:
-    return StudyResult(
-        directory=Path(folder.path) if store.is_local else folder.path,
-        runs=findings.runs,
-        curves=findings.curves,
-        table=findings.summary,
-        text=own_analysis().printed(findings),
-        report=place.folder.path,
-        warnings=warnings + own_analysis().cautions(findings) + place.warnings(),
-        findings=findings,
-    )
+def _result(findings: "Findings", folder: str, place: ReportFolder, warnings: list[str]) -> StudyResult:
+    frames, text = (findings.runs, findings.curves, findings.summary), own_analysis().printed(findings)
+    warnings = warnings + own_analysis().cautions(findings) + place.warnings()
+    directory = folder if "://" in folder else Path(folder)
+    return StudyResult(directory, *frames, text, place.folder.path, warnings, findings)
 
 
-def design_of(manifest: Manifest) -> "Design":
+def design_of(manifest: Manifest, **more: object) -> "Design":
     """Returns the manifest in the form that `analysis` takes."""
-    design: Design = own_analysis().Design(
-        **asdict(manifest.layout),
-        axes=manifest.axes,
-        cells=manifest.cells,
-        name=manifest.name,
-        published_source=manifest.published_source,
-    )
+    own = {name: getattr(manifest, name) for name in ("axes", "cells", "name", "published_source")}
+    design: Design = own_analysis().Design(**asdict(manifest.layout), **own, **more)
     return design
 
 
-def _findings(store: Store, manifest: Manifest, changes: list[str]) -> "Findings":
-    analysis, folder = own_analysis(), store.folder("studies", manifest.name)
-    design = design_of(manifest)
-    resolved = {
-        tuple(each["labels"].values()): each["config"] for each in folder.read_json(RESOLVED_FILE) or []
-    }
-    winners = {design.cell(cell.labels): cell.runs[-1].values for cell in manifest.cells}
-    configs = {cell: patched(resolved.get(cell, {}), values) for cell, values in winners.items()}
-    design = replace(design, configs=configs, plan_changes=changes)
-    frames = read_frames(store, manifest)
-    runs, suspects = design.recorded_in(frames.pop("runs")), None
-    saved: SavedSuspects | None = folder.read_json(SUSPECTS_FILE)
-    if saved and set(saved["keys"]) <= set(runs["key"]):  # else the study has changed since
-        suspects = analysis.Suspects.from_saved(saved)
-    findings: Findings = analysis.Findings(runs, design, **frames, suspects=suspects)
-    return findings
-
-
-def _switch(manifest: Manifest, metric: str, measure: str) -> None:
-    """Puts `--metric` and `--measure` in place of the study's own."""
+def _findings(store: Store, manifest: Manifest, metric: str, measure: str) -> "Findings":
+    """Returns the study's findings under this metric and measure, which it puts into the manifest."""
     if metric.lower() not in METRICS:
         hint = f"; write --measure {metric}" if metric.lower() in MEASURES else ""
         raise StudyError(f"the metric {metric!r} is not one of {', '.join(METRICS)}{hint}")
-    directions = [
-        {name: each.lower_is_better for name, each in cell.measures.items()} for cell in manifest.cells
-    ]
-    manifest.layout = showing(manifest.layout, metric.lower(), measure, directions)
+    folder, changes = store.folder("studies", manifest.name), plan_changes(store, manifest)
+    own = [{name: each.lower_is_better for name, each in cell.measures.items()} for cell in manifest.cells]
+    manifest.layout = showing(manifest.layout, metric.lower(), measure, own)
+    typed = {tuple(each["labels"].values()): each["config"] for each in folder.read_json(RESOLVED_FILE) or []}
+    winners = {tuple(cell.labels.values()): cell.runs[-1].values for cell in manifest.cells}
+    configs = {cell: patched(typed.get(cell, {}), values) for cell, values in winners.items()}
+    design, frames = design_of(manifest, configs=configs, plan_changes=changes), read_frames(store, manifest)
+    runs, suspects = design.recorded_in(frames.pop("runs")), None
+    saved: SavedSuspects | None = folder.read_json(SUSPECTS_FILE)
+    if saved and set(saved["keys"]) <= set(runs["key"]):  # else the study has changed since
+        suspects = own_analysis().Suspects.from_saved(saved)
+    findings: Findings = own_analysis().Findings(runs, design, **frames, suspects=suspects)
+    return findings

@@ -25,7 +25,7 @@ class Contents(BaseModel):
     """What we wrote into a report's folder."""
 
     stamp: str | None  # identifies what the report was made from; None while it is being written
-    files: list[str]
+    files: list[str] | None  # None if the record is lost, so that any file of a report may be ours
     # What each file may hold and still be ours. While it is being replaced, that is the old and the new.
     hashes: dict[str, list[str]] | None = None  # None if that is not known
     beside: dict[str, str] = {}  # for each name that a user's file has taken, the name of our version
@@ -38,38 +38,29 @@ class ReportFolder:
         """A file that a study in one of `stores` reads is the user's too, whoever wrote it."""
         self.folder, self._stores = folder, stores
         self._names = {name for name in folder.names() if not name.endswith("/")}
-        self._contents = self._read_contents(is_own)
+        self._contents = Contents(stamp=None, files=None, hashes=None if is_own else {})
         self._backup: Folder | None = None  # where an earlier report has just been saved
-
-    def _read_contents(self, is_own: bool) -> Contents | None:
-        """Returns None for the study's own folder if it has lost its record, so that any file may be ours."""
-        content = self.folder.read(_CONTENTS)
-        if content is None:
-            return None if is_own else Contents(stamp=None, files=[], hashes={})
         try:
-            return Contents.model_validate_json(content)
+            if (record := folder.read(_CONTENTS)) is not None:
+                self._contents = Contents.model_validate_json(record)
         except ValidationError:
-            if is_own:
-                return None
-            raise StudyError(
-                f"{(self.folder / _CONTENTS).path} is not a record of a report; move it away, "
-                "or choose another folder"
-            ) from None
+            if not is_own:
+                path = (folder / _CONTENTS).path
+                raise StudyError(
+                    f"{path} is not a record of a report; move it away, or choose another folder"
+                ) from None
 
     def is_current(self, stamp: str) -> bool:
         """Returns whether the report was made from what `stamp` identifies, and still has all its files."""
-        contents = self._contents
-        if contents is None or contents.hashes is None:
-            return False
-        return contents.stamp == stamp and set(contents.files) <= self._names
+        hashes = self._contents.hashes
+        return hashes is not None and self._contents.stamp == stamp and hashes.keys() <= self._names
 
     def warnings(self) -> list[str]:
         """Returns a sentence for each file that is not where the report would have put it."""
-        beside = self._contents.beside if self._contents else {}
         warnings = [
             f"{name} in {self.folder.path} was edited or is not ours, so it is kept. The report's version "
             f"is {other}. To have it under its usual name, move or delete {name} and report again."
-            for name, other in beside.items()
+            for name, other in self._contents.beside.items()
         ]
         if self._backup:
             warnings.append(
@@ -87,9 +78,7 @@ class ReportFolder:
 
     def _publish(self, staging: Path, stamp: str) -> None:
         new = {file.name: _hash(file.read_bytes()) for file in sorted(staging.iterdir())}
-        earlier = self._contents.hashes if self._contents else None
-        if earlier is None:
-            earlier = self._copy_aside(new)
+        earlier = self._copy_aside(new) if self._contents.hashes is None else self._contents.hashes
         found = {name: self._hash_of(name) for name in earlier.keys() & self._names}
         here = Path(self.folder.path)  # no folder, if it is on S3
         inputs = set[Path]().union(*map(inputs_of, self._stores if found and here.is_dir() else ()))
@@ -104,21 +93,19 @@ class ReportFolder:
         either = {name: [each] for name, each in ours.items()}
         for name, place in places.items():
             either.setdefault(place, []).append(new[name])
-        self._record(Contents(stamp=None, files=sorted(either), hashes=either))
+        self._record(None, either, {})
         for name, place in places.items():
             self.folder.write(place, (staging / name).read_bytes())
         for name in ours.keys() - places.values():  # left over from an earlier report, they would mislead
             self.folder.remove(name)
-        hashes = {place: [new[name]] for name, place in places.items()}
         beside = {name: place for name, place in places.items() if place != name}
-        self._record(Contents(stamp=stamp, files=sorted(hashes), hashes=hashes, beside=beside))
+        self._record(stamp, {place: [new[name]] for name, place in places.items()}, beside)
 
     def _copy_aside(self, new: dict[str, str]) -> dict[str, list[str]]:
         """Saves the files of a report without hashes, which may hold edits, and returns their hashes."""
-        listed = self._contents.files if self._contents else list(new)
-        found = {name: self._hash_of(name) for name in listed if name in self._names}
+        found = {name: self._hash_of(name) for name in self._contents.files or new if name in self._names}
         if replaced := [name for name, each in found.items() if each != new.get(name)]:
-            backups = (self.folder / name for name in _numbered(_BACKUP))
+            backups = (self.folder / name for name in _names_for(_BACKUP, ""))
             self._backup = next(each for each in backups if not each.names())
             for name in replaced:
                 self._backup.write(name, self.folder.read(name) or b"")
@@ -131,21 +118,17 @@ class ReportFolder:
         content = self.folder.read(name) if exists else None
         return "" if content is None else _hash(content)
 
-    def _record(self, contents: Contents) -> None:
-        self.folder.write(_CONTENTS, contents.model_dump_json(indent=1).encode())
-        self._contents = contents
+    def _record(self, stamp: str | None, hashes: dict[str, list[str]], beside: dict[str, str]) -> None:
+        self._contents = Contents(stamp=stamp, files=sorted(hashes), hashes=hashes, beside=beside)
+        self.folder.write(_CONTENTS, self._contents.model_dump_json(indent=1).encode())
 
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _numbered(stem: str) -> Iterator[str]:
-    yield stem
-    yield from (f"{stem}-{number}" for number in itertools.count(2))
-
-
-def _names_for(name: str) -> Iterator[str]:
+def _names_for(name: str, mark: str = ".new") -> Iterator[str]:
     """Yields the names to try for a file: table.tex, table.new.tex, table.new-2.tex, and so on."""
-    yield name
-    yield from (stem + Path(name).suffix for stem in _numbered(f"{Path(name).stem}.new"))
+    stem, suffix = Path(name).stem + mark, Path(name).suffix
+    yield from (name, stem + suffix)
+    yield from (f"{stem}-{number}{suffix}" for number in itertools.count(2))

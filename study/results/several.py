@@ -1,9 +1,8 @@
 """Joins the findings of several studies, for one report over all of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -21,19 +20,16 @@ if TYPE_CHECKING:
 
 # Frames whose rows belong to no cell, with the column that names their subject.
 _NAMED_BY = {"noise": "setting", "theory": "encoder", "theory_curves": "encoder"}
+_OF_CELLS, _OF_JOBS = ("runs", "curves"), ("confusion", "pretraining")
 
 
 def study_names(folders: Sequence[str]) -> list[str]:
     """Returns a distinct name for each study: its own, with its store's in front where two share one."""
-    paths = [
-        PurePosixPath(folder.partition("?")[0] if "://" in folder else folder).parts for folder in folders
-    ]
     if len(set(folders)) < len(folders):
         raise StudyError(f"{Counter(folders).most_common(1)[0][0]} is given twice")
-    own = [path[-1] for path in paths]
-    names = [
-        name if own.count(name) == 1 else f"{path[-3]}/{name}" for name, path in zip(own, paths, strict=True)
-    ]
+    paths = [(each.partition("?")[0] if "://" in each else each).split("/") for each in folders]
+    own = Counter(name for *_, name in paths)
+    names = [name if own[name] == 1 else f"{store}/{name}" for *_, store, _, name in paths]
     return [name if names.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(names, 1)]
 
 
@@ -46,14 +42,10 @@ def joined(studies: dict[str, "Findings"]) -> tuple["Findings", list[str]]:
             raise StudyError(
                 f"{name} searches or records {shared[0]}, which is an axis of another of the studies"
             )
-    columns = [
-        axis for axis in axes if any(axis in each.columns for each in designs) and axis not in designs[0].rows
-    ]
-    columns.sort(key=lambda axis: [*designs[0].columns, *axes].index(axis))
-    rows = list(
-        dict.fromkeys(axis for each in designs for axis in each.rows + each.columns if axis not in columns)
-    )
-    cells = {name: _on_axes(each.design, axes) for name, each in studies.items()}
+    in_columns = dict.fromkeys(axis for each in designs for axis in each.columns)
+    columns = [axis for axis in in_columns if axis not in designs[0].rows]
+    rows = [axis for axis in dict.fromkeys(a for each in designs for a in each.rows) if axis not in columns]
+    cells = {name: [_on_axes(c, e.design, axes) for c in e.design.cells] for name, e in studies.items()}
     study_axis = ""
     if _must_name_studies(cells, columns):
         study_axis = next(name for name in ("study", "from study", "study/name") if name not in axes)
@@ -63,8 +55,7 @@ def joined(studies: dict[str, "Findings"]) -> tuple["Findings", list[str]]:
                 cell.labels = {study_axis: name} | cell.labels
 
     every_cell = [cell for own in cells.values() for cell in own]
-    labels = [tuple(cell.labels.values()) for cell in every_cell]
-    has_same_components = all(each.components == designs[0].components for each in designs)
+    owners = {tuple(cell.labels.values()): name for name, own in cells.items() for cell in own}
     design = replace(
         designs[0],
         name=" + ".join(studies),
@@ -72,23 +63,26 @@ def joined(studies: dict[str, "Findings"]) -> tuple["Findings", list[str]]:
         rows=rows,
         columns=columns,
         cells=every_cell,
-        configs=dict(
-            zip(labels, (config for each in designs for config in each.configs.values()), strict=True)
-        ),
+        configs=dict(zip(owners, (one for each in designs for one in each.configs.values()), strict=True)),
         baseline=next((each.baseline for each in designs if each.baseline), {}),
         ours=next((each.ours for each in designs if each.ours), {}),
         compare=[pair for each in designs for pair in each.compare],
         published_source="; ".join(dict.fromkeys(filter(None, (each.published_source for each in designs)))),
         extras=list(dict.fromkeys(extra for each in designs for extra in each.extras)),
-        components=designs[0].components if has_same_components else {},
+        components=designs[0].components
+        if all(e.components == designs[0].components for e in designs)
+        else {},
         maths={word: text for each in reversed(designs) for word, text in each.maths.items()},
-        studies={tuple(cell.labels.values()): name for name, own in cells.items() for cell in own},
+        studies=owners,
         study_axis=study_axis,
-        plan_changes=[change for each in designs for change in each.plan_changes],
+        plan_changes=[
+            f"in {name}, {one}" for name, each in studies.items() for one in each.design.plan_changes
+        ],
     )
-    parts = [_frames_of(name, each, cells[name]) for name, each in studies.items()]
-    frames = {name: stacked([each[name] for each in parts]) for name in parts[0]}
-    frames["confusion"] = frames["confusion"].drop_duplicates()  # two studies may share a run
+    frames = {}
+    for name in (*_OF_CELLS, *_OF_JOBS, *_NAMED_BY):
+        frame = stacked([_frame_of(study, each, name, cells[study]) for study, each in studies.items()])
+        frames[name] = frame.drop_duplicates() if name in _OF_JOBS else frame  # studies may share a job
     warnings = [
         f"The baseline is {design.baseline_name}, although that of {name} is {each.design.baseline_name}."
         for name, each in studies.items()
@@ -97,20 +91,13 @@ def joined(studies: dict[str, "Findings"]) -> tuple["Findings", list[str]]:
     return own_analysis().Findings(design.recorded_in(frames.pop("runs")), design, **frames), warnings
 
 
-def _on_axes(design: "Design", axes: list[str]) -> list[CellFacts]:
-    """Returns copies of the study's cells, with a label on every axis."""
-    return [
-        cell.model_copy(update={"labels": _labels(cell, design.configs[design.cell(cell.labels)], axes)})
-        for cell in design.cells
-    ]
-
-
-def _labels(cell: CellFacts, config: Mapping[str, object], axes: list[str]) -> dict[str, str]:
-    """Returns the cell's label on every axis. One that its study lacks is read from its settings."""
+def _on_axes(cell: CellFacts, design: "Design", axes: list[str]) -> CellFacts:
+    """Returns a copy with a label on every axis. One that its study lacks is read from its settings."""
+    config, nothing = design.configs[design.cell(cell.labels)], own_analysis().NO_LABEL
     settings = {path: label_of(value) for path, value in leaves(config) if path in axes}
     if "noise.rate" in settings and not cell.noise_rate:  # the setting has no effect on this kind of noise
-        settings["noise.rate"] = "0" if cell.noise == "none" else own_analysis().NO_LABEL
-    return {axis: cell.labels.get(axis, settings.get(axis, own_analysis().NO_LABEL)) for axis in axes}
+        settings["noise.rate"] = "0" if cell.noise == "none" else nothing
+    return cell.model_copy(update={"labels": dict.fromkeys(axes, nothing) | settings | cell.labels})
 
 
 def _must_name_studies(cells: dict[str, list[CellFacts]], columns: list[str]) -> bool:
@@ -124,14 +111,12 @@ def _must_name_studies(cells: dict[str, list[CellFacts]], columns: list[str]) ->
     return is_mixed or len(set(labels)) < len(labels)
 
 
-def _frames_of(study: str, findings: "Findings", cells: list[CellFacts]) -> dict[str, pd.DataFrame]:
-    """Returns one study's frames, with the labels that its cells have in the joined table."""
-    frames, labels = {"confusion": findings.confusion}, pd.DataFrame([cell.labels for cell in cells])
-    own_axes = list(findings.design.axes)
-    for name, frame in {"runs": findings.runs, "curves": findings.curves}.items():
+def _frame_of(study: str, findings: "Findings", name: str, cells: list[CellFacts]) -> pd.DataFrame:
+    """Returns one of a study's frames, with the names that its rows have in the joined report."""
+    frame: pd.DataFrame = getattr(findings, name)
+    if name in _OF_CELLS:
+        labels, own_axes = pd.DataFrame([cell.labels for cell in cells]), list(findings.design.axes)
         frame = frame.merge(labels, "left", on=own_axes) if own_axes else frame.assign(**cells[0].labels)
-        frames[name] = frame[[*labels, *frame.columns.drop(labels.columns)]]
-    for name, column in _NAMED_BY.items():
-        frame = getattr(findings, name)
-        frames[name] = frame.assign(**{column: f"{study}: " + frame[column]}) if len(frame) else frame
-    return frames
+        return frame[[*labels, *frame.columns.drop(labels.columns)]]
+    column = _NAMED_BY.get(name)
+    return frame.assign(**{column: f"{study}: " + frame[column]}) if column and len(frame) else frame

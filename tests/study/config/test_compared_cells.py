@@ -103,6 +103,14 @@ def test_a_cell_that_set_changed_is_not_measured_against_the_paper(edit, withhel
         assert [any(not note.comparable for note in own.notes) for own in each.remarks.values()] == withheld
 
 
+def test_a_shrunk_run_prints_no_difference_from_the_paper(tmp_path):
+    study = tiny_study(axes={"noise.rate": [0.2]}, published={"source": "A paper", "values": {0.2: 90}})
+    result = run(load_study(study, ["base.epochs=1"]), tmp_path)
+    text = " ".join(result.text.split())
+    assert "difference not comparable" in text and "--set changed their epochs" in text
+    assert result.table["vs_published"].isna().all()
+
+
 def test_where_the_paper_s_data_lies_is_no_part_of_its_protocol(tmp_path):
     study = load_study("rrl-table8", [f"base.data.root={tmp_path}", "axes.setting=[CIFAR-10]"])
     assert [bool(own.figure and not own.notes) for own in study.remarks.values()] == [True] * 4
@@ -148,6 +156,16 @@ def test_plan_names_what_keeps_the_runs_of_arms_that_had_their_own_defaults(tmp_
 def test_the_papers_recipes_state_their_claims(tmp_path):
     pairs = design(load_study("xue-table1", ["axes.variant=[CL+ELR, ELR, D2L]"]), tmp_path).pairs
     assert [(cell[0], other[0]) for cell, other in pairs] == [("CL+ELR", "ELR")] * 8
-    assert list(design(load_study("ablate-cotraining"), tmp_path).pairs)[-2:] == [
-        (("with co-training + ensemble", name), ("with co-training", name)) for name in ("RRL", "DivideMix")
+    pairs = design(load_study("rrl-table7", ["axes.setting=[C10 sym 20]"]), tmp_path).pairs
+    assert [(cell[0], other[0]) for cell, other in pairs][:2] == [
+        ("RRL w/ co-training", "RRL"),
+        ("RRL w/ co-training & ensemble", "RRL w/ co-training"),
+    ]
+    crossed = design(load_study("ablate-cotraining"), tmp_path)
+    assert [crossed.sides(pair) for pair in crossed.pairs] == [
+        ("RRL, one network", "with co-training", "none"),
+        ("RRL, ensemble", "with co-training", "none"),
+        ("ablation = none, RRL", "ensemble", "one network"),
+        ("ablation = with co-training, RRL", "ensemble", "one network"),
+        ("ablation = with co-training, DivideMix", "ensemble", "one network"),
     ]

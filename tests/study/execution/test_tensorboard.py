@@ -55,3 +55,30 @@ def test_labels_that_are_symbols_give_distinct_names(tmp_path):
     result = run(tiny_study({"epochs": 1}, axes={"PC": arms}), tmp_path)
     names = {path.name for path in (result.directory / "tensorboard").iterdir() if path.is_dir()}
     assert names == {"PC=✓", "PC=✗", "PC=a%3Cb", "PC=a%3Eb", "PC=a%2Fb", "PC=A%2FB (cell 5)"}
+
+
+def scores_in(rows, tag="selected/test_acc"):
+    return {row.name: each.value for row in rows for each in row.metric_values if each.name.tag == tag}
+
+
+def test_an_ensemble_s_row_has_the_table_s_score_and_the_encoder_its_objective_s_name(tmp_path):
+    base = {"epochs": 2, "pretrain.epochs": 1, "method": "co_teaching", "optim.lr": 0.01}
+    result = run(tiny_study(base, axes={"ensemble": [False, True]}), tmp_path)
+    settings, _, rows = hparams_tab(result.directory / "tensorboard")
+    single, ensemble = result.table["mean"]
+    assert single != ensemble and result.runs["key"].nunique() == 1
+    assert scores_in(rows) == pytest.approx(
+        {"ensemble=false/seed 0": single, "ensemble=true/seed 0": ensemble}
+    )
+    assert "trial" in settings[:5]
+    assert f"encoders/simclr on digits {result.runs['encoder'][0][:8]}" in [row.name for row in rows]
+
+
+def test_a_name_never_shows_another_version_s_run(tmp_path):
+    """An open TensorBoard keeps the settings that it first read under a name."""
+    first_read = {}
+    for rate in (0.01, 0.1, 0.01):
+        result = run(tiny_study({"epochs": 1, "optim.lr": rate}), tmp_path)
+        [row] = rows = hparams_tab(result.directory / "tensorboard")[2]
+        assert first_read.setdefault(row.name, row.hparams["optim.lr"].number_value) == rate
+        assert scores_in(rows) == pytest.approx({row.name: result.table["mean"][0]})

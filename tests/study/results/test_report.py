@@ -8,6 +8,7 @@ from html import unescape
 import numpy as np
 import pandas as pd
 import pytest
+from browser import chromium
 from support import ROOT, run, tiny_study
 
 from analysis import Design
@@ -16,6 +17,7 @@ from analysis.plots.canvas import lines_over_seeds
 from study import report_study
 from study.store.manifest import open_study
 
+MLP = {"name": "mlp", "width": 1, "hidden": [16]}
 TYPED = ["L_DMI", "50% & up", "<b>x</b>"]
 LABELS = ["=SUM(A1)", r"$x_1^2$ \input{x} #~ {{ 1 + 1 }}", "[a]|<b>*λ*", "../../up", *TYPED]
 
@@ -24,7 +26,7 @@ LABELS = ["=SUM(A1)", r"$x_1^2$ \input{x} #~ {{ 1 + 1 }}", "[a]|<b>*λ*", "../..
 def result(tmp_path_factory):
     arms = {label: {"optim.lr": 0.01 * number} for number, label in enumerate(LABELS, 1)}
     study = tiny_study(
-        {"epochs": 2, "method": "mentornet"},
+        {"epochs": 2, "method": "mentornet", "network": MLP, "select.within": 0},
         axes={"v": arms, "start": {"<i>random</i>": {}}, "noise.rate": [0.2, 0.5]},
         seeds=[0, 1],
         table={"baseline": {"v": "L_DMI"}, "extras": ["compute"]},
@@ -75,8 +77,8 @@ def test_status_needs_no_pandas_and_a_manifest_unpickles_beside_the_user_s_analy
     manifest = open_study(result.directory)[1]
     code = (
         "import pickle, sys; manifest = pickle.load(sys.stdin.buffer); "
-        "from study.results.status import study_status; "
-        "print(len(manifest.cells), len(study_status(sys.argv[1]).rows), 'pandas' in sys.modules)"
+        "from study.results.status import status_of; "
+        "print(len(manifest.cells), len([*status_of(sys.argv[1])][1][1:]), 'pandas' in sys.modules)"
     )
     command = [sys.executable, "-c", code, result.directory]
     assert subprocess.check_output(command, input=pickle.dumps(manifest), cwd=tmp_path) == b"14 14 False\n"
@@ -119,21 +121,15 @@ def test_the_latex_tables_compile_with_labels_as_typed(result, tmp_path, package
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")
 def test_a_browser_shows_the_page_alone_with_labels_as_typed(result, tmp_path):
     shutil.copy(result.directory / "report/index.html", tmp_path)
-    offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--no-first-run"]
-    browser = [
-        "chromium",
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    page = subprocess.run(
-        [*browser, *offline, "--dump-dom", (tmp_path / "index.html").as_uri()],
-        capture_output=True,
-        check=True,
-        encoding="utf-8",
-        timeout=120,
-    ).stdout
+    with chromium(tmp_path) as tab:
+        tab.call(
+            "Emulation.setDeviceMetricsOverride", width=390, height=800, deviceScaleFactor=1, mobile=False
+        )
+        tab.open(tmp_path / "index.html")
+        page = tab.value("document.documentElement.outerHTML")
+        # A phone shows each plot whole, and only a table scrolls sideways.
+        edges = tab.value("[...document.images].map(each => each.getBoundingClientRect().right)")
+        assert 300 < min(edges) <= max(edges) <= tab.value("document.documentElement.scrollWidth") <= 390
     texts = [unescape(text) for text in re.findall(r">([^<]+)<", page)]
     assert {*LABELS, "<i>random</i>"} <= set(texts)
     assert not re.search(r"<(b|i|script|link)\b", page)

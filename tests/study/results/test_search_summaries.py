@@ -65,6 +65,16 @@ def test_the_figure_keeps_a_tied_cell_s_row_and_is_left_out_if_all_are_tied():
     assert "scores too close to tell" in [text.get_text() for text in axes.texts]
 
 
+def test_each_cell_s_trials_have_a_panel_of_their_own():
+    cells = {"a": [10, 20, 30], "b": [60, 50, 40]}
+    drawn = {
+        picture.name: figure for picture, figure in figures(searched(cells, {"optim.lr": SPACE["optim.lr"]}))
+    }
+    for name in ("search_settings", "search_history"):
+        marks = {axes.get_title(): axes.lines[-3].get_ydata().tolist() for axes in drawn[name].axes}
+        assert marks == cells
+
+
 def test_a_conditional_setting_gets_no_credit_for_the_choice_that_it_depends_on():
     space = {"optim.schedule": ("choice", ["cosine", "step"]), "optim.gamma": ("uniform", [0, 1])}
     gammas = [value for gamma in np.linspace(0.1, 0.9, 10) for value in (None, gamma)]
