@@ -1,10 +1,10 @@
 """How long the work that is left would take on this machine, from a short measurement."""
 
+import math
 import time
-from collections import defaultdict
+from collections import Counter
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import torch
 
@@ -29,34 +29,22 @@ _DAYS_OF_CPU_FLOP = 1e16  # about two days on one core
 _START_SECONDS, _JOB_SECONDS = 30, 0.15  # Ray and the report; a job's set-up and files
 
 
-class _EpochKind(NamedTuple):
-    """Jobs that agree in all of this train at one pace."""
-
-    trains: str
-    method: str
-    settings: str
-    flop: float  # for each image in an epoch
-
-    @classmethod
-    def of(cls, cost: Cost) -> "_EpochKind":
-        return cls(cost.trains, cost.method, repr(cost.settings), cost.image_flop)
-
-
 def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
     """Returns the time for `work`, or None if this machine cannot give what the study asks for.
 
     The theory's measurements are left out.
     """
     capacity, work = Capacity.of_this_machine(), [each for each in work if each.cost.flop]
-    kinds = [_EpochKind.of(each.cost) for each in work]
+    if not work:
+        return 0.0
     try:
         allocations = allocate(plan.study, capacity, inline=False)
-        paces = _paces(work, kinds, allocations)
+        paces = _paces(work, allocations)
     except (StudyError, torch.OutOfMemoryError, torch.AcceleratorError):
         return None
     busy = after_encoder = longest = longest_encoder = longest_after = 0.0
-    for (job, cost, planned, is_trial), kind in zip(work, kinds, strict=True):
-        pace, allocation = paces[kind], allocations[job.kind]
+    for (job, cost, planned, is_trial), pace in zip(work, paces, strict=True):
+        allocation = allocations[job.kind]
         seconds = cost.images * pace.training / allocation.workers + cost.scored * pace.scoring
         is_encoder = job.stage == Stage.PRETRAIN
         waits = job.config.pretrain and not is_encoder
@@ -72,7 +60,7 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
         busy += share
         after_encoder += share if waits else 0
     chain = longest_encoder + max(after_encoder, longest_after)
-    return _START_SECONDS + max(busy, longest, chain) if work else 0.0
+    return _START_SECONDS + max(busy, longest, chain)
 
 
 @cache
@@ -88,56 +76,42 @@ def _share_trained(stops: tuple[int, ...], reduction: int, trials: int) -> float
     return epochs / stops[-1] / trials
 
 
-def _paces(
-    work: list[Work], kinds: list[_EpochKind], allocations: dict[str, Allocation]
-) -> dict[_EpochKind, Pace]:
+def _paces(work: list[Work], allocations: dict[str, Allocation]) -> list[Pace]:
     """Times the kinds of epoch that make up most of the work, and scales the rest from the most similar."""
-    flop: dict[_EpochKind, float] = defaultdict(float)
-    examples = {}
-    for each, kind in zip(work, kinds, strict=True):
-        flop[kind] += each.cost.flop
-        examples[kind] = each
-    largest_first = sorted(flop, key=lambda kind: -flop[kind])
-    takes_days = sum(flop.values()) > _DAYS_OF_CPU_FLOP and not any(
-        each.gpus for each in allocations.values()
-    )
-    if takes_days and largest_first[0].trains == "network" and largest_first[0].flop < _SAMPLE_FLOP["cpu"]:
-        return _rough_paces({kind: examples[kind] for kind in largest_first}, allocations)
+    kinds = [repr(each.cost._replace(images=0, scored=0)) for each in work]  # each has one pace
+    example, flop = dict(zip(kinds, work, strict=True)), Counter[str]()
+    for kind, each in zip(kinds, work, strict=True):
+        flop[kind] += round(each.cost.flop)
+    costs = {kind: example[kind].cost for kind, _ in flop.most_common()}
+    job, cost, planned, _ = example[next(iter(costs))]
+    takes_days = flop.total() > _DAYS_OF_CPU_FLOP and not any(each.gpus for each in allocations.values())
+    if takes_days and cost.trains == "network" and cost.image_flop < _SAMPLE_FLOP["cpu"]:
+        # The answer is to find another machine, so one plain training pass is exact enough.
+        network, shape = job.config.network, planned.info.shape
+        with settings_for(allocations[job.kind].cpus, allocations[job.kind].precision):
+            rate = rough_pace(network, shape) / training_flop(network, shape)
+        return [Pace(rate * each.cost.image_flop, rate * each.cost.pass_flop / 3) for each in work]
     # Each method's largest kind goes first, since another method's pace says little about it.
-    leaders = {(kind.method, kind.trains): kind for kind in reversed(largest_first)}.values()
-    timed: dict[_EpochKind, Pace] = {}
-    deadline = time.monotonic() + _TIMING_SECONDS
-    for kind in sorted(largest_first, key=lambda kind: kind not in leaders):
-        if time.monotonic() > deadline and any(other.trains == kind.trains for other in timed):
-            continue
-        timed[kind] = _measured(examples[kind], allocations[examples[kind].job.kind])
-    return {kind: timed.get(kind) or _scaled(kind, timed) for kind in flop}
+    leaders = {(cost.method, cost.trains): kind for kind, cost in reversed(costs.items())}.values()
+    timed: list[tuple[Cost, Pace]] = []
+    paces, deadline = {}, time.monotonic() + _TIMING_SECONDS
+    for kind in sorted(costs, key=lambda kind: kind not in leaders):
+        alike = [each for each in timed if each[0].trains == costs[kind].trains]
+        if alike and time.monotonic() > deadline:
+            paces[kind] = _scaled(costs[kind], alike)
+        else:
+            paces[kind] = _measured(example[kind], allocations[example[kind].job.kind])
+            timed.append((costs[kind], paces[kind]))
+    return [paces[kind] for kind in kinds]
 
 
-def _rough_paces(
-    examples: dict[_EpochKind, Work], allocations: dict[str, Allocation]
-) -> dict[_EpochKind, Pace]:
-    """Scales every kind of epoch from a plain training pass of the first one's network.
+def _scaled(cost: Cost, timed: list[tuple[Cost, Pace]]) -> Pace:
+    def distance(other: Cost) -> tuple[bool, bool, float]:
+        ratio = abs(math.log(other.image_flop / cost.image_flop))
+        return other.method != cost.method, not other.method, ratio
 
-    It is for a study that would take days on this machine, where the answer is to find another.
-    """
-    work = next(iter(examples.values()))
-    network, shape, allocation = work.job.config.network, work.planned.info.shape, allocations[work.job.kind]
-    with settings_for(allocation.cpus, allocation.precision):
-        each_flop = rough_pace(network, shape) / training_flop(network, shape)
-    return {
-        kind: Pace(kind.flop * each_flop, kind.flop * each_flop / 3 / max(1, each.cost.passes))
-        for kind, each in examples.items()
-    }
-
-
-def _scaled(kind: _EpochKind, timed: dict[_EpochKind, Pace]) -> Pace:
-    def distance(other: _EpochKind) -> tuple[bool, bool, float]:
-        ratio = max(other.flop / kind.flop, kind.flop / other.flop)
-        return other.method != kind.method, not other.method, ratio
-
-    like = min((other for other in timed if other.trains == kind.trains), key=distance)
-    training, scoring = (seconds * kind.flop / like.flop for seconds in timed[like])
+    like, pace = min(timed, key=lambda each: distance(each[0]))
+    training, scoring = (seconds * cost.image_flop / like.image_flop for seconds in pace)
     return Pace(training, scoring or training / 3)  # a forward pass is a third of a training pass
 
 
