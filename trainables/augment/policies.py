@@ -6,6 +6,7 @@ that of independent draws, and no step waits for the device.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from . import operations as ops
 from .views import has_views, stored_view
 
 Policy = list[Callable[[Tensor], Tensor]]
+Draw = Callable[..., Any]
 
 
 def _uniform(images: Tensor, low: float, high: float) -> Tensor:
@@ -31,65 +33,56 @@ def _level(images: Tensor) -> Tensor:
     return _uniform(images, 0.1, 1)
 
 
-def _shift(images: Tensor) -> Tensor:
-    return _signs(images) * (_level(images) * images.shape[-1] / 30).floor()
-
-
 _STRENGTH = 9 / 30  # RandAugment's magnitude
-_ENHANCERS = [ops.saturation, ops.contrast, ops.brightness, ops.sharpness]
+_UNCHANGED: Policy = [lambda x: x]
 
 
-def _enhancers(factors: Callable[[Tensor], Tensor]) -> Policy:
-    def drawing(enhance: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        return lambda x: enhance(x, factors(x))
-
-    return [drawing(enhance) for enhance in _ENHANCERS]
+def _policy(bits: Draw, threshold: Draw, degrees: Draw, slope: Draw, shift: Draw, factor: Draw) -> Policy:
+    """Returns the operations that all policies have. Each argument draws their amounts for a batch."""
+    return [
+        ops.autocontrast,
+        ops.equalize,
+        lambda x: ops.posterize(x, bits(x)),
+        lambda x: ops.solarize(x, threshold(x)),
+        lambda x: ops.rotate(x, degrees(x)),
+        lambda x: ops.shear(x, slope(x), axis=0),
+        lambda x: ops.shear(x, slope(x), axis=1),
+        lambda x: ops.translate(x, shift(x, x.shape[3]), axis=0),
+        lambda x: ops.translate(x, shift(x, x.shape[2]), axis=1),
+        lambda x: ops.saturation(x, factor(x)),
+        lambda x: ops.contrast(x, factor(x)),
+        lambda x: ops.brightness(x, factor(x)),
+        lambda x: ops.sharpness(x, factor(x)),
+    ]
 
 
 # At severity 1, as in RRL's code.
-_AUGMIX: Policy = [
-    ops.autocontrast,
-    ops.equalize,
-    lambda x: ops.posterize(x, 4),
-    lambda x: ops.solarize(x, (256 - (25.6 * _level(x)).floor()) / 255),
-    lambda x: ops.rotate(x, _signs(x) * (3 * _level(x)).floor()),
-    lambda x: ops.shear(x, _signs(x) * 0.03 * _level(x), axis=0),
-    lambda x: ops.shear(x, _signs(x) * 0.03 * _level(x), axis=1),
-    lambda x: ops.translate(x, _shift(x), axis=0),
-    lambda x: ops.translate(x, _shift(x), axis=1),
-    *_enhancers(lambda x: 0.1 + 0.18 * _level(x)),
-]
-
-
-# torchvision's operations and ranges for RandAugment.
-_RAND_AUGMENT: Policy = [
-    lambda x: x,
-    ops.autocontrast,
-    ops.equalize,
-    lambda x: ops.posterize(x, 8 - round(4 * _STRENGTH)),
-    lambda x: ops.solarize(x, x.new_full([len(x)], 1 - _STRENGTH)),
-    lambda x: ops.rotate(x, _signs(x) * 30 * _STRENGTH),
-    lambda x: ops.shear(x, _signs(x) * 0.3 * _STRENGTH, axis=0),
-    lambda x: ops.shear(x, _signs(x) * 0.3 * _STRENGTH, axis=1),
-    lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[3] * _STRENGTH), axis=0),
-    lambda x: ops.translate(x, _signs(x) * int(150 / 331 * x.shape[2] * _STRENGTH), axis=1),
-    *_enhancers(lambda x: 1 + _signs(x) * 0.9 * _STRENGTH),
-]
-
+_AUGMIX = _policy(
+    bits=lambda x: 4,
+    threshold=lambda x: (256 - (25.6 * _level(x)).floor()) / 255,
+    degrees=lambda x: _signs(x) * (3 * _level(x)).floor(),
+    slope=lambda x: _signs(x) * 0.03 * _level(x),
+    shift=lambda x, side: _signs(x) * (_level(x) * x.shape[-1] / 30).floor(),
+    factor=lambda x: 0.1 + 0.18 * _level(x),
+)
+# torchvision's ranges for RandAugment.
+_RAND_AUGMENT = _UNCHANGED + _policy(
+    bits=lambda x: 8 - round(4 * _STRENGTH),
+    threshold=lambda x: x.new_full([len(x)], 1 - _STRENGTH),
+    degrees=lambda x: _signs(x) * 30 * _STRENGTH,
+    slope=lambda x: _signs(x) * 0.3 * _STRENGTH,
+    shift=lambda x, side: _signs(x) * int(150 / 331 * side * _STRENGTH),
+    factor=lambda x: 1 + _signs(x) * 0.9 * _STRENGTH,
+)
 # As in ProMix's code: each image draws each operation's amount from its whole range.
-_WHOLE_RANGE: Policy = [
-    lambda x: x,
-    ops.autocontrast,
-    ops.equalize,
-    lambda x: ops.posterize(x, _uniform(x, 4, 8).floor()),
-    lambda x: ops.solarize(x, _uniform(x, 0, 256 / 255)),
-    lambda x: ops.rotate(x, _uniform(x, -30, 30)),
-    lambda x: ops.shear(x, _uniform(x, -0.3, 0.3), axis=0),
-    lambda x: ops.shear(x, _uniform(x, -0.3, 0.3), axis=1),
-    lambda x: ops.translate(x, (_uniform(x, -0.3, 0.3) * x.shape[3]).round(), axis=0),
-    lambda x: ops.translate(x, (_uniform(x, -0.3, 0.3) * x.shape[2]).round(), axis=1),
-    *_enhancers(lambda x: _uniform(x, 0.05, 0.95)),
-]
+_WHOLE_RANGE = _UNCHANGED + _policy(
+    bits=lambda x: _uniform(x, 4, 8).floor(),
+    threshold=lambda x: _uniform(x, 0, 256 / 255),
+    degrees=lambda x: _uniform(x, -30, 30),
+    slope=lambda x: _uniform(x, -0.3, 0.3),
+    shift=lambda x, side: (_uniform(x, -0.3, 0.3) * side).round(),
+    factor=lambda x: _uniform(x, 0.05, 0.95),
+)
 _CUTOUT_GREY = 121 / 255
 _GROUP_ROWS = 8  # on a card, the groups are padded to a multiple of this
 _SWAPPED = 0.3  # the share of a vector's values that its strong view takes from other rows
