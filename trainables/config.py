@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args, get_origin
@@ -28,6 +29,23 @@ Settings = dict[str, Any]
 
 class InputError(ValueError):
     """A fault in what the user supplied. Its message is shown without a traceback."""
+
+
+@contextmanager
+def refusing(fault: str, remedy: str = "", kinds: Any = Exception) -> Iterator[None]:
+    """Turns an error of these kinds into an InputError that gives the fault, its cause and the remedy."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except kinds as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split())[:300]
+        raise InputError(f"{fault}: {cause.rstrip('.')}" + (remedy and f". {remedy}")) from None
+
+
+def file_bytes(file: str | Path) -> bytes:
+    with refusing(f"cannot read {file}"):
+        return Path(file).read_bytes()
 
 
 def match_name(typed: object, names: Collection[str]) -> str:

@@ -79,7 +79,6 @@ class DataConfig(Pluggable):
 
     def download_files(self) -> None:
         """Brings the input onto this machine, or raises InputError with what the user can do."""
-        raise InputError(f"{self.dataset} is not on this machine")
 
     def find_examples(self) -> Examples | None:
         """Returns the data's table, or None if its files are not on this machine."""
@@ -88,12 +87,11 @@ class DataConfig(Pluggable):
 
     def fetch_examples(self) -> Examples:
         """Returns the data's table, and first downloads the data if it is missing."""
+        if self.input_stamp() is None:
+            self.download_files()
         if examples := self.find_examples():
             return examples
-        self.download_files()
-        if examples := self.find_examples():
-            return examples
-        raise InputError(f"{self.dataset} was downloaded, but its files are incomplete")
+        raise InputError(f"{self.dataset} is not on this machine, or its files are incomplete")
 
     def file_of(self, name: str) -> Path | None:
         """Returns where the example of this name has a file of its own, if examples have any."""

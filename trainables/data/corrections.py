@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..config import InputError
+from ..config import InputError, refusing
 from .config import DataConfig
 from .examples import DROPPED, SPLIT_NAMES, UNCHECKED, Examples, Side, digest_of, grouped, hash_of, some
 from .labelling import with_label_file
@@ -81,14 +81,10 @@ def content_cells(examples: Examples, rows: np.ndarray) -> list[str]:
 
 def read_corrections(file: Path) -> Table | None:
     """Returns None for a file that holds nothing, not even a header."""
-    try:
+    with refusing(f"data.corrections: cannot read {file}", "An empty file means no corrections", OSError):
         if file.stat().st_size < 1000 and not file.read_bytes().strip(b"\xef\xbb\xbf \t\r\n,;"):
             return None
         table = read_table(file, [["path"]], f"start it with the line {','.join(HEADER)}", tidies=False)
-    except OSError as error:
-        raise InputError(
-            f"data.corrections: cannot read {file}: {error.strerror}. An empty file means no corrections"
-        ) from None
     if not table.has("label"):
         raise InputError(f"{file} has no column 'label'; it has {some(map(repr, table.header), 12)}")
     return table

@@ -1,6 +1,7 @@
 """The one table that every source gives: a row for each example."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
@@ -53,12 +54,14 @@ class InputFile(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape)) * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def is_whole(self) -> bool:
         return self.path.is_file() and self.path.stat().st_size >= self.size
 
     def mapped(self) -> np.ndarray:
+        if not self.is_whole():  # NumPy would fill it up with zeros
+            raise EOFError(f"{self.path} is cut short")
         # Writable, because torch refuses a read-only array. A private map may not exceed the memory.
         return np.memmap(self.path, self.dtype, "r+" if self.size > STREAMED_BYTES else "c", shape=self.shape)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from ..config import InputError, is_stored, match_name, user_path
+from ..config import InputError, is_stored, match_name, refusing, user_path
 from ..plugins.settings import Interface, Pluggable
 from . import hub_files, hub_models, timm_models
 
@@ -137,14 +137,11 @@ class NetworkConfig(Pluggable):
             raise InputError("only an mlp has `vectors`")
         if self.plugin:
             return self
-        if self.name == MLP and self.width != 1:
-            raise InputError("an mlp has no width to set; give its layers, as in `hidden: [512]`")
+        if self.width != 1 and (self.name == MLP or self.timm_name or self.hub_name):
+            remedy = "; give its layers, as in `hidden: [512]`" if self.name == MLP else ""
+            raise InputError(f"{self.name} has no width to set{remedy}")
         if self.name != MLP and self.is_given("hidden"):
             raise InputError("only an mlp has `hidden`")
-        if self.timm_name and self.width != 1:
-            raise InputError("a timm model has no width to set")
-        if self.hub_name and self.width != 1:
-            raise InputError("a model from the Hub or a folder has no width to set")
         if self.pretrained and not self.timm_name:
             raise InputError(
                 "only timm models take `pretrained`, as in {name: 'timm:resnet50', pretrained: true}. "
@@ -191,12 +188,8 @@ def hub_model(network: NetworkConfig) -> hub_models.HubModel:
 @cache
 def _opened(name: str, folder: Path, pooling: str, settings: tuple[bytes, ...]) -> hub_models.HubModel:
     if hub_files.is_timm(folder):
-        try:
+        with refusing(f"the {hub_files.CONFIG} of {name} is not as timm writes it"):
             return timm_models.TimmModel(name, folder)
-        except InputError:
-            raise
-        except (AttributeError, TypeError, ValueError) as error:
-            raise InputError(f"the {hub_files.CONFIG} of {name} is not as timm writes it ({error})") from None
     from .hub_transformers import TransformersModel  # here, because the library takes seconds to import
 
     return TransformersModel(name, folder, follows_classifier=pooling == "classifier")

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..config import InputError
+from ..config import InputError, file_bytes, refusing
 
 CONFIG = "config.json"
 PROCESSORS = ("preprocessor_config.json", "processor_config.json")
@@ -62,12 +62,8 @@ def shown(name: str) -> str:
 
 
 def read_json(file: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(file.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{file} is not valid JSON ({error})") from None
+    with refusing(f"{file} is not valid JSON"):
+        content = json.loads(file_bytes(file))
     if not isinstance(content, dict):
         raise InputError(f"{file} should hold a JSON object")
     return content

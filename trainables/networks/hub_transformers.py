@@ -16,7 +16,7 @@ from transformers.core_model_loading import revert_weight_conversion
 from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
-from ..config import InputError
+from ..config import InputError, refusing
 from . import hub_files
 from .hub_models import HubModel, Preprocessing
 from .stored_names import converting
@@ -40,7 +40,10 @@ class _Layers(nn.Module):
         ):
             own_size = getattr(_tower_config(model.config), "image_size", None)
             self._options["interpolate_pos_encoding"] = size != own_size
-        converting(self, "transformers", _converted)
+        converting(self, "transformers", _Layers._converted)
+
+    def _converted(self, state: State) -> State:
+        return _loaded(type(self.model), self.model.config, below(state, "model."))
 
     def published_entries(self, state: State) -> State:
         published = revert_weight_conversion(self.model, below(state, "model."))
@@ -91,10 +94,6 @@ def _tower_config(config: Any) -> Any:
     return getattr(config, "vision_config", None) or config  # as in CLIP, beside a text tower
 
 
-def _converted(layers: _Layers, state: State) -> State:
-    return _loaded(type(layers.model), layers.model.config, below(state, "model."))
-
-
 def _loaded(model_class: Any, config: Any, saved: State) -> State:
     """Has the library read the entries. Those that it has no place for keep only their names."""
     with _reading("the weights"), torch.random.fork_rng(devices=[]):
@@ -122,11 +121,8 @@ def _reading(what: str) -> Iterator[None]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"transformers cannot read {what} ({' '.join(str(error).split()):.300})") from None
+        with refusing(f"transformers cannot read {what}"):
+            yield
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:
@@ -142,9 +138,7 @@ class TransformersModel(HubModel):
         self.name, self._folder = name, folder
         kind = hub_files.read_json(folder / hub_files.CONFIG).get("model_type")
         if not isinstance(kind, str):
-            raise InputError(
-                f"the {hub_files.CONFIG} of {name} is in neither transformers' nor timm's format"
-            )
+            raise InputError(f"{name} is in neither transformers' nor timm's format")
         if kind not in transformers.CONFIG_MAPPING:
             raise InputError(
                 f"{name} is a {kind} model, which transformers {transformers.__version__} lacks. "

@@ -19,7 +19,7 @@ _Owner = TypeVar("_Owner", bound=nn.Module)
 def converting(layers: nn.Module, library: str, convert: Callable[[Any, State], State]) -> nn.Module:
     """Makes the layers' `load_state_dict` pass entries with other names through `convert`."""
     layers.__dict__.update(built_entries=frozenset(layers.state_dict()), conversion=(library, convert))
-    layers.register_load_state_dict_pre_hook(_before_loading)
+    layers.register_load_state_dict_pre_hook(_convert)
     return layers
 
 
@@ -36,7 +36,7 @@ def load_stored(owner: _Owner, stored: Mapping[str, Tensor], strict: bool = True
     """Loads a state from a store. Even if it is not `strict`, a library's layers must get every weight."""
     state = dict(stored)
     for prefix, layers in _library_layers(owner):
-        _convert_in_place(layers, state, prefix, may_be_a_part=False)
+        _convert(layers, state, prefix, may_be_a_part=False)
     owner.load_state_dict(state, strict)
     return owner
 
@@ -47,11 +47,8 @@ def _library_layers(owner: nn.Module) -> Iterator[tuple[str, Any]]:
             yield as_prefix(path), layers
 
 
-def _before_loading(layers: Any, state: State, prefix: str, *others: object) -> None:
-    _convert_in_place(layers, state, prefix, may_be_a_part=True)  # the caller decides whether that is enough
-
-
-def _convert_in_place(layers: Any, state: State, prefix: str, may_be_a_part: bool) -> None:
+def _convert(layers: Any, state: State, prefix: str, *of_hook: object, may_be_a_part: bool = True) -> None:
+    """Renames the layers' entries in `state`. Whether a part of them is enough is the caller's to decide."""
     stored, own, (library, convert) = below(state, prefix), layers.built_entries, layers.conversion
     is_altered = layers.state_dict().keys() != own  # by a plug-in, whose names no library knows
     if is_altered or not stored or stored.keys() == own:

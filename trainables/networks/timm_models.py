@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from ..config import InputError
+from ..config import InputError, refusing
 from . import hub_files
 from .hub_models import HubModel, Preprocessing
 from .stored_names import converting
@@ -28,10 +28,8 @@ def published(name: str) -> Any:
         raise InputError(
             f"timm has no model '{name}'" + (f"; did you mean 'timm:{close[0]}'?" if close else "")
         )
-    try:
+    with refusing(f"timm has no model '{name}'"):  # under this tag
         return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-    except RuntimeError as error:
-        raise InputError(str(error)) from None
 
 
 def weights_name(name: str) -> str:
@@ -77,27 +75,16 @@ class NamedModel:
 
     def pretrained_layers(self) -> State:
         """Returns the published weights. timm adapts them to the channels and the size."""
-        try:
+        remedy = "Without a connection, give a downloaded file as network.weights"
+        with refusing(f"could not fetch the pretrained {self.name} from the Hugging Face Hub", remedy):
             return self._created(pretrained=True).state_dict()
-        except Exception as error:
-            raise InputError(
-                f"could not fetch the pretrained {self.name} from the Hugging Face Hub ({error!s:.200}). "
-                "Without a connection, give a downloaded file as network.weights"
-            ) from error
 
     def resized_layers(self, layers: State) -> State:
         """Returns weights for the published size adapted to this one, as timm adapts those it fetches."""
-        source = {
-            "state_dict": dict(layers),
-            "input_size": (self.channels, *published(self.name).input_size[1:]),
-        }
-        try:
+        shape = (self.channels, *published(self.name).input_size[1:])
+        source = {"state_dict": dict(layers), "input_size": shape}
+        with refusing(f"timm cannot adapt {self.name} to {self.size} pixels", "Leave network.size out"):
             return self._created(pretrained=True, pretrained_cfg_overlay=source).state_dict()
-        except (RuntimeError, AssertionError, ValueError) as error:
-            raise InputError(
-                f"timm cannot adapt {self.name}'s weights to {self.size}x{self.size} ({error!s:.200}); "
-                "leave network.size out"
-            ) from error
 
     def normalisation(self) -> State:
         """Returns the published statistics as an `Encoder` holds them. Grey images get their average."""
@@ -169,10 +156,8 @@ class TimmModel(HubModel):
     def load(self, saved: State, size: int) -> State:
         # timm insists on every entry only if the model keeps its published classifier.
         source = {"state_dict": dict(saved), "source": "", "file": None}
-        try:
+        with refusing("timm says"):
             return self._created(size, pretrained=True, pretrained_cfg_overlay=source).state_dict()
-        except (RuntimeError, AssertionError, ValueError, KeyError) as error:
-            raise InputError(f"timm says: {' '.join(str(error).split()):.300}") from None
 
     def patch_size(self, layers: nn.Module) -> int | None:
         return _patch_size(layers)

@@ -14,19 +14,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..config import InputError
+from ..config import InputError, refusing
+from ..data.cache import stamp_of
 from ..plugins import loader
 from ..runtime.seeding import seeded
 from . import hub_files, hub_models, timm_models
 from .config import NetworkConfig, encoder_size, hub_model
 from .network import blank_encoder, plugin_layers
-from .weight_files import EXPORTED, State, as_prefix, below, layers_by_name, read_tensors
+from .weight_files import EXPORTED, State, below, layers_by_name, read_tensors
 
 _CPU = torch.device("cpu")
 _STATISTICS = ("mean", "std")
 # The system's files, code, and hidden folders, in which libraries keep their caches and tokens.
 _NOT_THE_USERS = re.compile(r"^/(dev|proc|sys|etc|usr/share)/|/\.\w|\.(py|pyc|lock)$")
-_watchers: list[list[tuple[str, int]]] = []  # each holds the paths that were opened, with their flags
 
 
 def weights_identity(config: NetworkConfig) -> str | None:
@@ -57,15 +57,16 @@ def loaded_by_plugin(config: NetworkConfig, shape: tuple[int, int, int]) -> str 
         return None
     channels, size = shape[0], config.size or shape[1]
     try:
-        with _watching() as code:
-            loader.find_function(config.plugin)
         with seeded(_CPU, "first build"):
             first = plugin_layers(config, channels, size)[0].state_dict()
-        with seeded(_CPU, "second build"), _watching() as files:
+        with seeded(_CPU, "second build"), _opened_files() as opened:
             layers, _ = plugin_layers(config, channels, size)
     except InputError:  # the plug-in's trial reports it
         return None
-    parts = sorted(_digest(file).encode() for file in files - code)
+    code = (*loader.sources([config.plugin]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    read = {path for path, _ in opened} - {path for path, flags in opened if flags & os.O_CREAT}
+    own = (path for path in read if not path.startswith(code) and not _NOT_THE_USERS.search(path))
+    parts = sorted(_digest(path).encode() for path in own if Path(path).is_file())
     tensors = {name: value for name, value in layers.state_dict().items() if isinstance(value, Tensor)}
     fixed = {name: value for name, value in tensors.items() if value.equal(first.get(name, torch.empty(0)))}
     fixed_weights = [fixed[name] for name, _ in layers.named_parameters() if name in fixed]
@@ -76,29 +77,24 @@ def loaded_by_plugin(config: NetworkConfig, shape: tuple[int, int, int]) -> str 
 
 
 @contextmanager
-def _watching() -> Iterator[set[str]]:
-    """Gives a set that, after the block, holds the user's files that it read and did not write."""
-    _listen()
-    _watchers.append([])
-    read: set[str] = set()
+def _opened_files() -> Iterator[list[tuple[str, int]]]:
+    """Gives a list of the paths that the block opens, with their flags."""
+    _watchers().append([])
     try:
-        yield read
+        yield _watchers()[-1]
     finally:
-        opened = _watchers.pop()
-    libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    paths = {path for path, _ in opened} - {path for path, flags in opened if flags & os.O_CREAT}
-    own = (path for path in paths if not path.startswith(libraries) and not _NOT_THE_USERS.search(path))
-    read.update(path for path in own if Path(path).is_file())
+        _watchers().pop()
 
 
 @cache
-def _listen() -> None:
-    sys.addaudithook(_note)  # a hook cannot be removed, so it is added once and is idle in between
+def _watchers() -> list[list[tuple[str, int]]]:
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if watchers and event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
+            watchers[-1].append((os.fsdecode(arguments[0]), arguments[2]))
 
-
-def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if _watchers and event == "open" and isinstance(arguments[0], str | bytes | os.PathLike):
-        _watchers[-1].append((os.fsdecode(arguments[0]), arguments[2]))
+    watchers: list[list[tuple[str, int]]] = []
+    sys.addaudithook(note)  # a hook cannot be removed, so it is added once and is idle in between
+    return watchers
 
 
 def has_starting_weights(config: NetworkConfig, shape: tuple[int, int, int]) -> bool:
@@ -171,15 +167,12 @@ def starting_weights(config: NetworkConfig, shape: tuple[int, int, int]) -> Stat
 
 
 def _digest(path: str) -> str:
-    try:
-        stat = Path(path).stat()
-        return _digest_of_version(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    with refusing(f"cannot read {path}"):
+        return _digest_of_version(path, stamp_of(path))
 
 
 @cache
-def _digest_of_version(path: str, *stamp: int) -> str:
+def _digest_of_version(path: str, stamp: str) -> str:
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
@@ -226,29 +219,13 @@ def _check_finite(state: State, config: NetworkConfig, shape: tuple[int, int, in
 
 def _of_hub_model(config: NetworkConfig) -> State:
     """Takes the model's own files, or else `weights`."""
-    name, source = config.hub_name, config.weights or config.name
-    files = [config.weights] if config.weights else hub_files.fetch_weights(name)
+    files = [config.weights] if config.weights else hub_files.fetch_weights(config.hub_name)
     saved = {entry: value for file in files for entry, value in read_tensors(str(file)).items()}
     if any(".lora_" in entry for entry in saved):
-        raise hub_files.adapter_refusal(source)
-    chosen = as_prefix(config.weights_prefix or "")
-    try:
-        networks = hub_models.networks_in(
-            below(saved, chosen), hub_model(config), encoder_size(config), is_own_file=not config.weights
-        )
-    except InputError as error:
-        remedy = ". Name the model that they were saved from" if config.weights else ""
-        raise InputError(
-            f"the weights of {source} do not fit the {hub_files.CONFIG} of {name}: {error}{remedy}"
-        ) from None
-    prefixes = [chosen + prefix for prefix in networks]
-    if len(networks) > 1:
-        raise InputError(
-            f"{source} holds several networks; give its file as network.weights, and set "
-            f"network.weights_prefix to one of {prefixes[:5]}"
-        )
-    [layers] = networks.values()
-    return _as_encoder(layers, saved, prefixes[0].removesuffix("model."))
+        raise hub_files.adapter_refusal(config.weights or config.name)
+    model, size = hub_model(config), encoder_size(config)
+    prefix, layers = hub_models.network_in(saved, model, size, config.weights, config.weights_prefix)
+    return _as_encoder(layers, saved, prefix.removesuffix("model."))
 
 
 def _of_named_model(config: NetworkConfig, shape: tuple[int, int, int]) -> State:

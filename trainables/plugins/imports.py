@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeGuard
 
-REDIRECT = "__plug_in_name__"
-"""The function, in each module's globals, that the arguments of `importlib.import_module` pass through."""
+REDIRECT = "__plug_in_import__"
+"""The function, in each module's globals, that wraps `importlib.import_module` wherever it is called."""
 
 _NEVER_RUN = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
 
@@ -125,13 +125,5 @@ class Redirection(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if _calls_import_module(node):
-            node.args = [self._redirected(argument) for argument in node.args]
-            for keyword in node.keywords:
-                keyword.value = self._redirected(keyword.value)
+            node.func = ast.Call(ast.Name(REDIRECT, ast.Load()), [node.func], [])
         return self.generic_visit(node)
-
-    @staticmethod
-    def _redirected(argument: ast.expr) -> ast.expr:
-        if isinstance(argument, ast.Starred):
-            return argument
-        return ast.Call(ast.Name(REDIRECT, ast.Load()), [argument], [])

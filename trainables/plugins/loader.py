@@ -12,9 +12,8 @@ import hashlib
 import importlib
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -22,9 +21,9 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from ..config import InputError, user_path
+from ..config import InputError, file_bytes, user_path
 from .imports import REDIRECT, Redirection, is_reserved
-from .modules import Module, Unit, find_unit, installed_file, own_file, read_source
+from .modules import Module, Unit, find_unit, installed_file, own_file
 from .tracebacks import NAMESPACE, blaming, described, installed_modules
 
 _PACKED = ".modules.json"  # after a plug-in's path, names the packed unit that is sent along with it
@@ -34,6 +33,9 @@ _MAX_PATH_CHANGES = 5
 
 _pinned: dict[str, bytes] = {}
 _digests_in_keys: dict[str, str] = {}
+# By a plug-in's file and text: the folders that it adds to `sys.path`, and those that were there before.
+_import_paths: dict[tuple[str, bytes], tuple[list[str], list[str]]] = {}
+_added_by_plugins: set[str] = set()
 
 
 def is_plugin(name: str) -> bool:
@@ -153,37 +155,27 @@ def pinned(files: Mapping[str, bytes]) -> Iterator[None]:
         _pinned.update(before)
 
 
-@dataclass
-class _ImportPath:
-    """Where one plug-in's modules are looked for, if it edits `sys.path` to reach them."""
-
-    usual: list[str]
-    added: list[str] = field(default_factory=list)
-
-
-_import_paths: dict[tuple[str, bytes], _ImportPath] = {}
-_added_by_plugins: set[str] = set()
-
-
 def _load(file: str) -> tuple[Unit, ModuleType]:
     if is_module(file):
         return _installed(file)
-    source = _pinned[file] if file in _pinned else read_source(file)
-    if unit := _sent_unit(file, source):
-        return unit, _run(unit)
-    path = _import_paths.setdefault((file, source), _ImportPath(_usual_path()))
-    if b"sys.path" not in source:  # else an edit of it during training would change the key
-        path.usual = _usual_path()
+    source = _pinned[file] if file in _pinned else file_bytes(file)
+    if file in _pinned or Path(file + _PACKED).is_file():  # it came from another machine
+        packed = _pinned.get(file + _PACKED) if file in _pinned else file_bytes(file + _PACKED)
+        return (unit := _unpacked(file, source, packed)), _run(unit)
+    usual = [str(folder) for folder in sys.path if folder not in _added_by_plugins]
+    added, at_first = _import_paths.setdefault((file, source), ([], usual))
+    if b"sys.path" in source:  # an edit of it during training must not change the key
+        usual = at_first
     # Only running a plug-in shows which folders it adds to `sys.path`. Its modules are then sought again.
     for _ in range(_MAX_PATH_CHANGES):
-        unit, known = find_unit(file, source, path.added, path.usual), len(path.added)
+        unit, known = find_unit(file, source, added, usual), len(added)
         try:
-            with _noting_additions(path.added):
+            with _noting_additions(added):
                 module = _run(unit)
-            if len(path.added) == known:
+            if len(added) == known:
                 return unit, module
         except InputError:
-            if len(path.added) == known:
+            if len(added) == known:
                 raise
     raise InputError(f"{file} adds another folder to sys.path each time it is loaded")
 
@@ -195,25 +187,13 @@ def _installed(name: str) -> tuple[Unit, ModuleType]:
     installed_modules.add(name)
     with blaming(f"{name} failed to load"):
         module = importlib.import_module(name)
+    source = file_bytes(file)
     if file.suffix != ".py":  # compiled, so that its imports cannot be read
-        return Unit(
-            main=Module(name=name, path=str(file), source=read_source(file), is_compiled=True)
-        ), module
-    unit = find_unit(str(file), read_source(file), [], [])
+        return Unit(main=Module(name=name, path=str(file), source=source, is_compiled=True)), module
+    unit = find_unit(str(file), source, [], [])
     # Other libraries lie beside a top-level module, and must not count as its own.
     own = [each for each in unit.modules if each.name.partition(".")[0] == name.partition(".")[0]]
     return unit.model_copy(update={"modules": tuple(own)}), module
-
-
-def _sent_unit(file: str, source: bytes) -> Unit | None:
-    """Returns the unit if it came from another machine, pinned or as a packed file."""
-    if file in _pinned:
-        packed = _pinned.get(file + _PACKED)
-    elif Path(file + _PACKED).is_file():
-        packed = read_source(file + _PACKED)
-    else:
-        return None
-    return _unpacked(file, source, packed)
 
 
 @cache
@@ -224,10 +204,6 @@ def _unpacked(file: str, source: bytes, packed: bytes | None) -> Unit:
     if unit.main.source != source:
         raise InputError(f"{file} was edited after its modules were packed; delete {file + _PACKED}")
     return unit
-
-
-def _usual_path() -> list[str]:
-    return [str(folder) for folder in sys.path if folder not in _added_by_plugins]
 
 
 @contextmanager
@@ -284,24 +260,21 @@ class _Importer:
     def is_own(self, name: str) -> bool:
         return name.partition(".")[0] in self._own
 
-    def redirect(self, name: object) -> object:
-        return f"{self.namespace}.{name}" if isinstance(name, str) and self.is_own(name) else name
+    def redirect(self, load: Callable[..., Any]) -> Callable[..., Any]:
+        def own(name: object) -> object:
+            return f"{self.namespace}.{name}" if isinstance(name, str) and self.is_own(name) else name
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        top, _, rest = name.partition(".")
-        if top != self.namespace:
-            return None
-        if not rest:
+        return lambda *names, **named: load(*map(own, names), **{key: own(named[key]) for key in named})
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name == self.namespace:
             return ModuleSpec(name, None, is_package=True)
-        if module := self._modules.get(rest):
-            folders = [str(Path(module.path).parent)] if module.is_package else None
-            loader = _Loader(name, module, self)
-            return spec_from_file_location(
-                name, module.path, loader=loader, submodule_search_locations=folders
-            )
-        return None
+        top, _, rest = name.partition(".")
+        if top != self.namespace or not (module := self._modules.get(rest)):
+            return None
+        folders = [str(Path(module.path).parent)] if module.is_package else None
+        loader = _Loader(name, module, self)
+        return spec_from_file_location(name, module.path, loader=loader, submodule_search_locations=folders)
 
 
 class _Loader(SourceFileLoader):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ..config import InputError
+from ..config import InputError, file_bytes
 from .digest import code_digest
 from .imports import folders_up, imports_of, is_reserved
 from .tracebacks import blaming
@@ -63,13 +63,6 @@ class _Place(NamedTuple):
     folders: Sequence[Path] = ()  # that hold its submodules
 
 
-def read_source(file: str | Path) -> bytes:
-    try:
-        return Path(file).read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from error
-
-
 def find_unit(file: str, source: bytes, first: Sequence[str], last: Sequence[str]) -> Unit:
     """Looks for the plug-in's modules in the folders `first`, then beside it, then in the folders `last`."""
     search = _Search(Path(file).absolute(), first, last)
@@ -89,7 +82,7 @@ class _Search:
     def __init__(self, file: Path, first: Sequence[str], last: Sequence[str]) -> None:
         self.modules: dict[str, Module] = {}
         self._file = file
-        self._places: dict[str, _Place | None] = {}
+        self._place = cache(self._look_for)
         # A plug-in inside a package may import from that package, by its name or relatively.
         names: list[str] = []
         root = file.parent
@@ -97,7 +90,7 @@ class _Search:
             names.insert(0, root.name)
             root = root.parent
         self.package, self._root = ".".join(names), root
-        self._folders = [*map(_absolute, first), file.parent, *map(_absolute, last)]
+        self._folders = [Path(each).absolute() for each in (*first, str(file.parent), *last)]
 
     def follow_imports(self, module: Module) -> None:
         for name, is_relative in imports_of(module.source, module.path, module.package):
@@ -108,20 +101,15 @@ class _Search:
             else:
                 self._add(name)
 
-    def _add(self, name: str) -> None:
+    def _add(self, name: str, is_parent: bool = False) -> None:
         """Adds the module with the packages above it. A bare folder counts only if a module in it is used."""
         place = self._place(name)
-        if name in self.modules or place is None or place.file is None:
+        if name in self.modules or place is None or not (place.file or is_parent):
             return
-        self.modules[name] = Module(name=name, path=str(place.file), source=read_source(place.file))
-        parent = name
-        while parent := parent.rpartition(".")[0]:
-            above = self._place(parent)
-            assert above
-            if above.file is None:
-                path = str(above.folders[0] / "__init__.py")
-                self.modules.setdefault(parent, Module(name=parent, path=path, source=b""))
-            self._add(parent)
+        file = place.file or place.folders[0] / "__init__.py"
+        self.modules[name] = Module(name=name, path=str(file), source=file_bytes(file) if place.file else b"")
+        if parent := name.rpartition(".")[0]:
+            self._add(parent, is_parent=True)
         self.follow_imports(self.modules[name])
 
     def _add_submodules(self, package: str) -> None:
@@ -131,15 +119,12 @@ class _Search:
                 if file.stem.isidentifier() and not file.stem.startswith("__"):
                     self._add(f"{package}.{file.stem}")
 
-    def _place(self, name: str) -> _Place | None:
-        if name not in self._places:
-            parent, _, last = name.rpartition(".")
-            if not parent:
-                self._places[name] = self._top_level_place(name)
-            else:
-                above = self._place(parent)
-                self._places[name] = _place_in(above.folders, last) if above else None
-        return self._places[name]
+    def _look_for(self, name: str) -> _Place | None:
+        parent, _, last = name.rpartition(".")
+        if not parent:
+            return self._top_level_place(name)
+        above = self._place(parent)
+        return _place_in(above.folders, last) if above else None
 
     def _top_level_place(self, name: str) -> _Place | None:
         beside, folders = self._file.parent, self._folders
@@ -160,10 +145,6 @@ class _Search:
         if beside.name not in _LIBRARY_FOLDERS:
             homes.discard(beside)
         return None if any(map(_holds_libraries, homes)) else place
-
-
-def _absolute(folder: str) -> Path:
-    return Path(folder).absolute()
 
 
 def _place_in(folders: Sequence[Path], name: str) -> _Place | None:

@@ -125,13 +125,6 @@ class Pluggable(Config):
         return loader.find_function(self.plugin)(*given, **self.model_copy(deep=True).plugin_settings)
 
 
-class _HashedAsJson(Config):
-    """Lets a section be hashed although a setting of it is a list."""
-
-    def __hash__(self) -> int:
-        return hash(self.model_dump_json())
-
-
 @cache
 def _signature(
     function: Callable[..., Any], name: str, given: Sequence[str]
@@ -210,7 +203,7 @@ def _with_settings(
     for key in base.interface.built_in_only:  # a stored or sent section holds just what may be typed
         fields[key] = Any, Field(base.model_fields[key].default, exclude=True)
     fields |= {key: declared.get(key, (_ANY, ...)) for key in own}
-    bases: Any = (_HashedAsJson, base)
-    subclass = cast(type[Pluggable], create_model(base.__name__, __base__=bases, **fields))
+    subclass = cast(type[Pluggable], create_model(base.__name__, __base__=base, **fields))
     subclass.own_settings, subclass.takes_any_setting = own, takes_any
+    subclass.__hash__ = lambda self: hash(self.model_dump_json())  # type: ignore  # a setting may be a list
     return subclass

@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image
 from pydantic import model_validator
 
-from ..config import InputError, Settings, user_path
-from ..data.cache import batches_of, store_inputs
+from ..config import InputError, Settings, refusing, user_path
+from ..data.cache import batches_of, stamp_of, store_inputs
 from ..data.catalog import USER_DATA, DatasetInfo
 from ..data.config import Pictures, Vouched
 from ..data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
 from . import fingerprints
 from .classes import numbered_labels
-from .files.images import THUMBNAIL, Fit, Picture, Shaping, stored_side
-from .finishing import SAMPLE_PIXELS, finished, moments, stamp_of
+from .files.images import THUMBNAIL, Fit, Shaping, squared, stored_side
+from .finishing import SAMPLE_PIXELS, finished, moments
 from .in_memory import REFERENCE, referred_to
 from .npz import PARTS, as_text, by_known_name, check_arrays, open_arrays
 
@@ -59,10 +58,8 @@ class Arrays(Vouched, Pictures):
         return USER_DATA
 
     def input_stamp(self) -> str:
-        if not self.path:
-            return ""  # their digests are in the table's name
-        with open_arrays(path := Path(self.path)):
-            return stamp_of(path)
+        with refusing(f"cannot read {self.path}"):
+            return stamp_of(self.path) if self.path else ""  # else their digests are in the table's name
 
     def read_examples(self, folder: Path) -> Examples:
         if not self.path:
@@ -151,8 +148,8 @@ def squares(images: np.ndarray, side: int, fit: Fit) -> np.ndarray:
         images = images[:, top : top + least, left : left + least]
     if images.shape[1:3] == (side, side):
         return images
-    pictures = (Picture(Image.fromarray(each.squeeze(2) if each.shape[2] == 1 else each)) for each in images)
-    return np.stack([each.square(Shaping(side)) for each in pictures])[..., : images.shape[3]]
+    pictures = images[..., 0] if images.shape[3] == 1 else images
+    return np.stack([squared(each, Shaping(side)) for each in pictures])[..., : images.shape[3]]
 
 
 def _stored_shape(shape: tuple[int, ...], fit: Fit) -> tuple[int, ...]:

@@ -2,10 +2,8 @@
 
 import gzip
 import io
-import math
 import pickle
 import tarfile
-import zlib
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -14,14 +12,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
-from ..config import InputError
-from ..data.cache import cache_folder, entry, store_inputs, writing
+from ..config import InputError, refusing
+from ..data.cache import cache_folder, entry, stamp_of, store_inputs, writing
 from ..data.config import DataConfig
 from ..data.examples import Examples, Side, Survey
 from ..runtime.seeding import stable_random
 from . import fingerprints
 from .download import download
-from .finishing import moments, stamp_of
+from .finishing import moments
 
 _IDX = [f"{split}-{kind}-ubyte" for split in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 _FILES = {  # those of the test split come last
@@ -37,7 +35,6 @@ _FOLDERS = {  # that they may be in, below the root
     "cifar100": ["", "cifar-100-python", "cifar-100-binary"],
 }
 _SYSTEM_ROOTS = {"fashion_mnist": Path("/usr/share/datasets/fashion-mnist")}  # Debian's package
-_DAMAGE = OSError, EOFError, ValueError, KeyError, TypeError, pickle.PickleError, tarfile.TarError, zlib.error
 _SAMPLED = 5000  # images, for the mean and the deviation
 
 _Part = tuple[np.ndarray, np.ndarray]
@@ -89,26 +86,18 @@ class BuiltIn(DataConfig):
         return files
 
     def _read_files(self) -> list[_Part]:
-        files = self._files()
-        try:
+        files, (channels, height, width), classes = self._files(), self.info.shape, self.info.classes
+        fault = f"the {self.dataset} files in {files[0].parent} are damaged or not in the official format"
+        with refusing(fault, "Replace them, or remove them to download fresh ones"):
             parts = _read_cifar(self.dataset, files) if "cifar" in self.dataset else _read_mnist(files)
             for images, labels in parts:
-                self._check(images, labels)
-        except _DAMAGE as error:
-            raise InputError(
-                f"the {self.dataset} files in {files[0].parent} are damaged or not in the official format "
-                f"({error}). Replace them, or remove them to download fresh ones"
-            ) from error
+                if images.dtype != np.uint8 or images.shape[1:] != (height, width, channels):
+                    raise ValueError(f"the images are not {height}x{width} bytes in {channels} channel(s)")
+                if labels.shape != (len(images),) or not len(images):
+                    raise ValueError(f"{len(images)} images come with {len(labels)} labels")
+                if labels.min() < 0 or labels.max() >= classes:
+                    raise ValueError(f"the labels are not all from 0 to {classes - 1}")
         return parts
-
-    def _check(self, images: np.ndarray, labels: np.ndarray) -> None:
-        (channels, height, width), classes = self.info.shape, self.info.classes
-        if images.dtype != np.uint8 or images.shape[1:] != (height, width, channels):
-            raise ValueError(f"the images are not {height}x{width} bytes in {channels} channel(s)")
-        if labels.shape != (len(images),) or not len(images):
-            raise ValueError(f"{len(images)} images come with {len(labels)} labels")
-        if labels.min() < 0 or labels.max() >= classes:
-            raise ValueError(f"labels run from {labels.min()} to {labels.max()}, for {classes} classes")
 
 
 def official_root(config: DataConfig) -> Path:
@@ -154,12 +143,9 @@ def _read_idx(path: Path) -> np.ndarray:
         if len(content) < 8 or content[:3] != b"\0\0\x08":
             raise ValueError("no IDX header")
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4).tolist()
-        values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape))
-        if len(values) != math.prod(shape):
-            raise ValueError(f"{len(values)} values where the header promises {math.prod(shape)}")
-    except _DAMAGE as error:
+        return np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
+    except Exception as error:
         raise ValueError(f"{path.name}: {error}") from error
-    return values.reshape(shape)
 
 
 def _read_cifar(dataset: str, files: list[Path]) -> list[_Part]:

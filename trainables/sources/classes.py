@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..config import InputError
 from ..data.examples import UNKNOWN, grouped, some
 from ..data.table import whole_number
 from .files.images import shown
-from .listing import Entry, Listing, Remarks
+from .listing import Listing
 from .npz import PARTS, as_text
 
 MAX_CLASSES = 10_000
@@ -29,63 +29,64 @@ _DOUBTFUL = re.compile(
 )
 _UNSEEN = re.compile(r"[\s_\u200b-\u200d\ufeff]|(?<=\w)-(?=\w)|\.$")  # what a reader of two names overlooks
 _SENTINELS = {-1, -9, -99, -100, -999, -9999}
+_REMEDY = " (data.no_label says which labels mean none)"
 
 
-def listing_of(
-    root: Path,
-    entries: list[Entry],
-    source: Path,
-    remarks: Remarks,
-    no_label: Collection[str] | None,
-    are_folders: bool = False,
-) -> Listing:
-    """Leaves out the images that have no label, and orders the classes: numbers by value, names by letter.
-
-    `no_label` is the setting of that name. Two spellings of a number are one class, unless the labels
-    `are_folders` that stand side by side.
-    """
-    entries = _with_blank_truths(_labelled(entries, remarks, no_label), no_label)
-    typed = {name for entry in entries for name in (entry.label, entry.truth) if name is not None}
-    numbers = {name: number for name in typed if (number := whole_number(name)) is not None}
-    if len(numbers) == len(typed) and not (are_folders and _has_twin_folders(entries, numbers)):
-        spelt = {name: str(number) for name, number in numbers.items()}
-        classes = sorted(set(spelt.values()), key=int)
-        if not are_folders:
-            _note_merged_numbers(typed, remarks)
-    else:
-        spelt = {name: unicodedata.normalize("NFC", shown(name)) for name in typed}
-        classes = sorted(set(spelt.values()), key=str.casefold)
-    entries = [
-        each._replace(label=spelt[each.label], truth=each.truth and spelt[each.truth]) for each in entries
+def find_classes(listing: Listing, source: Path, no_label: Collection[str] | None, are_folders: bool) -> None:
+    """Leaves out the images that have no label, and gives the others their classes' names as labels."""
+    markers = _unlabelled({each.label for each in listing.entries}, no_label)
+    remedy = _REMEDY if no_label is None else ""
+    listing.skip_labelled(markers, f"image(s) labelled {some(map(repr, sorted(markers)))}{remedy}")
+    typed = {(each.split, each.label) for each in listing.entries}
+    labels = {label for _, label in typed}
+    # A true label such as `NaN` or `#N/A`, which is no image's given label, is unknown.
+    strange = {each.truth for each in listing.entries if each.truth} - labels
+    typed |= {("truth", each) for each in strange - {*(no_label or ()), *_markers(labels | strange)}}
+    listing.classes, spelt = _classes(typed, source, no_label, listing.notes, are_folders)
+    listing.entries = [
+        each._replace(label=spelt[each.label], truth=each.truth and spelt.get(each.truth))
+        for each in listing.entries
     ]
-    _check(classes, entries, source)
-    _note_odd_names(classes, remarks)
+
+
+def _classes(
+    typed: set[tuple[str, str]], source: Path, no_label: object, notes: list[str], are_folders: bool = False
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the classes, numbers by value and names by letter, and the class that each label means.
+
+    `typed` has each split with each of its labels. Two spellings of a number are one class, unless the
+    labels `are_folders` that stand side by side.
+    """
+    numbers = {label: whole_number(label) for _, label in typed}
+    folders = [(split, numbers[label]) for split, label in typed if are_folders and split != "truth"]
+    if None not in numbers.values() and len(set(folders)) == len(folders):
+        spelt = {label: str(number) for label, number in numbers.items()}
+        classes = sorted(set(spelt.values()), key=int)
+        # A spreadsheet adds ".0" by itself. A leading zero was typed by someone, and may mean something.
+        if not are_folders and (twins := _twins({re.split("[.,]", label)[0] for label in spelt}, int)):
+            notes.append(
+                f"the labels {twins} are one number, and are read as one class. "
+                "If they are two classes, give them names with letters"
+            )
+    else:
+        spelt = {label: unicodedata.normalize("NFC", shown(label)) for label in numbers}
+        classes = sorted(set(spelt.values()), key=str.casefold)
+    _check(classes, {spelt[label] for split, label in typed if split == "train"}, source)
+    notes += _notes_on_odd_names(classes)
     if no_label is None and (doubtful := _doubtful(classes)):
-        remarks.notes.append(
+        notes.append(
             f"the label {some(map(repr, doubtful))} is read as a class. If it means that an image has no "
             "label, list it in data.no_label; if not, `no_label: []` ends this warning"
         )
-    return Listing(root, entries, classes, remarks)
+    return classes, spelt
 
 
-def _labelled(entries: list[Entry], remarks: Remarks, no_label: Collection[str] | None) -> list[Entry]:
-    labels = {entry.label for entry in entries}
+def _unlabelled(labels: set[str], no_label: Collection[str] | None) -> set[str]:
+    """Returns the labels that mean none, by the setting `no_label` or else by their spelling."""
     if no_label is None:
-        markers, remedy = _markers(labels), " (data.no_label says which labels mean none)"
-    else:
-        numbers = set(map(whole_number, no_label)) - {None}
-        markers, remedy = {name for name in labels if name in no_label or whole_number(name) in numbers}, ""
-    why = f"image(s) labelled {some(map(repr, sorted(markers)))}{remedy}"
-    remarks.skip([entry.path for entry in entries if entry.label in markers], why)
-    return [entry for entry in entries if entry.label not in markers]
-
-
-def _with_blank_truths(entries: list[Entry], no_label: Collection[str] | None) -> list[Entry]:
-    """Reads a true label such as `NaN` or `#N/A`, which is no image's given label, as unknown."""
-    labels = {entry.label for entry in entries}
-    strange = {entry.truth for entry in entries if entry.truth} - labels
-    blank = strange & {*(no_label or ()), *_markers(labels | strange)}
-    return [entry._replace(truth=None) if entry.truth in blank else entry for entry in entries]
+        return _markers(labels)
+    numbers = set(map(whole_number, no_label)) - {None}
+    return {name for name in labels if name in no_label or whole_number(name) in numbers}
 
 
 def _markers(labels: set[str]) -> set[str]:
@@ -117,20 +118,12 @@ def _doubtful(classes: list[str]) -> list[str]:
     return found
 
 
-def _has_twin_folders(entries: list[Entry], numbers: dict[str, int]) -> bool:
-    folders = {(entry.split, entry.label) for entry in entries}
-    return len({(split, numbers[label]) for split, label in folders}) < len(folders)
-
-
-def _check(classes: list[str], entries: list[Entry], source: Path) -> None:
+def _check(classes: list[str], trained: set[str], source: Path) -> None:
     if len(classes) > MAX_CLASSES:
         raise InputError(f"{source}: {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
     spellings = Counter(map(str.casefold, classes))
-    if twins := sorted(name for name in classes if spellings[name.casefold()] > 1):
-        raise InputError(
-            f"{source}: the labels {some(map(repr, twins))} differ only in case; spell them one way"
-        )
-    trained = {entry.label for entry in entries if entry.split == "train"}
+    if twins := some(repr(name) for name in sorted(classes) if spellings[name.casefold()] > 1):
+        raise InputError(f"{source}: the labels {twins} differ only in case; spell them one way")
     if len(trained) < 2:
         hint = f", {next(iter(trained))!r}" if trained else ""
         if trained and (source / next(iter(trained))).is_dir():
@@ -142,36 +135,27 @@ def _check(classes: list[str], entries: list[Entry], source: Path) -> None:
         )
 
 
-def _twins(names: Collection[str], plain: Callable[[str], object]) -> list[str]:
-    """Returns the groups of names that `plain` makes equal, as text."""
+def _twins(names: Collection[str], plain: Callable[[str], object]) -> str:
+    """Lists a few of the groups of names that `plain` makes equal, if there are any."""
     groups = grouped(map(plain, sorted(names)), map(repr, sorted(names)))
-    return [" and ".join(group) for group in groups.values() if len(group) > 1]
+    return some((" and ".join(group) for group in groups.values() if len(group) > 1), 3)
 
 
-def _note_merged_numbers(typed: set[str], remarks: Remarks) -> None:
-    # A spreadsheet adds ".0" by itself. A leading zero was typed by someone, and may mean something.
-    if twins := _twins({re.split("[.,]", name)[0] for name in typed}, int):
-        remarks.notes.append(
-            f"the labels {some(twins, 3)} are one number, and are read as one class. "
-            "If they are two classes, give them names with letters"
-        )
-
-
-def _note_odd_names(classes: list[str], remarks: Remarks) -> None:
+def _notes_on_odd_names(classes: list[str]) -> Iterator[str]:
     def plain(name: str) -> object:
         letters = _UNSEEN.sub("", unicodedata.normalize("NFKC", name))
         number = whole_number(letters)
         return letters.casefold() if number is None else number
 
     if twins := _twins(classes, plain):
-        remarks.notes.append(
-            f"the labels {some(twins, 3)} look alike, but are read as different classes. "
+        yield (
+            f"the labels {twins} look alike, but are read as different classes. "
             "If they are one class, spell them one way"
         )
     known = set(classes)
     lists = {name: set(re.split(r"\s*[;|,]\s*", name)) for name in classes}
     if joined := [repr(name) for name, parts in lists.items() if len(parts) > 1 and parts <= known]:
-        remarks.notes.append(
+        yield (
             f"the label {some(joined, 3)} joins several classes, and is read as a class of its own. "
             "Multi-label data is not supported; give each image one label"
         )
@@ -184,32 +168,24 @@ def numbered_labels(
     splits = {labels: split for split, (_, labels) in PARTS.items()} | {"y_true": "truth"}
     titles = {name: titles.get(name, name) for name in splits if name in arrays}
     distinct = {name: _distinct(title, arrays[name]) for name, title in titles.items()}
-    # The rules are those for a CSV file's labels. They depend only on which labels occur.
-    entries = [
-        Entry(label, splits[name], label)
-        for name, (labels, _) in distinct.items()
-        for label in labels
-        if (name, label) != ("y_true", "-1")  # there it is a blank even where it could be a class
-    ]
-    listing = listing_of(Path(), entries, Path(", ".join(titles.values())), Remarks(), no_label)
-    class_of, classes = {entry.path: entry.label for entry in listing.entries}, listing.classes
+    typed = {(splits[name], label) for name, (labels, _) in distinct.items() for label in labels}
+    typed.discard(("truth", "-1"))  # there it is a blank even where it could be a class
+    markers, notes = _unlabelled({label for _, label in typed}, no_label), list[str]()
+    typed = {each for each in typed if each[1] not in markers}
+    classes, class_of = _classes(typed, Path(", ".join(titles.values())), no_label, notes)
     if "classes" in arrays:
         classes, meanings = _named_classes(arrays["classes"], arrays["y"], classes)
         class_of = {label: meanings[name] for label, name in class_of.items()}
-    number_of = {name: number for number, name in enumerate(classes)}
-    numbers, notes = {}, list(listing.remarks.notes)
+    numbers, number_of = {}, {name: number for number, name in enumerate(classes)}
     for name, (labels, places) in distinct.items():
         own = [number_of[class_of[label]] if label in class_of else UNKNOWN for label in labels]
         numbers[name] = np.array(own, np.int64)[places]
         count = int((numbers[name] == UNKNOWN).sum())
-        markers = some(repr(label) for label in labels if label not in class_of)
+        blanks = some(repr(label) for label in labels if label not in class_of)
         if count == len(places):
-            raise InputError(f"{titles[name]} has no label in any row, but only {markers}; leave it out")
+            raise InputError(f"{titles[name]} has no label in any row, but only {blanks}; leave it out")
         if count and name != "y_true":
-            notes.append(
-                f"{count:,} row(s) of {titles[name]} labelled {markers} are left out "
-                "(data.no_label says which labels mean none)"
-            )
+            notes.append(f"{count:,} row(s) of {titles[name]} labelled {blanks} are left out{_REMEDY}")
     if idle := sorted(set(classes) - set(class_of.values())):
         notes.append(f"no row has the class {some(map(repr, idle))}, which `classes` names")
     return classes, numbers, notes

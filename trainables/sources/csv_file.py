@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,10 +10,10 @@ from ..config import InputError
 from ..data.config import Labelled
 from ..data.examples import some
 from ..data.table import Table, plain, read_table
-from .classes import listing_of
+from .classes import find_classes
 from .files.source import ImageFiles
-from .files.walk import found_by_name
-from .listing import SPLITS, Entry, Listing, Remarks, split_in, words_of
+from .files.walk import find_by_name
+from .listing import SPLITS, Entry, Listing, split_in, words_of
 
 _PATH_NAMES = ["path", "filepath", "imagepath", "file", "filename", "image"]
 _ID_NAMES = ["imgpath", "imagename", "imagefile", "fname", "img", "imageid", "imageurl", "url", "id", "name"]
@@ -56,12 +56,13 @@ class CsvFile(Labelled, ImageFiles):
         return Path(self.root) if self.root else Path(str(self.path)).parent
 
     def list_files(self) -> Listing:
-        root, remarks = self.files_root, Remarks()
-        entries = _entries(self, remarks)
-        folders = {name for each in entries for name in each.path.split("/")[:-1]}
-        are_folders = {each.label for each in entries} <= folders  # as in the file that `labels` writes
-        listing = listing_of(root, entries, Path(str(self.path)), remarks, self.no_label, are_folders)
-        return listing._replace(entries=found_by_name(root, listing.entries, remarks))
+        listing = Listing(self.files_root)
+        _list_rows(self, listing)
+        folders = {name for each in listing.entries for name in each.path.split("/")[:-1]}
+        are_folders = {each.label for each in listing.entries} <= folders  # as in the file from `labels`
+        find_classes(listing, Path(str(self.path)), self.no_label, are_folders)
+        find_by_name(listing)
+        return listing
 
 
 def read_label_table(config: CsvFile) -> tuple[Table, int]:
@@ -71,56 +72,53 @@ def read_label_table(config: CsvFile) -> tuple[Table, int]:
     return table, table.find([name for names in path_names for name in names], "path_column")
 
 
-def _entries(config: CsvFile, remarks: Remarks) -> list[Entry]:
+def _list_rows(config: CsvFile, listing: Listing) -> None:
     table, path_column = read_label_table(config)
     settings = ("true_label_column", "group_column", "annotator_column")
     named = [table.find([name], each) if (name := getattr(config, each)) else None for each in settings]
-    (true_column, group_column, annotator_column), split_column = named, _named_split_column(table, config)
-    used = [path_column, split_column, *named]
-    label_columns = _label_columns(table, config, used)
-    used += label_columns
+    split_column = _named_split_column(table, config)
+    used = {path_column, split_column, *named}
+    unused = [column for column in range(len(table.header)) if column not in used]
+    label_columns = _label_columns(table, config, unused)
+    unused = [column for column in unused if column not in label_columns]
 
-    paths, blank = _filled(table, path_column), [""] * len(table.rows)
-    truths = blank if true_column is None else table.cells(true_column)
+    paths, (true_column, group_column, annotator_column) = _filled(table, path_column), named
+    truths = [""] * len(paths) if true_column is None else table.cells(true_column)
     if config.true_label_column and not any(truths):
-        remarks.notes.append(f"the column {config.true_label_column!r} is empty, so no true label is known")
-    groups = blank if group_column is None else _identities(table, group_column)
-    annotators = blank
+        listing.notes.append(f"the column {config.true_label_column!r} is empty, so no true label is known")
+    groups, annotators = _identities(table, group_column), _identities(table, annotator_column)
     if annotator_column is not None:  # each under the spelling of their last row
-        identities = _identities(table, annotator_column)
-        spellings = dict(zip(identities, table.cells(annotator_column), strict=True))
-        annotators = [spellings[each] for each in identities]
+        spellings = dict(zip(annotators, table.cells(annotator_column), strict=True))
+        annotators = [spellings[each] for each in annotators]
     if split_column is None and not config.split_column:
-        split_column = _guess_split_column(table, used, remarks)
+        split_column = _guess_split_column(table, unused, listing.notes)
     splits = ["train"] * len(paths) if split_column is None else _splits(table, split_column)
     if not config.split_column:
-        _note_unused_splits(table, [*used, split_column], paths, splits, remarks)
+        listing.notes += _notes_on_splits(table, sorted({*unused} - {split_column}), paths, splits)
 
-    entries = []
     for row, (path, split, truth) in enumerate(zip(paths, splits, truths, strict=True)):
         # A test row needs only one label, and the true one is preferred.
         label = truth if truth and split == "test" else _label(table, row, label_columns, config)
         if label is None:
-            remarks.skip([path], "image(s) with a 1 in no class's column")
+            listing.skip([path], "image(s) with a 1 in no class's column")
         else:
             further = truth or None, groups[row], annotators[row]
-            entries.append(Entry(path.replace("\\", "/"), split, label, *further))
-    return entries
+            listing.entries.append(Entry(path.replace("\\", "/"), split, label, *further))
 
 
-def _filled(table: Table, column: int) -> list[str]:
+def _filled(table: Table, column: int, blank: re.Pattern[str] | None = None) -> list[str]:
     cells = table.cells(column)
-    if "" in cells:
-        raise InputError(_empty(table, cells.index(""), column))
+    for row, cell in enumerate(cells):
+        if not cell or (blank and blank.fullmatch(cell)):
+            raise InputError(_empty(table, row, column))
     return cells
 
 
-def _identities(table: Table, column: int) -> list[str]:
+def _identities(table: Table, column: int | None) -> list[str]:
     """Returns a column of groups or annotators, each in one spelling."""
-    cells = _filled(table, column)
-    for row, cell in enumerate(cells):
-        if _NO_VALUE.fullmatch(cell):  # taken for a name, it would part the image from its real group
-            raise InputError(_empty(table, row, column))
+    if column is None:
+        return [""] * len(table.rows)
+    cells = _filled(table, column, _NO_VALUE)  # taken for a name, `NaN` would part an image from its group
     return [" ".join(unicodedata.normalize("NFKC", cell).casefold().split()) for cell in cells]
 
 
@@ -136,17 +134,15 @@ def _flags(table: Table, column: int) -> list[bool] | None:
     return None
 
 
-def _label_columns(table: Table, config: CsvFile, used: Collection[int | None]) -> list[int]:
+def _label_columns(table: Table, config: CsvFile, unused: list[int]) -> list[int]:
     """Returns the column of labels, or else one column of 0 and 1 for each class."""
     if config.label_column == "label" and not table.has("label"):
-        unused = [column for column, name in enumerate(table.header) if name.strip() and column not in used]
+        unused = [column for column in unused if table.header[column].strip()]
         columns = [each for each in unused if _flags(table, each) and not _flagged_split(table.header[each])]
         # Beside a column that is named like labels, columns of 0 and 1 are more likely to be attributes.
         named = re.compile(r"(?i)la?be?le?|class|categor|target")
         if len(columns) > 1 and not any(named.search(table.header[each]) for each in {*unused} - {*columns}):
-            for column in columns:
-                table.find([table.header[column]], "label_column")  # refuses a class that stands twice
-            return columns
+            return [table.find([table.header[each]], "label_column") for each in columns]  # none twice
     return [table.find([config.label_column], "label_column")]
 
 
@@ -189,7 +185,7 @@ def _splits(table: Table, column: int) -> list[str]:
     return [SPLITS[cell.lower()] for cell in cells]
 
 
-def _guess_split_column(table: Table, used: Collection[int | None], remarks: Remarks) -> int | None:
+def _guess_split_column(table: Table, unused: list[int], notes: list[str]) -> int | None:
     """Returns the one unused column that clearly gives the splits, if there is exactly one."""
 
     def is_clear(column: int) -> bool:
@@ -199,34 +195,30 @@ def _guess_split_column(table: Table, used: Collection[int | None], remarks: Rem
         found = {SPLITS.get(cell.lower()) for cell in set(table.cells(column))}
         return len(found) > 1 and "train" in found and None not in found
 
-    clear = [column for column in range(len(table.header)) if column not in used and is_clear(column)]
-    if len(clear) != 1:
+    if len(clear := list(filter(is_clear, unused))) != 1:
         return None
-    remarks.notes.append(
+    notes.append(
         f"the column {table.header[clear[0]]!r} is read as the split. "
         "Set data.split_column to its name to confirm that, or to none"
     )
     return clear[0]
 
 
-def _note_unused_splits(
-    table: Table, used: Collection[int | None], paths: list[str], splits: list[str], remarks: Remarks
-) -> None:
+def _notes_on_splits(table: Table, unused: list[int], paths: list[str], splits: list[str]) -> Iterator[str]:
     def looks_like_one(column: int) -> bool:
         heading, values = table.header[column], set(table.cells(column))
         is_named = any(map(_SPLIT_HEADING.fullmatch, words_of(heading))) or split_in(heading)
         return 1 < len(values) <= 100 and bool(is_named or len(set(map(split_in, values)) - {None}) > 1)
 
-    unused = [repr(name) for n, name in enumerate(table.header) if n not in used and looks_like_one(n)]
-    if unused:
-        remarks.notes.append(
-            f"the column {some(unused, 10)} looks like a split, but is not used. To use it, name it in "
+    if headings := [repr(table.header[column]) for column in unused if looks_like_one(column)]:
+        yield (
+            f"the column {some(headings, 10)} looks like a split, but is not used. To use it, name it in "
             "data.split_column. It must hold train, val and test, or true and false if named like is_valid"
         )
     folders = {name for path in paths for name in re.split(r"[/\\]", path)[:-1]}
     named = sorted(name for name in folders if name.lower() in SPLITS)
     if set(splits) == {"train"} and len(set(map(split_in, named))) > 1:
-        remarks.notes.append(
+        yield (
             f"the paths lead into the folders {some(named)}, but all rows are read as training images. "
             "To keep those splits, add a column called split"
         )

@@ -64,12 +64,6 @@ def moments(images: np.ndarray) -> dict[str, list[float]]:
     return {"mean": values.mean(0).round(4).tolist(), "std": values.std(0).clip(min=0.01).round(4).tolist()}
 
 
-def stamp_of(*files: Path) -> str:
-    """Returns something that changes whenever one of the files does."""
-    stats = [(str(file), file.stat()) for file in files]
-    return str([(name, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in stats])
-
-
 def _near_copies(table: Examples, previews: Previews) -> np.ndarray:
     """Returns the contents of each pair of near copies in training. The order of the rows plays no part."""
     pool = table.where(table.split == Side.TRAIN)

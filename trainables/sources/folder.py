@@ -14,14 +14,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..config import InputError
+from ..config import InputError, refusing
 from ..data.config import Vouched
 from ..data.examples import MAX_EXAMPLES, grouped, some
-from .classes import listing_of
+from .classes import find_classes
 from .files.images import open_picture
 from .files.source import ImageFiles
 from .files.walk import NO_IMAGES, images_below
-from .listing import FILLER_WORDS, SPLITS, Entry, Listing, Remarks, split_in, words_of
+from .listing import FILLER_WORDS, SPLITS, Entry, Listing, split_in, words_of
 
 _COPIES = re.compile(r"(?i)_*(thumbs?|thumbnails?|previews?|masks?|backups?|trash|cache)")
 _MASK_MARK = re.compile(r"(?i)[ ._-]*(masks?|gt|seg(mentations?)?|labels?|ann(otations?)?)$")
@@ -40,50 +40,49 @@ class Folder(Vouched, ImageFiles):
     needed_setting: ClassVar[str] = "root"
 
     def list_files(self) -> Listing:
-        root, remarks = self.files_root, Remarks()
+        listing = Listing(root := self.files_root)
         if not root.is_dir():
             raise InputError(f"{root} is not a folder")
-        files = list(itertools.islice(images_below(root, remarks), MAX_EXAMPLES + 1))
+        files = list(itertools.islice(images_below(root, listing), MAX_EXAMPLES + 1))
         if len(files) > MAX_EXAMPLES:
             raise InputError(f"{root} has more than the limit of {MAX_EXAMPLES:,} images")
         masks = _masks_among(root, [path for path in files if "/" in path])
-        remarks.skip(sorted(masks), "mask(s) of a photograph with the same name")
-        found, depth = _by_folders([path for path in files if path not in masks], remarks)
-        listed = _with_listed_labels(root, found, remarks)
-        are_folders = listed == found
-        trained = {each.label for each in listed if each.split == "train"}
-        blank = {""} if "images" in trained else {"", "images"}  # as in test/images/
+        listing.skip(sorted(masks), "mask(s) of a photograph with the same name")
+        depth = _list_by_folders([path for path in files if path not in masks], listing)
+        found, listing.entries = listing.entries, _with_listed_labels(listing)
+        are_folders = listing.entries == found
+        trained = {each.label for each in listing.entries if each.split == "train"}
         why = "image(s) outside the class folders" if are_folders else "unlabelled image(s)"
-        remarks.skip([each.path for each in listed if each.label in blank], why)
-        entries = [each for each in listed if each.label not in blank]
-        if not entries:
+        listing.skip_labelled({""} if "images" in trained else {"", "images"}, why)  # as in test/images/
+        if not listing.entries:
             raise InputError(
                 f"{root} has no images in class folders, such as cat/1.jpg or train/cat/1.jpg"
-                + "".join(f"\n  skipped {each}" for each in remarks.skipped())
+                + "".join(f"\n  skipped {each}" for each in listing.skipped())
             )
         if are_folders and depth is not None:
-            _check_classes(_tree([each.path.split("/")[depth:] for each in entries]), root, remarks)
+            _check_classes(_tree([each.path.split("/")[depth:] for each in listing.entries]), listing)
         if self.labels_are_true:
-            entries = [each._replace(truth=each.label) for each in entries]
-        return listing_of(root, entries, root, remarks, self.no_label, are_folders)
+            listing.entries = [each._replace(truth=each.label) for each in listing.entries]
+        find_classes(listing, root, self.no_label, are_folders)
+        return listing
 
 
-def _by_folders(files: list[str], remarks: Remarks) -> tuple[list[Entry], int | None]:
-    """Returns each file's split and class, and how deep the classes lie; None if they hold the splits."""
+def _list_by_folders(files: list[str], listing: Listing) -> int | None:
+    """Lists each file's split and class. Returns how deep the classes lie; None if they hold the splits."""
     paths = [path.split("/") for path in files]
     splits = _split_folders(_tree(paths))
     inner = {SPLITS.get(parts[1].lower()) for parts in paths if len(parts) > 1}
     are_inside = not splits and "train" in inner and None not in inner  # as in cat/train/1.jpg
-    entries, depth = [], 1 if splits else 0
+    depth = 1 if splits else 0
     for path, parts in zip(files, paths, strict=True):
         if len(parts) == 1:
-            entries.append(Entry(path, "train", ""))
+            listing.entries.append(Entry(path, "train", ""))
         elif splits and parts[0] not in splits:
-            remarks.skip([path], "image(s) outside the splits (name a folder train, val or test to use it)")
+            listing.skip([path], "image(s) outside the splits (name a folder train, val or test to use it)")
         else:
             split = SPLITS[parts[1].lower()] if are_inside else splits.get(parts[0], "train")
-            entries.append(Entry(path, split, parts[depth] if len(parts) > depth + 1 else ""))
-    return entries, None if are_inside else depth
+            listing.entries.append(Entry(path, split, parts[depth] if len(parts) > depth + 1 else ""))
+    return None if are_inside else depth
 
 
 def _tree(paths: list[list[str]]) -> Tree:
@@ -116,7 +115,7 @@ def _split_folders(tree: Tree) -> dict[str, str]:
     return splits
 
 
-def _check_classes(tree: Tree, root: Path, remarks: Remarks) -> None:
+def _check_classes(tree: Tree, listing: Listing) -> None:
     """Speaks up if the folders that were taken for classes seem to be something else."""
     like_splits = {name: split for name in tree if (split := split_in(name))}
     if len(set(like_splits.values())) > 1:
@@ -125,8 +124,8 @@ def _check_classes(tree: Tree, root: Path, remarks: Remarks) -> None:
             "train, val and test, with a folder for each class inside, or list the labels in a CSV file"
         )
         if len(like_splits) == len(tree):
-            raise InputError(f"{root}: {message}")
-        remarks.notes.append(message)
+            raise InputError(f"{listing.root}: {message}")
+        listing.notes.append(message)
     shared = sorted(set.intersection(*tree.values()))
     odd = [
         f"{name}/{each}"
@@ -135,13 +134,13 @@ def _check_classes(tree: Tree, root: Path, remarks: Remarks) -> None:
         if _COPIES.fullmatch(each) or SPLITS.get(each.lower()) in ("val", "test")
     ]
     if len(tree) > 1 and len(shared) > 1:
-        remarks.notes.append(
+        listing.notes.append(
             f"the classes are read as {some(map(repr, tree))}, but all of them hold the subfolders "
             f"{some(map(repr, shared))}. If those are the real classes, point data.root at one of the outer "
             "folders, or name the outer folders as splits: train, val and test"
         )
     elif odd:
-        remarks.notes.append(
+        listing.notes.append(
             f"the images in {some(odd, 3)} count as ordinary images of their class. "
             "If they are copies or another split, move those folders out"
         )
@@ -175,21 +174,20 @@ def _are_flat(root: Path, paths: list[str]) -> bool:
     return bool(shares) and bool(np.median(shares) >= _FLAT)
 
 
-def _with_listed_labels(root: Path, entries: list[Entry], remarks: Remarks) -> list[Entry]:
+def _with_listed_labels(listing: Listing) -> list[Entry]:
     """Returns the entries with the labels of Hugging Face's `metadata` files or Tiny ImageNet's list.
 
     An image's label is "" if it has none. Any other list that its folders say next to nothing of is refused.
     """
-    skipped = (path for why, paths in remarks.paths.items() if why.endswith(NO_IMAGES) for path in paths)
+    root, entries = listing.root, listing.entries
+    skipped = (path for why, paths in listing.left_out.items() if why.endswith(NO_IMAGES) for path in paths)
     lists = sorted(filter(_LIST_NAME.search, skipped), key=lambda path: path.count("/"))
     known = {path: found for path in lists if (found := _in_known_format(root, path))}
     listed = {image: label for found in known.values() for image, label in found.items()}
     pairs = {(each.label, listed[each.path]) for each in entries if each.path in listed}
     folders, labels = ({pair[side] for pair in pairs} for side in (0, 1))
     if "" in folders | labels or not len(folders) == len(labels) == len(pairs):
-        remarks.notes.append(
-            f"the labels in {', '.join(list(known)[:3])} are taken, and not their images' folders"
-        )
+        listing.notes.append(f"the labels in {some(known, 3)} are taken, and not their images' folders")
         covered = tuple(path[: path.rfind("/") + 1] for path in known)
         entries = [_relabelled(each, listed) if each.path.startswith(covered) else each for each in entries]
     for path in [path for path in lists if path not in known][:_MOST_FILES]:
@@ -207,12 +205,8 @@ def _in_known_format(root: Path, path: str) -> dict[str, str]:
     folder, name = path[: path.rfind("/") + 1], Path(path).name
     if name not in ("metadata.jsonl", "metadata.csv", "val_annotations.txt"):
         return {}
-    try:
+    with refusing(f"cannot read the labels in {root / path}", "Mend it, or move it away"):
         records = _records(root / path)
-    except (ValueError, csv.Error) as error:
-        raise InputError(
-            f"cannot read the labels in {root / path} ({error}); mend it, or move it away"
-        ) from None
     column, folder = ("path", f"{folder}images/") if name.endswith(".txt") else ("file_name", folder)
     return {
         folder + str(each[column]).replace("\\", "/").removeprefix("./"): "" if label is None else str(label)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..config import InputError
+from ..config import InputError, refusing
 from ..data.cache import cached_array, entry
 from ..data.examples import some
 
@@ -32,13 +32,9 @@ def reference_to(name: str, given: Any, like: Any = None) -> str:
 
 
 def referred_to(reference: str) -> np.ndarray:
-    try:
+    fault = f"{reference} stands for an array that a program gave in memory, and is not on this machine"
+    with refusing(fault, "Give the arrays again, or save them with np.savez and name that file in data.path"):
         return np.asarray(np.load(cached_file(reference.removeprefix("array-")), mmap_mode="r"))
-    except (OSError, EOFError, ValueError):
-        raise InputError(
-            f"{reference} stands for an array that a program gave in memory, and is not on this machine. "
-            "Give the arrays again, or save them with np.savez and name that file in data.path"
-        ) from None
 
 
 def _numbers_of(name: str, frame: Any, columns: list[Any]) -> np.ndarray:
@@ -63,7 +59,7 @@ def plain_array(name: str, given: Any) -> np.ndarray:
         return np.asarray((given.float() if given.is_floating_point() else given).numpy(force=True))
     if np.ma.is_masked(given):
         raise InputError(f"{name} has masked values; fill them in, or drop their rows")
-    try:
+    with refusing(f"the rows of {name} do not make one array", "Give them all one shape"):
         # As objects, because NumPy would turn a NaN among names into the name "nan".
         array = np.asarray(given) if hasattr(given, "shape") else np.array(given, object)
         if not array.dtype.hasobject and array.dtype.kind != "T":
@@ -73,8 +69,4 @@ def plain_array(name: str, given: Any) -> np.ndarray:
         if len(blank := np.argwhere(pd.isna(array.astype(object)))):
             raise InputError(f"{name} lacks a value in row {blank[0, 0]}; fill it in, or drop that row")
         values = np.array(array.tolist())
-    except InputError:
-        raise
-    except (ValueError, TypeError, RuntimeError):
-        raise InputError(f"the rows of {name} do not make one array; give them all one shape") from None
     return values.astype(str) if values.dtype.hasobject else values  # such as paths

@@ -27,33 +27,33 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Remarks:
-    """Collects what the user should be told about a data set."""
+class Listing:
+    """A data set's files, and what the user should be told about them."""
 
+    root: Path
+    entries: list[Entry] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # warnings
-    paths: dict[str, list[str]] = field(default_factory=dict)  # of what was skipped, by reason
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # paths, by reason
     serious: set[str] = field(default_factory=set)  # the reasons that deserve a warning
 
     def skip(self, paths: list[str], why: str, warns: bool = True) -> None:
         """Counts files as skipped. `why` reads on from a number, as in "image(s) outside the folders"."""
         if paths:
-            self.paths.setdefault(why, []).extend(paths)
+            self.left_out.setdefault(why, []).extend(paths)
         if warns:
             self.serious.add(why)
 
+    def skip_labelled(self, labels: set[str], why: str) -> None:
+        self.skip([each.path for each in self.entries if each.label in labels], why)
+        self.entries = [each for each in self.entries if each.label not in labels]
+
     def skipped(self) -> list[str]:
-        return [f"{len(paths):,} {why}: {some(paths, 3)}" for why, paths in self.paths.items()]
+        return [f"{len(paths):,} {why}: {some(paths, 3)}" for why, paths in self.left_out.items()]
 
     def warnings(self) -> list[str]:
-        serious = [(why, paths) for why, paths in self.paths.items() if why in self.serious]
+        serious = [(why, paths) for why, paths in self.left_out.items() if why in self.serious]
         return [f"{len(paths):,} {why} are left out: {some(paths, 3)}" for why, paths in serious] + self.notes
-
-
-class Listing(NamedTuple):
-    root: Path
-    entries: list[Entry]
-    classes: list[str]
-    remarks: Remarks
 
 
 def words_of(name: str) -> list[str]:

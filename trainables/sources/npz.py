@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from tokenize import TokenError
@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from ..config import InputError
+from ..config import InputError, refusing
 from ..data.examples import MAX_EXAMPLES, some
 
 PARTS = {"train": ("x", "y"), "val": ("x_val", "y_val"), "test": ("x_test", "y_test")}
@@ -33,6 +33,7 @@ _OTHER_SPELLINGS = {
 }
 # A flipped bit or a cut can surface as any of these, in zipfile or in NumPy's reader of headers.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError)
+_naming_damage = partial(refusing, "it is cut short or damaged", "Copy or save it again", _DAMAGE)
 
 
 class Header(NamedTuple):
@@ -60,10 +61,8 @@ def by_known_name(typed: Iterable[str]) -> dict[str, str]:
 def as_text(name: str, values: np.ndarray) -> list[str]:
     """Returns names or whole numbers as text."""
     if values.dtype.kind == "S":
-        try:
+        with refusing(f"{name} holds bytes that are not UTF-8", "Save it as text"):
             return [value.decode() for value in values.tolist()]
-        except UnicodeDecodeError:
-            raise InputError(f"{name} holds bytes that are not UTF-8; save it as text") from None
     if values.dtype.kind not in "Ubiuf":
         raise InputError(f"{name} holds {values.dtype}, and needs whole numbers or names")
     if values.dtype.kind == "f" and (odd := values[~np.isfinite(values) | (values != values.round())]).size:
@@ -187,10 +186,8 @@ def _check_images(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
 @contextmanager
 def open_arrays(path: Path) -> Iterator[ArraysFile]:
     """Opens the file. An InputError from inside the block is given the file's name."""
-    try:
+    with refusing(f"cannot read {path}"):
         stream = path.open("rb")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     with stream:
         try:
             if not (start := stream.read(len(npy.MAGIC_PREFIX))).startswith(b"PK"):
@@ -202,11 +199,3 @@ def open_arrays(path: Path) -> Iterator[ArraysFile]:
             yield ArraysFile(archive)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-
-
-@contextmanager
-def _naming_damage() -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise InputError(f"it is cut short or damaged ({error}); copy or save it again") from None

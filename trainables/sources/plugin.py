@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from ..plugins import loader
 from ..plugins.tracebacks import blaming
 from ..runtime.seeding import seeded, seeded_libraries
 from .arrays import examples_of
-from .files.images import Fit, Picture, Shaping, stored_side
+from .files.images import Fit, Picture, Shaping, squared, stored_side
 from .npz import PARTS
 
 SPLITS = dict(zip(("train", "validation", "test"), PARTS.values(), strict=True))
@@ -43,17 +43,47 @@ class DataPlugin(Vouched, Resized):
     def read_examples(self, folder: Path) -> Examples:
         # The plug-in's top level may open files and draw numbers too, so it runs again here.
         with _fixed_draws(), loader.run_afresh(self.plugin) as load:
-            return _examples(self, load, folder)
+            splits = {name: each for name in SPLITS if (each := _Split(self, load, name)).length}
+            if "train" not in splits:
+                raise InputError(f'{self.shown_name} gives no images for "train"')
+            shaping = Shaping(self.size or splits["train"].usual_side(self.fit), self.fit, self.resample)
+            for each in splits.values():
+                each.read(shaping, folder)
+            return _examples(self, splits, folder)
 
 
-class _Items(NamedTuple):
-    """One split's Dataset."""
+@contextmanager
+def _fixed_draws() -> Iterator[None]:
+    """Gives every machine the same draws, and every call of the plug-in the same `random_split`."""
+    with seeded(torch.device("cpu"), "data plug-in"), seeded_libraries("data plug-in"):
+        yield
 
-    title: str  # for messages
-    dataset: Any
-    length: int
 
-    def __call__(self, index: int) -> tuple[np.ndarray, int | str]:
+class _Split:
+    """One split's Dataset, and what `read` finds in it. Its length is 0 if the data lacks that split."""
+
+    def __init__(self, config: DataPlugin, load: Callable[..., Any], name: str) -> None:
+        self.title = title = f'{config.shown_name}("{name}")'
+        with _fixed_draws(), blaming(f"{title} failed"):
+            self.dataset = dataset = load(name, **copy.deepcopy(config.plugin_settings))
+            is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+            is_indexed = is_indexed and not isinstance(dataset, dict | str | torch.utils.data.IterableDataset)
+            self.length = len(dataset) if is_indexed else 0
+        if dataset is not None and not is_indexed:
+            raise InputError(
+                f"{title} returned {type(dataset).__name__}. It should return None, or one split as a "
+                "Dataset that has a length and gives its items by number"
+            )
+        if self.length > MAX_EXAMPLES:
+            raise InputError(f"{title} has {self.length:,} items; the limit is {MAX_EXAMPLES:,}")
+        if dataset is not None and not self.length:
+            raise InputError(f"{title} has no items; return None for a split that the data lacks")
+        self._sample = np.unique(np.linspace(0, self.length - 1, _SAMPLED).astype(int)).tolist()
+        self.labels: list[int | str] = []
+        self.shapes: set[tuple[int, ...]] = set()  # that the images came in
+        self.contents: list[int] = []  # the digests of the images as they came, so `size` changes no side
+
+    def _item(self, index: int) -> tuple[np.ndarray, int | str]:
         with blaming(f"item {index} of {self.title} failed"):
             item = self.dataset[index]
         try:
@@ -61,34 +91,46 @@ class _Items(NamedTuple):
         except (InputError, OSError) as error:  # Pillow decodes a file only now
             raise InputError(f"item {index} of {self.title} {error}") from None
 
-    def sample(self) -> list[int]:
-        return np.unique(np.linspace(0, self.length - 1, _SAMPLED).astype(int)).tolist()
+    @_fixed_draws()
+    def usual_side(self, fit: Fit) -> int:
+        """Returns the side for image files, but no less than the images' own if they are small and alike."""
+        sizes = [self._item(index)[0].shape[:2] for index in self._sample]
+        shorter, longer = statistics.median_low(map(min, sizes)), statistics.median_low(map(max, sizes))
+        is_kept = len(set(sizes)) == 1 and shorter <= _LARGEST_KEPT_SIDE
+        return max(shorter if is_kept else 0, stored_side((shorter, longer), fit))
+
+    @_fixed_draws()
+    def read(self, shaping: Shaping, folder: Path) -> None:
+        self.pixels = spooled(folder, (self._stored(index, shaping)[None] for index in range(self.length)))
+        again = zip(self._sample, map(self._item, self._sample), strict=True)
+        self.is_random = any(
+            (digest_of(x.tobytes()), y) != (self.contents[n], self.labels[n]) for n, (x, y) in again
+        )
+
+    def _stored(self, index: int, shaping: Shaping) -> np.ndarray:
+        image, label = self._item(index)
+        self.labels.append(label)
+        self.shapes.add(image.shape)
+        self.contents.append(digest_of(image.tobytes()))
+        if image.shape[:2] != (shaping.size, shaping.size):
+            return squared(image, shaping)
+        return image if image.ndim == 3 else image[..., None].repeat(3, 2)
 
 
-class _Split(NamedTuple):
-    pixels: np.ndarray  # (n, side, side, 3), mapped from a scratch file
-    labels: list[int | str]
-    shapes: set[tuple[int, ...]]  # that the images came in
-    contents: list[int]  # the digests of the images as they came, so that `size` changes no side
-    is_random: bool
-
-
-def _examples(config: DataPlugin, load: Callable[..., Any], folder: Path) -> Examples:
-    datasets = {split: items for split in SPLITS if (items := _items_of(config, load, split))}
-    if "train" not in datasets:
-        raise InputError(f'{config.shown_name} gives no images for "train"')
-    with _fixed_draws():
-        side = config.size or _usual_side(datasets["train"], config.fit)
-    shaping = Shaping(side, config.fit, config.resample)
-    splits = {split: _read(items, shaping, folder) for split, items in datasets.items()}
-    _check_distinct(config, splits)
+def _examples(config: DataPlugin, splits: dict[str, _Split], folder: Path) -> Examples:
+    for first, second in combinations(splits, 2):  # it may take every split but "train" for the test set
+        if splits[first].contents == splits[second].contents:
+            raise InputError(
+                f'{config.shown_name} gives the same images for "{first}" and "{second}", which would '
+                "flatter the scores. Return None for a split that the data lacks"
+            )
     shapes = {shape for each in splits.values() for shape in each.shapes}
     channels = 3 if any(len(shape) == 3 for shape in shapes) else 1
     arrays: dict[str, np.ndarray] = {}
     for split, each in splits.items():
         images, labels = SPLITS[split]
         arrays |= {images: each.pixels[..., :channels], labels: np.array(each.labels)}
-    if names := _class_names(datasets, splits["train"].labels):
+    if names := _class_names(splits):
         arrays["classes"] = np.array(names)
         config = config.model_copy(update={"no_label": (*(config.no_label or ()), str(_NO_LABEL))})
     if config.fit == "whole":
@@ -107,83 +149,18 @@ def _examples(config: DataPlugin, load: Callable[..., Any], folder: Path) -> Exa
     return replace(table, survey=Survey(sizes[0], sizes[-1], *table.survey[2:]))
 
 
-@contextmanager
-def _fixed_draws() -> Iterator[None]:
-    """Gives every machine the same draws, and every call of the plug-in the same `random_split`."""
-    with seeded(torch.device("cpu"), "data plug-in"), seeded_libraries("data plug-in"):
-        yield
-
-
-def _items_of(config: DataPlugin, load: Callable[..., Any], split: str) -> _Items | None:
-    title = f'{config.shown_name}("{split}")'
-    with _fixed_draws(), blaming(f"{title} failed"):
-        dataset = load(split, **copy.deepcopy(config.plugin_settings))
-        is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-        is_indexed = is_indexed and not isinstance(dataset, dict | str | torch.utils.data.IterableDataset)
-        length = len(dataset) if is_indexed else 0
-    if dataset is not None and not is_indexed:
-        raise InputError(
-            f"{title} returned {type(dataset).__name__}. It should return None, or one split as a Dataset "
-            "that has a length and gives its items by number"
-        )
-    if length > MAX_EXAMPLES:
-        raise InputError(f"{title} has {length:,} items; the limit is {MAX_EXAMPLES:,}")
-    if dataset is not None and not length:
-        raise InputError(f"{title} has no items; return None for a split that the data lacks")
-    return _Items(title, dataset, length) if length else None
-
-
-def _usual_side(train: _Items, fit: Fit) -> int:
-    """Returns the side for image files, but no less than the images' own if they are small and all alike."""
-    sizes = [train(index)[0].shape[:2] for index in train.sample()]
-    shorter, longer = statistics.median_low(map(min, sizes)), statistics.median_low(map(max, sizes))
-    is_kept = len(set(sizes)) == 1 and shorter <= _LARGEST_KEPT_SIDE
-    return max(shorter if is_kept else 0, stored_side((shorter, longer), fit))
-
-
-def _read(items: _Items, shaping: Shaping, folder: Path) -> _Split:
-    labels, shapes, contents = [], set(), []
-
-    def squares() -> Iterator[np.ndarray]:
-        for index in range(items.length):
-            image, label = items(index)
-            labels.append(label)
-            shapes.add(image.shape)
-            contents.append(digest_of(image.tobytes()))
-            if image.shape[:2] != (shaping.size, shaping.size):
-                image = Picture(Image.fromarray(image)).square(shaping)
-            yield (image if image.ndim == 3 else image[..., None].repeat(3, 2))[None]
-
-    with _fixed_draws():
-        pixels, again = spooled(folder, squares()), ((index, *items(index)) for index in items.sample())
-        is_random = any((digest_of(x.tobytes()), y) != (contents[n], labels[n]) for n, x, y in again)
-    return _Split(pixels, labels, shapes, contents, is_random)
-
-
-def _check_distinct(config: DataPlugin, splits: dict[str, _Split]) -> None:
-    """Refuses a plug-in that, for instance, takes every split but "train" to be the test set."""
-    for first, second in combinations(splits, 2):
-        if splits[first].contents == splits[second].contents:
-            raise InputError(
-                f'{config.shown_name} gives the same images for "{first}" and "{second}", which would '
-                "flatter the scores. Return None for a split that the data lacks"
-            )
-
-
-def _class_names(datasets: dict[str, _Items], labels: Sequence[int | str]) -> list[str] | None:
+def _class_names(splits: dict[str, _Split]) -> list[str] | None:
     """Returns the Dataset's own names for its labels, if they are sure to be in the labels' order."""
-    found = {split: names for split, items in datasets.items() if (names := _names_in(items.dataset))}
-    names = found.get("train")
-    if names is None:
+    if not (names := _names_in(splits["train"].dataset)):
         return None
-    for split, others in found.items():
-        if others != names:
+    for each in splits.values():
+        if (others := _names_in(each.dataset)) and others != names:
             raise InputError(
-                f"{datasets[split].title} has the classes {some(others)}, and training {some(names)}, so "
+                f"{each.title} has the classes {some(others)}, and training {some(names)}, so "
                 "equal numbers may mean different classes. Give the names themselves as labels"
             )
     are_distinct = len({name.strip() for name in names}) == len(names)
-    return names if are_distinct and set(labels) - {_NO_LABEL} == set(range(len(names))) else None
+    return names if are_distinct and {*splits["train"].labels} - {_NO_LABEL} == {*range(len(names))} else None
 
 
 def _names_in(dataset: Any) -> list[str] | None:
@@ -240,7 +217,7 @@ def _image(image: Any) -> np.ndarray:
     if image.mode == "F" or image.mode.startswith("I"):
         return _from_array(np.asarray(image))
     is_grey = image.mode in ("1", "L") and not image.has_transparency_data
-    return np.asarray(image.convert("L") if is_grey else Picture(image).rgb())
+    return np.asarray(image.convert("L") if is_grey else Picture(image, image.size).rgb())
 
 
 def _from_array(values: np.ndarray) -> np.ndarray:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from ..config import InputError
+from ..config import InputError, refusing
 from .built_in import official_root
 from .files.source import ImageFiles
 from .files.walk import images_below
-from .listing import Entry, Listing, Remarks
+from .listing import Entry, Listing
 
 _CLOTHES = "T-shirt Shirt Knitwear Chiffon Sweater Hoodie Windbreaker Jacket Downcoat Suit Shawl "
 _CLOTHES += "Dress Vest Underwear"
@@ -36,8 +36,7 @@ class _WebSet(ImageFiles):
         )
 
     def _listing(self, entries: list[Entry], classes: list[str]) -> Listing:
-        remarks = Remarks([_CENTRAL_SQUARE] if self.fit == "crop" else [])
-        return Listing(self.files_root, entries, classes, remarks)
+        return Listing(self.files_root, entries, classes, [_CENTRAL_SQUARE] if self.fit == "crop" else [])
 
 
 class WebVision(_WebSet):
@@ -77,10 +76,8 @@ class Clothing1M(_WebSet):
 
 
 def _lines(file: Path) -> Iterator[str]:
-    try:
+    with refusing(f"cannot read {file}"):
         return filter(None, map(str.strip, file.read_text(encoding="utf-8-sig").splitlines()))
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text") from None
 
 
 def _labelled(file: Path) -> Iterator[tuple[str, int]]:

@@ -6,8 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ...config import Config, InputError, match_name
-from ...plugins.modules import read_source
+from ...config import Config, InputError, file_bytes, match_name
 from ...plugins.settings import Interface, Pluggable
 from ..catalog import CLASS_MAPS, DatasetInfo
 
@@ -172,7 +171,7 @@ class NoiseConfig(Pluggable):
         if self.plugin and self.key is not None:  # keys leave out the built-in setting of that name
             identity["own_key"] = repr(self.key)
         if self.plugin and self.path and not Path(self.path).is_dir():
-            identity["path"] = hashlib.sha256(read_source(self.path)).hexdigest()[:32]
+            identity["path"] = hashlib.sha256(file_bytes(self.path)).hexdigest()[:32]
         return identity
 
     def _kind_in_words(self) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...config import InputError, match_name
+from ...config import InputError, match_name, refusing
+from ..cache import stamp_of
 from ..catalog import DatasetInfo
 from ..examples import grouped, some
 
@@ -22,13 +23,10 @@ _SHORT_KEYS = {"worst": "worse_label", "aggregate": "aggre_label", "fine": "nois
 
 def read_labels(path: str, key: str | None) -> tuple[np.ndarray, np.ndarray | None]:
     """Returns the noisy labels, and the clean ones if the file has them."""
-    try:
-        stat = Path(path).stat()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if not 0 < stat.st_size <= _MAX_BYTES:
-        raise InputError(f"{path} is {'above the limit of 128 MiB' if stat.st_size else 'empty'}")
-    return _read(path, key, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    with refusing(f"cannot read {path}", kinds=OSError):
+        if not 0 < (size := Path(path).stat().st_size) <= _MAX_BYTES:
+            raise InputError(f"{path} is {'above the limit of 128 MiB' if size else 'empty'}")
+        return _read(path, key, stamp_of(path))
 
 
 def labels_identity(path: str, key: str | None) -> str:
@@ -39,7 +37,7 @@ def labels_identity(path: str, key: str | None) -> str:
 
 
 @lru_cache(maxsize=16)
-def _read(path: str, key: str | None, *stamp: int) -> tuple[np.ndarray, np.ndarray | None]:
+def _read(path: str, key: str | None, stamp: str) -> tuple[np.ndarray, np.ndarray | None]:
     """Reads the file. `stamp` only keys the cache, so that an edited file is read again."""
     try:
         saved = _loaded(path)

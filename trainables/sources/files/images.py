@@ -5,7 +5,6 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -75,35 +74,22 @@ def preprocessing_in_words(shaping: Shaping) -> str:
     )
 
 
-@dataclass(frozen=True)
-class Reduction:
-    """How an image that was decoded at a fraction of its size lies in the whole, upright picture."""
-
-    whole: tuple[int, int]  # width and height
-    factor: int
-    origin: tuple[float, float]  # of the picture in the image, whose edge may have been rounded outwards
-
-
-@dataclass(frozen=True)
-class Picture:
-    """An image file's content, upright. It has its full size unless there is a `reduction`."""
+class Picture(NamedTuple):
+    """An image file's content, upright. A JPEG's `image` may have been decoded at a fraction of its size."""
 
     image: Image.Image
+    size: tuple[int, int]  # of the whole picture
+    factor: int = 1  # by which `image` is smaller
+    origin: tuple[float, float] = (0, 0)  # of the picture in `image`, whose edge may be rounded outwards
     deep: np.ndarray | None = None  # its values, if they have more than 8 bits
     has_more_frames: bool = False
-    is_truncated: bool = False
-    reduction: Reduction | None = None
     is_jpeg: bool = False
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.reduction.whole if self.reduction else self.image.size
+    is_truncated: bool = False
 
     def is_decoded_for(self, side: int | None) -> bool:
         """Returns whether `open_picture` would give this same image for that side."""
         spare = min(self.size) // (_OVERSAMPLING * side) if side and self.is_jpeg else 1
-        factor = max(each for each in _JPEG_FACTORS if each <= max(spare, 1))
-        return factor == (self.reduction.factor if self.reduction else 1)
+        return self.factor == max(each for each in _JPEG_FACTORS if each <= max(spare, 1))
 
     def square(self, shaping: Shaping, pixel_range: Sequence[float] | None = None) -> np.ndarray:
         """Returns the whole picture or its central square as uint8 of shape (size, size, 3).
@@ -114,11 +100,10 @@ class Picture:
         (size, fit, resample), image = shaping, self.rgb(pixel_range)
         if fit == "crop" and resample is None:
             return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR))
-        reduction = self.reduction or Reduction(image.size, 1, (0, 0))
         starts, ends = [], []
-        for length, origin, limit in zip(reduction.whole, reduction.origin, image.size, strict=True):
-            resized = size * length // min(reduction.whole) if fit == "crop" else size
-            margin, step = (resized - size) // 2, length / resized / reduction.factor
+        for length, origin, limit in zip(self.size, self.origin, image.size, strict=True):
+            resized = size * length // min(self.size) if fit == "crop" else size
+            margin, step = (resized - size) // 2, length / resized / self.factor
             starts.append(origin + margin * step)
             ends.append(min(origin + (margin + size) * step, limit))
         box = (starts[0], starts[1], ends[0], ends[1])
@@ -141,6 +126,11 @@ class Picture:
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def squared(pixels: np.ndarray, shaping: Shaping) -> np.ndarray:
+    """Returns uint8 (h, w) or (h, w, 3) as a file with those pixels would be stored."""
+    return Picture(image := Image.fromarray(pixels), image.size).square(shaping)
+
+
 def read_image(file: Path | str, shaping: Shaping, pixel_range: Sequence[float] | None = None) -> np.ndarray:
     """Returns the image as training sees it: uint8 of shape (size, size, 3)."""
     return _decode(file, shaping.size if shaping.resample else None).square(shaping, pixel_range)
@@ -157,7 +147,7 @@ def open_picture(file: Path | str, for_side: int | None = None) -> Picture:
         if "truncated" not in str(error) or not (content := Path(file).read_bytes()).startswith(b"\xff\xd8"):
             raise
     # Given an end marker, the decoder fills the rest with grey. Pillow's switch for this is process-wide.
-    return replace(_decode(io.BytesIO(content + _END_OF_JPEG), for_side), is_truncated=True)
+    return _decode(io.BytesIO(content + _END_OF_JPEG), for_side)._replace(is_truncated=True)
 
 
 def _decode(file: Path | str | io.BytesIO, for_side: int | None = None) -> Picture:
@@ -178,12 +168,14 @@ def _decode(file: Path | str | io.BytesIO, for_side: int | None = None) -> Pictu
         deep = np.asarray(image)
     elif re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", layout) and not has_deep_planes:
         deep = np.asarray(image)[..., :3].astype(np.uint16) * 256 + _low_bytes(file, layout)
-    is_jpeg = opened.format in ("JPEG", "MPO")
-    return Picture(image, deep, has_more_frames, reduction=reduction, is_jpeg=is_jpeg)
+    size, factor, origin = reduction or (image.size, 1, (0, 0))
+    return Picture(image, size, factor, origin, deep, has_more_frames, opened.format in ("JPEG", "MPO"))
 
 
-def _reduce(opened: ImageFile.ImageFile, side: int) -> Reduction | None:
-    """Tells a JPEG's decoder to skip the detail that a square of this side cannot hold."""
+def _reduce(
+    opened: ImageFile.ImageFile, side: int
+) -> tuple[tuple[int, int], int, tuple[float, float]] | None:
+    """Tells a JPEG's decoder to skip what a square of this side cannot hold. Gives size, factor, origin."""
     whole = opened.size
     draft = opened.draft(None, (_OVERSAMPLING * side, _OVERSAMPLING * side))
     if draft is None or opened.size == whole:
@@ -195,7 +187,7 @@ def _reduce(opened: ImageFile.ImageFile, side: int) -> Reduction | None:
         whole, spare = whole[::-1], spare[::-1]
     left = spare[0] if orientation in _MIRRORED_ACROSS else 0
     top = spare[1] if orientation in _MIRRORED_DOWN else 0
-    return Reduction(whole, factor, (left, top))
+    return whole, factor, (left, top)
 
 
 def _has_deep_planes(opened: ImageFile.ImageFile) -> bool:
@@ -243,14 +235,6 @@ def size_of(file: str) -> tuple[int, int]:
     """Returns an image's width and height from its header alone."""
     with warnings.catch_warnings(action="ignore"), Image.open(file, formats=readable_formats()) as image:
         return image.size
-
-
-def is_image(file: str) -> bool:
-    """Returns whether the file starts as an image does. If it cannot be opened, the full check says why."""
-    try:
-        return bool(size_of(file))
-    except Exception as error:  # Pillow's decoders raise many kinds
-        return isinstance(error, OSError) and error.errno is not None
 
 
 def reason(error: Exception) -> str:

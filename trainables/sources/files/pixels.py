@@ -9,6 +9,7 @@ import os
 import unicodedata
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -22,11 +23,13 @@ from ...data.examples import InputFile, digest_of
 from .images import THUMBNAIL, Shaping, open_picture, reason
 
 _FORMAT = 4  # raise it when the record or the decoding changes
+_SUFFIXES = (".pixels", ".thumbnails", ".index")
 _CHUNK = 256
 _CHECKED_BYTES = 2**28  # of a larger set, each command checks an even sample
 _WHITES = (255, 1023, 4095, 16383, 65535)  # of 8, 10, 12, 14 and 16 bits
 _IDENTIFYING_SIDE = 128  # a JPEG that is far larger is identified as if it were decoded for this side
 
+_Range = tuple[float, float]  # black and white
 Identity = Literal["full", "reduced"] | None
 """Which pixels give a picture its `content` and its thumbnail. With None it gets neither."""
 
@@ -51,22 +54,6 @@ RECORD = np.dtype(
 )
 
 
-class Pixels(NamedTuple):
-    """A list of image files after decoding."""
-
-    file: InputFile
-    thumbnails: InputFile  # of the whole pictures, whatever their stored size
-    records: np.ndarray  # one for each image, in the list's order
-    unreadable: dict[int, str]  # the reason for each such image, by its position
-    pixel_range: tuple[float, float] | None
-
-
-class _Read(NamedTuple):
-    record: np.ndarray
-    pixels: bytes = b""
-    thumbnail: bytes = b""
-
-
 class Located(NamedTuple):
     file: str
     stamp: int  # changes when the file does
@@ -86,132 +73,111 @@ def located(file: str) -> Located:
 
 
 def decode(
-    root: Path,
-    paths: list[str],
-    shaping: Shaping,
-    pixel_range: tuple[float, float] | None,
-    identity: Identity,
-) -> Pixels:
+    root: Path, paths: list[str], shaping: Shaping, pixel_range: _Range | None, identity: Identity
+) -> "Pixels":
     """Reads the images that the cache lacks. A file that failed before is tried again."""
     files = [located(os.path.join(root, path)) for path in paths]  # noqa: PTH118
     with writing(folder := entry("files", (_FORMAT, str(root.absolute()), shaping, identity))):
-        shelf = _Shelf(folder, shaping, identity)
-        if not _matches_digests(pixels := shelf.fill(files, pixel_range)):
-            shelf.clear()
-            pixels = shelf.fill(files, pixel_range)
-    return pixels
-
-
-def _matches_digests(pixels: Pixels) -> bool:
-    stored = pixels.records[pixels.records["digest"] > 0]
-    if not len(stored):
-        return True
-    sample = stored[:: 1 + len(stored) * 3 * pixels.file.shape[1] ** 2 // _CHECKED_BYTES]
-    array = np.asarray(pixels.file.mapped())
-    return all(
-        digest_of(array[row].tobytes()) == digest for row, digest in sample[["row", "digest"]].tolist()
-    )
-
-
-class _Shelf:
-    """One folder of the cache. Its lock must be held."""
-
-    def __init__(self, folder: Path, shaping: Shaping, identity: Identity) -> None:
-        self._shaping, self._identity = shaping, identity
-        self._row_bytes = {".pixels": 3 * shaping.size**2, ".thumbnails": 3 * THUMBNAIL**2 if identity else 0}
-        self._index = next(folder.glob("*.index"), folder / "missing.index")
-        if not self._open():
-            self.clear()
-
-    def clear(self) -> None:
+        for index in folder.glob("*.index"):
+            with suppress(_DamageError):
+                return Pixels(index, files, shaping, pixel_range, identity)
         # The new files get a new name, so that no running job takes them for the old ones.
-        self._index = self._index.with_stem(uuid.uuid4().hex)
-        for suffix in (*self._row_bytes, ".index"):
-            for file in self._index.parent.glob(f"*{suffix}"):
+        stem = folder / uuid.uuid4().hex
+        for suffix in _SUFFIXES:
+            for file in folder.glob(f"*{suffix}"):
                 file.unlink()
-            self._index.with_suffix(suffix).touch()
+            stem.with_suffix(suffix).touch()
+        return Pixels(stem.with_suffix(".index"), files, shaping, pixel_range, identity)
+
+
+class _DamageError(Exception):
+    """The folder's files are missing, or do not agree with each other."""
+
+
+class Pixels:
+    """A list of image files after decoding. It stores those that are missing, so the lock must be held."""
+
+    file: InputFile
+    thumbnails: InputFile  # of the whole pictures, whatever their stored size
+
+    def __init__(
+        self, index: Path, files: list[Located], shaping: Shaping, wanted: _Range | None, identity: Identity
+    ) -> None:
+        self._index, self._shaping, self._identity = index, shaping, identity
+        self.unreadable: dict[int, str] = {}  # the reason for each such image, by its position
+        self.records = np.zeros(len(files), RECORD)  # one for each image, in the list's order
+        self.pixel_range: _Range | None = None
         self._open()
+        self._fill(dict(enumerate(files)))
+        # An image of more than 8 bits is read twice: for its values, which decide the scale, and at that.
+        if deep := np.flatnonzero(self.records["is_deep"]).tolist():
+            self.pixel_range = scale = wanted or _fitting_range(self.records[deep])
+            stamps = {each: digest_of(f"{files[each].stamp} {scale}".encode()) for each in deep}
+            self._fill({each: Located(files[each].file, stamp) for each, stamp in stamps.items()})
+        self._check_digests()
 
-    def _open(self) -> bool:
-        """Returns False if the files are missing or damaged. Drops what an interruption left half written."""
-        files = {self._index.with_suffix(suffix): size for suffix, size in self._row_bytes.items()}
-        if not all(map(Path.is_file, files)) or not self._index.is_file():
-            return False
-        self._rows = min(file.stat().st_size // size for file, size in files.items() if size)
-        self._records = np.fromfile(self._index, RECORD)
-        if ((self._records["row"] < -1) | (self._records["row"] >= self._rows)).any():
-            return False
-        os.truncate(self._index, self._records.nbytes)
-        for file, size in files.items():
-            os.truncate(file, self._rows * size)
-        return True
+    def _open(self) -> None:
+        """Reads the index, and drops what an interruption left half written."""
+        sides = {".pixels": self._shaping.size, ".thumbnails": THUMBNAIL if self._identity else 0}
+        files = {self._index.with_suffix(suffix): side for suffix, side in sides.items()}
+        if not all(map(Path.is_file, files)):
+            raise _DamageError
+        rows = min(file.stat().st_size // (3 * side**2) for file, side in files.items() if side)
+        self._stored = np.fromfile(self._index, RECORD)
+        if ((self._stored["row"] < -1) | (self._stored["row"] >= rows)).any():
+            raise _DamageError
+        self.file, self.thumbnails = (InputFile(file, (rows, side, side, 3)) for file, side in files.items())
+        os.truncate(self._index, self._stored.nbytes)
+        for each in (self.file, self.thumbnails):
+            os.truncate(each.path, each.size)
 
-    def fill(self, files: list[Located], pixel_range: tuple[float, float] | None) -> Pixels:
-        """Stores the images that are missing, and returns all of them.
+    def _fill(self, files: dict[int, Located]) -> None:
+        """Sets the records at these positions, from the index or else by reading and storing the files."""
 
-        An image of more than 8 bits is read twice: for its values, which decide the set's scale, and then
-        at that scale.
-        """
-        records, unreadable = self._read_missing(files, None)
-        if deep := np.flatnonzero(records["is_deep"]).tolist():
-            pixel_range = pixel_range or _fitting_range(records[deep])
-            scaled = [
-                Located(files[each].file, digest_of(f"{files[each].stamp} {pixel_range}".encode()))
-                for each in deep
-            ]
-            records[deep], later = self._read_missing(scaled, pixel_range)
-            unreadable |= {deep[position]: why for position, why in later.items()}
-        side = self._shaping.size
-        file = InputFile(self._index.with_suffix(".pixels"), (self._rows, side, side, 3))
-        thumbnails = InputFile(self._index.with_suffix(".thumbnails"), (self._rows, THUMBNAIL, THUMBNAIL, 3))
-        return Pixels(file, thumbnails, records, unreadable, pixel_range if deep else None)
-
-    def _read_missing(
-        self, files: list[Located], pixel_range: tuple[float, float] | None
-    ) -> tuple[np.ndarray, dict[int, str]]:
-        unreadable: dict[int, str] = {}
-
-        def read(position: int) -> _Read | None:
+        def read(position: int) -> tuple[bytes, bytes]:
+            record = self.records[position]
             try:
-                return _read(files[position], self._shaping, pixel_range, self._identity)
+                return _read(files[position], record, self._shaping, self.pixel_range, self._identity)
             except Exception as error:  # Pillow's decoders raise many kinds
-                unreadable[position] = reason(error)
-                return None
+                self.unreadable[position], self.records[position] = reason(error), 0
+                return b"", b""
 
-        known = {stamp: number for number, stamp in enumerate(self._records["stamp"].tolist())}
-        numbers = np.array([known.get(file.stamp, -1) for file in files])
-        records = np.zeros(len(files), RECORD)
-        records[numbers >= 0] = self._records[numbers[numbers >= 0]]
-        if not (missing := np.flatnonzero(numbers < 0).tolist()):
-            return records, unreadable
-        pictures = self._records[["digest", "content"]].tolist()
-        rows = dict(zip(pictures, self._records["row"].tolist(), strict=True))
+        known = {stamp: number for number, stamp in enumerate(self._stored["stamp"].tolist())}
+        found = {position: known[file.stamp] for position, file in files.items() if file.stamp in known}
+        self.records[list(found)] = self._stored[list(found.values())]
+        if not (missing := [position for position in files if position not in found]):
+            return
+        pictures = self._stored[["digest", "content"]].tolist()
+        rows = dict(zip(pictures, self._stored["row"].tolist(), strict=True))
         chunks = [missing[first : first + _CHUNK] for first in range(0, len(missing), _CHUNK)]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for chunk in track(chunks, "Reading images", console=Console(stderr=True)):
-                images = list(filter(None, pool.map(read, chunk)))
-                records[[each for each in chunk if each not in unreadable]] = self._append(images, rows)
+                self._append(dict(zip(chunk, pool.map(read, chunk), strict=True)), rows)
         self._open()
-        return records, unreadable
 
-    def _append(self, images: list[_Read], rows: dict[tuple[int, int], int]) -> np.ndarray:
-        """Stores the images and returns their records. `rows` has those stored so far, by their digests."""
-        pixel_file, thumbnail_file = map(self._index.with_suffix, self._row_bytes)
-        with pixel_file.open("ab") as of_pixels, thumbnail_file.open("ab") as of_thumbnails:
-            for record, pixels, thumbnail in images:
+    def _append(self, images: dict[int, tuple[bytes, bytes]], rows: dict[tuple[int, int], int]) -> None:
+        """Stores pixels and thumbnails, given by position. `rows` has those stored so far, by digests."""
+        with self.file.path.open("ab") as of_pixels, self.thumbnails.path.open("ab") as of_thumbnails:
+            for position, (pixels, thumbnail) in images.items():
+                record = self.records[position]
                 picture = int(record["digest"]), int(record["content"])
                 if pixels and picture not in rows:  # a moved or copied file takes no more room
                     rows[picture] = of_pixels.tell() // len(pixels)
                     of_pixels.write(pixels)
                     of_thumbnails.write(thumbnail)
                 record["row"] = rows.get(picture, -1)
-        records = b"".join(each.record.tobytes() for each in images)
         with self._index.open("ab") as file:  # after the pixels, so that a record means that they are whole
-            file.write(records)
-        return np.frombuffer(records, RECORD)
+            file.write(self.records[[each for each in images if each not in self.unreadable]].tobytes())
+
+    def _check_digests(self) -> None:
+        if len(stored := self.records[self.records["digest"] > 0]):
+            array = np.asarray(self.file.mapped())
+            sample = stored[["row", "digest"]][:: 1 + len(stored) * array[0].nbytes // _CHECKED_BYTES]
+            if any(digest_of(array[row].tobytes()) != digest for row, digest in sample.tolist()):
+                raise _DamageError
 
 
-def _fitting_range(deep: np.ndarray) -> tuple[float, float]:
+def _fitting_range(deep: np.ndarray) -> _Range:
     """Returns the narrowest usual range that holds the values of these records, or else their own range.
 
     Cameras and scanners save 12 bits in 16-bit files, so the file's type does not give the range.
@@ -227,11 +193,10 @@ def _fitting_range(deep: np.ndarray) -> tuple[float, float]:
 
 
 def _read(
-    source: Located, shaping: Shaping, pixel_range: tuple[float, float] | None, identity: Identity
-) -> _Read:
-    """Without a `pixel_range`, a deep image gives only its record."""
+    source: Located, record: np.void, shaping: Shaping, pixel_range: _Range | None, identity: Identity
+) -> tuple[bytes, bytes]:
+    """Fills in the record, and returns the pixels and the thumbnail. A deep image has none yet unscaled."""
     picture = open_picture(source.file, shaping.size if shaping.resample else None)
-    record = np.zeros((), RECORD)
     record["stamp"], record["width"], record["height"] = source.stamp, *picture.size
     record["is_truncated"], record["has_more_frames"] = picture.is_truncated, picture.has_more_frames
     if picture.deep is not None:
@@ -242,15 +207,15 @@ def _read(
         record["low"], record["high"] = values.min(), values.max()
         record["bulk"] = np.percentile(values[:: 1 + len(values) // 10_000].astype(float), [1, 99])
         if pixel_range is None:
-            return _Read(record)
+            return b"", b""
     square = picture.square(shaping, pixel_range)
     record["digest"] = digest_of(pixels := square.tobytes())
     record["darkest"], record["brightest"] = square.min(), square.max()
     if not identity:
-        return _Read(record, pixels)
+        return pixels, b""
     # These do not depend on the stored size, so that a picture falls on the same side for every encoder.
     side = _IDENTIFYING_SIDE if identity == "reduced" else None
     whole = (picture if picture.is_decoded_for(side) else open_picture(source.file, side)).rgb(pixel_range)
     content = whole.tobytes() if picture.deep is None else picture.deep.astype("<f4").tobytes()
     record["content"] = record["digest"] if content == pixels else digest_of(content)
-    return _Read(record, pixels, whole.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR).tobytes())
+    return pixels, whole.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR).tobytes()

@@ -1,6 +1,6 @@
 """A source that is a list of image files. It only has to list them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,14 +15,18 @@ from ...data.config import Resized
 from ...data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
 from .. import fingerprints
 from ..finishing import SAMPLE_PIXELS, finished, moments
-from ..listing import Entry, Listing
-from .images import Shaping, shown, size_of, stored_side
+from ..listing import Listing
+from .images import FULL_RANGE, Shaping, shown, size_of, stored_side
 from .pixels import Pixels, decode, located
 
 _SIDES = {name: side for side, name in SPLIT_NAMES.items()} | {"second": Side.ADDED}
 _NAMED = 20  # unreadable files, in a message
 _SAMPLED = 25  # files, for their usual size
 _FAINT_LEVELS, _BLANK_LEVELS = 8, 4  # of 256: an image that spans fewer is nearly flat, or blank
+_PARTLY_READ = {
+    "is_truncated": "JPEG file(s) are cut short, and the missing part is grey",
+    "has_more_frames": "file(s) have several frames or pages, and only the first is used",
+}
 
 
 class ImageFiles(Resized):
@@ -68,28 +72,28 @@ class ImageFiles(Resized):
         shaping = Shaping(side, self.fit, self.resample)
         identity = None if self.is_official and not needs_content else self.identity
         pixels = decode(listing.root, paths, shaping, self.pixel_range, identity)
-        kept = self._usable(listing, pixels)
-        kept = kept[np.argsort([_SIDES[listing.entries[each].split] for each in kept], kind="stable")]
-        entries, records = [listing.entries[each] for each in kept], pixels.records[kept]
-        table = self._table(listing, pixels, entries, records)
+        kept = sorted(self._usable(listing, pixels), key=lambda each: _SIDES[listing.entries[each].split])
+        listing.entries, records = [listing.entries[each] for each in kept], pixels.records[kept]
+        table = self._table(listing, pixels, records)
 
         def previews(chosen: Examples) -> tuple[Iterable[np.ndarray], np.ndarray]:
             sides = np.zeros(pixels.file.shape[0], int)
             sides[records["row"]] = np.minimum(records["width"], records["height"])
             return batches_of(pixels.thumbnails.mapped(), chosen.row), sides[chosen.row]
 
-        groups, annotators = [each.group for each in entries], [each.annotator for each in entries]
+        groups = [each.group for each in listing.entries]
+        annotators = [each.annotator for each in listing.entries]
         return fingerprints.of_image_files(finished(table, self, previews, groups, annotators), needs_content)
 
-    def _table(self, listing: Listing, pixels: Pixels, entries: list[Entry], records: np.ndarray) -> Examples:
-        names = tuple(listing.classes)
+    def _table(self, listing: Listing, pixels: Pixels, records: np.ndarray) -> Examples:
+        names, entries = tuple(listing.classes), listing.entries
         numbers = {None: UNKNOWN} | {name: number for number, name in enumerate(names)}
         splits, side = np.array([_SIDES[each.split] for each in entries]), pixels.file.shape[1]
         if not len(train := records["row"][splits == Side.TRAIN]):
             raise InputError(f"no training image below {listing.root} can be read")
         sizes, areas = records[["width", "height"]], records["width"] * records["height"]
         extremes = int(records["darkest"].min()), int(records["brightest"].max())
-        notes = listing.remarks.warnings() + self._oddities([each.path for each in entries], records, pixels)
+        notes = [*listing.warnings(), *self._oddities(listing, records, pixels)]
         return Examples.of(
             info=replace(self.info, classes=len(names), shape=(3, side, side), names=names),
             file=pixels.file,
@@ -97,7 +101,7 @@ class ImageFiles(Resized):
             **moments(pixels.file.mapped()[train[:: max(1, len(train) * side**2 // SAMPLE_PIXELS)]]),
             pixel_range=pixels.pixel_range,
             notes=tuple(map(shown, notes)),
-            skipped=tuple(map(shown, listing.remarks.skipped())),
+            skipped=tuple(map(shown, listing.skipped())),
             row=records["row"].copy(),
             digest=records["digest"].copy(),
             content=np.where(records["content"] > 0, records["content"], records["digest"]),
@@ -107,7 +111,7 @@ class ImageFiles(Resized):
             true=np.array([numbers[each.truth] for each in entries]),
         )
 
-    def _usable(self, listing: Listing, pixels: Pixels) -> np.ndarray:
+    def _usable(self, listing: Listing, pixels: Pixels) -> list[int]:
         """Returns the entries that can be used. Any other is an error, unless `skip_unreadable` is set."""
         reasons = dict(pixels.unreadable)
         if not (self.allow_truncated or (self.is_official and not self.skip_unreadable)):
@@ -125,22 +129,37 @@ class ImageFiles(Resized):
                 + "\nMend them, or set data.skip_unreadable to true to go on without them"
                 + (self.if_missing if "missing" in reasons.values() else "")
             )
-        listing.remarks.skip(named, "unreadable image(s)")
-        return np.setdiff1d(np.arange(len(listing.entries)), list(reasons))
+        listing.skip(named, "unreadable image(s)")
+        return [each for each in range(len(listing.entries)) if each not in reasons]
 
-    def _oddities(self, paths: list[str], records: np.ndarray, pixels: Pixels) -> list[str]:
-        """Returns warnings of images that are stored with less than their files hold."""
-        notes = _depth_notes(records, pixels.pixel_range)
+    def _oddities(self, listing: Listing, records: np.ndarray, pixels: Pixels) -> Iterator[str]:
+        """Yields warnings of images that lose their content as they are stored, or never had any."""
+        deep, (black, white) = records[records["is_deep"]], pixels.pixel_range or FULL_RANGE
+        if 0 < len(deep) < len(records):
+            yield (
+                f"{len(deep):,} of {len(records):,} images have more than 8 bits, and are scaled from "
+                f"{black:g} to {white:g}. If they should look otherwise beside the rest, set data.pixel_range"
+            )
+        spans = np.diff(deep["bulk"].clip(black, white))[:, 0] * 255 / (white - black)
+        had_more = deep["is_float"] | (np.diff(deep["bulk"])[:, 0] > spans + 1)
+        faint = deep[(spans < _FAINT_LEVELS) & had_more]
+        blank = int((records["brightest"] - records["darkest"] < _BLANK_LEVELS).sum())
+        if len(faint) >= len(deep) / 10 > 0:
+            low, high = np.median(faint["bulk"], axis=0)
+            yield (
+                f"{len(faint):,} image(s) are nearly flat on the scale from {black:g} to {white:g}, as most "
+                f"of their values lie between {low:g} and {high:g}. Set data.pixel_range to what matters"
+            )
+        elif blank >= len(records) / 4:
+            yield (
+                f"{blank:,} of {len(records):,} images are nearly one flat grey as stored. Check whether "
+                "their content is too dark, cut off by `fit: crop`, or white on a transparent ground"
+            )
         if self.pixel_range and not pixels.pixel_range:
-            notes.append("data.pixel_range has no effect, because no image has more than 8 bits")
-        partly_read = {
-            "is_truncated": "JPEG file(s) are cut short, and the missing part is grey",
-            "has_more_frames": "file(s) have several frames or pages, and only the first is used",
-        }
-        for flag, words in partly_read.items():
-            if positions := np.flatnonzero(records[flag]).tolist():
-                notes.append(f"{len(positions):,} {words}: {some((paths[each] for each in positions), 3)}")
-        return notes
+            yield "data.pixel_range has no effect, because no image has more than 8 bits"
+        for flag, words in _PARTLY_READ.items():
+            if paths := [listing.entries[each].path for each in np.flatnonzero(records[flag])]:
+                yield f"{len(paths):,} {words}: {some(paths, 3)}"
 
 
 def size_in(listing: Listing) -> tuple[int, int]:
@@ -151,32 +170,3 @@ def size_in(listing: Listing) -> tuple[int, int]:
             sizes.append(sorted(size_of(located(str(listing.root / each.path)).file)))
     shorter, longer = np.sort(sizes or [[32, 32]], axis=0)[len(sizes) // 2].tolist()
     return shorter, longer
-
-
-def _depth_notes(records: np.ndarray, pixel_range: tuple[float, float] | None) -> list[str]:
-    """Returns warnings about images that lose their content on the way to 8 bits, or never had any."""
-    deep, notes = records[records["is_deep"]], []
-    if pixel_range and len(deep):
-        black, white = pixel_range
-        if len(deep) < len(records):
-            notes.append(
-                f"{len(deep):,} of {len(records):,} images have more than 8 bits, and are scaled from "
-                f"{black:g} to {white:g}. If they should look otherwise beside the rest, set data.pixel_range"
-            )
-        spans = np.diff(deep["bulk"].clip(black, white))[:, 0] * 255 / (white - black)
-        had_more = deep["is_float"] | (np.diff(deep["bulk"])[:, 0] > spans + 1)
-        faint = deep[(spans < _FAINT_LEVELS) & had_more]
-        if len(faint) >= len(deep) / 10:
-            low, high = np.median(faint["bulk"], axis=0)
-            return [
-                *notes,
-                f"{len(faint):,} image(s) are nearly flat on the scale from {black:g} to {white:g}, as most "
-                f"of their values lie between {low:g} and {high:g}. Set data.pixel_range to what matters",
-            ]
-    blank = int((records["brightest"] - records["darkest"] < _BLANK_LEVELS).sum())
-    if blank >= len(records) / 4:
-        notes.append(
-            f"{blank:,} of {len(records):,} images are nearly one flat grey as stored. Check whether their "
-            "content is too dark, cut off by `fit: crop`, or white on a transparent ground"
-        )
-    return notes

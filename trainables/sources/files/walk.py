@@ -12,12 +12,12 @@ from urllib.parse import unquote
 from ...config import InputError
 from ...data.cache import cache_folder
 from ...data.examples import MAX_EXAMPLES, some
-from ..listing import Entry, Remarks
-from .images import is_image, readable_extensions
+from ..listing import Listing
+from .images import readable_extensions, size_of
 from .pixels import located
 
 # A file with such a name is an error if it cannot be read. HEIC never can be, but must not go unnoticed.
-IMAGE_NAME = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|avif|p[pg]m|heic)$")
+_IMAGE_NAME = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|gif|tiff?|webp|avif|p[pg]m|heic)$")
 # Thumbnails, bins, snapshots and indexes of file servers, operating systems and photo programs.
 _LITTER = re.compile(
     r"(?i)\..*|__MACOSX.*|__pycache__|~\$.*|thumbs\.db|desktop\.ini|(folder|favicon)\.ico"
@@ -37,12 +37,12 @@ _MAX_DEPTH = 20
 _MOST_REASONS = 12  # keeps the summary short if every file has another extension
 
 
-def images_below(folder: Path | str, remarks: Remarks | None = None) -> Iterator[str]:
-    """Yields relative paths, in the same order on every machine. `remarks` is told what is skipped."""
-    return _walk(str(folder), "", remarks or Remarks(), os.path.realpath(cache_folder()))
+def images_below(folder: Path | str, listing: Listing | None = None) -> Iterator[str]:
+    """Yields relative paths, in the same order on every machine. `listing` is told what is skipped."""
+    return _walk(str(folder), "", listing or Listing(Path(folder)), os.path.realpath(cache_folder()))
 
 
-def _walk(folder: str, prefix: str, remarks: Remarks, cache: str) -> Iterator[str]:
+def _walk(folder: str, prefix: str, listing: Listing, cache: str) -> Iterator[str]:
     if prefix.count("/") > _MAX_DEPTH:
         raise InputError(f"{folder}: folders nest more than {_MAX_DEPTH} deep; is a link circular?")
     with os.scandir(folder) as scan:
@@ -51,16 +51,20 @@ def _walk(folder: str, prefix: str, remarks: Remarks, cache: str) -> Iterator[st
     for each in found:
         path = prefix + each.name
         if _LITTER.fullmatch(each.name):
-            remarks.skip([path], "hidden or system file(s) and folder(s)", warns=False)
+            listing.skip([path], "hidden or system file(s) and folder(s)", warns=False)
         elif each.is_dir():
             if (is_store and each.name in _STORE_FOLDERS) or _is_output(each.path, cache):
-                remarks.skip([path], "folder(s) that noisestudy wrote", warns=False)
+                listing.skip([path], "folder(s) that noisestudy wrote", warns=False)
             else:
-                yield from _walk(each.path, f"{path}/", remarks, cache)
-        elif IMAGE_NAME.search(each.name) or _is_unusual_image(each):
+                yield from _walk(each.path, f"{path}/", listing, cache)
+        elif _IMAGE_NAME.search(each.name) or _is_unusual_image(each):
             yield path
         else:
-            _skip_other(path, remarks)
+            extension = Path(path).suffix.lower()
+            why = f"{extension or 'extensionless'} {NO_IMAGES}"
+            if why not in listing.left_out and len(listing.left_out) >= _MOST_REASONS:
+                why = f"other {NO_IMAGES}"
+            listing.skip([path], why, warns=not _DOCUMENT.fullmatch(extension))
 
 
 def _is_output(folder: str, cache: str) -> bool:
@@ -78,26 +82,22 @@ def _is_unusual_image(file: os.DirEntry[str]) -> bool:
     """
     extension = Path(file.name).suffix.lower()
     is_worth_a_look = extension in readable_extensions() or not re.fullmatch(r"\.[a-z][\w~-]*~?", extension)
-    return is_worth_a_look and not file.name.endswith("~") and file.is_file() and is_image(file.path)
+    try:
+        return is_worth_a_look and not file.name.endswith("~") and file.is_file() and bool(size_of(file.path))
+    except Exception as error:  # Pillow raises many kinds. If it cannot be opened, the full check says why
+        return isinstance(error, OSError) and error.errno is not None
 
 
-def _skip_other(path: str, remarks: Remarks) -> None:
-    extension = Path(path).suffix.lower()
-    why = f"{extension or 'extensionless'} {NO_IMAGES}"
-    if why not in remarks.paths and len(remarks.paths) >= _MOST_REASONS:
-        why = f"other {NO_IMAGES}"
-    remarks.skip([path], why, warns=not _DOCUMENT.fullmatch(extension))
-
-
-def found_by_name(root: Path, entries: list[Entry], remarks: Remarks) -> list[Entry]:
-    """Returns the entries with the paths of the files below `root` that have their names.
+def find_by_name(listing: Listing) -> None:
+    """Gives the entries the paths of the files below the root that have their names.
 
     That suits another machine's paths, URLs, and ids without an extension. If any path is right as typed,
     nothing changes: the others are then really missing, and a namesake elsewhere would be another image.
     """
+    root, entries = listing.root, listing.entries
     paths = (os.path.join(root, entry.path) for entry in entries)  # noqa: PTH118
     if not root.is_dir() or any(os.path.isfile(located(path).file) for path in paths):  # noqa: PTH113
-        return entries
+        return
     index, typed_as = _Index(root), dict[str, str]()
     for typed in dict.fromkeys(entry.path for entry in entries):
         files = index.matches(typed)
@@ -112,13 +112,13 @@ def found_by_name(root: Path, entries: list[Entry], remarks: Remarks) -> list[En
                 "Write the paths as they are below data.root"
             )
     found = {typed: file for file, typed in typed_as.items()}
+    listing.entries = [entry._replace(path=found.get(entry.path, entry.path)) for entry in entries]
     if found:
         typed, file = next(iter(found.items()))
-        remarks.notes.append(
+        listing.notes.append(
             f"no path leads to a file as it is written, so {len(found):,} image(s) were found by name "
             f"below data.root, such as {file} for {typed}"
         )
-    return [entry._replace(path=found.get(entry.path, entry.path)) for entry in entries]
 
 
 class _Index:
