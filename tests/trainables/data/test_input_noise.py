@@ -11,7 +11,7 @@ from trainables.data.load import load
 from trainables.data.noise import images as corruptions
 from trainables.sources.registry import examples_for
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def loaded(**settings):

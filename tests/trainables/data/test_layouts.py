@@ -22,7 +22,7 @@ from trainables.data.noise.label_files import read_labels
 from trainables.sources import registry
 from trainables.sources.arrays import examples_of
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 NAMES = ["cat", "dog", "elk", "fox"]
 Y = np.arange(120) % 4

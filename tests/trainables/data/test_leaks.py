@@ -15,7 +15,7 @@ from study.jobs.run import run_key
 from trainables.data.examples import Side
 from trainables.data.splitting import split
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 ALL = {Side.TRAIN, Side.VALIDATION, Side.TEST}
 

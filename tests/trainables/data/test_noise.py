@@ -127,7 +127,7 @@ def test_gaussian_noise_has_a_variance_of_sigma_squared_over_all_classes():
     assert (errors.mean(), (errors**2).sum(1).mean()) == pytest.approx((0, 4), abs=0.03)
 
 
-def test_the_probe_fits_the_gaussian_targets_themselves(tmp_path, no_plots):
+def test_the_probe_fits_the_gaussian_targets_themselves(tmp_path, no_report):
     noise = {"kind": "gaussian", "rate": 0}
     probe = {"name": "probe", "beta_rule": "mean_square"}  # a light penalty, so that the fit is least squares
     result = run(tiny_study({"method": probe, "noise": noise}, axes={"noise.sigma": [0.01, 3]}), tmp_path)
@@ -135,7 +135,7 @@ def test_the_probe_fits_the_gaussian_targets_themselves(tmp_path, no_plots):
     assert loud - quiet == pytest.approx(3**2 * (1 - 32 / 120), rel=0.1)  # 32 features fit 120 images
 
 
-def test_a_run_records_its_realised_rate_and_matrix(tmp_path, no_plots):
+def test_a_run_records_its_realised_rate_and_matrix(tmp_path, no_report):
     [row] = run(tiny_study({"noise": {"kind": "pair"}, "epochs": 1}), tmp_path).runs.itertuples()
     true, labels = (tiny_loop(noise={"kind": "pair", "rate": r}).method.setup.train.labels for r in (0, 0.4))
     counts = json.loads((tmp_path / "runs" / row.key / "noise.json").read_text())["counts"]

@@ -23,7 +23,7 @@ from trainables.methods.registry import METHODS
 from trainables.sources.files import images
 from trainables.sources.registry import examples_for
 
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def own_study(data, **base):

@@ -85,9 +85,9 @@ def test_a_published_model_s_features_agree_with_its_library_s(name, size, tmp_p
 
 @pytest.mark.parametrize("size", [(511, 700), (512, 700), (1100, 1023), (2100, 2048)])
 def test_a_large_jpeg_has_one_identity_at_every_stored_size(size, tmp_path):
-    for number, name in enumerate("ab"):
+    for name, picture in {"a": photograph(*size), "b": photograph(16, 16)}.items():
         (tmp_path / name).mkdir()
-        photograph(*size, number).save(tmp_path / name / "0.jpg")
+        picture.save(tmp_path / name / "0.jpg")
 
     def content(**settings):
         return data_config(dataset="folder", root=str(tmp_path), **settings).find_examples().content[0]
