@@ -7,10 +7,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+import yaml
 from old_stores import held_out, old_project
-from support import run
+from support import run, tiny_study
 from unread_reports import unread_reports  # noqa: F401
 
+from search_spaces.paths import merged
 from study import (
     bundle_study,
     export_model,
@@ -25,7 +27,7 @@ from study.keeping.anonymous import Anonymiser
 from study.planning.plan import Plan
 from study.store.folders import Store
 from study.store.manifest import open_study
-from study.store.records import FORMAT, Environment, SavedSuspects
+from study.store.records import FORMAT, SavedSuspects
 from trainables.inference.predictor import Exported
 from trainables.plugins import loader
 
@@ -56,7 +58,7 @@ class Old:
         return plan_study(self.study(*overrides), self.out).total.new_jobs
 
     def jobs(self):
-        return {job for job in self.out.glob("*/*") if job.parent.name != "studies"}
+        return {job for job in self.out.glob("*/*") if job.parent.name not in ("studies", ".leases")}
 
     def add_comments(self):
         for file in self.folder.glob("*.py"):
@@ -113,6 +115,15 @@ def test_its_runs_are_not_taken_for_those_of_todays_defaults(old):
 
 
 @of(FIRST, SECOND, VECTORS)
+def test_the_lines_that_plan_prints_keep_all_its_runs(old):
+    file = old.folder / f"{old.case[1]}.yaml"
+    [notice] = [each for each in plan_study(file, old.out).warnings if each.startswith("the default of")]
+    added = yaml.safe_load(notice.partition("\n")[2])
+    file.write_text(json.dumps(merged(yaml.safe_load(file.read_text()), added)))
+    assert plan_study(file, old.out).total.new_jobs == 0
+
+
+@of(FIRST, SECOND, VECTORS)
 def test_each_cell_exports_the_model_that_was_scored(old):
     runs = pd.read_csv(old.directory / "report/runs.csv").query("role == 'final'")
     images, labels = held_out(old.folder, old.case == VECTORS)
@@ -154,7 +165,12 @@ def test_it_gives_its_suspects(old):
 def test_its_records_get_the_fields_that_they_lack(old):
     store, manifest = open_study(old.directory)
     environment = store.folder("runs", manifest.cells[0].runs[-1].key).read_json("environment.json")
-    assert environment.keys() >= Environment.__annotations__.keys() and environment["precision"] == "float32"
+    [key] = run(tiny_study({"epochs": 1}), old.folder / "new").runs["key"]
+    assert (
+        environment.keys()
+        >= Store(old.folder / "new").folder("runs", key).read_json("environment.json").keys()
+    )
+    assert environment["precision"] == "float32"
     suspects = store.folder("studies", "pictures").read_json("suspects.json")
     assert suspects.keys() >= SavedSuspects.__annotations__.keys()
     ranked = pd.DataFrame(suspects["columns"])

@@ -52,7 +52,9 @@ def shrunk(section):
 
 @pytest.mark.parametrize("name", PAPERS)
 def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path, request):
-    if name == "xue-table1":  # its report takes as long as all the others'
+    columns = []
+    if name == "xue-table1":  # it has 120 cells, of which half differ from these only in the rate
+        columns = ["axes.noise=[sym 80, asym 40]"]
         request.getfixturevalue("no_report")
     for classes in (10, 100):
         write_cifar(tmp_path, classes, count=40)
@@ -77,11 +79,11 @@ def test_a_paper_s_recipe_runs_shrunk_on_stand_in_data(name, tmp_path, request):
         document.setdefault("adjust", []).append({"where": where, "set": {"method.start_steps": 1}})
     if name == "xue-figure2":
         document["axes"]["start"]["1000 epochs"]["pretrain"]["epochs"] = 2
-    study = load_study(document, overrides)
+    study = load_study(document, overrides + columns)
     result = run(study, tmp_path / "out")
     assert result.runs["status"].eq("done").all(), result.runs["error"].dropna().tolist()
     assert result.complete, result.theory_faults
-    assert len(result.table) == len(load_study(name).cells)
+    assert len(result.table) == len(load_study(name, columns).cells)
     if "table" in name:
         figures = [each.figure for each in study.remarks.values() if each.figure]
         assert result.table["published"].notna().sum() == len(figures) > 0
