@@ -110,6 +110,19 @@ def test_a_damaged_cache_is_rebuilt(config, cache, damage, pattern):
     assert after.fingerprint == before
 
 
+def test_damaged_thumbnails_hide_no_near_copy_of_a_new_file(tmp_path, cache):
+    root, random = tmp_path / "data", np.random.default_rng(0)
+    pictures = random.integers(256, size=(30, 8, 8, 3), dtype=np.uint8).repeat(4, 1).repeat(4, 2)
+    for number, picture in enumerate(pictures):
+        save(root / f"{number % 2}/{number}.png", picture)
+    config = data_config(dataset="folder", root=str(root), split_by="content")
+    config.find_examples()
+    DAMAGE["zeroed"](next(cache.rglob("*.thumbnails")))
+    save(root / "0/brighter.png", pictures[0].clip(max=250) + 5)
+    groups = dict(zip((data := config.find_examples()).name, data.group, strict=True))
+    assert groups["0/0.png"] == groups["0/brighter.png"] and len(set(groups.values())) == 30
+
+
 def test_pixels_that_were_written_without_their_thumbnail_shift_no_later_row(tmp_path, cache, reads):
     def decoded():
         return pixels.decode(tmp_path, paths, images.Shaping(8), None, "reduced")

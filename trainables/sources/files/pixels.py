@@ -8,6 +8,7 @@ edit to the data costs only the images that changed, and a running job's rows st
 import os
 import unicodedata
 import uuid
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ from ...data.cache import entry, writing
 from ...data.examples import InputFile, digest_of
 from .images import THUMBNAIL, Shaping, open_picture, reason
 
-_FORMAT = 4  # raise it when the record or the decoding changes
+_FORMAT = 5  # raise it when the record or the decoding changes
 _SUFFIXES = (".pixels", ".thumbnails", ".index")
 _CHUNK = 256
 _CHECKED_BYTES = 2**28  # of a larger set, each command checks an even sample
@@ -39,6 +40,7 @@ RECORD = np.dtype(
         ("row", "<i8"),  # of its pixels and its thumbnail; -1 while it has more than 8 bits and no scale
         ("digest", "<u8"),  # of the stored pixels; 0 if there are none
         ("content", "<u8"),  # a digest of the whole picture, at any stored size and scale; see `Identity`
+        ("checksum", "<u4"),  # of the stored pixels and the thumbnail
         ("width", "<u4"),
         ("height", "<u4"),
         ("darkest", "u1"),  # as stored
@@ -114,7 +116,7 @@ class Pixels:
             self.pixel_range = scale = wanted or _fitting_range(self.records[deep])
             stamps = {each: digest_of(f"{files[each].stamp} {scale}".encode()) for each in deep}
             self._fill({each: Located(files[each].file, stamp) for each, stamp in stamps.items()})
-        self._check_digests()
+        self._check_stored()
 
     def _open(self) -> None:
         """Reads the index, and drops what an interruption left half written."""
@@ -147,7 +149,7 @@ class Pixels:
         self.records[list(found)] = self._stored[list(found.values())]
         if not (missing := [position for position in files if position not in found]):
             return
-        pictures = self._stored[["digest", "content"]].tolist()
+        pictures = self._stored[["digest", "content", "checksum"]].tolist()
         rows = dict(zip(pictures, self._stored["row"].tolist(), strict=True))
         chunks = [missing[first : first + _CHUNK] for first in range(0, len(missing), _CHUNK)]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -155,12 +157,13 @@ class Pixels:
                 self._append(dict(zip(chunk, pool.map(read, chunk), strict=True)), rows)
         self._open()
 
-    def _append(self, images: dict[int, tuple[bytes, bytes]], rows: dict[tuple[int, int], int]) -> None:
+    def _append(self, images: dict[int, tuple[bytes, bytes]], rows: dict[tuple[int, ...], int]) -> None:
         """Stores pixels and thumbnails, given by position. `rows` has those stored so far, by digests."""
         with self.file.path.open("ab") as of_pixels, self.thumbnails.path.open("ab") as of_thumbnails:
             for position, (pixels, thumbnail) in images.items():
                 record = self.records[position]
-                picture = int(record["digest"]), int(record["content"])
+                record["checksum"] = checksum = zlib.crc32(thumbnail, zlib.crc32(pixels))
+                picture = int(record["digest"]), int(record["content"]), checksum
                 if pixels and picture not in rows:  # a moved or copied file takes no more room
                     rows[picture] = of_pixels.tell() // len(pixels)
                     of_pixels.write(pixels)
@@ -169,12 +172,14 @@ class Pixels:
         with self._index.open("ab") as file:  # after the pixels, so that a record means that they are whole
             file.write(self.records[[each for each in images if each not in self.unreadable]].tobytes())
 
-    def _check_digests(self) -> None:
+    def _check_stored(self) -> None:
         if len(stored := self.records[self.records["digest"] > 0]):
-            array = np.asarray(self.file.mapped())
-            sample = stored[["row", "digest"]][:: 1 + len(stored) * array[0].nbytes // _CHECKED_BYTES]
-            if any(digest_of(array[row].tobytes()) != digest for row, digest in sample.tolist()):
-                raise _DamageError
+            pixels = np.asarray(self.file.mapped())
+            thumbnails = np.asarray(self.thumbnails.mapped()) if self._identity else pixels[:, :0]
+            step = 1 + len(stored) * (pixels[0].nbytes + thumbnails[0].nbytes) // _CHECKED_BYTES
+            for row, checksum in stored[["row", "checksum"]][::step].tolist():
+                if zlib.crc32(thumbnails[row].data, zlib.crc32(pixels[row].data)) != checksum:
+                    raise _DamageError
 
 
 def _fitting_range(deep: np.ndarray) -> _Range:
