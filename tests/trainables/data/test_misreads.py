@@ -164,6 +164,17 @@ def test_mixed_depths_several_pages_and_blank_images_are_named(tmp_path, clean):
     assert "24 of 24 images are nearly one flat grey" in said(folder(tmp_path / "ink"))
 
 
+def test_skipping_unreadable_images_leaves_no_tested_class_untrained(tmp_path):
+    write_stripes(tmp_path / "train")
+    write_stripes(tmp_path / "test", numbers=[7])
+    for file in (tmp_path / "train/b").iterdir():
+        file.write_bytes(b"")
+    with pytest.raises(InputError, match="no training image of the class 'b' below"):
+        folder(tmp_path, skip_unreadable=True)
+    (tmp_path / "test/b/1_7.png").unlink()
+    assert sizes(folder(tmp_path, skip_unreadable=True)) == {"train": 18, "test": 3}
+
+
 def test_a_truncated_jpeg_is_named_and_read_on_request(tmp_path):
     write_stripes(tmp_path)
     picture = Image.fromarray(np.random.RandomState(0).randint(256, size=(64, 64), dtype=np.uint8))

@@ -130,7 +130,15 @@ class ImageFiles(Resized):
                 + (self.if_missing if "missing" in reasons.values() else "")
             )
         listing.skip(named, "unreadable image(s)")
-        return [each for each in range(len(listing.entries)) if each not in reasons]
+        kept = {number: each for number, each in enumerate(listing.entries) if number not in reasons}
+        lost = {listing.entries[each].label for each in reasons if listing.entries[each].split == "train"}
+        lost -= {each.label for each in kept.values() if each.split == "train"}
+        if untrained := some(map(repr, sorted(lost & {each.label for each in kept.values()}))):
+            raise InputError(
+                f"no training image of the class {untrained} below {listing.root} can be read, yet it would "
+                "be scored. Mend those images, or remove that class from every split"
+            )
+        return list(kept)
 
     def _oddities(self, listing: Listing, records: np.ndarray, pixels: Pixels) -> Iterator[str]:
         """Yields warnings of images that lose their content as they are stored, or never had any."""
