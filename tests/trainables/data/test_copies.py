@@ -9,8 +9,16 @@ from PIL import Image
 from scipy.spatial.distance import cdist
 from sklearn import datasets
 from support import stand_in
+from threadpoolctl import threadpool_limits
 
 from trainables.data.copies import linked, near_pictures, near_vectors, nearby
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """On such small matrices, further threads only wait for each other."""
+    with threadpool_limits(1):
+        yield
 
 
 def resized(pixels, side, resample=Image.Resampling.BICUBIC):
