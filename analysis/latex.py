@@ -141,9 +141,9 @@ def _setting(blocks: list[_Box], note_lines: float) -> tuple[str, str]:
 
 
 def _notes(grid: Grid, rest: str = "") -> _Box:
-    """Returns the footnotes, and then the rest of a caption, as a paragraph."""
+    """Returns the rest of a caption, and then the footnotes, as a paragraph."""
     notes = [rf"\textsuperscript{{{mark}}}{latex(text)}" for mark, text in grid.footnotes.items()]
-    source = "\n".join(filter(None, [*notes, latex(rest)]))
+    source = "\n".join(filter(None, [latex(rest), *notes]))
     return _Box(source and rf"{{\scriptsize\raggedright {source}\par}}", 0, math.ceil(ems(source) / _PAGE))
 
 

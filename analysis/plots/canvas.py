@@ -111,7 +111,7 @@ def label_axes(grid: Sequence[Axes], x: str, y: str) -> None:
     for axes in grid[-2:]:
         axes.set_xlabel(x)
         axes.tick_params(labelbottom=True)
-    grid[(len(grid) - 1) // 4 * 2].set_ylabel(y)
+    grid[(len(grid) - 1) // 4 * 2].set_ylabel(wrapped(y, 20))
 
 
 def _look(number: int) -> Look:

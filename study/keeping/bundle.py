@@ -26,7 +26,7 @@ from ..results.report import report_study
 from ..store import upgrade
 from ..store.folders import Folder, Store
 from ..store.history import (
-    HISTORY_FILE,
+    MODELS_FILE,
     SOURCE_FILE,
     STUDY_FILE,
     Source,
@@ -41,17 +41,19 @@ from ..store.records import (
     PLUGINS_FILE,
     RESOLVED_FILE,
     SUSPECTS_FILE,
+    VERSIONS_FILE,
     JobKind,
     plugins_named,
     texts_in,
 )
+from ..store.seed_plans import PLANS_FILE
 from ..version import release
 from .anonymous import Anonymiser, users_in
 from .usage import Inventory, Stored, kinds
 
 _ENVIRONMENT, _REVIEW = "environment.json", "report/review.html"
-_WRITTEN_APART = (MANIFEST_FILE, PLUGINS_FILE, SOURCE_FILE)
-_OF_THE_FIRST_STORE = (HISTORY_FILE, "label-files.json")
+# The study's records that need only the `Anonymiser`. Any file that this module does not name stays behind.
+_COPIED = (RESOLVED_FILE, VERSIONS_FILE, MODELS_FILE, PLANS_FILE, upgrade.DIGESTS_FILE)
 _REVIEW_DATA = re.compile(r'(?<=<script type="application/json" id="review">).*?(?=</script>)', re.DOTALL)
 
 PluginFiles = dict[str, dict[str, str]]
@@ -198,9 +200,9 @@ def _anonymous(name: str, content: bytes, anonymiser: Anonymiser) -> bytes:
 
 
 def _copy_study(source: Folder, copy: Folder, anonymiser: Anonymiser, with_images: bool) -> None:
-    for name in set(source.names()) - {*_WRITTEN_APART, *_OF_THE_FIRST_STORE, SUSPECTS_FILE}:
-        if name.endswith(".json"):
-            copy.write(name, _anonymous(name, source.read(name) or b"", anonymiser))
+    for name in _COPIED:
+        if content := source.read(name):
+            copy.write(name, _anonymous(name, content, anonymiser))
     if suspects := source.read_json(SUSPECTS_FILE):
         gallery = suspects.pop("gallery")
         suspects = anonymiser.tree(suspects) | {"gallery": gallery if with_images else []}

@@ -13,7 +13,7 @@ ablate:
 axes:
   variant: {RRL: {}, DivideMix: {method: dividemix}}
   prediction:                # without co-training, the ensemble trains two networks apart
-    one network: {}
+    one network: {ensemble: false}
     ensemble: {ensemble: true}
 exclude: [{ablation: none, variant: DivideMix}]   # it cannot train without its second network
 seeds: [0, 1, 2]

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 Json = Any
 
-_DIGESTS_FILE = "earlier-digests.json"  # in a study's folder: what `_digests_in` has found
+DIGESTS_FILE = "earlier-digests.json"  # in a study's folder: what `_digests_in` has found
 _PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
 
 
@@ -269,7 +269,7 @@ def keep_digests(study: Folder, to: Folder, in_use: Mapping[str, str]) -> None:
     """Saves the study's old digests, since a run or a bundle rewrites the records that they are found by."""
     known = _digests_in(study, {}) | dict(in_use)
     if any(code != text for code, text in known.items()) or (known and _format_of(study) == 1):
-        to.write_json(_DIGESTS_FILE, known)
+        to.write_json(DIGESTS_FILE, known)
 
 
 def _format_of(study: Folder) -> int | None:
@@ -284,7 +284,7 @@ def _digests_in(study: Folder, units: Mapping[str, "Unit"]) -> dict[str, str]:
     A digest whose code is unknown, as that of an installed library's plug-in, stands for itself.
     """
     try:
-        saved: dict[str, str] = study.read_json(_DIGESTS_FILE) or {}
+        saved: dict[str, str] = study.read_json(DIGESTS_FILE) or {}
         recorded = {each.rpartition("@")[2] for each in (study.read_json(VERSIONS_FILE) or {}).values()}
         copies = [_unit_in(*each) for each in (study.read_json(PLUGINS_FILE) or {}).items() if each[1]]
         unrecorded = {name.rpartition(":")[2] for name in _unrecorded_plugins(study)}

@@ -162,6 +162,7 @@ def test_the_papers_recipes_state_their_claims(tmp_path):
         ("RRL w/ co-training & ensemble", "RRL w/ co-training"),
     ]
     crossed = design(load_study("ablate-cotraining"), tmp_path)
+    assert [facts.ensemble for facts in crossed.cells] == [False, True] * 3
     assert [crossed.sides(pair) for pair in crossed.pairs] == [
         ("RRL, one network", "with co-training", "none"),
         ("RRL, ensemble", "with co-training", "none"),

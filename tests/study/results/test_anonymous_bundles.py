@@ -58,6 +58,7 @@ def author(tmp_path_factory):
     (failed / "error.txt").write_text(error)
     for folder in (failed, result.directory, result.directory / "report"):
         shutil.copy(project / "photos" / rows[0][0], folder / "mine.png")
+        (folder / "notes.json").write_text('{"a secret": 1}')
     return project, result.directory
 
 
