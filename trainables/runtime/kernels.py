@@ -43,6 +43,12 @@ def _cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor:
     return F.cross_entropy(input, target, **options)
 
 
+def _rows(table: Tensor, index: Any) -> Tensor:
+    """Lays out chosen rows as `softmax` does. Arithmetic on tensors of two layouts is not vectorised."""
+    is_by_rows = isinstance(index, Tensor) and (table.dim(), index.dim(), index.dtype) == (2, 1, torch.long)
+    return table.index_select(0, index).T.contiguous().T if is_by_rows else table[index]
+
+
 class FastKernels(TorchFunctionMode):
     """Inside this block the functions here stand in for torch's, so that no network has to be changed."""
 
@@ -56,6 +62,7 @@ _STAND_INS: dict[object, Callable[..., Tensor]] = {
     F.linear: linear,
     torch.ops.aten.linear.default: linear,  # in an exported model
     F.cross_entropy: _cross_entropy,
+    Tensor.__getitem__: _rows,
     Tensor.softmax: softmax,
     Tensor.log_softmax: partial(softmax, log=True),
 }

@@ -25,6 +25,8 @@ from ..runtime.kernels import FastKernels
 from ..runtime.seeding import seeded
 from .loop import Journal, Loop, Outcome, Turn
 
+_TABLE_NUMBERS = 2**25
+
 
 def can_stack(method: type[Method]) -> bool:
     """A subclass must say so itself, because it may have changed what the steps do."""
@@ -95,8 +97,9 @@ class _WithoutSteps(Epoch):
 class _Lane:
     """The runs of a stack that share their batches, as a search's trials do."""
 
-    def __init__(self, runs: list[_Run]) -> None:
-        self.runs, self._setup = runs, runs[0].loop.method.setup
+    def __init__(self, runs: list[_Run], table: Tensor | None) -> None:
+        """`table` holds their training rows, standardised."""
+        self.runs, self._table, self._setup = runs, table, runs[0].loop.method.setup
         self.order = runs[0].turn.epoch.order()
         self.labels = torch.stack([run.loop.method.setup.train.labels.take(self.order) for run in runs], 1)
         self.heads = Heads([run.loop.method.network for run in runs])
@@ -104,8 +107,11 @@ class _Lane:
         self.updates = [_Update(run.loop.optim_of(run.turn.epoch.phase), run.turn.optimizer) for run in runs]
 
     def logits(self, step: int) -> Tensor:
-        vectors = random_view(self._setup.train.images(self.order[step]), self._setup.augment)
-        self._inputs = self.heads.standardised(vectors)
+        rows, setup = self.order[step], self._setup
+        if self._table is None:
+            self._inputs = self.heads.standardised(random_view(setup.train.images(rows), setup.augment))
+        else:
+            self._inputs = self._table.index_select(0, rows)
         return self.heads.logits(self._inputs)
 
     def learn(self, of_logits: Tensor, progress: float) -> None:
@@ -114,10 +120,20 @@ class _Lane:
             update(progress)
 
 
+def _standardised(run: _Run) -> Tensor | None:
+    """Returns all the head's inputs, if they are fixed and few enough. That spares a third of a step."""
+    train, standardiser = cast(VectorSplit, run.loop.method.setup.train), run.loop.method.network.encoder
+    if train.has_views or len(train) * train.dimension > _TABLE_NUMBERS:
+        return None
+    return train.remembered(("standardised", run.inputs), lambda: train.map(standardiser))
+
+
 def _take_steps(runs: list[_Run]) -> None:
     """Does what `Loop.take` does, for all of these runs."""
     started = time.perf_counter()
-    lanes = [_Lane(each) for each in _grouped(runs, _batches)]
+    usual = max(_grouped(runs, lambda run: run.inputs), key=len)[0]
+    table = _standardised(usual)
+    lanes = [_Lane(each, table if each[0].inputs == usual.inputs else None) for each in _grouped(runs, _batches)]
     runs, widths = [run for lane in lanes for run in lane.runs], [len(lane.runs) for lane in lanes]
     for run in runs:
         list(run.loop.method.train().epoch(_WithoutSteps(**vars(run.turn.epoch))))
