@@ -16,7 +16,7 @@ from .data.split import Split, VectorSplit
 from .networks.builders import mlp
 from .networks.network import Encoder, Network
 from .optim import OptimConfig
-from .runtime.kernels import linear
+from .runtime.kernels import product
 from .runtime.seeding import seeded
 
 LINEAR = "linear"
@@ -97,7 +97,7 @@ class Heads:
 
     def logits(self, standardised: Tensor) -> Tensor:
         products = _products(joined(self._weights), standardised, self._count)
-        return products.add_(joined(self._biases)[:, None]).view(self._count, -1, len(standardised))
+        return products.add_(joined(self._biases)[:, None]).view(self._count, -1, standardised.shape[0])
 
     def hold_gradients(self) -> None:
         """Gives each parameter a `grad` that `take_gradient` overwrites."""
@@ -119,8 +119,8 @@ def joined(parts: list[Tensor]) -> Tensor:
 def _products(lefts: Tensor, right: Tensor, count: int) -> Tensor:
     """Returns `lefts @ right.T`. If one product would round otherwise, its `count` parts are taken apart."""
     if count == 1 or _is_exact_when_wide(count, lefts.shape, right.shape, right.stride(), get_num_threads()):
-        return linear(lefts, right)
-    return torch.cat([linear(each, right) for each in lefts.chunk(count)])
+        return product(lefts, right)
+    return torch.cat([product(each, right) for each in lefts.chunk(count)])
 
 
 @cache
@@ -129,7 +129,9 @@ def _is_exact_when_wide(count: int, shape: Size, other: Size, strides: tuple[int
     random = torch.Generator().manual_seed(0)
     lefts = torch.randn(shape, generator=random)
     right = torch.empty_strided(other, strides).normal_(generator=random)
-    return torch.equal(linear(lefts, right), torch.cat([linear(each, right) for each in lefts.chunk(count)]))
+    return torch.equal(
+        product(lefts, right), torch.cat([product(each, right) for each in lefts.chunk(count)])
+    )
 
 
 def inputs_of(head: Network, train: Split) -> Hashable:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import torch
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from trainables.run_config import RunConfig
 from trainables.sources.registry import examples_for
 from trainables.training.finetune import finetuning
 
+from ..config.cells import Cell
 from ..errors import StudyError
 from ..jobs.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..jobs.run import run_key
@@ -34,17 +35,7 @@ from .stored_plugins import as_trained
 
 _CPU = torch.device("cpu")
 _MOST_LISTED = 20
-
-
-class _Named(Protocol):
-    @property
-    def title(self) -> str: ...
-
-    @property
-    def labels(self) -> dict[str, str]: ...
-
-
-_Cell = TypeVar("_Cell", bound=_Named)
+_Cell = TypeVar("_Cell", Cell, CellEntry)  # as a study file gives it, or as the store does
 
 
 @dataclass(frozen=True)
@@ -205,7 +196,7 @@ def cells_named(cells: Sequence[_Cell], named: str | None) -> list[_Cell]:
     return fitting
 
 
-def _fits(cell: _Named, named: str) -> bool:
+def _fits(cell: Cell | CellEntry, named: str) -> bool:
     """Whether `named` is the cell's title, or some of its labels with or without their axes."""
     names = {*cell.labels.values(), *(f"{axis}={label}" for axis, label in cell.labels.items())}
     parts = (part.strip().replace(" = ", "=") for part in named.split(","))

@@ -2,20 +2,21 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from trainables.augment.colour import luminance
 from trainables.config import InputError
 from trainables.data.examples import some
 from trainables.data.split import as_floats
 from trainables.inference.predictor import Exported, shaping_of
+from trainables.runtime.kernels import FAST_NETWORKS
 from trainables.sources.arrays import squares
 from trainables.sources.files.images import read_image, reason, shown
 from trainables.sources.files.walk import images_below
@@ -25,13 +26,6 @@ from ..errors import StudyError, for_users
 
 _BATCH_NUMBERS = 3 * 2**19
 _ARRAYS = re.compile(r"(?is).*\.(npy|npz|npz:[^:.]+)")
-
-
-class _Row(TypedDict):
-    path: str
-    label: str | None
-    confidence: float | None
-    error: str | None
 
 
 def predict_images(model: str | Path, images: Iterable[str | Path]) -> pd.DataFrame:
@@ -44,65 +38,65 @@ def predict_images(model: str | Path, images: Iterable[str | Path]) -> pd.DataFr
         exported, files = Exported.load(Path(model)), []
         for each in map(Path, [images] if isinstance(images, str | Path) else images):
             files += [each / path for path in images_below(each)] if each.is_dir() else [each]
-    rows: list[_Row] = []
+    tables: list[pd.DataFrame] = []
     notes: list[str] = []
     for are_arrays, group in groupby(files, lambda file: bool(_ARRAYS.fullmatch(file.name))):
         if are_arrays:
-            rows += [row for file in group for row in _of_array(exported, file, notes)]
+            tables += [_of_array(exported, file, notes) for file in group]
         else:
-            rows += _of_image_files(exported, list(group))
-    if not rows:
+            tables.append(_of_image_files(exported, list(group)))
+    if not sum(map(len, tables)):
         raise StudyError("there is no image to predict on")
-    table = pd.DataFrame(rows)
+    table = pd.concat(tables, ignore_index=True)
     table.attrs["notes"] = notes
     return table
 
 
-def _batch_size(exported: Exported) -> int:
-    return max(1, _BATCH_NUMBERS // math.prod(exported.about["shape"]))
+def _labelled(
+    exported: Exported, names: list[str], read: Callable[[slice], Tensor], errors: dict[int, str]
+) -> pd.DataFrame:
+    """`read` gives a batch of inputs. It notes in `errors`, by position, any that it could not read."""
+    step = max(1, _BATCH_NUMBERS // math.prod(exported.about["shape"]))
+    shares, numbers = np.empty(len(names)), np.empty(len(names), int)
+    for rows in (slice(first, first + step) for first in range(0, len(names), step)):
+        with torch.no_grad(), FAST_NETWORKS:
+            shares[rows], numbers[rows] = (each.numpy() for each in exported.module(read(rows)).max(1))
+    faults = np.where(np.isfinite(shares), None, "it has, or leads to, a NaN or an infinite value")
+    faults[list(errors)] = list(errors.values())
+    is_sound, labels = pd.isna(faults), np.array(exported.about["classes"], object)[numbers]
+    columns = {"label": np.where(is_sound, labels, None), "confidence": np.where(is_sound, shares, np.nan)}
+    return pd.DataFrame({"path": list(map(shown, names)), **columns, "error": faults}).round(4)
 
 
-def _blank(path: str) -> _Row:
-    return {"path": shown(path), "label": None, "confidence": None, "error": None}
-
-
-def _label(exported: Exported, rows: list[_Row], inputs: torch.Tensor) -> None:
-    confidence, best = exported.module(inputs).max(1)
-    for row, share, number in zip(rows, confidence.tolist(), best.tolist(), strict=True):
-        if math.isfinite(share):
-            row["label"], row["confidence"] = exported.about["classes"][number], round(share, 4)
-        else:
-            row["error"] = "it has, or leads to, a NaN or an infinite value"
-
-
-def _of_image_files(exported: Exported, files: list[Path]) -> list[_Row]:
-    about, step = exported.about, _batch_size(exported)
+def _of_image_files(exported: Exported, files: list[Path]) -> pd.DataFrame:
+    about, errors = exported.about, {}
     if len(about["shape"]) == 1:
         raise StudyError(
             f"this model takes vectors of {about['shape'][0]} numbers, so give an .npy or .npz file "
             f"and not {files[0]}"
         )
-    channels = about["shape"][0]
-    rows = [_blank(str(file)) for file in files]
-    for first in range(0, len(rows), step):
-        read = []
-        for file, row in zip(files[first : first + step], rows[first : first + step], strict=True):
-            try:
-                read.append((row, read_image(file, shaping_of(about), about.get("pixel_range"))))
-            except Exception as error:
-                row["error"] = reason(error)
-        if read:
-            batch = as_floats(torch.from_numpy(np.stack([pixels for _, pixels in read])))
-            _label(exported, [row for row, _ in read], luminance(batch) if channels == 1 else batch)
-    return rows
+    channels, height, width = about["shape"]
+
+    def picture(number: int) -> np.ndarray:
+        try:
+            return read_image(files[number], shaping_of(about), about.get("pixel_range"))
+        except Exception as error:
+            errors[number] = reason(error)
+            return np.zeros((height, width, 3), np.uint8)
+
+    def read(rows: slice) -> Tensor:
+        batch = as_floats(torch.from_numpy(np.stack([picture(each) for each in range(len(files))[rows]])))
+        return luminance(batch) if channels == 1 else batch
+
+    return _labelled(exported, list(map(str, files)), read, errors)
 
 
-def _of_array(exported: Exported, file: Path, notes: list[str]) -> Iterator[_Row]:
+def _of_array(exported: Exported, file: Path, notes: list[str]) -> pd.DataFrame:
     with for_users():
         inputs, paths = _read_array(file, notes)
     inputs = np.atleast_2d(inputs)
     names = paths if len(paths) == len(inputs) else [f"{file}[{number}]" for number in range(len(inputs))]
-    shape, step = exported.about["shape"], _batch_size(exported)
+    shape = exported.about["shape"]
     takes_vectors = len(shape) == 1
     if takes_vectors:
         fits = inputs.dtype.kind in "biuf" and list(inputs.shape[1:]) == shape
@@ -114,12 +108,13 @@ def _of_array(exported: Exported, file: Path, notes: list[str]) -> Iterator[_Row
     if not fits:
         found = " x ".join(map(str, inputs.shape))
         raise StudyError(f"{file} holds {found} of {inputs.dtype}, but the model takes {wanted}")
-    for first in range(0, len(inputs), step):
-        read = np.array(inputs[first : first + step], "f4" if takes_vectors else "u1")
-        batch = torch.from_numpy(read if takes_vectors else squares(read, *shaping_of(exported.about)[:2]))
-        rows = [_blank(name) for name in names[first : first + step]]
-        _label(exported, rows, batch if takes_vectors else as_floats(batch))
-        yield from rows
+
+    def read(rows: slice) -> Tensor:
+        if takes_vectors:
+            return torch.from_numpy(np.array(inputs[rows], "f4"))
+        return as_floats(torch.from_numpy(squares(np.array(inputs[rows]), *shaping_of(exported.about)[:2])))
+
+    return _labelled(exported, names, read, {})
 
 
 def _read_array(file: Path, notes: list[str]) -> tuple[np.ndarray, list[str]]:

@@ -42,10 +42,15 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
         paces = _paces(work, allocations)
     except (StudyError, torch.OutOfMemoryError, torch.AcceleratorError):
         return None
+    stacks = Counter((each.job.stack_key, each.is_trial) for each in work)
+    lanes = Counter(((each.job.stack_key, each.is_trial), each.job.seed) for each in work)
     busy = after_encoder = longest = longest_encoder = longest_after = 0.0
     for (job, cost, planned, is_trial), pace in zip(work, paces, strict=True):
         allocation = allocations[job.kind]
         seconds = cost.images * pace.training / allocation.workers + cost.scored * pace.scoring
+        if job.stack_key and not allocation.gpus:
+            slots, alike = allocation.slots(capacity), (job.stack_key, is_trial)
+            seconds *= _share_in_a_stack(stacks[alike] / slots, lanes[alike, job.seed] / slots)
         is_encoder = job.stage == Stage.PRETRAIN
         waits = job.config.pretrain and not is_encoder
         longest = max(longest, seconds)
@@ -61,6 +66,11 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
         after_encoder += share if waits else 0
     chain = longest_encoder + max(after_encoder, longest_after)
     return _START_SECONDS + max(busy, longest, chain)
+
+
+def _share_in_a_stack(heads: float, of_its_seed: float) -> float:
+    """Returns a head's time over a plain loop's. A stack shares Python's work, and a seed the batches."""
+    return 0.15 + 0.5 / max(1, heads) + 0.35 / max(1, of_its_seed)
 
 
 @cache

@@ -52,13 +52,16 @@ def loop_of(settings, seed=0):
     return finetuning(config, config.data.fetch_examples(), seed, CPU).loop
 
 
+def accuracy_of(loop):
+    return selected_row(loop.run(MemoryJournal()).curves)["test_acc"]
+
+
 def ours_and_theirs(loop, parts):
     """Returns the test accuracy at the chosen epoch, and scikit-learn's on the same rows and labels."""
     train = loop.method.setup.train
     peer = make_pipeline(StandardScaler(), LogisticRegression())
     peer.fit(train.map(lambda rows: rows.clone()).numpy(), train.labels.numpy())
-    ours = selected_row(loop.run(MemoryJournal()).curves)["test_acc"]
-    return ours, 100 * peer.score(parts["x_test"], parts["y_test"])
+    return accuracy_of(loop), 100 * peer.score(parts["x_test"], parts["y_test"])
 
 
 @pytest.mark.parametrize("name", DATA)
@@ -91,7 +94,7 @@ def test_weak_columns_of_noise_do_not_drown_the_others(more, tmp_path):
     settings, parts = among_noise(tmp_path, 384, 0.05, rotated=True)
     peer = LogisticRegression().fit(parts["x"], parts["y"]).score(parts["x_test"], parts["y_test"])
     weighed, plain = (loop_of(settings | more | extra) for extra in ({}, {"weigh_columns": False}))
-    assert ours_and_theirs(weighed, parts)[0] > 100 * peer - 3 > ours_and_theirs(plain, parts)[0]
+    assert accuracy_of(weighed) > 100 * peer - 3 > accuracy_of(plain)
 
 
 def test_useful_columns_are_learnt_beside_useless_ones_a_million_times_larger(tmp_path):

@@ -12,7 +12,7 @@ from ..networks.config import NetworkConfig, encoder_size
 from ..networks.network import Encoder
 from ..networks.stored_names import load_stored
 from ..networks.weights import starting_weights
-from ..runtime.kernels import FastKernels
+from ..runtime.kernels import FAST_NETWORKS
 from ..runtime.seeding import derive_seed, seeded
 from .addresses import AddressTable
 
@@ -68,7 +68,7 @@ def embedded(
                 images = _with_views(as_floats(batch), addresses, slots, augment).to(device)
             else:
                 images = as_floats(batch.to(device))
-            with FastKernels():
+            with FAST_NETWORKS:
                 vectors = encoder(images).cpu().numpy()
         yield addresses, vectors
 

@@ -1,6 +1,6 @@
 """Faster kernels on a CPU than those that torch picks. Their results differ from torch's only by rounding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,16 +10,20 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
-_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_ONEDNN = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As `F.linear`, but by oneDNN where it can. On AMD's cores that takes half the time of torch's MKL."""
+def product(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `F.linear`, on a CPU and without gradients. On AMD's cores oneDNN takes half the time of MKL."""
+    if _ONEDNN and input.dtype == torch.float32:
+        return _ONEDNN(input, weight, bias, "none", [], "")
+    return F.linear(input, weight, bias)
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     has_usual_bias = bias is None or (_is_plain(bias) and bias.shape == weight.shape[:1])
     is_usual = _is_plain(input) and _is_plain(weight) and input.dim() >= weight.dim() == 2 and has_usual_bias
-    if _HAS_ONEDNN and is_usual and not torch.is_grad_enabled():
-        return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
-    return F.linear(input, weight, bias)
+    return (product if is_usual and not torch.is_grad_enabled() else F.linear)(input, weight, bias)
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -36,7 +40,7 @@ def softmax(input: Tensor, dim: int, dtype: torch.dtype | None = None, *, log: b
 
 
 def _cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor:
-    """Picks the labels' entries itself, since `vmap` has no kernel for `nll_loss`. A label of -100 raises."""
+    """Picks the labels' entries itself, since `vmap` has no kernel for `nll_loss`."""
     is_usual = options["weight"] is None and options["reduction"] == "mean" and options["ignore_index"] < 0
     if is_usual and not options["label_smoothing"] and (input.dim(), target.dim()) == (2, 1):
         return -torch.log_softmax(input.T, 0).gather(0, target[None]).mean()
@@ -49,20 +53,26 @@ def _rows(table: Tensor, index: Any) -> Tensor:
     return table.index_select(0, index).T.contiguous().T if is_by_rows else table[index]
 
 
-class FastKernels(TorchFunctionMode):
-    """Inside this block the functions here stand in for torch's, so that no network has to be changed."""
+class _StandIns(TorchFunctionMode):
+    """Inside its block these functions take the place of torch's, so no network or loss has to change."""
+
+    def __init__(self, functions: Mapping[object, Callable[..., Tensor]]) -> None:
+        self._functions = functions
 
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        return _STAND_INS.get(function, function)(*args, **kwargs or {})
+        return self._functions.get(function, function)(*args, **kwargs or {})
 
 
-_STAND_INS: dict[object, Callable[..., Tensor]] = {
-    F.linear: linear,
-    torch.ops.aten.linear.default: linear,  # in an exported model
-    F.cross_entropy: _cross_entropy,
-    Tensor.__getitem__: _rows,
-    Tensor.softmax: softmax,
-    Tensor.log_softmax: partial(softmax, log=True),
-}
+FAST_NETWORKS = _StandIns({F.linear: _linear, torch.ops.aten.linear.default: _linear})
+"""For any network, also an exported one."""
+FAST_LOSSES = _StandIns(
+    {
+        F.cross_entropy: _cross_entropy,
+        Tensor.__getitem__: _rows,
+        Tensor.softmax: softmax,
+        Tensor.log_softmax: partial(softmax, log=True),
+    }
+)
+"""For a stack's losses. A negative index or label raises an error here, and the run then trains alone."""

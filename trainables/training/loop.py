@@ -54,7 +54,7 @@ class Outcome:
 
 
 @dataclass
-class Turn:
+class DueEpoch:
     """An epoch whose steps are due. Whoever takes them fills in `terms` and `seconds`."""
 
     number: int  # within the run, from 1
@@ -92,18 +92,18 @@ class Loop:
     def run(self, journal: Journal, until: int | None = None) -> Outcome:
         """Trains from the journal's checkpoint to the end, or until `until` epochs are done."""
         outcome = Outcome()
-        for turn in self.turns(outcome, journal, until):
-            self.take(turn)
+        for due in self.due_epochs(outcome, journal, until):
+            self.take(due)
         return outcome
 
-    def take(self, turn: Turn) -> None:
+    def take(self, due: DueEpoch) -> None:
         started = time.perf_counter()
-        with seeded(self.device, self.seed, "epoch", turn.number, distributed.rank()):
-            terms = self.take_steps(turn.epoch, turn.optimizer)
-        turn.terms = {name: torch.stack(values).mean() for name, values in terms.items()}
-        turn.seconds = time.perf_counter() - started
+        with seeded(self.device, self.seed, "epoch", due.number, distributed.rank()):
+            terms = self.take_steps(due.epoch, due.optimizer)
+        due.terms = {name: torch.stack(values).mean() for name, values in terms.items()}
+        due.seconds = time.perf_counter() - started
 
-    def turns(self, outcome: Outcome, journal: Journal, until: int | None) -> Iterator[Turn]:
+    def due_epochs(self, outcome: Outcome, journal: Journal, until: int | None) -> Iterator[DueEpoch]:
         """Does all of `run` but the steps, so that several runs can take theirs together. Fills `outcome`."""
         phases = self.method.phases(self.method.config, self.method.setup.epochs)
         timeline = [(phase, index) for phase in phases for index in range(phase.epochs)]
@@ -135,11 +135,11 @@ class Loop:
                     self.method.enter(phase)
                 optimizer = self.optimizer_for(phase)
             random = np.random.default_rng(derive_seed(self.seed, "order", number))
-            turn = Turn(number, Epoch(phase, index, self.method.setup, random), optimizer)
+            due = DueEpoch(number, Epoch(phase, index, self.method.setup, random), optimizer)
             seconds = time.perf_counter() - started
-            yield turn
-            started = time.perf_counter() - seconds - turn.seconds  # other runs' time does not count
-            if (measures := self._measures_of(turn, watched)) is None:
+            yield due
+            started = time.perf_counter() - seconds - due.seconds  # other runs' time does not count
+            if (measures := self._measures_of(due, watched)) is None:
                 outcome.status, outcome.kept = "diverged", {}
                 return
             self.method.eval()
@@ -182,14 +182,14 @@ class Loop:
             )
         return optim.build(groups) if groups else None
 
-    def _measures_of(self, turn: Turn, watched: set[str]) -> Row | None:
+    def _measures_of(self, due: DueEpoch, watched: set[str]) -> Row | None:
         """Returns the epoch's mean losses and notes, or None if a loss or a `watched` tensor is not finite.
 
         Only the end of the epoch waits for the device.
         """
-        epoch, optimizer = turn.epoch, turn.optimizer
+        epoch, optimizer = due.epoch, due.optimizer
         distributed.share_buffers(self.method)
-        means = {name: distributed.average(mean) for name, mean in turn.terms.items()}
+        means = {name: distributed.average(mean) for name, mean in due.terms.items()}
         state = [value for name, value in self.method.state_dict().items() if name in watched]
         if not torch.stack([value.isfinite().all() for value in [*means.values(), *state]]).all():
             return None

@@ -21,9 +21,9 @@ from ..head import Heads, inputs_of, joined
 from ..measures.scoring import scored_together
 from ..methods.base import Epoch, Method
 from ..optim import OptimConfig, clip_gradients
-from ..runtime.kernels import FastKernels
+from ..runtime.kernels import FAST_LOSSES
 from ..runtime.seeding import seeded
-from .loop import Journal, Loop, Outcome, Turn
+from .loop import DueEpoch, Journal, Loop, Outcome
 
 _TABLE_NUMBERS = 2**25
 
@@ -35,30 +35,30 @@ def can_stack(method: type[Method]) -> bool:
 
 class _Run(NamedTuple):
     loop: Loop
-    turn: Turn
+    due: DueEpoch
     inputs: Hashable  # equal for heads that have the same training rows, and standardise alike
 
 
 def run_together(runs: Sequence[tuple[Loop, Journal]], until: int | None = None) -> list[Outcome]:
     """Returns what each loop's `run` would. The loops train linear heads, by methods that `can_stack`."""
     outcomes = [Outcome() for _ in runs]
-    turns = {
-        loop.method: loop.turns(outcome, journal, until)
+    epochs = {
+        loop.method: loop.due_epochs(outcome, journal, until)
         for (loop, journal), outcome in zip(runs, outcomes, strict=True)
     }
     waiting = [
-        _Run(loop, turn, inputs_of(loop.method.network, loop.method.setup.train))
+        _Run(loop, due, inputs_of(loop.method.network, loop.method.setup.train))
         for loop, _ in runs
-        if (turn := next(turns[loop.method], None))
+        if (due := next(epochs[loop.method], None))
     ]
     while waiting:
         # After a restart some may be ahead. They wait, since only runs in one epoch share their batches.
-        due, *ahead = _grouped(sorted(waiting, key=lambda run: run.turn.number), lambda run: run.turn.number)
-        for stack in _grouped(due, _form):
+        now, *ahead = _grouped(sorted(waiting, key=lambda run: run.due.number), lambda run: run.due.number)
+        for stack in _grouped(now, _form):
             _take_steps(stack)
-        alike = _grouped(due, lambda run: run.inputs)
+        alike = _grouped(now, lambda run: run.inputs)
         with scored_together([[run.loop.method for run in each] for each in alike]):
-            waiting = [run._replace(turn=turn) for run in due if (turn := next(turns[run.loop.method], None))]
+            waiting = [run._replace(due=due) for run in now if (due := next(epochs[run.loop.method], None))]
         waiting += chain(*ahead)
     return outcomes
 
@@ -100,11 +100,11 @@ class _Lane:
     def __init__(self, runs: list[_Run], table: Tensor | None) -> None:
         """`table` holds their training rows, standardised."""
         self.runs, self._table, self._setup = runs, table, runs[0].loop.method.setup
-        self.order = runs[0].turn.epoch.order()
+        self.order = runs[0].due.epoch.order()
         self.labels = torch.stack([run.loop.method.setup.train.labels.take(self.order) for run in runs], 1)
         self.heads = Heads([run.loop.method.network for run in runs])
         self.heads.hold_gradients()
-        self.updates = [_Update(run.loop.optim_of(run.turn.epoch.phase), run.turn.optimizer) for run in runs]
+        self.updates = [_Update(run.loop.optim_of(run.due.epoch.phase), run.due.optimizer) for run in runs]
 
     def logits(self, step: int) -> Tensor:
         rows, setup = self.order[step], self._setup
@@ -133,26 +133,28 @@ def _take_steps(runs: list[_Run]) -> None:
     started = time.perf_counter()
     usual = max(_grouped(runs, lambda run: run.inputs), key=len)[0]
     table = _standardised(usual)
-    lanes = [_Lane(each, table if each[0].inputs == usual.inputs else None) for each in _grouped(runs, _batches)]
+    lanes = [
+        _Lane(each, table if each[0].inputs == usual.inputs else None) for each in _grouped(runs, _batches)
+    ]
     runs, widths = [run for lane in lanes for run in lane.runs], [len(lane.runs) for lane in lanes]
     for run in runs:
-        list(run.loop.method.train().epoch(_WithoutSteps(**vars(run.turn.epoch))))
-    losses, history, (loop, turn, _) = _Losses([run.loop.method for run in runs]), [], runs[0]
+        list(run.loop.method.train().epoch(_WithoutSteps(**vars(run.due.epoch))))
+    losses, history, (loop, due, _) = _Losses([run.loop.method for run in runs]), [], runs[0]
     labels = torch.cat([lane.labels for lane in lanes], 1)
     order = lanes[0].order
     if len(lanes) > 1:
         order = torch.stack([lane.order for lane in lanes for _ in lane.runs], 1)
-    with seeded(loop.device, loop.seed, "epoch", turn.number, 0), torch.no_grad():
+    with seeded(loop.device, loop.seed, "epoch", due.number, 0), torch.no_grad():
         for step, indices in enumerate(order):
             terms, gradient = losses(joined([lane.logits(step) for lane in lanes]), labels[step], indices)
             history.append(torch.stack(list(terms.values())).view(len(terms), -1))
             for lane, part in zip(lanes, gradient.split(widths), strict=True):
-                lane.learn(part, (turn.epoch.index + step / len(order)) / turn.epoch.phase.epochs)
+                lane.learn(part, (due.epoch.index + step / len(order)) / due.epoch.phase.epochs)
     losses.hand_back()
     by_run, seconds = torch.stack(history, 2).unbind(1), (time.perf_counter() - started) / len(runs)
     for run, own in zip(runs, by_run, strict=True):
-        run.turn.terms = {name: values.float().mean() for name, values in zip(terms, own, strict=True)}
-        run.turn.seconds = seconds
+        run.due.terms = {name: values.float().mean() for name, values in zip(terms, own, strict=True)}
+        run.due.seconds = seconds
         run.loop.method.zero_grad()
 
 
@@ -204,7 +206,7 @@ class _Losses:
         first, images = self._methods[0], cast(Tensor, object())
         network = {images: logits}.__getitem__
         stand_in = self._stand_in(network, first.config.model_copy(update=settings), **buffers)
-        with FastKernels():
+        with FAST_LOSSES:
             losses = type(first).loss(stand_in, Batch(images, labels, indices))
         return losses if isinstance(losses, dict) else {"total": losses}
 

@@ -5,9 +5,13 @@ import pandas as pd
 import pytest
 from support import run, same_tensors, stored_weights
 
-from study import run_study
+from study import plan_study, run_study
 from study.execution.job_queue import JobQueue
+from study.jobs.resources import usable_cpus
+from study.jobs.run import RunJob
 from study.store import job_files
+from trainables.checks.costs import Pace
+from trainables.methods.registry import find_method
 from trainables.training import stack
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -97,3 +101,12 @@ def test_a_loss_that_cannot_be_stacked_runs_alone_and_a_fault_ends_one_run(study
 def test_ray_s_stacks_give_the_inline_table(study, tmp_path):
     on_ray = run_study(study, tmp_path / "ray", quiet=True)
     assert_same(on_ray, run(study, tmp_path / "inline"))
+
+
+def test_plan_expects_heads_to_take_less_time_in_a_stack(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(RunJob, "pace", lambda *_: Pace(training=1.0, scoring=0.0))
+    study |= {"search": {"trials": 64, "sampler": "random", "asha": None}, "seeds": [0]}
+    study["resources"]["finetune"]["cpus"] = usable_cpus()  # one worker, and so one stack
+    stacked = plan_study(study, tmp_path, timed=True).seconds
+    monkeypatch.setattr(find_method("elr"), "stackable", False)
+    assert 3 < plan_study(study, tmp_path, timed=True).seconds / stacked < 8
