@@ -19,6 +19,7 @@ from processes import Command, marked, private_environment, wait_until
 from support import S3_SETTINGS, cli, run, stand_in, tiny_study
 
 from study import StudyError, api, report_study, run_study
+from study.on_ray import fork_client
 from study.store.folders import Store
 from study.store.leases import Lease
 from trainables.plugins import loader
@@ -26,13 +27,21 @@ from trainables.plugins import loader
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_plots")]
 
 TWO_NODES = """
-import json, os, sys, ray, pathlib
+import json, os, sys, ray, pathlib, runpy, types
 from study import submit_study
-from study.on_ray import executor, fork_server
+from study.on_ray import executor, fork_server, internals
 from ray.cluster_utils import Cluster
 from ray.job_submission import JobSubmissionClient
 
+def in_working_dir(*arguments, **options):
+    if folder := os.environ.get("WORKING_DIR"):
+        os.chdir(folder)
+        sys.path.insert(0, folder)
+    runpy.run_path(*arguments, **options)
+
+fork_server.runpy = types.SimpleNamespace(run_path=in_working_dir)
 fork_server.start(pathlib.Path(os.environ["RAY_TMPDIR"]))  # or each worker would take seconds to start
+internals.start_workers_with(os.path.abspath("client.py"))
 cluster, small = Cluster(), {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 2**27}
 head = cluster.add_node(**small, include_dashboard=True, dashboard_port=0)
 cluster.add_node(**small)
@@ -44,6 +53,16 @@ with open(int(sys.argv[1]), "w", buffering=1) as answers:
         job = submit_study(*submitted, address=f"http://{head.webui_url}") if submitted else job
         about = {"status": jobs.get_job_status(job).value, "logs": jobs.get_job_logs(job)} if job else {}
         print(json.dumps({"job": job, "free": ray.available_resources().get("CPU"), **about}), file=answers)
+"""
+# Lets a submitted job's workers be forked too. test_launcher.py has those that Ray starts by itself.
+CLIENT = f"""
+import json, runpy, sys
+for number, argument in enumerate(sys.argv):
+    name, _, value = argument.partition("=")
+    if name == "--serialized-runtime-env-context" and (context := json.loads(value)).get("command_prefix"):
+        _, context["env_vars"]["WORKING_DIR"], _ = context.pop("command_prefix")
+        sys.argv[number] = name + "=" + json.dumps(context)
+runpy.run_path({fork_client.__file__!r}, run_name="__main__")
 """
 PLUGIN = """
 import torch.nn.functional as F
@@ -59,6 +78,7 @@ class Mine(Method):
 def cluster(tmp_path_factory):
     home, mark = tmp_path_factory.mktemp("home"), uuid.uuid4().hex
     (home / "ray_bootstrap_config.yaml").write_text("{mine: 7}")  # or Ray would ask for cloud metadata
+    (home / "client.py").write_text(CLIENT)
     settings = S3_SETTINGS | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
