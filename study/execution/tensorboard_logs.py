@@ -29,7 +29,7 @@ from ..store.scores import reported
 Scalar = bool | int | float | str
 
 _MARKER = "source.json"  # in each log's folder: the run that it shows, and that run's result if it has ended
-_NAMES_FILE = "tensorboard-names.json"  # in the study's folder: what each name of a log first showed
+_NAMES_FILE = ".names.json"  # beside the logs: what each name of a log first showed
 _LAYOUT = 4  # raised when the content of a log changes, so that older logs are written again
 _FROM_TRUTH = ("test", "selected/test", "fit/", "selection/")  # how such measures' names begin
 _EVENTS = "events.out.tfevents."
@@ -77,7 +77,7 @@ class TensorBoardLogs:
         self._column = manifest.layout.shown.column
         resolved = self._study.read_json(RESOLVED_FILE) or []
         self._configs = {tuple(each["labels"].values()): each["config"] for each in resolved}
-        self._first = _read_json(self._study, _NAMES_FILE)
+        self._first = _read_json(self.root, _NAMES_FILE)
         named = len(self._first)
         taken: set[str] = set()
         for position, cell in enumerate(manifest.cells):
@@ -96,7 +96,7 @@ class TensorBoardLogs:
                         JobKind.ENCODER, run.encoder, self._encoder_name(cell, run), {"role": "encoder"}
                     )
         if len(self._first) > named:
-            self._study.write_json(_NAMES_FILE, self._first)
+            self.root.write_json(_NAMES_FILE, self._first)
         return manifest
 
     def _encoder_name(self, cell: CellFacts, run: RunEntry) -> str:

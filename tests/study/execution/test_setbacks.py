@@ -143,11 +143,11 @@ def test_a_peer_that_is_lost_in_one_of_torch_s_own_collectives_is_not_the_run_s_
         job_that_calls(raising(dist.DistBackendError("NCCL error: remote process exited")))
     with pytest.raises(RuntimeError, match="by peer"):
         job_that_calls(lambda: dist.all_reduce(torch.zeros(1), group=groups[0]))
-    assert job_that_calls.folder.files() == []
+    assert job_that_calls.folder.files() == [".claim"]
 
     with pytest.raises(RuntimeError):
         job_that_calls(raising(RuntimeError("shapes differ")))
-    assert job_that_calls.folder.files() == ["error.txt"]
+    assert sorted(job_that_calls.folder.files()) == [".claim", "error.txt"]
 
 
 @pytest.mark.parametrize("error", [StoreError("503 SlowDown"), KeyError("a slip")])

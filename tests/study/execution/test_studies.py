@@ -207,10 +207,12 @@ def test_changed_data_is_never_served_from_the_store(tmp_path):
 
 def test_status_counts_each_cell(tmp_path):
     run(tiny_study(axes={"optim.lr": [0.1, 1e9]}, seeds=[0, 1]), tmp_path)
-    header, *rows = map(str.split, cli("status", tmp_path / "studies/tiny").stdout.splitlines())
+    summary, _, *table = cli("status", tmp_path / "studies/tiny").stdout.splitlines()
+    assert summary.startswith("tiny: finished, 4/4 runs")
+    header, *rows = map(str.split, table)
     counts = [(row[header.index("done")], row[header.index("diverged")]) for row in rows]
     assert counts == [("2", "0"), ("0", "2")]
-    assert "did you mean" in cli("status", tmp_path).stderr
+    assert "did you mean" in cli("status", tmp_path / "studies").stderr
 
 
 @pytest.mark.parametrize(
