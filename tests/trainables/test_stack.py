@@ -143,3 +143,21 @@ def test_counting_rivals_agrees_with_topk_under_ties_and_nan(classes):
     labels = torch.randint(classes + 1, (500,), generator=random)
     expected = (scores.topk(min(5, classes)).indices == labels[:, None]).any(1)
     assert torch.equal(_is_in_top(5, scores, labels), expected)
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        lambda method, batch: method.targets.mean(),
+        lambda method, batch: method.targets[batch.labels].sum(),
+        lambda method, batch: method.network(2 * batch.images).sum(),
+        lambda method, batch: method.network.classifier.weight.norm(),
+    ],
+    ids=["a whole buffer", "other rows", "other inputs", "the weights"],
+)
+def test_a_loss_that_reaches_beyond_its_batch_is_refused_and_never_wrong(reach, monkeypatch):
+    elr = find_method("elr")
+    monkeypatch.setattr(elr, "loss", lambda *both, usual=elr.loss: usual(*both) | {"more": reach(*both)})
+    assert loops_of([{"method": "elr", "epochs": 1}])[0].run(MemoryJournal()).status == "done"
+    with pytest.raises((AssertionError, AttributeError, TypeError)):
+        together([{"method": "elr"}])

@@ -47,12 +47,6 @@ def _cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor:
     return F.cross_entropy(input, target, **options)
 
 
-def _rows(table: Tensor, index: Any) -> Tensor:
-    """Lays out chosen rows as `softmax` does. Arithmetic on tensors of two layouts is not vectorised."""
-    is_by_rows = isinstance(index, Tensor) and (table.dim(), index.dim(), index.dtype) == (2, 1, torch.long)
-    return table.index_select(0, index).T.contiguous().T if is_by_rows else table[index]
-
-
 class _StandIns(TorchFunctionMode):
     """Inside its block these functions take the place of torch's, so no network or loss has to change."""
 
@@ -70,9 +64,8 @@ FAST_NETWORKS = _StandIns({F.linear: _linear, torch.ops.aten.linear.default: _li
 FAST_LOSSES = _StandIns(
     {
         F.cross_entropy: _cross_entropy,
-        Tensor.__getitem__: _rows,
         Tensor.softmax: softmax,
         Tensor.log_softmax: partial(softmax, log=True),
     }
 )
-"""For a stack's losses. A negative index or label raises an error here, and the run then trains alone."""
+"""For a stack's losses. A negative label raises an error here, and the run then trains alone."""

@@ -6,12 +6,13 @@ depends on a stack's width. At a high rate a difference in the last bit would gr
 """
 
 import time
-from collections import namedtuple
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, cast
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,8 @@ from ..runtime.seeding import seeded
 from .loop import DueEpoch, Journal, Loop, Outcome
 
 _TABLE_NUMBERS = 2**25
+
+Named = dict[str, Tensor]
 
 
 def can_stack(method: type[Method]) -> bool:
@@ -141,21 +144,40 @@ def _take_steps(runs: list[_Run]) -> None:
         list(run.loop.method.train().epoch(_WithoutSteps(**vars(run.due.epoch))))
     losses, history, (loop, due, _) = _Losses([run.loop.method for run in runs]), [], runs[0]
     labels = torch.cat([lane.labels for lane in lanes], 1)
-    order = lanes[0].order
-    if len(lanes) > 1:
-        order = torch.stack([lane.order for lane in lanes for _ in lane.runs], 1)
+    orders = np.stack([lane.order.numpy() for lane in lanes for _ in lane.runs], 1)
     with seeded(loop.device, loop.seed, "epoch", due.number, 0), torch.no_grad():
-        for step, indices in enumerate(order):
+        for step, indices in enumerate(orders):
             terms, gradient = losses(joined([lane.logits(step) for lane in lanes]), labels[step], indices)
             history.append(torch.stack(list(terms.values())).view(len(terms), -1))
             for lane, part in zip(lanes, gradient.split(widths), strict=True):
-                lane.learn(part, (due.epoch.index + step / len(order)) / due.epoch.phase.epochs)
-    losses.hand_back()
+                lane.learn(part, (due.epoch.index + step / len(orders)) / due.epoch.phase.epochs)
     by_run, seconds = torch.stack(history, 2).unbind(1), (time.perf_counter() - started) / len(runs)
     for run, own in zip(runs, by_run, strict=True):
         run.due.terms = {name: values.float().mean() for name, values in zip(terms, own, strict=True)}
         run.due.seconds = seconds
         run.loop.method.zero_grad()
+
+
+class _Indices:
+    """Stands for a batch's indices, which may only pick the rows of a buffer."""
+
+    def detach(self) -> Self:
+        return self
+
+
+class _BatchRows:
+    """Stands for a buffer that has a row for each training example, and holds only the batch's rows."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self.rows, self.dtype, self.is_changed = rows, rows.dtype, False
+
+    def __getitem__(self, indices: _Indices) -> Tensor:
+        assert isinstance(indices, _Indices)
+        return self.rows.clone()
+
+    def __setitem__(self, indices: _Indices, rows: Tensor) -> None:
+        assert isinstance(indices, _Indices) and (rows.shape, rows.dtype) == (self.rows.shape, self.dtype)
+        self.rows, self.is_changed = rows.detach().clone(), True
 
 
 class _Losses:
@@ -166,10 +188,10 @@ class _Losses:
 
     def __init__(self, methods: list[Method]) -> None:
         self._methods, first = methods, methods[0]
-        # A run is the second dimension, so that the rows of one example lie together in memory.
-        self._buffers = {
-            name: torch.stack([torch.atleast_1d(each.get_buffer(name)) for each in methods], 1)
-            for name, _ in first.named_buffers(recurse=False)
+        self._buffers = {  # NumPy picks and sets a few rows in a fraction of torch's time
+            name: [each.get_buffer(name).numpy() for each in methods]
+            for name, buffer in first.named_buffers(recurse=False)
+            if buffer.shape[:1] == (len(first.setup.train),)
         }
         values = {name: [getattr(each.config, name) for each in methods] for name, _ in first.config}
         self._settings = {
@@ -177,43 +199,42 @@ class _Losses:
             for name, each in values.items()
             if each.count(each[0]) < len(each)
         }
-        self._stand_in: Any = namedtuple("StandIn", ["network", "config", *self._buffers])  # type: ignore[misc]
         self._is_balanced = any(each.setup.balance for each in methods)
 
     @torch.enable_grad()
-    def __call__(self, by_class: Tensor, labels: Tensor, indices: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """Returns each term for each run, and the logits' gradient. Shared indices come as one row."""
+    def __call__(self, by_class: Tensor, labels: Tensor, indices: np.ndarray) -> tuple[Named, Tensor]:
+        """Returns each term for each run, and the logits' gradient."""
         logits = by_class.requires_grad_().mT
         if self._is_balanced:
             logits = torch.stack([_balanced(*each).T for each in zip(self._methods, logits, strict=True)]).mT
-        if len(logits) == 1:  # `vmap` would double a lone run's time
-            own = {name: stacked[:, 0] for name, stacked in self._buffers.items()}
-            terms = self._of_one(logits[0], labels[0], indices, {}, own)
+        rows = {name: _rows_of(buffers, indices) for name, buffers in self._buffers.items()}
+        if len(indices) == 1:  # `vmap` would double a lone run's time
+            terms, changed = self._of_one(logits[0], labels[0], {}, {name: rows[name][0] for name in rows})
         else:
-            losses = torch.vmap(self._of_one, (0, 0, 0 if indices.dim() > 1 else None, 0, 1))
-            terms = losses(logits, labels, indices, self._settings, self._buffers)
+            terms, changed = torch.vmap(self._of_one)(logits, labels, self._settings, rows)
+        for name, new in changed.items():
+            by_run = new.contiguous().view(rows[name].shape).numpy()
+            for buffer, places, own in zip(self._buffers[name], indices, by_run, strict=True):
+                buffer[places] = own
         [gradient] = torch.autograd.grad([term.sum() for term in terms.values()], by_class)
         return terms, gradient.contiguous()
 
-    def _of_one(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        indices: Tensor,
-        settings: dict[str, Tensor],
-        buffers: dict[str, Tensor],
-    ) -> dict[str, Tensor]:
-        first, images = self._methods[0], cast(Tensor, object())
-        network = {images: logits}.__getitem__
-        stand_in = self._stand_in(network, first.config.model_copy(update=settings), **buffers)
+    def _of_one(self, logits: Tensor, labels: Tensor, settings: Named, rows: Named) -> tuple[Named, Named]:
+        """Returns one run's terms, and the rows of the buffers that it has changed."""
+        first, batch = self._methods[0], Batch(cast(Tensor, object()), labels, cast(Tensor, _Indices()))
+        buffers = {name: _BatchRows(each) for name, each in rows.items()}
+        network, config = {batch.images: logits}.__getitem__, first.config.model_copy(update=settings)
+        stand_in: Any = SimpleNamespace(network=network, config=config, **buffers)
         with FAST_LOSSES:
-            losses = type(first).loss(stand_in, Batch(images, labels, indices))
-        return losses if isinstance(losses, dict) else {"total": losses}
+            losses = type(first).loss(stand_in, batch)
+        changed = {name: each.rows for name, each in buffers.items() if each.is_changed}
+        return losses if isinstance(losses, dict) else {"total": losses}, changed
 
-    def hand_back(self) -> None:
-        for name, stacked in self._buffers.items():
-            for method, own in zip(self._methods, stacked.unbind(1), strict=True):
-                method.get_buffer(name).copy_(own.view_as(method.get_buffer(name)))
+
+def _rows_of(buffers: list[np.ndarray], indices: np.ndarray) -> Tensor:
+    """Lays them out as the logits are, since arithmetic on tensors of two layouts is not vectorised."""
+    rows = np.stack([buffer.take(own, 0) for buffer, own in zip(buffers, indices, strict=True)])
+    return torch.from_numpy(rows).movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def _balanced(method: Method, logits: Tensor) -> Tensor:
