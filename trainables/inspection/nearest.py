@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..runtime.kernels import linear
 from .space import ROWS_AT_ONCE
 
 _PLACES = 2**12  # no point searches among more
@@ -36,12 +37,12 @@ def nearest(points: Tensor, k: int) -> Neighbours:
     everything = torch.arange(count)
     groups = [(everything, everything)] if count <= _EXACT_UP_TO else _cells(points, k)
     for members, bank in groups:
-        candidates = points[bank]
+        candidates = points.index_select(0, bank)
         for start in range(0, len(members), _QUERIES_AT_ONCE):
             rows = members[start : start + _QUERIES_AT_ONCE]
-            queries = points[rows]
-            halves = (queries.square().sum(1, keepdim=True) / 2 - _closeness(queries, candidates)).abs_()
-            halves.diagonal(start).fill_(torch.inf)  # a bank starts with the members themselves
+            queries = candidates[start : start + len(rows)]  # a bank starts with the members themselves
+            halves = _apart(queries, candidates)
+            halves.diagonal(start).fill_(torch.inf)
             places = _least(halves, k)
             found.rows[rows], found.distances[rows] = bank[places], (2 * halves.gather(1, places)).sqrt_()
     return found
@@ -59,17 +60,15 @@ def _least(values: Tensor, k: int) -> Tensor:
     return torch.from_numpy(np.sort(packed[:, :k]) % _PLACES).long()
 
 
-def _closeness(queries: Tensor, bank: Tensor) -> Tensor:
-    """Returns q·b − |b|²/2, which falls as the distance from q to b grows."""
-    return torch.addmm(bank.square().sum(1) / -2, queries, bank.T)
+def _apart(queries: Tensor, bank: Tensor) -> Tensor:
+    """Returns half the squared distances."""
+    return linear(queries, bank, bank.square().sum(1) / -2).sub_(queries.square().sum(1)[:, None] / 2).abs_()
 
 
 def _cells(points: Tensor, k: int) -> list[tuple[Tensor, Tensor]]:
     """Returns groups of points, each with the more than k points among which it searches."""
-    centres = _centres(points, math.ceil(len(points) / _CELL))
-    choices = torch.cat(
-        [_closeness(rows, centres).topk(_OFFERS)[1] for rows in points.split(_QUERIES_AT_ONCE)]
-    )
+    centres = _centres(points, min(math.ceil(len(points) / _CELL), _PLACES))
+    choices = torch.cat([_least(_apart(rows, centres), _OFFERS) for rows in points.split(ROWS_AT_ONCE)])
     # Sorted by cell and then by how highly a point ranks that cell, so a cell's own members come first.
     cells = choices.T.flatten()
     offers = (cells.argsort(stable=True) % len(points)).split(cells.bincount(minlength=len(centres)).tolist())
@@ -90,7 +89,7 @@ def _centres(points: Tensor, count: int) -> Tensor:
     sample = points[order[: count * _KMEANS_SAMPLE]]
     centres = sample[:count].clone()
     for _ in range(_KMEANS_ROUNDS):
-        cells = torch.cat([_closeness(rows, centres).argmax(1) for rows in sample.split(ROWS_AT_ONCE)])
+        cells = torch.cat([_least(_apart(rows, centres), 1)[:, 0] for rows in sample.split(ROWS_AT_ONCE)])
         sizes = cells.bincount(minlength=count)[:, None]
         means = torch.zeros_like(centres).index_add_(0, cells, sample) / sizes.clamp(min=1)
         centres = torch.where(sizes > 0, means, centres)

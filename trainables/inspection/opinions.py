@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.kernels import linear
 from .noise_model import minimise
 from .space import ROWS_AT_ONCE, Space
 
@@ -85,7 +86,7 @@ def ridge_opinion(space: Space, labelling: Labelling) -> RidgeOpinion:
         return ((labels[rows] == torch.arange(classes)[:, None]).float() - shares[:, None]) * teaches[rows]
 
     def left_out(rows: Tensor, betas: Tensor) -> Tensor:
-        chosen, inverses = points[rows], 1 / (energies + betas[:, None])
+        chosen, inverses = points.index_select(0, rows), 1 / (energies + betas[:, None])
         fitted = moments @ (inverses[:, None] * chosen).mT
         leverages = (inverses @ chosen.square().T)[:, None]
         return (fitted - leverages * targets(rows)) / (1 - leverages)
@@ -121,10 +122,10 @@ def neighbour_opinion(neighbours: Tensor, labelling: Labelling, k: int) -> Opini
     """Scores each class by its share of the first k neighbours' labels. Nearer ones count more."""
 
     def scores(rows: Tensor) -> Tensor:
-        near, groups = neighbours[rows, :k], labelling.groups
-        lends = labelling.teaches[near] & (groups[near] != groups[rows, None])
+        near, labels, groups = neighbours.index_select(0, rows)[:, :k], labelling.labels, labelling.groups
+        lends = labelling.teaches.take(near) & (groups.take(near) != groups[rows, None])
         weights = lends / (torch.arange(near.shape[1]) + k / 4)
-        votes = torch.zeros(len(rows), labelling.classes).scatter_add_(1, labelling.labels[near], weights)
+        votes = torch.zeros(len(rows), labelling.classes).scatter_add_(1, labels.take(near), weights)
         return F.normalize(votes, p=1).T
 
     return scores
@@ -209,19 +210,19 @@ def logistic_opinion(space: Space, labelling: Labelling, matrix: Tensor, weight_
         cost = float(weights.square().sum()) / (2 * weight_variance)
         of_weights, of_offsets = weights / weight_variance, torch.zeros_like(offsets)
         for rows, likelihoods, counts in batches:
-            prior = torch.addmm(offsets, weights, rows.T).view(count, classes, -1).softmax(1).add_(1e-12)
+            prior = linear(weights, rows).add_(offsets).view(count, classes, -1).softmax(1).add_(1e-12)
             joint = prior * likelihoods
             evidence = joint.sum(1, keepdim=True)
             cost -= float((evidence.log() * counts).sum())
             slopes = prior.sub_(joint.div_(evidence)).mul_(counts).flatten(0, 1)
-            of_weights.addmm_(slopes, rows)
+            of_weights += linear(slopes, rows.T)
             of_offsets += slopes.sum(1, keepdim=True)
         return cost, torch.cat([of_offsets * offset_units, of_weights * units], 1).flatten()
 
     fitted = minimise(cost_and_gradient, torch.zeros(count * classes * (1 + points.shape[1])), steps)
     weights, offsets = unpacked(fitted)
     logits = [
-        torch.addmm(offsets, weights, rows.T).view(count, classes, -1).take_along_dim(own[None, None], 0)[0]
+        linear(weights, rows).add_(offsets).view(count, classes, -1).take_along_dim(own[None, None], 0)[0]
         for rows, own in zip(points.split(ROWS_AT_ONCE), folds.split(ROWS_AT_ONCE), strict=True)
     ]
     return torch.cat(logits, 1)

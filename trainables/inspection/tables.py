@@ -6,6 +6,8 @@ import pandas as pd
 from ..config import InputError
 
 _WIDEST = 128  # vector columns for one column of text
+_THOUSANDS = r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?"
+_DATES = ("ISO8601", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")
 
 
 def as_vectors(table: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
@@ -19,33 +21,45 @@ def as_vectors(table: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
             raise InputError(
                 f"the column {name!r} holds the labels, which would vouch for themselves; drop it"
             )
-        if (numbers := _numbers(column)) is None:
-            parts.append(_of_text(column))
-        elif not ((numbers % 1 == 0).all() and (numbers.diff()[1:] > 0).all()):
-            # Numbers that count the rows would give the labels away, if the table is sorted by those.
-            parts.append(_of_numbers(numbers))
+        if _fits(numbers := _numbers(column), column):
+            parts += [] if _counts_rows(numbers) else [_of_numbers(numbers)]
+        else:
+            parts.append(_of_numbers(hours) if _fits(hours := _hours(column), column) else _of_text(column))
     vectors = np.hstack(parts)
     if not vectors.shape[1]:
         raise InputError("the table has no column that says anything about its rows; add numbers or text")
     return vectors
 
 
-def _numbers(column: pd.Series) -> pd.Series | None:
-    """Returns None for text. Among numbers or dates, a few words such as `n/a` stand for missing values."""
-    if column.dtype.kind in "mM":
-        return (column - column.min()) / pd.Timedelta(hours=1)
+def _fits(read: pd.Series, column: pd.Series) -> bool:
+    """Among numbers or dates, a few words such as `n/a` stand for missing values."""
+    return read.nunique() > column[read.isna()].nunique()
+
+
+def _numbers(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biuf":
         return column.astype(float)
-    text = column.str.replace(r"[\s'’%$€£]", "", regex=True).str.replace("−", "-")
+    text = column.astype("string").str.normalize("NFKC").str.replace(r"[\s'’%$€£]", "", regex=True)
+    text = text.str.replace(r"^\((.*)\)$|^(.*)-$|^−(.*)", r"-\1\2\3", regex=True)
     # Where commas part thousands, taking one for a decimal mark would put 1,200 below 900.
-    if text[text.str.contains(",", na=False)].str.fullmatch(r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?").all():
+    if text[text.str.fullmatch(r"[-+\d.]*,[\d.,]*", na=False)].str.fullmatch(_THOUSANDS).all():
         text = text.str.replace(",", "")
     else:
         text = text.str.replace(r"\.(?=\d{3}\b)", "", regex=True).str.replace(",", ".")
-    numbers = pd.to_numeric(text, errors="coerce").astype(float)
-    if numbers.isna().all():
-        numbers = _numbers(pd.to_datetime(column, errors="coerce", utc=True, format="ISO8601"))
-    return numbers if numbers.nunique() > text[numbers.isna()].nunique() else None
+    return pd.to_numeric(text, errors="coerce").astype(float)
+
+
+def _counts_rows(numbers: pd.Series) -> bool:
+    """Such numbers would give the labels away, if the table is sorted by those."""
+    known = numbers.dropna()
+    return 2 * len(known) > len(numbers) and bool((known % 1 == 0).all() and (np.diff(known) > 0).all())
+
+
+def _hours(column: pd.Series) -> pd.Series:
+    if column.dtype.kind not in "mM":
+        readings = (pd.to_datetime(column, errors="coerce", utc=True, format=each) for each in _DATES)
+        column = max(readings, key=pd.Series.count)
+    return (column - column.min()) / pd.Timedelta(hours=1)
 
 
 def _of_numbers(numbers: pd.Series) -> np.ndarray:
@@ -62,7 +76,7 @@ def _of_text(column: pd.Series) -> np.ndarray:
     from sklearn.decomposition import TruncatedSVD
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    text = column.fillna("")
+    text = column.astype("string").fillna("")
     if text.nunique() <= min(_WIDEST, len(text) / 4):
         return pd.get_dummies(text).to_numpy(float)
     try:

@@ -49,6 +49,7 @@ class Verdicts(NamedTuple):
         return csr_array((self.alternatives[places, rows].numpy(), pairs), shape=[len(self.unjudged)] * 2)
 
 
+@torch.no_grad()
 def judge_labels(
     features: Features,
     labelling: Labelling,

@@ -221,6 +221,7 @@ def test_a_csv_file_without_images_is_a_table_whose_corrections_outlast_an_edit(
         ["900", "1,200", "12,000.5", "n/a"],
         ["900", "1.200,0", "12 000,5", ""],
         ["$900", "$1,200.00", "$12,000.50", None],
+        ["(1,200)", "900-", "９，９００.5", "#N/A"],
         ["2020-02-07 12:00", "2020-02-20", "2021-05-15T00:30", "?"],  # so many hours after New Year
     ],
 )
