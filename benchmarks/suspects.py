@@ -9,7 +9,7 @@ used again. Without it, all 60,000 images are embedded first.
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -32,7 +32,7 @@ from trainables.inspection.outliers import strangeness
 from trainables.inspection.panel import Features
 from trainables.inspection.wrong_labels import Verdicts, judge_labels
 
-from .figures import Figure, in_turn, ratio, use_one_core
+from .figures import Figure, in_turn, ratio, seconds_of, use_one_core
 
 LEAST_AUROC = {"worst": 0.985, "aggre": 0.98}
 _PENALTIES = (0.0001, 0.001, 0.01)  # scikit-learn's C
@@ -138,34 +138,21 @@ def quality(key: str, data: Labelled) -> tuple[list[Figure], float]:
     return figures, chosen
 
 
-def speed(data: Labelled, penalty: float, rounds: int = 3) -> Figure:
-    own, peer = in_turn([partial(ours, data), partial(cleanlab, data, penalty)], rounds)
+def speed(data: Labelled, penalty: float, rounds: int = 3) -> Iterator[Figure]:
+    """Beyond the ranking, `inspect_labels` checks its input and looks for twins."""
+    from cleanlab.classification import CleanLearning
+
+    one_call = partial(inspect_labels, data.vectors, data.given)
+    ranking, call, peer = in_turn([partial(ours, data), one_call, partial(cleanlab, data, penalty)], rounds)
+    untuned = CleanLearning(cv_n_folds=_FOLDS, find_label_issues_kwargs={"n_jobs": 1})
+    by_default = seconds_of(partial(untuned.find_label_issues, data.vectors, data.given))
+    against = f"against {statistics.median(peer):.1f} s, at C = {penalty:g}"
     work = (
         f"From {len(data.given):,} features to the ranking; cleanlab with {_FOLDS}-fold logistic regression"
     )
-    detail = f"{statistics.median(own):.1f} against {statistics.median(peer):.1f} s, at C = {penalty:g}"
-    return ratio("suspects_time", work, 2, own, peer, detail)
-
-
-def one_call(data: Labelled, penalty: float, rounds: int = 3) -> Figure:
-    """Sets each side's one call beside the other's, with its defaults, by CPU time."""
-    from cleanlab.classification import CleanLearning
-
-    def cpu_seconds(work: Callable[[], object]) -> float:
-        started = time.process_time()
-        work()
-        return time.process_time() - started
-
-    theirs = CleanLearning(cv_n_folds=_FOLDS, find_label_issues_kwargs={"n_jobs": 1})
-    calls = [partial(each, data.vectors, data.given) for each in (inspect_labels, theirs.find_label_issues)]
-    own, peer = zip(*([cpu_seconds(call) for call in calls] for _ in range(rounds)), strict=True)
-    tuned = cpu_seconds(partial(cleanlab, data, penalty))
-    work = f"`inspect_labels` on {len(data.given):,} features; cleanlab's `CleanLearning`, with its defaults"
-    detail = (
-        f"{statistics.median(own):.1f} against {statistics.median(peer):.1f} s of CPU; "
-        f"{tuned:.1f} s on standardised features at C = {penalty:g}"
-    )
-    return ratio("suspects_call", work, 3, list(own), list(peer), detail)
+    yield ratio("suspects_time", work, 2, ranking, peer, f"{statistics.median(ranking):.1f} {against}")
+    detail = f"{statistics.median(call):.1f} {against}; {by_default:.1f} s by `CleanLearning`'s defaults"
+    yield ratio("suspects_call", "`inspect_labels` on the same; the same", 3, call, peer, detail)
 
 
 def _cost(count: int) -> tuple[float, int]:
@@ -213,6 +200,5 @@ def measure(folder: Path) -> Iterator[Figure]:
         for key, data in sets.items():
             figures, penalty = quality(key, data)
             yield from figures
-        yield speed(data, penalty)
-        yield one_call(data, penalty)
+        yield from speed(data, penalty)
     yield from growth()

@@ -6,6 +6,7 @@ import pandas as pd
 from ..config import InputError
 
 _WIDEST = 128  # vector columns for one column of text
+_OFTEN_MISSING = 0.2
 _THOUSANDS = r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?"
 _DATES = ("ISO8601", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")
 
@@ -63,12 +64,12 @@ def _hours(column: pd.Series) -> pd.Series:
 
 
 def _of_numbers(numbers: pd.Series) -> np.ndarray:
-    """A missing value becomes the median, and a further column marks it."""
+    """Missing values become the median. A column marks them only if they are many, or it makes outliers."""
     values = numbers.to_numpy()
     is_known = np.isfinite(values)
-    filled = np.where(is_known, values, np.median(values[is_known]) if is_known.any() else 0)
+    filled = np.where(is_known, values, np.median(values[is_known]))
     filled -= np.median(filled)  # or float32 would round off a small spread, as among timestamps
-    return filled[:, None] if is_known.all() else np.column_stack([filled, ~is_known])
+    return filled[:, None] if is_known.mean() > 1 - _OFTEN_MISSING else np.column_stack([filled, ~is_known])
 
 
 def _of_text(column: pd.Series) -> np.ndarray:

@@ -51,7 +51,9 @@ def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vector
     assert list(ranked) == ["path", "label", "suggested", "score", "true_label", "flagged"]
     assert (len(ranked), ranked["true_label"].isna().sum()) == (360, 60)
     wrong = {f"train/{row}" for row in range(0, 300, 9)} | {f"val/{row - 300}" for row in range(306, 360, 9)}
-    assert set(ranked["path"][ranked["flagged"]]) == wrong and 38 <= (ranked["score"] > 0.5).sum() <= 40
+    assert set(ranked["path"][ranked["flagged"]]) == wrong
+    probable = set(ranked["path"][ranked["score"] > 0.5])
+    assert probable <= wrong and len(probable) >= 38
     assert files["suspects_by_class"].iloc[0].tolist() == pytest.approx(
         ["dog", 160, 40, 40, 25, "cat"], abs=3
     )

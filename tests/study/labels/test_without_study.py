@@ -230,6 +230,13 @@ def test_numbers_and_dates_in_text_keep_their_distances(cells):
     assert vectors.tolist() == [[-300, 0], [0, 0], [10800.5, 0], [0, 1]]
 
 
+def test_a_few_missing_values_make_no_outliers_and_hide_no_wrong_label():
+    x, true = blobs(120, 0.2, 6)
+    x[::11, 0] = np.nan
+    found = inspect_labels(pd.DataFrame(x), flipped(true))
+    assert np.array_equal(found.examples["flagged"], flipped(true) != true) and len(found.issues) <= 2
+
+
 def test_row_numbers_do_not_vouch_for_the_labels_of_a_sorted_table():
     x, true = blobs(300, 0.2, 6)
     order = np.argsort(given := flipped(true), kind="stable")

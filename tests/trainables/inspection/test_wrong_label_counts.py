@@ -11,7 +11,8 @@ from trainables.inspection.opinions import Labelling
 from trainables.inspection.panel import Features
 from trainables.inspection.wrong_labels import judge_labels
 
-RATES = (0.005, 0.02, 0.05, 0.1, 0.2, 0.4)
+RATES = (0.005, 0.01, 0.03, 0.1, 0.25, 0.4)
+KINDS = ("random", "doubtful", "most doubtful", "labeller")
 
 
 def made_up(seed, rate, kind, count=1000, classes=5, apart=4.5, columns=140):
@@ -41,30 +42,39 @@ def judged(points, given, **changes):
     return judge_labels(Features(torch.tensor(points).float()), labelling)
 
 
-def coverage(kind, cases):
-    held = []
-    for seed, (rate, shape) in enumerate(cases):
-        points, given, true = made_up(seed, rate, kind, **shape)
-        _, low, high = judged(points, given).estimates[0]
-        held.append(low <= (given != true).sum() <= high)
-    return np.mean(held)
+def by_a_labeller(seed, rate, *shape):
+    """The labeller sees the true logits through Gumbel noise, which is scaled to give the rate."""
+    points, _, true = made_up(seed, 0.01, "random", *shape)
+    centres = np.stack([points[true == each].mean(0) for each in range(true.max() + 1)])
+    logits = points @ centres.T - np.square(centres).sum(1) / 2
+    logits[np.arange(len(true)), true] = logits.max(1) + 0.01
+    noise = np.random.default_rng(seed + 1).gumbel(size=logits.shape)
+    tries = ((logits + scale * noise).argmax(1) for scale in np.geomspace(1e-3, 1e3, 400))
+    return points, next(given for given in tries if (given != true).mean() >= rate), true
+
+
+def holds(points, given, true):
+    _, low, high = judged(points, given).estimates[0]
+    return low <= (given != true).sum() <= high
 
 
 @pytest.mark.parametrize("kind", ["random", "doubtful"])
 def test_the_interval_holds_the_true_count(kind):
-    assert coverage(kind, itertools.product(RATES, [{"count": 600}])) == 1
+    assert all(holds(*made_up(seed, rate, kind, 600)) for seed, rate in enumerate(RATES))
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", ["random", "doubtful", "most doubtful"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_interval_holds_the_true_count_in_nine_sets_of_ten(kind):
-    shapes = [
-        {"count": 1500, "classes": classes, "apart": apart, "columns": columns}
-        for (classes, columns), apart in itertools.product([(2, 20), (4, 64), (10, 140)], [3.5, 5, 7])
-    ]
-    share = coverage(kind, itertools.product(RATES, shapes))
-    print(f"{kind}: {share:.1%} of {len(RATES) * len(shapes)}")
-    assert share >= 0.9
+    """The priors were chosen on other seeds and shapes, and without the labeller."""
+    cases = itertools.product(RATES, [(1000, 3, 56), (2000, 6, 140), (1500, 12, 200)], [4, 6, 8])
+    held = []
+    for seed, (rate, (count, classes, columns), apart) in enumerate(cases, 5000 + 54 * KINDS.index(kind)):
+        shape = count, classes, apart, columns
+        made = by_a_labeller(seed, rate, *shape) if kind == "labeller" else made_up(seed, rate, kind, *shape)
+        held.append(holds(*made))
+    print(f"{kind}: {sum(held)} of {len(held)}")
+    assert np.mean(held) >= 0.9
 
 
 def test_classes_that_lie_far_apart_hide_nothing():
@@ -86,6 +96,17 @@ def test_a_review_moves_the_estimate_towards_what_remains(rate):
     assert before.flagged.sum() == round(before.estimates[0].value) >= 10
     assert low <= left <= high and not after.flagged[is_checked].any()
     assert left / 2 <= value <= 2 * left if rate else value < 3 and high < before.estimates[0].high / 5
+
+
+def test_a_review_that_finds_errors_only_at_the_top_does_not_expect_them_all_the_way_down():
+    points, given, true = made_up(0, 0.2, "doubtful", count=2000)
+    first = judged(points, given).wrong
+    is_checked = first >= first.topk(300)[0][-1]
+    labels = torch.tensor(np.where(is_checked, true, given))
+    left = (labels.numpy() != true).sum()
+    assert (
+        left / 2 <= judged(points, given, labels=labels, is_checked=is_checked).estimates[0].value <= 2 * left
+    )
 
 
 def test_the_grid_s_moments_are_those_of_the_scores_one_by_one():
