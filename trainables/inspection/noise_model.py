@@ -89,7 +89,7 @@ def minimise(
         return cost, gradient.double().numpy()
 
     bounds = [(0, each) for each in limits] + [(None, None)] * (len(start) - len(limits)) if limits else None
-    options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-6}
+    options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-8}  # the cost has flat valleys
     found = minimize(on_arrays, start.double(), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return torch.from_numpy(found.x).float()
 
