@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -222,24 +222,22 @@ class Findings:
     def searches(self) -> pd.DataFrame:
         return pd.DataFrame([search.overview() for search in self.each_search])
 
+    def of_searches(self, rows_of: Callable[[Search], Iterable[Any]], names: str) -> pd.DataFrame:
+        """Returns the rows that each search gives, after its cell and stage. `names` has their columns."""
+        rows = [(each.title, each.stage, *row) for each in self.each_search for row in rows_of(each)]
+        return pd.DataFrame(rows, columns=["cell", "stage", *names.split()])
+
     @cached_property
     def rungs(self) -> pd.DataFrame:
-        rows = [row for search in self.each_search for row in search.rung_correlations()]
-        return pd.DataFrame(rows, columns=["cell", "rung", "epoch", "n", "audited", "spearman"])
+        return self.of_searches(Search.rung_correlations, "rung epoch n audited spearman")
 
     @cached_property
     def importance(self) -> pd.DataFrame:
-        rows = [(each.title, each.stage, *row) for each in self.each_search for row in each.importances()]
-        return pd.DataFrame(rows, columns=["cell", "stage", "setting", "importance", "reason"])
+        return self.of_searches(Search.importances, "setting importance reason")
 
     @cached_property
     def expected_best(self) -> pd.DataFrame:
-        rows = [
-            (search.title, search.stage, *point)
-            for search in self.each_search
-            for point in enumerate(search.expected_best(), 1)
-        ]
-        return pd.DataFrame(rows, columns=["cell", "stage", "trials", "expected_best"])
+        return self.of_searches(lambda each: enumerate(each.expected_best(), 1), "trials expected_best")
 
 
 def _beside_published(facts: CellFacts, mean: float) -> dict[str, object]:

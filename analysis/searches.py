@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -106,12 +106,10 @@ class Search:
     def stops(self) -> Iterator[list[object]]:
         """Yields each stopped trial's row of stops.csv. The bar is the score that ASHA asked of it."""
         for _, trial in self.having(Status.PRUNED).iterrows():
-            epoch, score, bar = trial["epochs_run"], trial["val_acc"], trial.get("rung_bar")
-            reason = f"Stopped at epoch {epoch}: {score:.1f}"
-            if pd.notna(bar):
-                digits = next((each for each in (1, 2) if round(score, each) != round(bar, each)), 3)
-                reason = f"Stopped at epoch {epoch}: {score:.{digits}f}, where the bar was {bar:.{digits}f}"
-            yield [self.title, trial["trial"], epoch, score, bar, reason]
+            epoch, score, bar = trial["epochs_run"], trial["val_acc"], trial.get("rung_bar", math.nan)
+            digits = next((each for each in (1, 2) if round(score, each) != round(bar, each)), 3)
+            missed = f", where the bar was {bar:.{digits}f}" if pd.notna(bar) else ""
+            yield [trial["trial"], epoch, score, bar, f"Stopped at epoch {epoch}: {score:.{digits}f}{missed}"]
 
     def rung_correlations(self) -> Iterator[list[object]]:
         """Yields Spearman's ρ between each rung and the end, over the finished and audited trials."""
@@ -129,7 +127,7 @@ class Search:
             )
             tells = len(pairs) >= _LEAST_FOR_CORRELATION and pairs[["early", "end"]].nunique().min() > 1
             rho = pairs["early"].rank().corr(pairs["end"].rank()) if tells else math.nan
-            yield [self.title, rung + 1, pairs["epoch"].median(), len(pairs), len(self.audits), rho]
+            yield [rung + 1, pairs["epoch"].median(), len(pairs), len(self.audits), rho]
 
     @cached_property
     def _first_rung(self) -> pd.Series | None:
@@ -275,21 +273,21 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and not pd.isna(value)
 
 
+def shares_of(values: pd.Series, kind: str, low: float, high: float) -> pd.Series:
+    """Returns how far along a range each value lies, from 0 to 1 inside it. What is no number gets NaN."""
+    numbers = values.where(values.map(is_number)).astype(float)
+    if kind == "log":
+        return numbers.map(lambda x: -math.inf if x <= 0 else math.log(x / low)) / math.log(high / low)
+    return (numbers - low) / (high - low)
+
+
 def _edges(search: Search, path: str, kind: str, values: Sequence[Any]) -> Iterator[_Edge]:
     if path not in search.trials or not all(map(is_number, values)):
         return
     low, high = min(values), max(values)
     if {"choice": len(values), "int": high - low + 1}.get(kind, math.inf) < _LEAST_STEPS:
         return
-
-    def share(value: Any) -> float:
-        if not is_number(value):
-            return math.nan
-        if kind != "log":
-            return float((value - low) / (high - low))
-        return math.log(value / low) / math.log(high / low) if value > 0 else -math.inf
-
-    shares = np.array([share(value) for value in search.trials[path]])
+    shares = shares_of(search.trials[path], kind, low, high).to_numpy()
     for side, end, inwards in [("low", low, shares), ("high", high, 1 - shares)]:
         if end not in search.facts.tuning.limits.get(path, []) and not np.isnan(inwards).all():
             outermost = np.nanmin(inwards)
@@ -307,7 +305,8 @@ def _beyond_chance(search: Search, edges: list[_Edge], best: float) -> list[_Edg
     wins = ((search.trials["status"] == Status.DONE) & (scores == best)).to_numpy()
     if not any(edge.holds[wins].all() for edge in edges):
         return []
-    ranks, orders = _unit_ranks(scores.fillna(-math.inf)), _orders(len(scores))
+    ranks, orders = _unit_ranks(scores.fillna(-math.inf)), np.tile(range(len(scores)), (1 + _SHUFFLES, 1))
+    orders[1:] = np.random.default_rng(0).permuted(orders[1:], axis=1)  # the first stays as drawn
     rises = np.array(
         [
             np.where((edge.holds | ~wins[orders]).all(1), ranks[orders] @ -_unit_ranks(edge.inwards), 0)
@@ -320,13 +319,6 @@ def _beyond_chance(search: Search, edges: list[_Edge], best: float) -> list[_Edg
         for edge, rise in zip(edges, rises[:, 0], strict=True)
         if rise > 0 and np.mean(steepest >= rise) <= ALPHA
     ]
-
-
-@lru_cache(1)
-def _orders(trials: int) -> np.ndarray:
-    """Returns the trials' numbers as drawn, and then in many shuffles."""
-    as_drawn = np.arange(trials)
-    return np.vstack([as_drawn, np.random.default_rng(0).permuted(np.tile(as_drawn, (_SHUFFLES, 1)), axis=1)])
 
 
 def _unit_ranks(values: pd.Series | np.ndarray) -> np.ndarray:

@@ -187,10 +187,9 @@ def _tables(findings: Findings) -> Iterator[Grid]:
         yield Grid.of(stubs, labels, columns, words)
     for name, what in _MEANS.items():
         if len(frame := getattr(findings, name)):
-            steps, columns = frame.iloc[:, :-4], _gains(frame, [design.level()] * len(frame), design)
-            yield Grid.of(
-                steps.columns.str.replace("_", " "), steps.values, columns, _caption(what, findings)
-            )
+            steps = frame.iloc[:, :-4].rename(columns=lambda name: name.replace("_", " "))
+            columns = _gains(frame, [design.level()] * len(frame), design)
+            yield Grid.of(steps.columns, steps.values, columns, _caption(what, findings))
 
 
 def _gains(frame: pd.DataFrame, levels: list[float], design: Design) -> Columns:
@@ -221,9 +220,7 @@ def _caption(what: str, findings: Findings, with_ours: bool = False) -> str:
         sentences.append("They are widened for the number of contrasts that the study planned.")
     elif with_ours:
         ours = ", ".join(design.ours.values())
-        sentences.append(
-            f"Those of {ours} are widened for its rivals, which share {ALPHA:.0%} in each column."
-        )
+        sentences.append(f"Those of {ours} are widened, as its rivals share {ALPHA:.0%} in each column.")
     else:
         sentences.append("They are not widened for the number of comparisons.")
     margins = {each.margin for each in design.looks if design.shows_what_was_planned(each)}

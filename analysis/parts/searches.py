@@ -125,20 +125,19 @@ def _tables(findings: Findings) -> Iterator[Grid]:
     )
     yield worded(costs.rename(columns={"val_acc": "validation (%)"}).round(1), 1, words)
     if len(stops := _stops(findings)):
-        reasons = pd.DataFrame({"cell": stops["cell"].map(titles), "trial": stops["trial"]})
         words = "Why ASHA stopped each trial. The earlier trials' scores at that epoch set the bar."
-        yield replace(plain(reasons.assign(reason=stops["reason"]), 1, words), prose={2})
+        reasons = stops[["cell", "trial", "reason"]].assign(cell=stops["cell"].map(titles))
+        yield replace(plain(reasons, 1, words), prose={2})
     if len(rungs := findings.rungs):
         words = (
             "Spearman's rank correlation between each rung and the end, over the n trials that ran to the "
             "end. Without search.asha.audit these are only the survivors."
         )
-        yield worded(rungs.assign(cell=rungs["cell"].map(titles)).round(2), 1, words)
+        yield worded(rungs.drop(columns="stage").assign(cell=rungs["cell"].map(titles)).round(2), 1, words)
 
 
 def _stops(findings: Findings) -> pd.DataFrame:
-    rows = [row for search in findings.each_search for row in search.stops()]
-    return pd.DataFrame(rows, columns=["cell", "trial", "epoch", "score", "bar", "reason"])
+    return findings.of_searches(Search.stops, "trial epoch score bar reason")
 
 
 PART = Part(

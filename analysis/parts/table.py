@@ -28,7 +28,7 @@ def _table(findings: Findings) -> Grid:
     design, rows = findings.design, findings.design.table_rows
     scored = {design.metric: findings, "last": findings.last} if design.shows_last else {"ours": findings}
     texts = {part: _entries(each, with_difference=True) for part, each in scored.items()}
-    if _shows_published(design):
+    if design.has_published and "published" in design.extras:
         texts["published"] = {cell: _published(cell, design) for cell in design.facts}
     ticks, further = _ticks(design), _further(findings)
     shown = [(*each, part) if len(texts) > 1 else each for each in _headings(design) for part in texts]
@@ -155,11 +155,6 @@ def _average(row: pd.Series, digits: int) -> str:
     return f"{text} [{row['lost']} without a score]" if row["lost"] else text
 
 
-def _shows_published(design: Design) -> bool:
-    """Returns whether the main table has a column for the published figures, which are accuracies."""
-    return "published" in design.extras and design.measure == "accuracy"
-
-
 def _published_notes(design: Design) -> dict[str, str]:
     """Returns each note on the published figures as a sentence that begins with its mark, such as `[1]`."""
     notes = (note.text for cell in design.cells if cell.published for note in cell.published_notes)
@@ -208,7 +203,7 @@ def _caption(findings: Findings) -> Iterator[str]:
         yield "Compute is the mean training time of one final run, without any pretraining or search."
     if _ticks(design):
         yield f"{TICK} marks the components that a row has."
-    if _shows_published(design):
+    if design.has_published and "published" in design.extras:
         yield f"Published figures are from {design.published_source}."
         yield from _published_notes(design).values()
 

@@ -56,14 +56,15 @@ def style() -> Iterator[None]:
         yield
 
 
-def wrapped(text: str, width: int) -> str:
-    """Returns a label on at most three lines.
+def wrapped(text: str, width: int, lines: int = 3) -> str:
+    """Returns a label on at most so many lines.
 
     A character that the font lacks becomes its code point, as all such characters are drawn as one box.
     """
     has_glyph = get_font(findfont(_FONT)).get_char_index
     drawn = "".join(each if has_glyph(ord(each)) else f"[U+{ord(each):04X}]" for each in one_line(text))
-    return textwrap.fill(drawn, width, max_lines=3, placeholder="…")
+    pieces = textwrap.wrap(drawn, width)
+    return "\n".join(pieces[:lines]) + "…" * (len(pieces) > lines)
 
 
 def first(figure: Figure, most: int, items: Sequence[_Item], what: str) -> Sequence[_Item]:

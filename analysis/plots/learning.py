@@ -137,7 +137,7 @@ def _matrices(titled: list[tuple[str, pd.DataFrame]], x: str, y: str) -> Figure 
         image = axes.imshow(100 * counts.div(counts.sum(axis=1), axis=0), cmap="cividis", vmin=0, vmax=100)
         for axis, names in [(axes.yaxis, counts.index), (axes.xaxis, counts.columns)]:
             places = range(0, len(names), math.ceil(len(names) / (_MOST_CLASSES + 1)))
-            texts = [_shortened(str(names[each])) for each in places]
+            texts = [wrapped(str(names[each]), _NAME_LENGTH, lines=1) for each in places]
             axis.set_ticks(places, texts, fontsize=6)
         axes.tick_params("x", labelrotation=90 if max(map(len, texts)) > 1 else 0)
         axes.grid(False)
@@ -145,10 +145,6 @@ def _matrices(titled: list[tuple[str, pd.DataFrame]], x: str, y: str) -> Figure 
     figure.set_figheight(figure.get_figheight() + 0.5)
     figure.colorbar(image, ax=grid, label="share of the class (%)", location="bottom", aspect=40, pad=0.01)
     return figure
-
-
-def _shortened(name: str) -> str:
-    return wrapped(name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 1]}…", 10 * _NAME_LENGTH)
 
 
 def noise_matrix(findings: Findings) -> Figure | None:

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from ..facts import Status
 from ..findings import Findings
 from ..phrases import setting, with_stage
-from ..searches import Search, is_number
+from ..searches import Search, is_number, shares_of
 from .canvas import first, label_axes, labelled_rows, lines_over_seeds, panels, row_look, wrapped
 
 _MOST_COORDINATES = _MOST_TICKS = 8
@@ -40,9 +40,8 @@ def _on_a_scale(values: pd.Series, kind: str, ends: list[float]) -> Placed:
     low, high = min(*ends, values.min()), max(*ends, values.max())
     marks = (np.geomspace if kind == "log" else np.linspace)(low, high, 4)
     marks = marks.round() if kind == "int" else np.array([float(f"{each:.3g}") for each in marks])
-    scale = np.log if kind == "log" else np.positive
-    places, ticks = ((scale(each) - scale(low)) / (scale(high) - scale(low)) for each in (values, marks))
-    return places, dict(zip(map(setting, marks), ticks, strict=True))
+    ticks = shares_of(pd.Series(marks), kind, low, high)
+    return shares_of(values, kind, low, high), dict(zip(map(setting, marks), ticks, strict=True))
 
 
 def _scored(findings: Findings) -> list[Search]:
