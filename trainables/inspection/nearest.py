@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..runtime.kernels import linear
+from ..runtime.kernels import product
 from .space import ROWS_AT_ONCE
 
 _PLACES = 2**12  # no point searches among more
@@ -62,7 +62,7 @@ def _least(values: Tensor, k: int) -> Tensor:
 
 def _apart(queries: Tensor, bank: Tensor) -> Tensor:
     """Returns half the squared distances."""
-    return linear(queries, bank, bank.square().sum(1) / -2).sub_(queries.square().sum(1)[:, None] / 2).abs_()
+    return product(queries, bank, bank.square().sum(1) / -2).sub_(queries.square().sum(1)[:, None] / 2).abs_()
 
 
 def _cells(points: Tensor, k: int) -> list[tuple[Tensor, Tensor]]:

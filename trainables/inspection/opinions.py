@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.kernels import linear
+from ..runtime.kernels import product
 from .noise_model import minimise
 from .space import ROWS_AT_ONCE, Space
 
@@ -210,19 +210,19 @@ def logistic_opinion(space: Space, labelling: Labelling, matrix: Tensor, weight_
         cost = float(weights.square().sum()) / (2 * weight_variance)
         of_weights, of_offsets = weights / weight_variance, torch.zeros_like(offsets)
         for rows, likelihoods, counts in batches:
-            prior = linear(weights, rows).add_(offsets).view(count, classes, -1).softmax(1).add_(1e-12)
+            prior = product(weights, rows).add_(offsets).view(count, classes, -1).softmax(1).add_(1e-12)
             joint = prior * likelihoods
             evidence = joint.sum(1, keepdim=True)
             cost -= float((evidence.log() * counts).sum())
             slopes = prior.sub_(joint.div_(evidence)).mul_(counts).flatten(0, 1)
-            of_weights += linear(slopes, rows.T)
+            of_weights += product(slopes, rows.T)
             of_offsets += slopes.sum(1, keepdim=True)
         return cost, torch.cat([of_offsets * offset_units, of_weights * units], 1).flatten()
 
     fitted = minimise(cost_and_gradient, torch.zeros(count * classes * (1 + points.shape[1])), steps)
     weights, offsets = unpacked(fitted)
     logits = [
-        linear(weights, rows).add_(offsets).view(count, classes, -1).take_along_dim(own[None, None], 0)[0]
+        product(weights, rows).add_(offsets).view(count, classes, -1).take_along_dim(own[None, None], 0)[0]
         for rows, own in zip(points.split(ROWS_AT_ONCE), folds.split(ROWS_AT_ONCE), strict=True)
     ]
     return torch.cat(logits, 1)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..columns import column_weights
-from ..runtime.kernels import linear
+from ..runtime.kernels import product
 
 ROWS_AT_ONCE = 1024
 _MOST_COLUMNS = 1536  # wider vectors are projected at random, which keeps their distances
@@ -42,7 +42,7 @@ class Space(NamedTuple):
         if is_wide:
             return cls(axes * energies.sqrt(), energies)
         for rows in points.split(ROWS_AT_ONCE):
-            rows[:, : len(energies)] = linear(rows, axes.T)
+            rows[:, : len(energies)] = product(rows, axes.T)
         return cls(points[:, : len(energies)].contiguous(), energies)
 
 
