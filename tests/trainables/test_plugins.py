@@ -54,7 +54,8 @@ def test_an_edit_invalidates_only_the_plug_in_s_own_runs_and_a_move_none(folder)
     [
         ({"name": "my_loss.py:MyMethod", "smothing": 0.2}, "did you mean 'smoothing'"),
         ({"name": "my_loss.py:MyMethod", "smoothing": 2}, "less than"),
-        ("my_loss.py:Other", "no subclass of trainables.Method called 'Other'"),
+        ("my_loss.py:Other", "no function or class called 'Other'; it has MyMethod"),
+        ("my_loss.py:Field", "no subclass of trainables.Method called 'Field'"),
         ("my_loss.py", "name the class too"),
         ("absent.py:MyMethod", "cannot read"),
         ("broken.py:MyMethod", "failed to load: SyntaxError"),

@@ -2,8 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from ..data.examples import SPLIT_NAMES
 from ..data.noise.config import NoiseConfig
 from ..data.noise.labels import flipped, noise_generator
 from ..inference.predictor import traced
-from ..measures.plugins import MeasureConfig, PluginMeasure
+from ..measures.plugins import MeasureConfig, made_up_predictions, measured
 from ..methods.base import Method
 from ..methods.registry import find_method
 from ..networks.config import NetworkConfig
@@ -29,7 +30,7 @@ from ..plugins import loader
 from ..plugins.tracebacks import described
 from ..runtime.seeding import seeded
 from ..sources.registry import AnySource
-from .conformance import ConformanceError, Remarks, check_method, check_objective, require
+from .conformance import ConformanceError, Remarks, check_method, check_objective, require, same_state
 
 KINDS = ("network", "data", "noise", "objective", "method", "measure")
 _RATE = 0.4  # of a noise, unless the settings give one
@@ -66,19 +67,9 @@ def check_plugin(
         raise InputError(f"name the function or class too, as in {name}:Mine")
     name, typed = loader.absolute_name(name, Path.cwd()), dict(settings or {})
     kind = match_name(kind, KINDS) if kind else _kind_of(name)
-    config = _config(kind, name, typed)
+    check = _check_for(kind, name, typed, (channels, size, size), classes)
     try:
-        if kind == "method":
-            check_method(find_method(name), typed)
-            return Checked(kind, ["resumes exactly, ignores the true labels, and stays finite"], [])
-        if kind == "objective":
-            return Checked(kind, *check_objective(config))
-        if kind == "network":
-            return Checked(kind, *_check_network(config, channels, size))
-        if kind == "data":
-            return Checked(kind, *_check_data(config))
-        check = _check_noise if kind == "noise" else _check_measure
-        return Checked(kind, *check(config, classes))
+        return Checked(kind, *check())
     except (Exception, SystemExit) as error:
         is_plain = isinstance(error, InputError | ConformanceError)
         raise ConformanceError(str(error) if is_plain else described(error)) from error
@@ -105,40 +96,47 @@ def _kind_of(name: str) -> str:
     )
 
 
-def _config(kind: str, name: str, settings: dict[str, Any]) -> Any:
-    for key in ("root", "path", "weights") if kind in ("data", "noise", "network") else ():
+def _check_for(
+    kind: str, name: str, settings: dict[str, Any], shape: tuple[int, int, int], classes: int
+) -> Callable[[], Remarks]:
+    """Validates the settings first, as a fault in them is none of the plug-in's."""
+    if kind == "method":
+        find_method(name).Config.model_validate({**settings, "name": name})
+        return partial(_check_method, name, settings)
+    if kind == "objective":
+        settings = {**_PRETRAINING, **settings, "objective": name}
+        return partial(check_objective, find_objective(name).Config.model_validate(settings))
+    if kind == "measure":
+        return partial(_check_measure, MeasureConfig.read({**settings, "name": name}), classes)
+    for key in ("root", "path", "weights"):
         if isinstance(settings.get(key), str):
             settings[key] = str(user_path(settings[key], Path.cwd()))
-    if kind == "method":
-        return find_method(name).Config.model_validate({**settings, "name": name})
-    if kind == "objective":
-        return find_objective(name).Config.model_validate({**_PRETRAINING, **settings, "objective": name})
     if kind == "noise":
-        return NoiseConfig.read({"rate": _RATE, **settings, "kind": name})
+        return partial(_check_noise, NoiseConfig.read({"rate": _RATE, **settings, "kind": name}), classes)
     if kind == "data":
-        return AnySource.read({**settings, "dataset": name})
-    return (NetworkConfig if kind == "network" else MeasureConfig).read({**settings, "name": name})
+        return partial(_check_data, AnySource.read({**settings, "dataset": name}))
+    return partial(_check_network, NetworkConfig.read({**settings, "name": name}), shape)
 
 
-def _check_network(config: NetworkConfig, channels: int, size: int) -> Remarks:
+def _check_method(name: str, settings: Mapping[str, Any]) -> Remarks:
+    check_method(name, settings)
+    return ["resumes exactly, ignores the true labels, and stays finite"], []
+
+
+def _check_network(config: NetworkConfig, shape: tuple[int, int, int]) -> Remarks:
     """Checks that seeds, checkpoints and batch sizes cannot change the network's results."""
 
     def trained_on(encoder: Encoder) -> Tensor:
         with seeded(torch.device("cpu"), "step"):
             return encoder.train()(images)
 
-    images = torch.rand(_IMAGES, channels, size, size, generator=torch.Generator().manual_seed(0))
-    encoder, twin, other = (blank_encoder(config, (channels, size, size), seed) for seed in (0, 0, 1))
-    weights = encoder.state_dict()
-    require(
-        all(torch.equal(value, weights[name]) for name, value in twin.state_dict().items()),
-        "one seed gave two sets of first weights; draw them from torch's own generator",
-    )
+    images = torch.rand(_IMAGES, *shape, generator=torch.Generator().manual_seed(0))
+    encoder, twin, other = (blank_encoder(config, shape, seed) for seed in (0, 0, 1))
     features = trained_on(encoder)
     require(bool(features.isfinite().all()), "its features are not finite")
     require(
-        torch.equal(features, trained_on(twin)),
-        "one seed gave two results in training; draw random numbers only from torch",
+        torch.equal(features, trained_on(twin)) and same_state(encoder.state_dict(), twin.state_dict()),
+        "one seed gave two results in training; draw first weights and random numbers only from torch",
     )
     if features.requires_grad:
         features.square().mean().backward()
@@ -160,7 +158,7 @@ def _check_network(config: NetworkConfig, channels: int, size: int) -> Remarks:
     )
     count = sum(each.numel() for each in encoder.parameters())
     found = (
-        f"maps {channels}x{size}x{size} images to {encoder.features:,} features, with {count:,} parameters"
+        f"maps {'x'.join(map(str, shape))} images to {encoder.features:,} features, with {count:,} parameters"
     )
     warnings = [] if gradients else ["nothing in it is trained"]
     try:
@@ -199,14 +197,11 @@ def _check_noise(config: NoiseConfig, classes: int) -> Remarks:
 
 def _check_measure(config: MeasureConfig, classes: int) -> Remarks:
     """Checks that the predictions decide the value, whatever the order of the images."""
-    generator, measure = torch.Generator().manual_seed(0), PluginMeasure(config)
-    labels = torch.arange(_LABELS) % classes
-    guesses = torch.randn(_LABELS, classes, generator=generator)
-    informed = (guesses + 3 * torch.eye(classes)[labels]).softmax(1)
-    good, poor = measure(informed, labels), measure(guesses.softmax(1), labels)
+    measure, (informed, labels) = partial(measured, config), made_up_predictions(classes)
+    good, poor = measure(informed, labels), measure(*made_up_predictions(classes, lead=0))
     require(math.isfinite(good) and math.isfinite(poor), "its value is not finite")
     require(good == measure(informed, labels), "the same predictions gave two values")
-    order, warnings = torch.randperm(_LABELS, generator=generator), []
+    order, warnings = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)), []
     if not math.isclose(good, measure(informed[order], labels[order]), rel_tol=1e-4, abs_tol=1e-6):
         warnings.append("its value depends on the order of the images")
     if good != poor and (good < poor) != config.lower_is_better:

@@ -185,11 +185,13 @@ def _measures(curves: list[Row], audited: bool = True) -> list[Row]:
 
 
 def _same(first: Outcome, second: Outcome, audited: bool = True) -> bool:
-    return _measures(first.curves, audited) == _measures(second.curves, audited) and all(
-        torch.allclose(value, second.kept[choice][name], rtol=0, atol=0, equal_nan=True)
-        for choice in first.kept.keys() & second.kept.keys()
-        for name, value in first.kept[choice].items()
-    )
+    choices = first.kept.keys() & second.kept.keys()
+    has_same_weights = all(same_state(first.kept[each], second.kept[each]) for each in choices)
+    return has_same_weights and _measures(first.curves, audited) == _measures(second.curves, audited)
+
+
+def same_state(one: Mapping[str, torch.Tensor], other: Mapping[str, torch.Tensor]) -> bool:
+    return all(torch.allclose(one[name], other[name], rtol=0, atol=0, equal_nan=True) for name in one)
 
 
 def _check_takes_the_encoder(method_class: type[Method], made: MadeUpRun) -> None:
@@ -202,6 +204,6 @@ def _check_takes_the_encoder(method_class: type[Method], made: MadeUpRun) -> Non
     require(_stays_finite(loop), "a loss or weight is not finite with a frozen encoder")
     for encoder in (module for module in loop.method.modules() if isinstance(module, Encoder)):
         require(
-            all(torch.equal(value, pretrained[name]) for name, value in encoder.state_dict().items()),
+            same_state(encoder.state_dict(), pretrained),
             "an encoder does not hold the pretrained weights; build networks with setup.network(n)",
         )

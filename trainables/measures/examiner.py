@@ -11,7 +11,7 @@ from ..config import InputError
 from ..data.split import Split
 from ..methods.base import Method
 from ..networks.stored_names import load_stored
-from .plugins import MeasureConfig, PluginMeasure, plugin_measures
+from .plugins import MeasureConfig, plugin_measures
 from .scoring import ALL_ROWS, Rows, Swings, class_scores, measurer, suffixes, swings
 
 _DRIFT = 0.5  # points of accuracy by which another device or precision may differ, beyond one image
@@ -42,7 +42,7 @@ class Examiner:
 
     def __init__(self, test: Split, second_test: Split | None, plugins: Sequence[MeasureConfig]) -> None:
         self._splits = {name: split for name, split in {"test": test, "test2": second_test}.items() if split}
-        self._plugins = [PluginMeasure(config) for config in plugins]
+        self._plugins = plugins
 
     def sizes(self) -> dict[str, int]:
         """Returns each test set's rows, its classes that have any, and the rows of the rarest of those."""

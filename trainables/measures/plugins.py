@@ -5,7 +5,7 @@ import json
 import math
 import numbers
 from collections.abc import Sequence
-from functools import partial
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -67,46 +67,33 @@ def located_measures(typed: object, folder: Path) -> list[Settings]:
     return sections
 
 
-class PluginMeasure:
-    """One plug-in, held at the version that it had when this was made."""
-
-    def __init__(self, config: MeasureConfig) -> None:
-        self.stored_name = f"{config.called}@{config.version}"
-        self._shown = f"the measure {config.shown_name}"
-        settings = config.model_copy(deep=True).plugin_settings  # which the function may change
-        self._function = partial(loader.find_function(config.name), **settings)
-
-    def __call__(self, probabilities: Tensor, labels: Tensor) -> float:
-        """Gives the function copies on the CPU, so that it can change nothing and may use NumPy."""
-        given = probabilities.detach().to("cpu", copy=True), labels.to("cpu", copy=True)
-        with blaming(f"{self._shown} failed"), seeded(torch.device("cpu"), "measure"):
-            value = self._function(*given)
-        is_array = isinstance(value, Tensor | np.ndarray | np.generic)
-        number = value.item() if is_array and math.prod(value.shape) == 1 else value
-        if not isinstance(number, numbers.Real):
-            found = f"values of shape {tuple(value.shape)}" if is_array else f"{value!r:.60}"
-            raise InputError(f"{self._shown} must return one number, but returned {found}")
-        return float(number)
+def measured(measure: MeasureConfig, probabilities: Tensor, labels: Tensor) -> float:
+    """Calls the function on copies on the CPU, so that it can change nothing and may use NumPy."""
+    given = probabilities.detach().to("cpu", copy=True), labels.to("cpu", copy=True)
+    with blaming(f"the measure {measure.shown_name} failed"), seeded(torch.device("cpu"), "measure"):
+        value = measure.call_plugin(*given)
+    is_array = isinstance(value, Tensor | np.ndarray | np.generic)
+    number = value.item() if is_array and math.prod(value.shape) == 1 else value
+    if not isinstance(number, numbers.Real):
+        found = f"values of shape {tuple(value.shape)}" if is_array else f"{value!r:.60}"
+        raise InputError(f"the measure {measure.shown_name} must return one number, but returned {found}")
+    return float(number)
 
 
 def plugin_measures(
-    measures: Sequence[PluginMeasure], probabilities: Tensor, labels: Tensor, *, forgiving: bool = False
+    measures: Sequence[MeasureConfig], probabilities: Tensor, labels: Tensor, *, forgiving: bool = False
 ) -> dict[str, float]:
     """Returns each finite value by its stored name. If `forgiving`, a measure that fails is left out too."""
     values = {}
     for measure in measures:
-        try:
-            values[measure.stored_name] = measure(probabilities, labels)
-        except InputError:
-            if not forgiving:
-                raise
+        with suppress(InputError) if forgiving else nullcontext():
+            values[f"{measure.called}@{measure.version}"] = measured(measure, probabilities, labels)
     return {name: value for name, value in values.items() if math.isfinite(value)}
 
 
-def try_measure(config: MeasureConfig, classes: int) -> None:
-    """Calls the measure on made-up predictions of every class. Raises InputError with the user's line."""
-    generator = torch.Generator().manual_seed(0)
+def made_up_predictions(classes: int, lead: float = 3) -> tuple[Tensor, Tensor]:
+    """Returns probabilities and labels of every class. Each label's logit is raised by `lead`."""
     labels = torch.arange(max(_MADE_UP_IMAGES, 2 * classes)) % classes
-    logits = torch.randn(len(labels), classes, generator=generator)
-    logits[torch.arange(len(labels)), labels] += 3
-    PluginMeasure(config)(logits.softmax(1), labels)
+    logits = torch.randn(len(labels), classes, generator=torch.Generator().manual_seed(0))
+    logits[torch.arange(len(labels)), labels] += lead
+    return logits.softmax(1), labels

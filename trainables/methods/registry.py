@@ -43,7 +43,7 @@ class Registry(Generic[_Kind]):
         if not loader.is_plugin(name):
             return self.built_in.get(name) or self.built_in[match_name(name, self.built_in)]
         file, _, attribute = name.rpartition(":")
-        found, base = loader.find(name), self.base
+        found, base = loader.find_function(name), self.base
         if not (isinstance(found, type) and issubclass(found, base)):
             raise InputError(f"{file} has no subclass of trainables.{base.__name__} called {attribute!r}")
         if not issubclass(found.Config, base.Config):

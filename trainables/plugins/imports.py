@@ -9,19 +9,12 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple, TypeGuard
+from typing import TypeGuard
 
 REDIRECT = "__plug_in_import__"
 """The function, in each module's globals, that wraps `importlib.import_module` wherever it is called."""
 
 _NEVER_RUN = ("__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING")
-
-
-class Import(NamedTuple):
-    """A module that some statement may import. The name `package.*` stands for all modules of a package."""
-
-    name: str
-    is_relative: bool = False
 
 
 def is_reserved(name: str) -> bool:
@@ -51,19 +44,22 @@ def _absolute(module: str | None, level: int, package: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def imports_of(source: bytes, path: str, package: str) -> tuple[Import, ...]:
-    """Returns all that a module may import, inside its functions too. Raises SyntaxError."""
-    found = []
+def imports_of(source: bytes, path: str, package: str) -> tuple[str, ...]:
+    """Returns all of the user's that a module may import, inside its functions too. Raises SyntaxError.
+
+    The name `package.*` stands for all modules of a package.
+    """
+    found = []  # each name, and whether it is relative
     for node in _nodes_that_may_run(ast.parse(source, path)):
         if isinstance(node, ast.Import):
-            found += [Import(alias.name) for alias in node.names]
+            found += [(alias.name, False) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             base = _absolute(node.module, node.level, package)
             names = [base, *(f"{base}.{alias.name}" for alias in node.names)]
-            found += [Import(name, node.level > 0) for name in names]
+            found += [(name, node.level > 0) for name in names]
         elif _calls_import_module(node):
-            found += _imports_of_call(node, package)
-    return tuple(found)
+            found.append(_import_of_call(node, package))
+    return tuple(name for name, is_relative in found if is_relative or not is_reserved(name))
 
 
 def _nodes_that_may_run(node: ast.AST) -> Iterator[ast.AST]:
@@ -82,19 +78,19 @@ def _calls_import_module(node: ast.AST) -> TypeGuard[ast.Call]:
     return getattr(node.func, "attr", getattr(node.func, "id", None)) == "import_module"
 
 
-def _imports_of_call(call: ast.Call, package: str) -> list[Import]:
+def _import_of_call(call: ast.Call, package: str) -> tuple[str, bool]:
     """A name that is only known at run time may be any module of the package that it starts with."""
     start = argument = call.args[0]
     while isinstance(start, ast.BinOp) or (isinstance(start, ast.JoinedStr) and start.values):
         start = start.left if isinstance(start, ast.BinOp) else start.values[0]
     if not (isinstance(start, ast.Constant) and isinstance(start.value, str)):
-        return [Import(f"{package}.*", True)] if package else []
+        return f"{package}.*", True
     name = start.value if start is argument else re.sub(r"[^.]*$", "*", start.value, count=1)
     level = len(name) - len(name.lstrip("."))
     anchors = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
     if level and anchors and isinstance(anchors[0], ast.Constant):
-        return [Import(_absolute(name[level:], level, str(anchors[0].value)))]
-    return [Import(_absolute(name[level:], level, package), level > 0)]
+        return _absolute(name[level:], level, str(anchors[0].value)), False
+    return _absolute(name[level:], level, package), level > 0
 
 
 class Redirection(ast.NodeTransformer):

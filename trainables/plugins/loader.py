@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
+from itertools import filterfalse
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -31,7 +32,7 @@ ENDINGS = ("", _PACKED)
 """What follows a plug-in's path in the names that `sources` gives."""
 _MAX_PATH_CHANGES = 5
 
-_pinned: dict[str, bytes] = {}
+_pinned: dict[str, Unit] = {}  # by a plug-in's file
 _digests_in_keys: dict[str, str] = {}
 # By a plug-in's file and text: the folders that it adds to `sys.path`, and those that were there before.
 _import_paths: dict[tuple[str, bytes], tuple[list[str], list[str]]] = {}
@@ -66,34 +67,24 @@ def shown(name: str) -> str:
     return f"{path.parent.name if path.name == '__init__.py' else path.name}:{attribute}"
 
 
-def find(name: str) -> object | None:
-    """Runs the file of `file.py:name` as it now stands, and returns what it calls `name`, if anything."""
-    file, _, attribute = name.rpartition(":")
-    return getattr(_load(file)[1], attribute, None)
-
-
 def find_function(name: str) -> Callable[..., Any]:
-    """Returns what `find` does, or raises InputError if that cannot be called."""
-    if callable(function := find(name)):
-        return function
+    """Runs the file of `file.py:name` as it now stands, and returns its function or class `name`."""
     file, _, attribute = name.rpartition(":")
     module = _load(file)[1]
+    if callable(function := getattr(module, attribute, None)):
+        return function
     own = [key for key, each in vars(module).items() if getattr(each, "__module__", "") == module.__name__]
-    raise InputError(
-        f"{file} has no function called {attribute!r}" + (f"; it has {', '.join(own)}" if own else "")
-    )
+    has = f"; it has {', '.join(own)}" if own else ""
+    raise InputError(f"{file} has no function or class called {attribute!r}{has}")
 
 
 @contextmanager
 def run_afresh(name: str) -> Iterator[Callable[..., Any]]:
     """Yields the function from a new copy of its unit, whose top level reads its files again."""
-    function, file = find_function(name), name.rpartition(":")[0]
-    if is_module(file):
-        yield function
-        return
-    importer = _Importer(_load(file)[0], copy=uuid.uuid4().hex)
+    file, _, attribute = name.rpartition(":")
+    importer = _Importer(unit_of(name), copy=uuid.uuid4().hex)
     try:
-        yield getattr(importer.run(), name.rpartition(":")[2])
+        yield find_function(name) if is_module(file) else getattr(importer.run(), attribute)
     finally:
         importer.withdraw()
 
@@ -121,9 +112,7 @@ def sources(names: Iterable[str]) -> dict[str, bytes]:
     The other machine may `pin` them, or write them side by side to any folder.
     """
     files = {}
-    for file in {name.rpartition(":")[0] for name in names}:
-        if is_module(file):
-            continue
+    for file in filterfalse(is_module, {name.rpartition(":")[0] for name in names}):
         unit = _load(file)[0]
         files[file] = unit.main.source
         if unit.modules:
@@ -133,14 +122,18 @@ def sources(names: Iterable[str]) -> dict[str, bytes]:
 
 def unpacked(file: str, files: Mapping[str, bytes]) -> Unit:
     """Returns the unit of what `sources` gave for one plug-in, here by ending, without running it."""
-    return _unpacked(file, files[""], files.get(_PACKED))
+    if _PACKED not in files:
+        return Unit(main=Module(name="_plug_in", path=file, source=files[""]))
+    unit = Unit.model_validate_json(files[_PACKED])
+    if unit.main.source != files[""]:
+        raise InputError(f"{file} was edited after its modules were packed; delete {file + _PACKED}")
+    return unit
 
 
 def pin(files: Mapping[str, bytes]) -> None:
     """Makes this process take what `sources` returned, in place of anything on its own disk."""
-    for file in files:
-        _pinned.pop(file + _PACKED, None)  # an earlier version may have had modules
-    _pinned.update(files)
+    for file in (file for file in files if not file.endswith(_PACKED)):
+        _pinned[file] = unpacked(file, {end: files[file + end] for end in ENDINGS if file + end in files})
 
 
 @contextmanager
@@ -158,10 +151,12 @@ def pinned(files: Mapping[str, bytes]) -> Iterator[None]:
 def _load(file: str) -> tuple[Unit, ModuleType]:
     if is_module(file):
         return _installed(file)
-    source = _pinned[file] if file in _pinned else file_bytes(file)
-    if file in _pinned or Path(file + _PACKED).is_file():  # it came from another machine
-        packed = _pinned.get(file + _PACKED) if file in _pinned else file_bytes(file + _PACKED)
-        return (unit := _unpacked(file, source, packed)), _run(unit)
+    unit = _pinned.get(file)
+    if not unit and Path(file + _PACKED).is_file():  # it came from another machine
+        unit = unpacked(file, {ending: file_bytes(file + ending) for ending in ENDINGS})
+    if unit:
+        return unit, _run(unit)
+    source = file_bytes(file)
     usual = [str(folder) for folder in sys.path if folder not in _added_by_plugins]
     added, at_first = _import_paths.setdefault((file, source), ([], usual))
     if b"sys.path" in source:  # an edit of it during training must not change the key
@@ -194,16 +189,6 @@ def _installed(name: str) -> tuple[Unit, ModuleType]:
     # Other libraries lie beside a top-level module, and must not count as its own.
     own = [each for each in unit.modules if each.name.partition(".")[0] == name.partition(".")[0]]
     return unit.model_copy(update={"modules": tuple(own)}), module
-
-
-@cache
-def _unpacked(file: str, source: bytes, packed: bytes | None) -> Unit:
-    if packed is None:
-        return Unit(main=Module(name="_plug_in", path=file, source=source))
-    unit = Unit.model_validate_json(packed)
-    if unit.main.source != source:
-        raise InputError(f"{file} was edited after its modules were packed; delete {file + _PACKED}")
-    return unit
 
 
 @contextmanager
@@ -246,9 +231,8 @@ class _Importer:
         try:
             return importlib.import_module(f"{self.namespace}.{self.main}")
         except (Exception, SystemExit) as error:
-            reason = described(error).replace(f"{self.namespace}.", "")
             self.withdraw()
-            raise InputError(f"{self.path} failed to load: {reason}") from error
+            raise InputError(f"{self.path} failed to load: {described(error)}") from error
 
     def withdraw(self) -> None:
         """Makes Python forget it, and all that it has served."""
@@ -272,9 +256,7 @@ class _Importer:
         top, _, rest = name.partition(".")
         if top != self.namespace or not (module := self._modules.get(rest)):
             return None
-        folders = [str(Path(module.path).parent)] if module.is_package else None
-        loader = _Loader(name, module, self)
-        return spec_from_file_location(name, module.path, loader=loader, submodule_search_locations=folders)
+        return spec_from_file_location(name, module.path, loader=_Loader(name, module, self))
 
 
 class _Loader(SourceFileLoader):

@@ -33,13 +33,9 @@ class Module(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="ba
     is_compiled: bool = False
 
     @property
-    def is_package(self) -> bool:
-        return Path(self.path).name == "__init__.py"
-
-    @property
     def package(self) -> str:
         """The package that its relative imports start from."""
-        return self.name if self.is_package else self.name.rpartition(".")[0]
+        return self.name if Path(self.path).name == "__init__.py" else self.name.rpartition(".")[0]
 
 
 class Unit(BaseModel, frozen=True):
@@ -93,9 +89,7 @@ class _Search:
         self._folders = [Path(each).absolute() for each in (*first, str(file.parent), *last)]
 
     def follow_imports(self, module: Module) -> None:
-        for name, is_relative in imports_of(module.source, module.path, module.package):
-            if not is_relative and is_reserved(name):
-                continue
+        for name in imports_of(module.source, module.path, module.package):
             if name.endswith(".*"):
                 self._add_submodules(name.removesuffix(".*"))
             else:
@@ -121,16 +115,13 @@ class _Search:
 
     def _look_for(self, name: str) -> _Place | None:
         parent, _, last = name.rpartition(".")
-        if not parent:
-            return self._top_level_place(name)
-        above = self._place(parent)
-        return _place_in(above.folders, last) if above else None
-
-    def _top_level_place(self, name: str) -> _Place | None:
+        if parent:
+            above = self._place(parent)
+            return _place_in(above.folders, last) if above else None
         beside, folders = self._file.parent, self._folders
         if (up := folders_up(name)) is not None:
             return _Place(None, [beside.joinpath(*[".."] * up)])
-        if name == self.package.partition(".")[0]:
+        if name and name == self.package.partition(".")[0]:
             return _place_in([self._root], name)
         if not name.isidentifier():
             return None

@@ -1,5 +1,6 @@
 """Says where in a user's code an error arose."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,11 +18,8 @@ _MOST_FRAMES = 3
 
 def described(error: BaseException, most: int | None = None) -> str:
     """Returns the error with the user's lines that led to it, innermost first. `most` cuts its message."""
-    text = f"{type(error).__name__}: {str(error)[:most]}"
+    text = re.sub(rf"{NAMESPACE}\w+\.", "", f"{type(error).__name__}: {str(error)[:most]}")
     frames = [each for each in traceback.walk_tb(error.__traceback__) if _is_the_user_s(each[0])]
-    for frame, _ in frames:
-        if (package := frame.f_globals["__name__"].partition(".")[0]).startswith(NAMESPACE):
-            text = text.replace(f"{package}.", "")
     return "\n  ".join([text, *(_place(*each) for each in reversed(frames[-_MOST_FRAMES:]))])
 
 

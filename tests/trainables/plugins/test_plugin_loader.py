@@ -146,4 +146,4 @@ def test_a_fault_shows_the_user_s_lines_even_where_the_files_are_absent(tmp_path
         f"{tmp_path}/my.py, line 4, in build: utils.parse('{{')",
     ]
     with pytest.raises(InputError, match="cannot read"):
-        loader.find(name)
+        loader.find_function(name)
