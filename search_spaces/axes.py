@@ -35,7 +35,8 @@ class Axes(dict[str, list[Arm]]):
                 )
             self[name] = _read_axis(name, values)
         for first, second in itertools.combinations(self.values(), 2):
-            _check_independent(first, second)
+            for one, other in itertools.product(first, second):
+                _check_independent(one, other)
         excluded = [self.where(each, ("exclude", number)) for number, each in enumerate(exclude)]
         self.combinations = [  # of arms, one for each cell; the last axis varies fastest
             arms
@@ -136,7 +137,10 @@ def _read_axis(name: str, values: Any) -> list[Arm]:
             place, "an axis is a list of values, such as [0.2, 0.8], or a mapping of labels to patches"
         )
     if isinstance(values, Mapping):  # the file's reader has refused a repeated label
-        return [_read_arm(name, label, patch) for label, patch in values.items()]
+        for label, patch in values.items():
+            if not (label.strip() and isinstance(patch, dict | None)):
+                raise SpaceError((*place, label), "expected a label and a patch, as in ELR: {method: elr}")
+        return [Arm.of(name, label, patch or {}, (*place, label)) for label, patch in values.items()]
     arms: dict[str, Arm] = {}
     for index, value in enumerate(values):
         if (label := label_of(value)) in arms:
@@ -145,37 +149,17 @@ def _read_axis(name: str, values: Any) -> list[Arm]:
     return list(arms.values())
 
 
-def _read_arm(axis: str, label: str, patch: Any) -> Arm:
-    place = ("axes", axis, label)
-    if not isinstance(patch, dict | None):
-        raise SpaceError(
-            place, f"a label takes a patch, such as {{method: elr}} or {{optim.lr: 0.1}}, not {patch!r}"
-        )
-    if not label.strip():
-        raise SpaceError(place, "a label cannot be blank")
-    return Arm.of(axis, label, patch or {}, place)
+def _check_independent(one: Arm, other: Arm) -> None:
+    """Refuses arms of two axes that write the same setting.
 
-
-def _check_independent(first: list[Arm], second: list[Arm]) -> None:
-    """Refuses two axes that write the same setting.
-
-    One axis may still replace a section while another edits a field that the replacement leaves unset.
+    One may still replace a section while the other edits a field that the replacement leaves unset.
     """
-    written = {path: arm for arm in first for path in [*arm.patch, *arm.fields]}
-    values = {path: arm for arm in first for path in arm.fields}
-    for arm in second:
-        clashes = [(path, written[path]) for path in [*arm.patch, *arm.fields] if path in written]
-        clashes += [
-            (mine, other) for mine in arm.fields for path, other in written.items() if within(path, mine)
-        ]
-        clashes += [
-            (path, other) for mine in arm.patch for path, other in values.items() if within(mine, path)
-        ]
-        if clashes:
-            path, other = clashes[0]
-            raise SpaceError(
-                arm.place, f"the axes '{other.axis}' and '{arm.axis}' both write {path}; only one may"
-            )
+    for mine, theirs in [(other, one), (one, other)]:
+        for path in [*mine.patch, *mine.fields]:
+            if path in theirs.patch or any(within(path, value) for value in theirs.fields):
+                raise SpaceError(
+                    other.place, f"the axes '{one.axis}' and '{other.axis}' both write {path}; only one may"
+                )
 
 
 def read_ablation(form: str, patches: Mapping[str, Any], full: str) -> list[Arm]:
@@ -201,12 +185,9 @@ def read_ablation(form: str, patches: Mapping[str, Any], full: str) -> list[Arm]
 def _check_component(place: Place, patch: Any, earlier: Mapping[str, Values]) -> None:
     """`earlier` has the components that are added before this one, of which none may be a part of it."""
     name = str(place[-1])
-    if not name.strip():
-        raise SpaceError(place, "a component's name cannot be blank")
-    if not isinstance(patch, Mapping) or not patch:
+    if not (name.strip() and isinstance(patch, Mapping) and patch):
         raise SpaceError(
-            place,
-            "a component takes the patch that switches it off, such as {method.w_cc: 0} or {pretrain: none}",
+            place, "a component takes a name and the patch that switches it off, as in L_cc: {method.w_cc: 0}"
         )
     for section, part in itertools.product(patch, earlier):
         if any(path != section and within(path, section) for path in earlier[part]):

@@ -1,6 +1,5 @@
 """The range that a search draws one setting from, and the points of a space of such ranges."""
 
-import difflib
 import math
 import re
 from collections.abc import Mapping
@@ -21,19 +20,10 @@ _OTHER_NAMES = {
     **dict.fromkeys(["integer", "intuniform"], "int"),
     **dict.fromkeys(["categorical", "choices"], "choice"),
 }
-# Their ranges that mean something else than any of ours, with what to write instead.
-_NEAREST = {
-    "randint": "write {int: [a, b]}, which includes b, unlike Ray Tune's randint",
-    **dict.fromkeys(["grid", "gridsearch"], "write {choice: [...]} and set search.sampler to grid"),
-    **dict.fromkeys(
-        ["lograndint", "qlograndint", "intloguniform", "logint"],
-        "for whole numbers on a log scale, list them, as in {choice: [16, 32, 64]}",
-    ),
-    "qloguniform": "write {log: [a, b]}, or list the values, as in {choice: [0.01, 0.1]}",
-    **dict.fromkeys(
-        ["quniform", "qrandint", "discreteuniform"], "for steps, list the values, as in {choice: [0.1, 0.2]}"
-    ),
-}
+_FORMS = (
+    "write {log: [a, b]}, {uniform: [a, b]} or {int: [a, b]}, which includes b. For steps or a grid, list "
+    "the values, as in {choice: [16, 32, 64]}"
+)
 
 
 @dataclass(frozen=True)
@@ -96,16 +86,14 @@ def read_space(space: Mapping[str, Any]) -> Space:
 
 def _read_range(typed: Any, place: Place) -> Range:
     if not isinstance(typed, Mapping) or len(typed) != 1:
-        raise SpaceError(
-            place, "expected one of {log: [a, b]}, {uniform: [a, b]}, {int: [a, b]} or {choice: [...]}"
-        )
+        raise SpaceError(place, f"expected one range; {_FORMS}")
     [(typed_kind, values)] = typed.items()
     letters = re.sub(r"^tune\.|^suggest|distribution$|[\s_-]", "", str(typed_kind).lower())
     kind = _OTHER_NAMES.get(letters, letters)
     if isinstance(values, Mapping) and kind not in _KINDS:
         raise SpaceError(place, f"write the path with dots, as in {place[-1]}.{typed_kind}")
     if kind not in _KINDS:
-        raise SpaceError(place, f"'{typed_kind}' is not one of {', '.join(_KINDS)}{_hint(kind)}")
+        raise SpaceError(place, f"'{typed_kind}' is not one of {', '.join(_KINDS)}; {_FORMS}")
     if isinstance(values, tuple):  # as a plug-in may write them
         values = list(values)
     if kind == "choice":
@@ -126,14 +114,6 @@ def _read_range(typed: Any, place: Place) -> Range:
         raise SpaceError(place, "a log range must start above 0")
     ends = (low, high) if kind == "int" else (float(low), float(high))
     return Range(kind, ends) if low < high else Range("choice", ends[:1])
-
-
-def _hint(kind: str) -> str:
-    if kind in _NEAREST:
-        return f"; {_NEAREST[kind]}"
-    names = {name: name for name in _KINDS} | _OTHER_NAMES
-    close = ["log"] if "log" in kind else difflib.get_close_matches(kind, names, n=1, cutoff=0.4)
-    return f"; did you mean '{names[close[0]]}'?" if close else ""
 
 
 def space_size(space: Space) -> float:

@@ -161,12 +161,3 @@ class WithEpochShares(Config):
                 f"{problem['msg'].removeprefix('Input ')}, not {problem['input']}. It is a share of the "
                 "epochs, not a number of them: for 10 of 200 epochs, write 0.05"
             ) from None
-
-    def shares_like_counts(self) -> dict[str, float]:
-        """Returns the shares that the user set to 1, 2, 3 and so on, which may have been meant as epochs."""
-        values = {name: getattr(self, name) for name in self.epoch_shares}
-        return {
-            name: value
-            for name, value in values.items()
-            if isinstance(value, float) and value >= 1 and value.is_integer() and self.is_given(name)
-        }

@@ -4,7 +4,6 @@ They are layers, of which later ones win: the method's, the source's, the method
 objective's, and those that follow from the rest of the run. What the user typed lies over them all.
 """
 
-import copy
 import inspect
 from functools import lru_cache
 from itertools import takewhile
@@ -27,11 +26,15 @@ from trainables.sources.files.source import ImageFiles
 _FINE_TUNING_CLIP = 5
 
 
-def layered_defaults(
-    method: type[Method], dataset: str, on_vectors: bool, objective: type[Objective] | None = None
-) -> Tree:
-    """Returns the defaults that the names of a run's parts decide."""
-    return copy.deepcopy(_layered(method, dataset, on_vectors, objective))  # type: ignore[arg-type]
+@lru_cache(maxsize=256)  # a large search resolves every trial
+def layered_defaults(method: type, dataset: str, on_vectors: bool, objective: type | None = None) -> Tree:
+    """Returns the defaults that a run's source and classes decide. Runs share them, so change none."""
+    general, specific = _inherited(method, "method", _sources(dataset, on_vectors))
+    of_heads = HEAD_DEFAULTS if on_vectors else {}
+    layers = [general, DATASETS.get(dataset, USER_DATA).defaults, of_heads, specific]
+    if objective:
+        layers += [_redeclared(objective), *_inherited(objective, "pretrain", _sources(dataset, False))]
+    return _merged(layers)
 
 
 def dependent_defaults(run: RunConfig) -> Tree:
@@ -67,20 +70,6 @@ def _fine_tuning(run: RunConfig) -> Tree:
 
     layer = {"optim": sparing(run.optim)} if fine_tunes(run) else {}
     return layer | ({"pretrain": {"optim": sparing(run.pretrain.optim)}} if run.pretrain else {})
-
-
-@lru_cache(maxsize=256)  # a large search resolves every trial
-def _layered(method: type[Method], dataset: str, on_vectors: bool, objective: type[Objective] | None) -> Tree:
-    general, specific = _inherited(method, "method", _sources(dataset, on_vectors))
-    layers = [
-        general,
-        DATASETS.get(dataset, USER_DATA).defaults,
-        HEAD_DEFAULTS if on_vectors else {},
-        specific,
-    ]
-    if objective:
-        layers += [_redeclared(objective), *_inherited(objective, "pretrain", _sources(dataset, False))]
-    return _merged(layers)
 
 
 def _sources(dataset: str, on_vectors: bool) -> list[str]:

@@ -10,11 +10,10 @@ from search_spaces.paths import SpaceError, Tree, leaves, merged, patched
 from trainables.config import match_name, user_path
 from trainables.data.catalog import DATASETS, DatasetInfo
 from trainables.data.config import DataConfig, Resized
-from trainables.data.noise.config import NoiseConfig
 from trainables.head import LINEAR
 from trainables.measures.plugins import located_measures
 from trainables.methods.registry import find_method, full_name
-from trainables.networks.config import MLP, NetworkConfig
+from trainables.networks.config import MLP
 from trainables.objectives.registry import DEFAULT_OBJECTIVE, find_objective, full_objective_name
 from trainables.run_config import FILE_PATHS, PLUGGABLE, RunConfig
 from trainables.sources.registry import SOURCES
@@ -82,7 +81,7 @@ def resolve(settings: Tree, folder: Path, kept: Tree | None = None) -> RunConfig
             defaults = layered_defaults(*named_parts, find_objective(objective))
         settings = merged(settings, {"pretrain": {"objective": objective}})
     if is_vectors:
-        defaults["network"] = {"name": LINEAR}
+        defaults = defaults | {"network": {"name": LINEAR}}
     settings = merged({"pretrain": None}, settings, {"method": {"name": method}})
     if "batch_size" in settings:  # a size that the user typed is the size that trains
         settings.setdefault("min_steps", None)
@@ -108,12 +107,9 @@ def _located(full: Tree, dataset: str, folder: Path) -> Tree:
     for path, file in files.items():
         with at(*path.split(".")):
             full = patched(full, {path: str(user_path(file, folder))})
-    if isinstance(full.get("network"), dict):
-        with at("network", "name"):
-            full["network"] = NetworkConfig.located(full["network"], folder)
-    if "noise" in full:
-        with at("noise", "kind"):
-            full["noise"] = NoiseConfig.located(full["noise"], folder)
+    for section in filter(full.get, ("network", "noise")):
+        with at(section, PLUGGABLE[section].interface.field):
+            full[section] = PLUGGABLE[section].located(full[section], folder)
     with at("measures"):
         full["measures"] = located_measures(full.get("measures"), folder)
     return full
@@ -122,6 +118,19 @@ def _located(full: Tree, dataset: str, folder: Path) -> Tree:
 def _as_head(config: RunConfig) -> RunConfig:
     """Returns a run on data that comes as vectors. They are features already, so `network` names its head."""
     network = config.network
+    of_images = [name for name in type(network).model_fields if name not in ("name", "hidden", "vectors")]
+    needs_images = {
+        "pretrain": config.pretrain,
+        "features.views": config.stored_views,
+        "data.second_test": config.data.second_test,
+        "network.name": network.name not in (LINEAR, MLP),
+        **{f"network.{name}": network.is_given(name) for name in of_images},
+    }
+    for path in filter(needs_images.get, needs_images):
+        raise SpaceError(
+            tuple(path.split(".")),
+            f"this needs images, and the data holds vectors. They train the network {LINEAR} or {MLP}",
+        )
     if config.features and config.features.head == MLP and network.name != MLP:
         network = network.model_copy(update={"name": MLP, "hidden": config.features.hidden})
     network = network.model_copy(update={"vectors": network.name == MLP})
@@ -141,28 +150,7 @@ def _validated(settings: Tree, is_vectors: bool) -> RunConfig:
         pretrain = settings.get("pretrain")
         objective = pretrain["objective"] if isinstance(pretrain, dict) else DEFAULT_OBJECTIVE
         raise first_problem(error, of_plugins + known_paths(settings["method"]["name"], objective)) from None
-    if is_vectors:
-        _check_suits_vectors(config)
     return _as_head(config) if is_vectors else config
-
-
-def _check_suits_vectors(config: RunConfig) -> None:
-    """Refuses the settings that need images, for data that comes as vectors."""
-    needs_images = {
-        "pretrain": config.pretrain,
-        "features.views": config.stored_views,
-        "data.second_test": config.data.second_test,
-    }
-    network = config.network
-    of_images = [name for name in type(network).model_fields if name not in ("name", "hidden", "vectors")]
-    needs_images["network.name"] = network.name not in (LINEAR, MLP)
-    needs_images |= {f"network.{name}": network.is_given(name) for name in of_images}
-    for path, is_set in needs_images.items():
-        if is_set:
-            raise SpaceError(
-                tuple(path.split(".")),
-                f"this needs images, and the data holds vectors. They train the network {LINEAR} or {MLP}",
-            )
 
 
 def check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
@@ -175,12 +163,8 @@ def check_parts_fit(config: RunConfig, info: DatasetInfo) -> None:
 
 
 def _misfits(config: RunConfig, info: DatasetInfo) -> Iterator[tuple[str, str]]:
-    network, noise, method, second = (
-        config.network,
-        config.noise,
-        config.method_class,
-        config.data.second_test,
-    )
+    network, noise, method = config.network, config.noise, config.method_class
+    second = config.data.second_test
     if network.name == LINEAR and not info.vectors:
         remedy = "For a linear head on images, name an encoder and add `features: {}`"
         yield "network.name", f"{LINEAR} is for vectors. {remedy}"

@@ -21,15 +21,6 @@ class _Loader(yaml.SafeLoader):
     """Reads plain values as YAML 1.2 does, without 1.1's yes/no, octal, base 60 and dates."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-    depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise _error(self.get_mark(), f"nested more than {MAX_DEPTH} levels deep")
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
 
 
 for _kind, _pattern in {
@@ -115,6 +106,8 @@ def parse_yaml(content: bytes, source: str) -> tuple[Any, dict[Place, int]]:
         if re.search(rb"[{\[][^\n\"']*\$\{", content):
             hint += "; inside braces or brackets, put a path with ${NAME} in quotes"
         raise StudyError(f"{source}{line}: {_explain(error)}{hint}") from None
+    except RecursionError:
+        raise StudyError(f"{source}: nested more than {MAX_DEPTH} levels deep") from None
     except yaml.YAMLError as error:
         raise StudyError(
             f"{source}: not readable as text; save it as UTF-8 ({str(error).splitlines()[0]})"

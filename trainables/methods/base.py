@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from ..augment.policies import rand_augment, strengthened
 from ..augment.views import ViewConfig, random_view
 from ..balance import Balance
 from ..config import Settings, WithEpochShares
-from ..data.config import DataConfig
-from ..data.noise.config import NoiseConfig
 from ..data.split import Batch, Split
 from ..networks.network import Network
 from ..optim import OptimConfig, ParameterGroup
@@ -29,6 +27,8 @@ Steps = Iterator[Losses]
 """The losses of an epoch's steps, in turn."""
 Space = dict[str, Any]
 """A range for each of some settings, by path, as a study's `search.space` spells them."""
+Run = Any
+"""A `RunConfig`, which cannot be named here because it imports the methods."""
 
 TOLD_ASYMMETRIC = "is told that the noise is asymmetric, and takes its authors' settings for that"
 
@@ -43,28 +43,6 @@ class MethodConfig(WithEpochShares):
     def unsearched_fields(self) -> set[str]:
         """Returns the settings that `space: default` leaves alone, because any value switches a part off."""
         return set()
-
-
-class Run(Protocol):
-    """What methods and measures read of a `RunConfig`, which imports them."""
-
-    @property
-    def data(self) -> DataConfig: ...
-
-    @property
-    def noise(self) -> NoiseConfig: ...
-
-    @property
-    def has_real_noise(self) -> bool: ...
-
-    @property
-    def epochs(self) -> int: ...
-
-    @property
-    def on_vectors(self) -> bool: ...
-
-    @property
-    def has_asymmetric_noise(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -381,11 +359,13 @@ def warmup_cautions(method: type[Method], config: MethodConfig, epochs: int) -> 
 
     Neither case is refused, because a quick run of one epoch or an ablation may mean it.
     """
+    shares = {name: getattr(config, name) for name in config.epoch_shares}
     cautions = [
         f"has method.{name} = {share:g}, which is a share of the epochs and so lasts {share * epochs:g} of "
         f"them (for {share:g} of {epochs} epochs, write {share / epochs:.3g})"
-        for name, share in config.shares_like_counts().items()
-        if name not in config.unused_fields() and epochs > 1
+        for name, share in shares.items()
+        if isinstance(share, float) and share >= 1 and share.is_integer()  # perhaps meant as a count
+        if config.is_given(name) and name not in config.unused_fields() and epochs > 1
     ]
     total = sum(phase.epochs for phase in method.phases(config, epochs))
     if method.warmup_epochs(config, epochs) >= total:

@@ -82,7 +82,7 @@ def test_a_search_leaves_an_ablated_weight_at_zero():
     [
         ({"ablate": {"without": LOSSES, "adding": LOSSES}}, "either `without` or `adding`"),
         ({"ablate": {"witout": LOSSES}}, "did you mean 'without'"),
-        ({"ablate": {"without": {"L_cc": 0}}}, "without.L_cc: a component takes the patch"),
+        ({"ablate": {"without": {"L_cc": 0}}}, "without.L_cc: a component takes a name and the patch"),
         ({"ablate": {"adding": LOSSES | {"X": {"method.w_c": 0}}}}, "adding.X.method.w_c: unknown key"),
         ({"ablate": {"without": {"SimCLR": {"pretrain": None}}}}, "'without SimCLR' changes nothing"),
         ({"ablate": {"adding": LOSSES, "full": "none"}}, "another arm is called 'none'"),

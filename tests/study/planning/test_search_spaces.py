@@ -165,10 +165,10 @@ def test_ranges_may_be_spelt_as_in_ray_tune_and_optuna(typed, kind):
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        ({"logunifrom": [1, 9]}, "did you mean 'log'"),
+        ({"logunifrom": [1, 9]}, r"write \{log: "),
         ({"randint": [1, 9]}, "which includes b"),
         ({"qloguniform": [1, 9, 1]}, r"write \{log: "),
-        ({"grid_search": [1, 9]}, r"write \{choice: "),
+        ({"grid_search": [1, 9]}, r"a grid, list the values, as in \{choice: "),
         ({"log": {"low": 1, "high": 9}}, "log takes two numbers"),
     ],
 )
