@@ -150,25 +150,16 @@ def _resnet(
     return nn.Sequential(OrderedDict(layers, pool=_Pool()))
 
 
-resnet18 = partial(_resnet, Block, 64, (2, 2, 2, 2))
-resnet34 = partial(_resnet, Block, 64, (3, 4, 6, 3))
-resnet50 = partial(_resnet, Bottleneck, 64, (3, 4, 6, 3))
-preact_resnet18 = partial(_resnet, PreActBlock, 64, (2, 2, 2, 2))
-
-
-def cifar_resnet(channels: int, size: int, width: float = 1.0, depth: int = 32) -> nn.Sequential:
-    return _resnet(PaddingBlock, 16, [depth // 6] * 3, channels, size, width)
-
-
-_BY_NAME: dict[str, Callable[..., nn.Sequential]] = {
+BY_NAME: dict[str, Callable[..., nn.Sequential]] = {
     "convnet4": convnet4,
+    "resnet18": partial(_resnet, Block, 64, (2, 2, 2, 2)),
+    "resnet34": partial(_resnet, Block, 64, (3, 4, 6, 3)),
+    "resnet50": partial(_resnet, Bottleneck, 64, (3, 4, 6, 3)),
+    "preact_resnet18": partial(_resnet, PreActBlock, 64, (2, 2, 2, 2)),
     "mlp": mlp,
-    "resnet18": resnet18,
-    "resnet34": resnet34,
-    "resnet50": resnet50,
-    "preact_resnet18": preact_resnet18,
 }
 
 
 def builder(name: str) -> Callable[..., nn.Sequential]:
-    return _BY_NAME.get(name) or partial(cifar_resnet, depth=int(name.split("resnet")[1]))
+    """Any other name is that of a CIFAR ResNet, with its depth."""
+    return BY_NAME.get(name) or partial(_resnet, PaddingBlock, 16, [int(name.split("resnet")[1]) // 6] * 3)

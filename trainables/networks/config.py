@@ -10,20 +10,10 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ..config import InputError, is_stored, match_name, refusing, user_path
 from ..plugins.settings import Interface, Pluggable
-from . import hub_files, hub_models, timm_models
+from . import builders, hub_files, hub_models, timm_models
 
 MLP = "mlp"
-_NAMES = [
-    "convnet4",
-    "resnet18",
-    "resnet32",
-    "resnet34",
-    "resnet50",
-    "preact_resnet18",
-    "cifar_resnet50",
-    "linear",
-    MLP,
-]
+_NAMES = [*builders.BY_NAME, "linear", "resnet32", "cifar_resnet50"]
 _MAX_DEPTH = 1202
 
 

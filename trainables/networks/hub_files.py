@@ -56,11 +56,6 @@ def is_folder(name: str) -> bool:
     return Path(name).is_absolute()
 
 
-def shown(name: str) -> str:
-    """Returns a model's name for a report, which should hold no path of this machine."""
-    return Path(name).name if is_folder(name) else name
-
-
 def read_json(file: Path) -> dict[str, Any]:
     with refusing(f"{file} is not valid JSON"):
         content = json.loads(file_bytes(file))
@@ -101,36 +96,17 @@ def adapter_refusal(name: str) -> InputError:
 
 def model_folder(name: str) -> Path:
     """Returns the folder with the model's settings. It downloads those if need be, but no weights."""
-    if is_folder(name):
-        if not Path(name).is_dir():
-            hint = "; give a file of weights as network.weights" if Path(name).exists() else ""
-            raise InputError(f"there is no folder {name}{hint}")
-        if not Path(name, CONFIG).is_file():
-            if Path(name, _ADAPTER).is_file():
-                raise adapter_refusal(name)
-            raise InputError(f"{name} has no {CONFIG}; name a folder that transformers or timm saved")
-        return Path(name)
-
-    from huggingface_hub import try_to_load_from_cache
-
-    repository, _, revision = name.partition("@")
-    with _explained(name):
-        cached = try_to_load_from_cache(repository, CONFIG, revision=revision or None)
-    if isinstance(cached, str):
-        folder = Path(cached).parent
-        if is_timm(folder) or any((folder / file).is_file() for file in PROCESSORS):
-            return folder
-        if all(try_to_load_from_cache(repository, file, revision=folder.name) for file in PROCESSORS):
-            return folder  # the cache remembers that the Hub has neither
-    elif config := _download(name, CONFIG, revision or None):
-        folder = config.parent
-    elif _download(name, _ADAPTER, revision or None):
-        raise adapter_refusal(name)
-    else:
+    if is_folder(name) and not Path(name).is_dir():
+        hint = "; give a file of weights as network.weights" if Path(name).exists() else ""
+        raise InputError(f"there is no folder {name}{hint}")
+    revision = name.partition("@")[2] or None
+    if not (config := _fetch(name, CONFIG, revision)):
+        if _fetch(name, _ADAPTER, revision):
+            raise adapter_refusal(name)
         raise InputError(f"{name} has no {CONFIG}, so it is in neither transformers' nor timm's format")
-    _download(name, CARD, folder.name)
-    if not is_timm(folder):
-        _download_first(name, PROCESSORS, folder)
+    folder = config.parent
+    if not (is_timm(folder) or any((folder / file).is_file() for file in PROCESSORS)):
+        _fetch_first(name, PROCESSORS, folder)
     return folder
 
 
@@ -147,13 +123,13 @@ def fetch_weights(name: str) -> list[Path]:
     It refuses a model with an adapter, since those weights alone would give other features.
     """
     folder = model_folder(name)
-    needs_download = not present_weights(folder) and not is_folder(name)
-    if (folder / _ADAPTER).is_file() or (needs_download and _download(name, _ADAPTER, folder.name)):
-        raise adapter_refusal(name)
-    if needs_download:
-        first = _download_first(name, _WEIGHTS, folder)
+    if not present_weights(folder) and not _fetch(name, _ADAPTER, folder.name):
+        _fetch(name, CARD, folder.name)
+        first = _fetch_first(name, _WEIGHTS, folder)
         for file in _shards(first) if first else []:
-            _download(name, file, folder.name)
+            _fetch(name, file, folder.name)
+    if (folder / _ADAPTER).is_file():
+        raise adapter_refusal(name)
     if files := present_weights(folder):
         return files
     raise InputError(
@@ -170,26 +146,34 @@ def _shards(first: Path) -> list[str]:
     return files
 
 
-def _download_first(name: str, files: tuple[str, ...], folder: Path) -> Path | None:
-    """Downloads the first of these files that the model has. A cached folder is named after its commit."""
-    return next(filter(None, (_download(name, file, folder.name) for file in files)), None)
+def _fetch_first(name: str, files: tuple[str, ...], folder: Path) -> Path | None:
+    """Fetches the first of these files that the model has. A cached folder is named after its commit."""
+    return next(filter(None, (_fetch(name, file, folder.name) for file in files)), None)
 
 
-def _download(name: str, file: str, revision: str | None) -> Path | None:
-    """Returns the file's place in the cache, or None if the model has no such file."""
-    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
+def _fetch(name: str, file: str, revision: str | None) -> Path | None:
+    """Returns the file's place in the folder or the cache, or None if the model has no such file."""
+    if is_folder(name):
+        return Path(name, file) if Path(name, file).is_file() else None
+
+    import huggingface_hub as hub
+    from huggingface_hub import constants, errors
 
     repository = name.partition("@")[0]
     with _explained(name), suppress(errors.RemoteEntryNotFoundError):
+        if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision), str):
+            return Path(cached)
+        if cached and file != CONFIG:  # the cache remembers that the Hub lacks it
+            return None
         # Without a connection this fails at once, whereas the download would try for half a minute.
         try:
-            url = hf_hub_url(repository, file, revision=revision)
-            get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+            url = hub.hf_hub_url(repository, file, revision=revision)
+            hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         except errors.HfHubHTTPError as error:
             # A mirror does not say what it lacks. Once it has given the config, that can only be this file.
             if type(error) is errors.HfHubHTTPError and error.response.status_code == 404 and file != CONFIG:
                 return None
-        return Path(hf_hub_download(repository, file, revision=revision))
+        return Path(hub.hf_hub_download(repository, file, revision=revision))
     return None
 
 
@@ -219,20 +203,16 @@ def _explained(name: str) -> Iterator[None]:
         ) from None
     except errors.RevisionNotFoundError:
         raise InputError(f"{name}: the model has no such branch, tag or commit") from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise InputError(
-            f"the Hugging Face Hub has no model {name}, and there is no such folder beside the study file. "
-            "Check the spelling; for a private model, run `hf auth login` or set HF_TOKEN"
-        ) from None
     except Exception as error:  # the client passes on its HTTP library's errors, and the disk's
         cause = error.__cause__ or error
-        status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
+        status = getattr(getattr(cause, "response", None), "status_code", None)
         if status == 429:
             raise InputError(f"cannot download {name}. {_LIMITED} Try again later") from None
-        if status in (401, 403, 404):
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise InputError(
-                f"the Hugging Face Hub refused {name} (HTTP {status}). Check the "
-                "spelling; for a gated or private model, run `hf auth login` or set HF_TOKEN"
+                f"the Hugging Face Hub has no model {name} or withholds it, and there is no such folder "
+                "beside the study file. Check the spelling; for a private model, run `hf auth login` or set "
+                "HF_TOKEN"
             ) from None
         raise HubUnreachableError(
             f"cannot download {name} from the Hugging Face Hub ({' '.join(str(cause).split()):.150})."

@@ -39,9 +39,14 @@ class Encoder(nn.Module):
         elif config.timm_name:
             named = timm_models.NamedModel(config.timm_name, len(mean), image_size, config.size)
             size, self.features, self.layers = named.size, named.features, named.build()
+        elif config.plugin:
+            self.layers, self.features = plugin_layers(config, len(mean), size)
         else:
-            build = plugin_layers if config.plugin else _built_in_layers
-            self.layers, self.features = build(config, len(mean), size)
+            widths = config.hidden if config.name == MLP else config.width
+            self.layers = builders.builder(config.name)(len(mean), size, widths)
+            # Read off the last layer with weights, which spares a pass through the network.
+            weighted = [each for each in self.layers.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
+            self.features = len(weighted[-1].weight)
         self.register_buffer("mean", torch.tensor(config.mean or mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(config.std or std).view(-1, 1, 1))
         if not config.plugin:
@@ -85,15 +90,6 @@ class Encoder(nn.Module):
             with torch.autocast(images.device.type, torch.bfloat16):
                 return self.layers(images).float()
         return self.layers(images)
-
-
-def _built_in_layers(config: NetworkConfig, channels: int, size: int) -> tuple[nn.Module, int]:
-    layers = builders.builder(config.name)(
-        channels, size, config.hidden if config.name == MLP else config.width
-    )
-    # Read off the last layer with weights, which spares a pass through the network.
-    weighted = [each for each in layers.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
-    return layers, len(weighted[-1].weight)
 
 
 def plugin_layers(config: NetworkConfig, channels: int, size: int) -> tuple[nn.Module, int]:

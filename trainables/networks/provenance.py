@@ -47,7 +47,9 @@ def outside_data_note(network: NetworkConfig) -> str | None:
         name = timm_models.weights_name(network.timm_name)
         seen = _in_tag(name.partition(".")[2])
     elif network.hub_name and not network.weights:
-        name, seen = hub_files.shown(network.name), _seen_by(network.hub_name)
+        # A report should hold no path of this machine.
+        name = Path(network.name).name if hub_files.is_folder(network.name) else network.name
+        seen = _seen_by(network.hub_name)
     else:
         return None
     which = ", ".join(list(dict.fromkeys(seen))[:_MAX_LISTED]) or "its files do not say which"

@@ -74,17 +74,21 @@ class NamedModel:
         return _create(self.name, num_classes=0, in_chans=self.channels, **self.options, **options)
 
     def pretrained_layers(self) -> State:
-        """Returns the published weights. timm adapts them to the channels and the size."""
+        """Returns the published weights as an `Encoder` holds them, adapted to the channels and the size."""
         remedy = "Without a connection, give a downloaded file as network.weights"
         with refusing(f"could not fetch the pretrained {self.name} from the Hugging Face Hub", remedy):
-            return self._created(pretrained=True).state_dict()
+            return self._created(pretrained=True).state_dict(prefix="layers.")
 
-    def resized_layers(self, layers: State) -> State:
-        """Returns weights for the published size adapted to this one, as timm adapts those it fetches."""
-        shape = (self.channels, *published(self.name).input_size[1:])
-        source = {"state_dict": dict(layers), "input_size": shape}
-        with refusing(f"timm cannot adapt {self.name} to {self.size} pixels", "Leave network.size out"):
-            return self._created(pretrained=True, pretrained_cfg_overlay=source).state_dict()
+    def load(self, saved: State) -> State:
+        """Returns a file's entries without the classifier. timm adapts them to a size that it was told."""
+        known = published(self.name)
+        layers = {name: value for name, value in saved.items() if not name.startswith(known.classifier or ())}
+        if not self.options:
+            return layers
+        source = {"state_dict": dict(layers), "input_size": (self.channels, *known.input_size[1:])}
+        with refusing(f"timm cannot adapt it to {self.size} pixels"):
+            adapted = self._created(pretrained=True, pretrained_cfg_overlay=source).state_dict()
+        return {name: adapted.get(name, value) for name, value in layers.items()}
 
     def normalisation(self) -> State:
         """Returns the published statistics as an `Encoder` holds them. Grey images get their average."""

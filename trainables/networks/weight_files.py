@@ -4,12 +4,12 @@ import re
 import warnings
 import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..config import InputError
 
@@ -138,78 +138,77 @@ def _tensors(saved: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
             yield from _tensors(value, f"{path}{key}.")
 
 
-def layers_by_name(
-    saved: State, wanted: State, file: str, network: str, chosen: str | None
-) -> tuple[str, State]:
-    """Returns the prefix of the `wanted` entries in a file, and their values. A partial fit is refused."""
+def networks_in(
+    saved: State,
+    layers: nn.Module,
+    within: str,
+    convert: Callable[[State], State],
+    part: Callable[[str], str],
+) -> dict[str, State]:
+    """Returns each whole set of weights for the layers by its prefix, such as `state_dict.module.encoder.`.
+
+    If none has the layers' own names, `convert` may rename them. Raises InputError for a partial fit.
+    Other entries are a head or an optimizer's state, unless they lie in a `part` that the layers have too.
+    """
+    wanted, prefixes = layers.state_dict(), _prefixes(saved, layers, within)
+    networks, faults = dict[str, State](), dict[str, list[str]]()
+    for read in (dict, convert):
+        for prefix in prefixes:
+            if read is convert and prefix.startswith(tuple(networks)):  # it lies inside one that was found
+                continue
+            try:
+                entries = read(below(saved, prefix))
+                faults[prefix] = _differences(entries, wanted, part)
+            except InputError as error:
+                faults[prefix] = [str(error)]
+            if not faults[prefix]:
+                networks[prefix] = {name: entries.get(name, value) for name, value in wanted.items()}
+        if networks:
+            return networks
+    prefix = max(prefixes, key=lambda each: (len(below(saved, each).keys() & wanted), -len(faults[each])))
+    fault, *others = faults[prefix]
+    place = f"under {prefix!r}, " if prefix else ""
+    raise InputError(place + fault + (f" (and {len(others)} more differences)" if others else ""))
+
+
+def _prefixes(saved: State, layers: nn.Module, within: str) -> list[str]:
+    """Returns where the layers may lie, outermost first: above each entry that is like their first."""
+    wanted = layers.state_dict()
+    first = next(iter(wanted))
+    shape = next(
+        (each.weight for each in layers.modules() if isinstance(each, nn.Conv2d)), wanted[first]
+    ).shape
+    stems = [name for name, value in saved.items() if name.endswith(first) or value.shape == shape]
+    above = {
+        name[: dot.end()] for name in stems if name.startswith(within) for dot in re.finditer(r"\.", name)
+    }
+    inner = (each for each in above if each > within and len(below(saved, each)) >= len(wanted) / 2)
+    return [within, *sorted(inner)]
+
+
+def _differences(found: State, wanted: State, part: Callable[[str], str]) -> list[str]:
     needed = {name: value for name, value in wanted.items() if not name.endswith("num_batches_tracked")}
-    if len(needed) not in _matches(saved, needed).values():
-        saved = _with_layer_names(saved, needed)
-    prefix = _prefix(saved, needed, file, chosen)
-    found = below(saved, prefix)
-    # Anything else in the file is a head or an optimizer's state, unless it lies in a stage of the network.
-    stages = {_stage(name) for name in wanted if name.count(".") > 1}
+    parts = {part(name) for name in wanted if name.count(".") > 1}
     faults = [f"it lacks {name}" for name in needed if name not in found]
-    faults += [f"it also has {name}" for name in found if name not in wanted and _stage(name) in stages]
-    faults += [
-        f"{name} is {tuple(found[name].shape)}, not {tuple(wanted[name].shape)}"
-        for name in needed
-        if name in found and found[name].shape != wanted[name].shape
+    faults += [f"it also has {name}" for name in found if name not in wanted and part(name) in parts]
+    return faults + [
+        f"{name} is {tuple(found[name].shape)}, not {tuple(value.shape)}"
+        for name, value in needed.items()
+        if name in found and found[name].shape != value.shape
     ]
-    if faults:
-        more = f" (and {len(faults) - 1} more differences)" if len(faults) > 1 else ""
-        raise InputError(
-            f"{file} does not fit {network}: {faults[0]}{more}. Name the network that it was "
-            f"saved from, or rename its entries: it has names like {next(iter(saved))}, and {network} "
-            f"like {next(iter(needed))}"
-        )
-    return prefix, {name: found.get(name, value) for name, value in wanted.items()}
 
 
-def _stage(name: str) -> str:
-    return re.sub(r"\d", "", name.partition(".")[0])
-
-
-def _matches(saved: State, needed: State) -> dict[str, int]:
-    """Counts the needed names that the file has under each prefix of the first one."""
-    first = next(iter(needed))
-    prefixes = [name.removesuffix(first) for name in saved if f".{name}".endswith(f".{first}")]
-    return {prefix: sum(prefix + name in saved for name in needed) for prefix in prefixes}
-
-
-def _prefix(saved: State, needed: State, file: str, chosen: str | None) -> str:
-    """Returns what the file puts before the layers' names, such as `state_dict.module.encoder.`."""
-    matches = _matches(saved, needed)
-    whole = [prefix for prefix, count in matches.items() if count == len(needed)]
-    if chosen is not None:
-        prefix = as_prefix(chosen)
-        if whole and prefix not in whole:
-            raise InputError(f"{file} has no network under {prefix!r}, only under {whole[:5]}")
-        return prefix
-    if len(whole) > 1:
-        raise InputError(f"{file} holds several networks; set network.weights_prefix to one of {whole[:5]}")
-    return max(matches, key=matches.__getitem__, default="")
-
-
-def _with_layer_names(saved: State, needed: State) -> State:
-    """Gives the numbered layers of each `nn.Sequential(*model.children())` in the file their names back.
+def with_layer_names(entries: State, layers: nn.Module) -> State:
+    """Gives the numbered layers of an `nn.Sequential(*model.children())` their names back.
 
     The layers are matched in order. Only a head of linear layers may follow them.
     """
-    children = list(dict.fromkeys(name.partition(".")[0] for name in needed))
-    first_entry = re.escape(next(iter(needed)).partition(".")[2])
-    starts = (re.fullmatch(rf"(.*\.|)\d+\.{first_entry}", name) for name in saved)
-    for prefix in dict.fromkeys(start[1] for start in starts if start):
-        entries = {name: value for name, value in below(saved, prefix).items() if re.match(r"\d+\.", name)}
-        numbers = sorted({name.partition(".")[0] for name in entries}, key=int)
-        child_at = dict(zip(numbers, children, strict=False))
-        renamed, head = {}, []
-        for name, value in entries.items():
-            number, _, rest = name.partition(".")
-            if number in child_at:
-                renamed[f"{child_at[number]}.{rest}"] = value
-            else:
-                head.append(value)
-        if needed.keys() <= renamed.keys() and all(value.dim() <= 2 for value in head):
-            saved = saved | {prefix + name: value for name, value in renamed.items()}
-    return saved
+    children = dict.fromkeys(name.partition(".")[0] for name in layers.state_dict())
+    numbers = sorted(filter(str.isdecimal, {name.partition(".")[0] for name in entries}), key=int)
+    child_at, renamed = dict(zip(numbers, children, strict=False)), {}
+    for name, value in entries.items():
+        number, dot, rest = name.partition(".")
+        if number in numbers[len(children) :] and value.dim() > 2:
+            return entries
+        renamed[child_at.get(number, number) + dot + rest] = value
+    return renamed

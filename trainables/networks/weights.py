@@ -7,12 +7,12 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..config import InputError, refusing
 from ..data.cache import stamp_of
@@ -21,12 +21,14 @@ from ..runtime.seeding import seeded
 from . import hub_files, hub_models, timm_models
 from .config import NetworkConfig, encoder_size, hub_model
 from .network import blank_encoder, plugin_layers
-from .weight_files import EXPORTED, State, below, layers_by_name, read_tensors
+from .weight_files import EXPORTED, State, as_prefix, below, networks_in, read_tensors, with_layer_names
 
 _CPU = torch.device("cpu")
 _STATISTICS = ("mean", "std")
 # The system's files, code, and hidden folders, in which libraries keep their caches and tokens.
 _NOT_THE_USERS = re.compile(r"^/(dev|proc|sys|etc|usr/share)/|/\.\w|\.(py|pyc|lock)$")
+# torch.compile, FSDP and activation checkpointing put these in the names, wherever they wrapped a part.
+_WRAPPERS = re.compile(r"\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
 
 
 def weights_identity(config: NetworkConfig) -> str | None:
@@ -194,11 +196,13 @@ def _whole_encoders(path: str, digest: str) -> set[str]:
 
 @lru_cache(maxsize=2)
 def _load(config: NetworkConfig, shape: tuple[int, int, int], identity: str) -> State:
+    """timm's normalisation serves for its named models, unless the file has one."""
     with torch.random.fork_rng(devices=[]):
-        if config.hub_name:
-            state = _of_hub_model(config)
-        else:
-            state = _of_named_model(config, shape) if config.timm_name else _of_file(config, shape)
+        named = (
+            timm_models.NamedModel(config.timm_name, *shape[:2], config.size) if config.timm_name else None
+        )
+        state = named.normalisation() if named else {}
+        state |= named.pretrained_layers() if named and config.pretrained else _of_files(config, shape, named)
     _check_finite(state, config, shape)
     return {
         name: value for name, value in state.items() if name not in _STATISTICS or not getattr(config, name)
@@ -217,45 +221,55 @@ def _check_finite(state: State, config: NetworkConfig, shape: tuple[int, int, in
             )
 
 
-def _of_hub_model(config: NetworkConfig) -> State:
-    """Takes the model's own files, or else `weights`."""
-    files = [config.weights] if config.weights else hub_files.fetch_weights(config.hub_name)
-    saved = {entry: value for file in files for entry, value in read_tensors(str(file)).items()}
-    if any(".lora_" in entry for entry in saved):
-        raise hub_files.adapter_refusal(config.weights or config.name)
-    model, size = hub_model(config), encoder_size(config)
-    prefix, layers = hub_models.network_in(saved, model, size, config.weights, config.weights_prefix)
-    return _as_encoder(layers, saved, prefix.removesuffix("model."))
-
-
-def _of_named_model(config: NetworkConfig, shape: tuple[int, int, int]) -> State:
-    """Takes timm's weights, or else `weights`. timm's normalisation serves unless the file has one."""
-    model = timm_models.NamedModel(config.timm_name, shape[0], shape[1], config.size)
-    if config.weights is None:
-        return model.normalisation() | _as_encoder(model.pretrained_layers(), {}, "")
+def _of_files(
+    config: NetworkConfig, shape: tuple[int, int, int], named: timm_models.NamedModel | None
+) -> State:
+    """Takes the one network in `weights`, or else in the model's own files, with any normalisation."""
+    source, files = config.weights or config.name, [config.weights] if config.weights else []
+    blank, within = blank_encoder(config, shape).layers, as_prefix(config.weights_prefix or "")
+    if not (wanted := blank.state_dict()):
+        raise InputError(f"{config.shown_name} has no weights that {source} could set")
+    saved = {}
+    for file in files or hub_files.fetch_weights(config.hub_name):
+        saved |= read_tensors(str(file))
+    if config.hub_name and any(".lora_" in name for name in saved):
+        raise hub_files.adapter_refusal(source)
     try:
-        return model.normalisation() | _of_file(config, shape)
-    except InputError:
-        if not model.options:
-            raise
-    # The file may hold a transformer's position embeddings for the size that it was published at.
-    state = model.normalisation() | _of_file(config.model_copy(update={"size": None}), shape)
-    return state | _as_encoder(model.resized_layers(below(state, "layers.")), {}, "")
-
-
-def _of_file(config: NetworkConfig, shape: tuple[int, int, int]) -> State:
-    file, wanted = str(config.weights), blank_encoder(config, shape).layers.state_dict()
-    if not wanted:
-        raise InputError(f"{config.shown_name} has no weights that {file} could set")
-    saved = read_tensors(file)
-    if not (config.timm_name or config.plugin):
-        saved = {name.replace(".shortcut.", ".downsample."): value for name, value in saved.items()}
-    prefix, layers = layers_by_name(saved, wanted, file, config.name, config.weights_prefix)
-    return _as_encoder(layers, saved, prefix)
-
-
-def _as_encoder(layers: State, saved: State, prefix: str) -> State:
-    """Names the layers as an `Encoder` does, with any normalisation that a store's file has beside them."""
-    beside = below(saved, prefix.removesuffix("layers.")) if prefix.endswith("layers.") else {}
+        convert = partial(_converted, config, blank, named)
+        networks = networks_in(saved, blank, within, convert, partial(_part, config))
+    except InputError as error:
+        raise InputError(
+            f"{source} does not fit {config.name}: {error}. Name the network that it was saved from, or "
+            f"rename its entries: it has names like {next(iter(saved), None)}, and the network like "
+            f"{next(iter(wanted))}"
+        ) from None
+    prefix, *others = networks
+    if others and (config.weights_prefix is None or prefix != within):
+        raise InputError(
+            f"{source} holds several networks; give the file as network.weights, and set "
+            f"network.weights_prefix to one of {list(networks)[:5]}"
+        )
+    encoder = re.fullmatch(r"(.*)layers\.(model\.)?", prefix)  # as in a store's files
+    beside = below(saved, encoder[1]) if encoder else {}
     statistics = {name: beside[name] for name in _STATISTICS if name in beside}
-    return {f"layers.{name}": value for name, value in layers.items()} | statistics
+    return {f"layers.{name}": value for name, value in networks[prefix].items()} | statistics
+
+
+def _converted(
+    config: NetworkConfig, blank: nn.Module, named: timm_models.NamedModel | None, entries: State
+) -> State:
+    """Returns entries that were saved under other names, or for another size, as the layers take them."""
+    if config.hub_name:
+        entries = {_WRAPPERS.sub("", name): value for name, value in entries.items()}
+        return hub_model(config).load(entries, encoder_size(config))
+    if not (named or config.plugin):
+        entries = {name.replace(".shortcut.", ".downsample."): value for name, value in entries.items()}
+    entries = with_layer_names(entries, blank)
+    return named.load(entries) if named else entries
+
+
+def _part(config: NetworkConfig, name: str) -> str:
+    """Returns the part of the network in which a file may hold nothing that the layers lack."""
+    if not config.weights:  # a model's own file may have more layers than its config uses
+        return name
+    return re.sub(r"\d", "", name if config.hub_name else name.partition(".")[0])

@@ -17,6 +17,7 @@ from study.planning.cell_data import check_inputs
 from study.planning.plan import Plan
 from study.store.folders import Store
 from trainables.networks.config import NetworkConfig
+from trainables.networks.provenance import outside_data_note
 from trainables.networks.weights import download_notice, weights_identity
 
 COMMIT = "c" * 40
@@ -54,6 +55,7 @@ class Hub(BaseHTTPRequestHandler):
 def published(tmp_path_factory):
     folder = tmp_path_factory.mktemp("published")
     save_transformers(folder)
+    (folder / "README.md").write_text("---\ndatasets: me/birds\n---\n")
     return folder
 
 
@@ -96,6 +98,7 @@ def test_plan_fetches_no_weights_and_after_one_download_nothing_is_asked(hub, pu
     torch.testing.assert_close(encoder_of("us/vit")(images), encoder_of(published)(images))
     assert weights_identity(network) == weights_identity(NetworkConfig(name=str(published)))
     assert download_notice(network) is None
+    assert outside_data_note(network).endswith("(me/birds)")
     assert hub.asked == []
 
 
@@ -104,7 +107,7 @@ def test_plan_fetches_no_weights_and_after_one_download_nothing_is_asked(hub, pu
     [
         ("us/gated", "us/gated is gated. Accept its terms"),
         ("us/absent", "has no model us/absent"),
-        ("us/forbidden", r"refused us/forbidden \(HTTP 403\)"),
+        ("us/forbidden", "has no model us/forbidden or withholds it"),
         ("us/vit@v9", "no such branch, tag or commit"),
     ],
 )

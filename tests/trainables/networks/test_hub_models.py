@@ -149,7 +149,7 @@ def test_no_layer_is_left_untrained(library, fault, tmp_path):
     save_file(
         saved | ({entry: torch.ones(3, 3)} if fault == "reshaped" else {}), tmp_path / "model.safetensors"
     )
-    with pytest.raises(InputError, match="do not fit"):
+    with pytest.raises(InputError, match="does not fit"):
         encoder_of(tmp_path)
 
 
@@ -189,7 +189,7 @@ def test_a_model_s_own_file_serves_as_weights_but_not_a_deeper_model_s(vit, copy
         found, before_classifier()(other, normalised(images(32))), atol=1e-4, rtol=1e-4
     )
     save_transformers(copy, settings=VIT | {"num_hidden_layers": 2})
-    with pytest.raises(InputError, match=r"they also have .*\.1\."):
+    with pytest.raises(InputError, match=r"it also has .*\.1\."):
         encoder_of(vit, weights=str(copy / "model.safetensors"))
 
 

@@ -276,6 +276,14 @@ def test_a_timm_model_s_file_gets_the_published_normalisation_and_a_new_key(tmp_
     assert is_keyed_as_released()
 
 
+def test_a_timm_model_s_file_may_keep_a_classifier_inside_its_head(tmp_path):
+    peer = timm.create_model("test_convnext")
+    torch.save(peer.state_dict(), tmp_path / "w.pt")
+    encoder = colour_encoder(name="timm:test_convnext", weights=str(tmp_path / "w.pt"))
+    peer.reset_classifier(0)
+    torch.testing.assert_close(encoder.layers.state_dict(), peer.state_dict())
+
+
 def test_a_file_without_a_known_normalisation_draws_a_warning(tmp_path):
     torch.save(layers(), tmp_path / "w.pt")
     network = {"name": "resnet8", "weights": str(tmp_path / "w.pt")}
