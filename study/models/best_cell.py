@@ -14,8 +14,7 @@ from pydantic import ValidationError
 from search_spaces.paths import Tree, patched, read
 from trainables.data.examples import Examples
 from trainables.data.load import load
-from trainables.inference.predictor import Predictor, has_own_predict
-from trainables.inference.trained_networks import OwnPredictor
+from trainables.inference.predictor import OwnPredictor, Predictor, has_own_predict
 from trainables.plugins import loader
 from trainables.run_config import RunConfig
 from trainables.sources.registry import examples_for

@@ -84,6 +84,7 @@ class Facts:
     survey: Survey
     mean: list[float]
     std: list[float]
+    # Stored keys depend on the way in which each source works out these two, byte for byte.
     images_fingerprint: str = ""  # of the training inputs alone, which is all that an encoder depends on
     fingerprint: str = ""  # of the inputs and labels of every split
     pixel_range: tuple[float, float] | None = None  # black and white, if some images have more than 8 bits
@@ -152,6 +153,10 @@ class Examples(Facts):
     def count(self, split: Side) -> int:
         """Returns how many examples the data itself puts in this split."""
         return int(np.count_nonzero(self.split == split))
+
+    def splits(self, names: dict[Side, str]) -> dict[str, Self]:
+        """Returns those of the data's own splits that have examples, by these names."""
+        return {name: self.where(self.split == side) for side, name in names.items() if self.count(side)}
 
     @property
     def has_test(self) -> bool:

@@ -1,5 +1,6 @@
 """`dataset: arrays`: vectors or images, with their labels, in one .npz file or in memory."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -14,7 +15,6 @@ from ..data.cache import batches_of, stamp_of, store_inputs
 from ..data.catalog import USER_DATA, DatasetInfo
 from ..data.config import Pictures, Vouched
 from ..data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
-from . import fingerprints
 from .classes import numbered_labels
 from .files.images import THUMBNAIL, Fit, Shaping, squared, stored_side
 from .finishing import SAMPLE_PIXELS, finished, moments
@@ -136,7 +136,21 @@ def examples_of(
     table = table.where(table.given != UNKNOWN)
     named = [[column[row] for row in table.row] if any(column) else [] for column in (groups, annotators)]
     table = finished(table, config, None if "split_keys" in arrays else _previews, *named)
-    return fingerprints.of_table(table, config.split_by == "content")
+    return _with_fingerprints(table, config.split_by == "content")
+
+
+def _with_fingerprints(table: Examples, by_content: bool) -> Examples:
+    parts = table.splits(SPLIT_NAMES)
+    digest = hashlib.sha256(repr((table.info.shape, list(parts))).encode())
+    digest.update(parts["train"].digest.tobytes())
+    if by_content and not np.array_equal(table.content, table.digest):
+        digest.update(parts["train"].content.tobytes())
+    of_images = digest.hexdigest()[:32]
+    digest.update(repr((table.class_names, [len(part) for part in parts.values()])).encode())
+    for part in parts.values():
+        for column in (part.digest, part.given, part.true.clip(min=-1)):
+            digest.update(column.tobytes())
+    return replace(table, images_fingerprint=of_images, fingerprint=digest.hexdigest()[:32])
 
 
 def squares(images: np.ndarray, side: int, fit: Fit) -> np.ndarray:

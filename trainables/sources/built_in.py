@@ -1,6 +1,7 @@
 """The built-in sets, from their official files: scikit-learn's digits, MNIST, Fashion-MNIST and CIFAR."""
 
 import gzip
+import hashlib
 import io
 import pickle
 import tarfile
@@ -17,7 +18,6 @@ from ..data.cache import cache_folder, entry, stamp_of, store_inputs, writing
 from ..data.config import DataConfig
 from ..data.examples import Examples, Side, Survey
 from ..runtime.seeding import stable_random
-from . import fingerprints
 from .download import download
 from .finishing import moments
 
@@ -66,7 +66,14 @@ class BuiltIn(DataConfig):
         (train, train_labels), (test, test_labels) = parts
         file, digests = store_inputs(folder, [train, test])
         labels, size = np.append(train_labels, test_labels), (train.shape[2], train.shape[1])
-        table = Examples.of(
+        digest, fingerprints = hashlib.sha256(), []
+        for array in map(np.ascontiguousarray, [train, train_labels, test, test_labels]):
+            digest.update(repr(array.shape).encode())
+            digest.update(array.data)
+            fingerprints.append(digest.hexdigest()[:32])
+        return Examples.of(
+            images_fingerprint=fingerprints[0],
+            fingerprint=fingerprints[-1],
             info=self.info,
             file=file,
             survey=Survey(size, size, int(train.min()), int(train.max())),
@@ -77,7 +84,6 @@ class BuiltIn(DataConfig):
             given=labels,
             true=labels,
         )
-        return fingerprints.of_official_files(table, [train, train_labels, test, test_labels])
 
     def _files(self) -> list[Path]:
         files = _files_below(official_root(self), self.dataset)

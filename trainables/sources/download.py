@@ -5,16 +5,18 @@ import http.client
 import time
 import urllib.error
 import urllib.request
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from rich.console import Console
-from rich.progress import DownloadColumn, Progress
+from rich.progress import track
 
 from ..config import InputError
 from ..data.cache import replacing
 
 _PAUSES = (2, 4, 8, 16, 30, 60, 60, 60, 60)  # seconds between tries: five minutes in all
+_CHUNK = 2**16
 
 
 class Remote(NamedTuple):
@@ -75,19 +77,14 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _fetch(url: str, md5: str, target: Path) -> None:
-    digest = hashlib.md5(usedforsecurity=False)
-    with (
-        replacing(target) as partial,
-        urllib.request.urlopen(url, timeout=30) as response,
-        partial.open("wb") as file,
-        Progress(*Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True)) as bar,
-    ):
-        task = bar.add_task(target.name, total=response.length)
-        while chunk := response.read(1 << 16):
-            file.write(chunk)
-            digest.update(chunk)
-            bar.advance(task, len(chunk))
+    with replacing(target) as draft, urllib.request.urlopen(url, timeout=30) as response:
+        chunks, count = (
+            iter(partial(response.read, _CHUNK), b""),
+            response.length and response.length / _CHUNK,
+        )
+        content = b"".join(track(chunks, target.name, count, console=Console(stderr=True)))
         if response.length:
             raise ConnectionResetError(f"{url} broke off")
-        if digest.hexdigest() != md5:
+        if hashlib.md5(content, usedforsecurity=False).hexdigest() != md5:
             raise OSError(f"{url} did not match its checksum")
+        draft.write_bytes(content)

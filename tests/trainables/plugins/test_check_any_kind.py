@@ -41,7 +41,8 @@ def test_the_command_finds_the_kind_and_passes_a_sound_plug_in(kind):
     ("arguments", "code", "text"),
     [
         (["noise.py:flip", "--set", "rate=0.25"], 0, "changes 25.0% of the labels"),
-        (["trainables.data.noise.kinds:pair"], 0, "changes 40.0% of the labels"),
+        (["noise.py:flip"], 0, "changes 40.0% of the labels"),
+        (["trainables.networks.builders:convnet4"], 0, "The network plug-in"),
         (["noise.py:flip", "--set", "std=4", "--classes", "4"], 0, "two seeds gave the same labels"),
         (["net.py:build", "--set", "widht=3"], 2, "--set widht: unknown key"),
         (["net.py:build", "--set", "width=-1"], 1, "net.py, line 6"),

@@ -10,7 +10,6 @@ from ...config import InputError
 from ...plugins.tracebacks import blaming
 from ...runtime.seeding import derive_seed, seeded, seeded_libraries, stable_random
 from ..catalog import DatasetInfo
-from . import kinds
 from .config import NoiseConfig
 
 _CHUNK = 1024
@@ -29,26 +28,41 @@ def noise_generator(config: NoiseConfig, side: str, seed: int) -> torch.Generato
 def flipped(
     labels: np.ndarray, config: NoiseConfig, info: DatasetInfo, generator: torch.Generator
 ) -> np.ndarray:
-    """Returns labels with noise that does not depend on the images."""
+    """Returns labels with noise that does not depend on the images.
+
+    A rate redraws exactly round(rate * N) labels. With the same seed, a higher rate only adds errors.
+    """
     if not config.changes_labels or not len(labels):
         return labels.copy()
-    given = torch.tensor(labels, dtype=torch.int64), info.classes, config.rate, generator
     if config.plugin:
-        return _by_plugin(config, *given)
-    if config.kind == "symmetric":
-        return kinds.symmetric(*given, config.includes_true_class).numpy()
-    if config.kind == "asymmetric":
-        return kinds.asymmetric(*given, config.moves(info)).numpy()
-    return (kinds.pair(*given) if config.kind == "pair" else kinds.matrix(*given, config.matrix)).numpy()
+        return _by_plugin(config, labels, info.classes, generator)
+    random = RandomState(divmod(generator.initial_seed(), 2**32))  # unlike torch's, its draws never change
+    if config.kind == "matrix":
+        return _drawn(np.array(config.matrix)[labels], random)
+    chosen = random.permutation(len(labels)) < round(config.rate * len(labels))
+    if config.kind != "symmetric":
+        moves = config.moves(info)
+        others = np.array([moves.get(label, label) for label in range(info.classes)])[labels]
+    elif config.includes_true_class:
+        others = random.randint(info.classes, size=len(labels))
+    else:
+        others = (labels + random.randint(1, info.classes, size=len(labels))) % info.classes
+    return np.where(chosen, others, labels)
+
+
+def _drawn(chances: np.ndarray, random: RandomState) -> np.ndarray:
+    """Draws one class from each row of probabilities."""
+    cumulative = chances.cumsum(1)
+    return (cumulative <= random.random_sample((len(chances), 1)) * cumulative[:, -1:]).sum(1)
 
 
 def _by_plugin(
-    config: NoiseConfig, labels: torch.Tensor, classes: int, rate: float, generator: torch.Generator
+    config: NoiseConfig, labels: np.ndarray, classes: int, generator: torch.Generator
 ) -> np.ndarray:
     """Calls the plug-in and checks its answer. One that forgets its generator gets seeded draws too."""
     name, seed = f"the noise {config.shown_name}", generator.initial_seed()
     with seeded(torch.device("cpu"), seed), seeded_libraries(seed), blaming(f"{name} failed"):
-        answer = config.call_plugin(labels.clone(), classes, rate, generator)
+        answer = config.call_plugin(torch.tensor(labels, dtype=torch.int64), classes, config.rate, generator)
         noisy = np.asarray(answer.detach().cpu() if isinstance(answer, torch.Tensor) else answer)
     if noisy.shape != labels.shape:
         found = "None" if answer is None else f"the shape {noisy.shape}"
@@ -91,7 +105,7 @@ def corrupt_by_instance(
         for part in np.array_split(members, math.ceil(len(members) / _CHUNK)):
             scores = pixels[rows[part]].reshape(len(part), -1) @ projection
             chances[part] = instance_chances(scores, true, flip_chances[part])
-    return kinds.draw(chances, random)
+    return _drawn(chances, random)
 
 
 def gaussian_targets(labels: np.ndarray, sigma: float, classes: int, random: RandomState) -> np.ndarray:

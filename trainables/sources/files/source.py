@@ -1,5 +1,6 @@
 """A source that is a list of image files. It only has to list them."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,6 @@ from ...config import InputError
 from ...data.cache import batches_of
 from ...data.config import Resized
 from ...data.examples import SPLIT_NAMES, UNKNOWN, Examples, Side, Survey, some
-from .. import fingerprints
 from ..finishing import SAMPLE_PIXELS, finished, moments
 from ..listing import Listing
 from .images import FULL_RANGE, Shaping, shown, size_of, stored_side
@@ -83,7 +83,7 @@ class ImageFiles(Resized):
 
         groups = [each.group for each in listing.entries]
         annotators = [each.annotator for each in listing.entries]
-        return fingerprints.of_image_files(finished(table, self, previews, groups, annotators), needs_content)
+        return _with_fingerprints(finished(table, self, previews, groups, annotators), needs_content)
 
     def _table(self, listing: Listing, pixels: Pixels, records: np.ndarray) -> Examples:
         names, entries = tuple(listing.classes), listing.entries
@@ -168,6 +168,19 @@ class ImageFiles(Resized):
         for flag, words in _PARTLY_READ.items():
             if paths := [listing.entries[each].path for each in np.flatnonzero(records[flag])]:
                 yield f"{len(paths):,} {words}: {some(paths, 3)}"
+
+
+def _with_fingerprints(table: Examples, by_content: bool) -> Examples:
+    parts = table.splits(SPLIT_NAMES | {Side.ADDED: "second"})
+    digest = hashlib.sha256(parts["train"].digest.tobytes() + str(["val" in parts, "test" in parts]).encode())
+    if by_content:
+        digest.update(parts["train"].content.tobytes())
+    of_images, names = digest.hexdigest()[:32], table.class_names
+    for split, part in sorted(parts.items()):
+        pairs = zip(part.given.tolist(), part.true.tolist(), strict=True)
+        labels = [(split, names[given], names[true] if true >= 0 else None) for given, true in pairs]
+        digest.update(part.digest.tobytes() + repr(labels).encode())
+    return replace(table, images_fingerprint=of_images, fingerprint=digest.hexdigest()[:32])
 
 
 def size_in(listing: Listing) -> tuple[int, int]:
