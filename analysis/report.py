@@ -25,7 +25,6 @@ from .parts import (
     classes,
     differences,
     noise,
-    remarks,
     scores,
     searches,
     seeds,
@@ -38,7 +37,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PARTS: list[Part] = [
-    *(module.PART for module in (scores, differences, noise, classes, searches, seeds, suspects, remarks)),
+    *(module.PART for module in (scores, differences, noise, classes, searches, seeds, suspects)),
     *(table.PART, theory.PART, budget.COST, budget.SEARCH_SPACE),
 ]
 """All that a report holds. Sentences, and the tables and plots of a section, follow in this order."""

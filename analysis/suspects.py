@@ -1,7 +1,7 @@
 """Likely wrong labels and other faults, and how well they were found where the truth is known."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import pandas as pd
@@ -34,13 +34,10 @@ class Suspects:
     @classmethod
     def from_saved(cls, saved: Mapping[str, Any]) -> Self:
         """Reads the content of suspects.json."""
-        plain = {
-            name: saved[name] for name in ("gallery", "source", "unjudged", "warnings", "notes", "interval")
-        }
         tables = [name for name in ("issues", "confusions", "annotators") if saved[name] is not None]
-        return cls(
-            pd.DataFrame(saved["columns"]), **plain | {name: pd.DataFrame(saved[name]) for name in tables}
-        )
+        own = {each.name: saved[each.name] for each in fields(cls) if each.name != "ranked"}
+        own |= {name: pd.DataFrame(saved[name]) for name in tables}
+        return cls(pd.DataFrame(saved["columns"]), **own)
 
     def frames(self) -> dict[str, pd.DataFrame]:
         """Returns the CSV files' contents, by their stems."""
@@ -52,10 +49,6 @@ class Suspects:
             "annotators": self.annotators,
         }
         return {stem: frame for stem, frame in frames.items() if frame is not None}
-
-    @property
-    def flagged(self) -> "pd.Series[bool]":
-        return self.ranked["flagged"]
 
     def by_class(self) -> pd.DataFrame:
         """Returns, for each label, its images, how many are flagged, and how many are estimated to be wrong.
@@ -72,18 +65,12 @@ class Suspects:
         classes["most_often"] = self.confusions.drop_duplicates("label").set_index("label")["likely_class"]
         return classes.sort_values("estimated_percent", ascending=False, kind="stable").round(1).reset_index()
 
-    def estimated_share(self) -> float | None:
-        """Returns the estimated share of wrong labels in the classes that could be judged, if any."""
-        judged = self.ranked["score"][~self.ranked["label"].isin(self.unjudged)]
-        return None if self.confusions is None or judged.empty else float(judged.mean())
-
     def quality(self) -> dict[str, float]:
         """Returns how well the wrong labels were found among the images whose true label is known."""
         if "true_label" not in self.ranked:
             return {}
-        is_known = self.ranked["true_label"] != ""
-        ranked, flagged = self.ranked[is_known], self.flagged[is_known]
-        wrong = ranked["true_label"] != ranked["label"]
+        ranked = self.ranked[self.ranked["true_label"] != ""]
+        wrong, flagged = ranked["true_label"] != ranked["label"], ranked["flagged"]
         if wrong.nunique() < 2:
             return {}
         count = int(wrong.sum())
@@ -111,18 +98,17 @@ class Suspects:
 
     def summary(self) -> str:
         """Returns the findings, a sentence to a line."""
-        ranked = self.ranked
-        lines = [f"{int(self.flagged.sum()):,} of {len(ranked):,} labels are flagged, by {self.source}."]
+        ranked, flagged, scores = self.ranked, self.ranked["flagged"], self.ranked["score"]
+        lines = [f"{int(flagged.sum()):,} of {len(ranked):,} labels are flagged, by {self.source}."]
         if self.interval:
-            lines.append(
-                f"Probably wrong, with a score above 1/2: {(ranked['score'] > 0.5).sum():,} of those."
-            )
-        if (share := self.estimated_share()) is not None:
-            judged = int((~ranked["label"].isin(self.unjudged)).sum())
-            among = f" of the {judged:,} in the classes that could be judged" if self.unjudged else ""
+            lines.append(f"Probably wrong, with a score above 1/2: {(scores > 0.5).sum():,} of those.")
+        judged = scores[~ranked["label"].isin(self.unjudged)]
+        if self.confusions is not None and len(judged):
+            among = f" of the {len(judged):,} in the classes that could be judged" if self.unjudged else ""
             interval = "; 95% interval {:,.0f} to {:,.0f}".format(*self.interval) if self.interval else ""
-            lines.append(f"Estimated to be wrong: {share * judged:,.0f}{among} ({share:.1%}{interval}).")
-        if "split" in ranked and len(tested := self.flagged[ranked["split"] == "test"]):
+            count, share = judged.sum(), judged.mean()
+            lines.append(f"Estimated to be wrong: {count:,.0f}{among} ({share:.1%}{interval}).")
+        if "split" in ranked and len(tested := flagged[ranked["split"] == "test"]):
             lines.append(f"Among the {len(tested):,} test images, {int(tested.sum()):,} are flagged.")
         if self.confusions is not None and len(pairs := self.confusions[self.confusions["images"] >= 1]):
             first = pairs.head(_NAMED_CONFUSIONS).itertuples(index=False)

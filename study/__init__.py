@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from .config.loading import Study, load_study
     from .keeping.bundle import bundle_study
     from .keeping.prune import prune_store
-    from .labels.before_after import before_and_after
-    from .labels.mended import write_labels
+    from .labels.mended import before_and_after, write_labels
     from .labels.suspects import find_suspects, inspect_files
     from .labels.without_study import inspect_labels
     from .models.export import export_model

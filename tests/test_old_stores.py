@@ -158,7 +158,7 @@ def test_a_plug_in_that_is_gone_exports_from_its_stored_copy(old):
 
 @of(FIRST, SECOND)
 def test_it_gives_its_suspects(old):
-    assert len(find_suspects(old.directory, "plug-in").findings.suspects.ranked) >= 47
+    assert len(find_suspects(old.directory, "plug-in").suspects.ranked) >= 47
 
 
 @of(FIRST)

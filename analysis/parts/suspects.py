@@ -8,19 +8,12 @@ from ..findings import Findings
 from ..grid import Grid, worded
 from . import Part, Place
 
-_TABLES = {  # by stem: the most rows to show, the columns that label a row, and the caption
-    "suspects_by_class": (
-        30,
-        1,
-        "Wrong labels by given label, estimated without true labels, and the class that they most often "
-        "belong to.",
-    ),
-    "suspects_confused": (
-        10,
-        2,
-        "The estimated number of images that have one class's label, but belong to another.",
-    ),
-    "annotators": (10, 1, "The annotators' votes and estimated accuracy, the least accurate first."),
+_MOST_ROWS = 30
+_CAPTIONS = {  # by stem
+    "suspects_by_class": "Wrong labels by given label, estimated without true labels, and the class that "
+    "they most often belong to.",
+    "suspects_confused": "The estimated number of images that have one class's label, but belong to another.",
+    "annotators": "The annotators' votes and estimated accuracy, the least accurate first.",
 }
 
 
@@ -30,11 +23,9 @@ def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
 
 def _tables(findings: Findings) -> Iterator[Grid]:
     for stem, frame in _frames(findings).items():
-        if stem in _TABLES and len(frame):
-            shown, stubs, words = _TABLES[stem]
-            if len(frame) > shown:
-                words += f" These are the first {shown} rows of {stem}.csv."
-            yield worded(frame.head(shown), stubs, words)
+        if stem in _CAPTIONS and len(frame):
+            rest = f" These are the first {_MOST_ROWS} rows of {stem}.csv." if len(frame) > _MOST_ROWS else ""
+            yield worded(frame.head(_MOST_ROWS), 2 if "likely_class" in frame else 1, _CAPTIONS[stem] + rest)
 
 
 PART = Part(

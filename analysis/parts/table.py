@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 from string import ascii_lowercase
@@ -9,13 +10,12 @@ from string import ascii_lowercase
 import pandas as pd
 
 from ..design import ABLATION, Design, Labels
-from ..facts import Status
+from ..facts import CellFacts, Status
 from ..findings import Findings
 from ..grid import TICK, Grid, Heading
-from ..phrases import bounds, duration, percentages, sentence, signed
+from ..phrases import bounds, counted, duration, percentages, sentence, signed
 from . import Part, Place, labelled
 from .budget import costs
-from .remarks import remarks
 
 
 def _tables(findings: Findings) -> Iterator[Grid]:
@@ -33,7 +33,7 @@ def _table(findings: Findings) -> Grid:
     ticks, further = _ticks(design), _further(findings)
     shown = [(*each, part) if len(texts) > 1 else each for each in _headings(design) for part in texts]
     letters = (letter * length for length in itertools.count(1) for letter in ascii_lowercase)
-    notes = dict(zip(letters, remarks(findings).items(), strict=False))
+    notes = dict(zip(letters, _remarks(findings).items(), strict=False))
     body, bold, marks = [], set(), {}
     for row, (labels, cells) in enumerate(rows.items()):
         line = [*labels, *(column[row] for column in ticks.values())]
@@ -208,6 +208,45 @@ def _caption(findings: Findings) -> Iterator[str]:
         yield from _published_notes(design).values()
 
 
+def _remarks(findings: Findings) -> dict[str, list[Labels]]:
+    """Returns each remark that sets cells apart from others, with those cells. It reads on from a name."""
+    cells, noted = findings.design.facts, defaultdict(list)
+    budgets = {cell: facts.tuned_before.trials if facts.tuned_before else 0 for cell, facts in cells.items()}
+    for search in findings.each_search:
+        budgets[search.cell] += len(search.trials)
+    least = min(filter(None, budgets.values()), default=0)
+    for cell, facts in cells.items():
+        ensemble = ["reports the ensemble of two networks"] if facts.ensemble else []
+        for note in [*_on_tuning(facts, budgets[cell], least), *facts.footnotes, *ensemble]:
+            noted[note].append(cell)
+    return noted
+
+
+def _on_tuning(facts: CellFacts, trials: int, least: int) -> Iterator[str]:
+    """`least` is the smallest budget of any cell that was tuned."""
+    leader = facts.tuned_before.tuned_in if facts.tuned_before else ""
+    if facts.tuned_before:
+        budget = counted(facts.tuned_before.trials, "trial")
+        yield f"has settings that an earlier search chose on noisy validation labels, in {budget}"
+    if facts.tuning.borrowed:
+        leader = ", ".join(f"{a} = {b}" for a, b in facts.tuning.tuned_in.items() if b != facts.labels[a])
+    if leader:
+        yield (
+            "takes another cell's winner, except for what it sets itself or does not share with that one. "
+            f"Only {leader} was tuned, which favours it"
+        )
+    elif least and not trials:
+        yield "was not tuned, which favours the others"
+    elif trials > least:
+        yield f"was tuned in {trials} trials, and others in {least}"
+
+
+def _protocol(findings: Findings) -> Iterator[str]:
+    design = findings.design
+    for note, cells in _remarks(findings).items():
+        yield f"{design.subject([design.facts[cell].labels for cell in cells])} {note}."
+
+
 def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
     design, frames = findings.design, {"table": findings.summary}
     if design.average:
@@ -215,4 +254,5 @@ def _frames(findings: Findings) -> dict[str, pd.DataFrame]:
     return frames
 
 
-PART = Part("Accuracy", sentences=[(Place.CAPTION, _caption)], frames=_frames, tables=_tables, stem="table")
+_SENTENCES = [(Place.PROTOCOL, _protocol), (Place.CAPTION, _caption)]
+PART = Part("Accuracy", sentences=_SENTENCES, frames=_frames, tables=_tables, stem="table")

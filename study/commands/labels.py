@@ -1,6 +1,6 @@
 """The commands that find and mend wrong labels."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ import study
 from ..errors import StudyError
 from .options import CellName, StudyDir
 from .terminal import print_safely, time_unit, warn
-
-if TYPE_CHECKING:
-    from ..labels.suspects import DataSuspects, SuspectsResult
 
 app = typer.Typer()
 
@@ -77,7 +74,6 @@ def suspects(
     encoder: EncoderName = None,
 ) -> None:
     """Find wrong labels and other faults, and write a page on which to review them."""
-    found: SuspectsResult | DataSuspects
     if _is_study(source, to):
         if overrides or encoder:
             raise StudyError("--set and --encoder are for data without a study; a study has its own settings")

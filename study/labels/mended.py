@@ -1,6 +1,7 @@
-"""The `labels` command: writes every image's label, with the corrections applied."""
+"""What follows a review: `labels` writes the mended labels, and `run --before-after` measures the gain."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,17 @@ from trainables.data.cache import one_command
 from trainables.data.examples import SPLIT_NAMES
 from trainables.data.labelling import with_label_file
 
-from ..errors import for_users
+from ..config.loading import Study, StudySource, load_study
+from ..errors import StudyError, for_users
 from ..imports import own_analysis
 from ..results.output_file import check_no_input, check_replaceable, replacing, target_of
 from .study_data import cell_and_data
 
-_RECORD = "label-files.json"  # in the study's folder: a hash of each file that the command has written
+_RECORD = "label-files.json"  # in the study's folder: a hash of each file that `labels` has written
+_BEFORE_AFTER = [
+    "axes.corrections={before: {data.corrections: null, data.trusted_validation: false}, after: {}}",
+    "table.baseline={corrections: before}",
+]
 
 
 class MendedLabels(NamedTuple):
@@ -66,3 +72,17 @@ def write_labels(study_dir: str | Path, to: str | Path, cell: str | None = None)
 def _hash(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def before_and_after(source: StudySource, overrides: Iterable[str] = ()) -> Study:
+    """Returns the study with one more axis, `corrections`, whose arm `before` is the table's baseline.
+
+    The runs before are those from when the corrections file was empty, so the store usually has them.
+    """
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    study = load_study(source, overrides)
+    if "corrections" in study.axes or len({cell.config.data.corrections for cell in study.cells}) > 1:
+        raise StudyError("--before-after: this study has an axis over its corrections already")
+    if not study.cells[0].config.data.corrections:
+        raise StudyError("--before-after needs a corrections file; name it in base.data.corrections")
+    return load_study(source, [*overrides, *_BEFORE_AFTER])

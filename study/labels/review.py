@@ -6,7 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -22,9 +22,6 @@ from trainables.sources.files.images import open_picture
 from ..imports import own_analysis
 from ..store import keys
 from .evidence import Inspected
-
-if TYPE_CHECKING:
-    from analysis.page.review import EarlierRow, Offer, Review, Shown
 
 _FEWEST, _MOST = 1000, 5000  # of the ranked images on one page
 _MOST_ISSUES = 1000  # of each kind
@@ -42,6 +39,9 @@ _THUMBNAIL, _NEIGHBOUR_SIDE, _SMALLEST, _LARGEST = 96, 80, 160, 448
 _LOSSLESS_SIDE = 48  # a smaller picture is enlarged so much that every fault of compression shows
 _PIXELS = 160_000_000  # of all large pictures together, which makes some tens of MB
 
+Entry = dict[str, Any]
+"""An object of the JSON that the page's scripts read."""
+
 
 def write_review(inspected: Inspected, sample: list[str], notes: list[str]) -> str:
     """Writes the page into the study's report, and returns its path. It replaces only an earlier page."""
@@ -54,7 +54,7 @@ def write_review(inspected: Inspected, sample: list[str], notes: list[str]) -> s
     return (folder / name).path
 
 
-def _review(inspected: Inspected, sample: list[str], notes: list[str]) -> "Review":
+def _review(inspected: Inspected, sample: list[str], notes: list[str]) -> Entry:
     found, data, file = inspected.found, inspected.data, inspected.section.corrections
     present = Path(file) if file and Path(file).exists() else None
     offers, left_out = _offers(found, sample)
@@ -69,27 +69,27 @@ def _review(inspected: Inspected, sample: list[str], notes: list[str]) -> "Revie
     if not found.test and (tested := found.ranked.query("split == 'test'")["flagged"].sum()):
         notes = [*notes, f"{tested:,} flagged test image(s) are not offered. {_WHY_NO_TEST}"]
     pictures = hash_of(data.uncorrected().fingerprint, data.name.tolist())
-    written = 1000 * present.stat().st_mtime if present else 0
+    written = 1000 * present.stat().st_mtime if present else 0  # in milliseconds, as in the browser
     return {
         "name": inspected.name,
-        "storage": f"noisestudy review {keys.digest(inspected.report.path)}",
-        "data": pictures,
+        "storage": f"noisestudy review {keys.digest(inspected.report.path)}",  # the browser's key for it
+        "data": pictures,  # changes with any picture, name or given label
         "written": written,
         "version": hash_of(pictures, written, earlier, offers),
-        "has_report": inspected.chosen is not None,
+        "has_report": inspected.chosen is not None,  # whether index.html stands beside the page
         "file": Path(file).name if file else "corrections.csv",
         "advice": f"Put the saved file {place}, and run {command} again.",
         "notes": [*notes, *found.warnings],
         "classes": data.class_names,
         "images": images,
         "offers": offers,
-        "sample": sample,
+        "sample": sample,  # its paths in order, with those that were checked before
         "further_columns": further,
-        "earlier": earlier,
+        "earlier": earlier,  # which the saved file repeats
     }
 
 
-def _offers(found: Inspection, sample: list[str]) -> tuple[list["Offer"], int]:
+def _offers(found: Inspection, sample: list[str]) -> tuple[list[Entry], int]:
     """Returns what to look at, by rows of the inspection, and how many flagged images find no room.
 
     The random sample comes first, then flagged labels, other issues, and the labels that are less suspect.
@@ -99,15 +99,13 @@ def _offers(found: Inspection, sample: list[str]) -> tuple[list["Offer"], int]:
     is_open = ~examples.checked
     held_out = np.flatnonzero(is_open & (examples.side == Side.VALIDATION)).tolist()
     row_of = {examples.name[row]: row for row in reversed(held_out)}
-    drawn: list[Offer] = [
-        {"image": row_of[path], "kind": "random", "score": 0} for path in sample if path in row_of
-    ]
+    drawn = [{"image": row_of[path], "kind": "random", "score": 0} for path in sample if path in row_of]
     is_open &= ~pd.Index(examples.name).isin(sample)
     ranked = found.ranked[is_open[found.ranked.index] & ((found.ranked["split"] != "test") | found.test)]
     ranked = ranked.sort_values("flagged", ascending=False, kind="stable")
     flagged = int(ranked["flagged"].sum())
     ranked = ranked.head(min(_MOST, max(_FEWEST, 2 * flagged, len(examples) // 4)))
-    labels: list[Offer] = [
+    labels = [
         {"image": row, "kind": "label", "score": round(score, 4)}
         for row, score in zip(ranked.index.tolist(), ranked["score"].tolist(), strict=True)
     ]
@@ -115,17 +113,17 @@ def _offers(found: Inspection, sample: list[str]) -> tuple[list["Offer"], int]:
     is_seen = np.append(examples.checked | ~found.is_ranked, True)  # the last is for no other row
     issues = found.issues.assign(seen=is_seen[found.issues["row"]] & is_seen[found.issues["other_row"]])
     shown = issues.sort_values("seen", kind="stable").groupby("kind", sort=False).head(_MOST_ISSUES)
-    others: list[Offer] = []
+    others: list[Entry] = []
     for issue in shown.to_dict("records"):
         others.append({"image": issue["row"], "kind": issue["kind"], "score": issue["score"]})
         if issue["other_row"] >= 0:
-            others[-1]["other"] = issue["other_row"]
+            others[-1]["other"] = issue["other_row"]  # the twin to keep, whose card this image joins
     left_out = flagged - int(ranked["flagged"].sum()) + len(issues) - len(others)
     new = int((~shown["seen"]).sum())
     return [*drawn, *labels[:flagged], *others[:new], *labels[flagged:], *others[new:]], left_out
 
 
-def _images(inspected: Inspected, offers: list["Offer"]) -> list["Shown"]:
+def _images(inspected: Inspected, offers: list[Entry]) -> list[Entry]:
     """Returns every image that the page shows, and renumbers the offers' rows to places in that list."""
     found, chosen = inspected.found, inspected.chosen
     examples, verdicts, is_ranked = found.examples, found.verdicts, found.is_ranked
@@ -141,14 +139,13 @@ def _images(inspected: Inspected, offers: list["Offer"]) -> list["Shown"]:
     place = {row: number for number, row in enumerate(rows)}
     large_side = max(_SMALLEST, min(_LARGEST, int((_PIXELS / max(len(large), 1)) ** 0.5)))
 
-    def shown(row: int, content: str) -> "Shown":
+    def shown(row: int, content: str) -> Entry:
         path, stored = examples.name[row], examples.inputs[examples.row[row]]
-        file, side = (
-            (inspected.section.file_of(path), large_side) if row in large else (None, _NEIGHBOUR_SIDE)
-        )
-        image: Shown = {
+        file = inspected.section.file_of(path) if row in large else None
+        side = large_side if row in large else _NEIGHBOUR_SIDE
+        image: Entry = {
             "path": path,
-            "content": content,
+            "content": content,  # its cell in the corrections file
             "label": int(labels[row]),
             "side": Side(examples.side[row]).name.lower(),
             "picture": "" if examples.info.vectors else _picture(stored, side, file, examples.pixel_range),
@@ -156,7 +153,7 @@ def _images(inspected: Inspected, offers: list["Offer"]) -> list["Shown"]:
         if inspected.cells:
             image["cells"] = inspected.cells[examples.row[row]][:_LONGEST_ROW]
         if not is_ranked[row]:
-            image["locked"] = True
+            image["locked"] = True  # a test image, which is only shown
         if row in advised:
             image["sure"] = bool(is_sure[row]) and not is_test[row]
             image["suggested"] = int(suggested[row])
@@ -202,18 +199,18 @@ def _encoded(image: Image.Image, side: int, kind: str) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _earlier_rows(data: Examples, file: Path | None) -> tuple[list[str], list["EarlierRow"]]:
+def _earlier_rows(data: Examples, file: Path | None) -> tuple[list[str], list[Entry]]:
     """Returns the headings of the user's own columns in the corrections file, and its rows."""
     if not file or (table := read_corrections(file)) is None:
         return [], []
     further = [column for column, name in enumerate(table.header) if plain(name) not in HEADER]
     checked = np.flatnonzero(data.checked)
     checked = checked[np.argsort(data.decided_in[checked], kind="stable")]
-    rows: list[EarlierRow] = [
+    rows = [
         {
             "path": data.name[each],
             "content": content,
-            "label": int(data.decided[each]),
+            "label": int(data.decided[each]),  # negative if the image is dropped
             "random": bool(data.sampled[each]),
             "further": [unescaped(table.rows[data.decided_in[each]][column]) for column in further],
         }

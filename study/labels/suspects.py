@@ -1,11 +1,8 @@
 """The `suspects` command: finds likely wrong labels in a study or in data, and offers them for review."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-
-import pandas as pd
 
 from trainables.data.cache import one_command
 from trainables.data.examples import hash_of
@@ -13,7 +10,7 @@ from trainables.inspection.issues import COLUMNS
 
 from ..errors import StudyError, for_users
 from ..imports import own_analysis
-from ..results.report import StudyResult, report_study
+from ..results.report import report_study
 from ..results.report_files import ReportFolder
 from ..store.folders import Store
 from ..store.records import SUSPECTS_FILE, SavedSuspects
@@ -28,26 +25,14 @@ if TYPE_CHECKING:
 _GALLERY = 48  # how many of the most suspect images the report shows
 
 
-@dataclass(frozen=True)
-class SuspectsResult(StudyResult):
-    """The rebuilt report, with the ranking in `findings.suspects`."""
-
-    review: str  # the path of review.html
-    true_accuracy: TrueAccuracy | None  # if enough validation labels have been checked at random
-
-    @property
-    def suspects(self) -> "Suspects":
-        assert self.findings.suspects
-        return self.findings.suspects
-
-
-class DataSuspects(NamedTuple):
-    """What `inspect_files` found and wrote."""
+class SuspectsResult(NamedTuple):
+    """What `suspects` found and wrote."""
 
     suspects: "Suspects"
     report: str  # where the files are
     review: str  # the path of review.html
     warnings: list[str]
+    true_accuracy: TrueAccuracy | None = None  # if enough validation labels have been checked at random
 
 
 @one_command()
@@ -74,8 +59,9 @@ def find_suspects(
         chosen.folder.write_json(SUSPECTS_FILE, _saved(inspected, notes), indent=None)
         review = write_review(inspected, drawn, notes)  # first, so that the report links to it
         report = report_study(study_dir, to)
-    report.warnings.extend(warnings)
-    return SuspectsResult(**vars(report), review=review, true_accuracy=accuracy)
+    assert report.findings.suspects
+    warnings = report.warnings + warnings
+    return SuspectsResult(report.findings.suspects, report.report, review, warnings, accuracy)
 
 
 @one_command()
@@ -86,7 +72,7 @@ def inspect_files(
     *,
     encoder: str | None = None,
     test: bool = False,
-) -> DataSuspects:
+) -> SuspectsResult:
     """Does for a folder, a CSV file or an .npz file what `find_suspects` does for a study.
 
     It writes into the folder `to`, and applies any corrections.csv there. `overrides` and `encoder` are as
@@ -102,7 +88,7 @@ def inspect_files(
             for stem, frame in suspects.frames().items():
                 own_analysis().as_text_cells(frame).to_csv(staging / f"{stem}.csv", index=False)
         review = write_review(inspected, [], [])
-    return DataSuspects(suspects, store.root.path, review, [*suspects.cautions(), *place.warnings()])
+    return SuspectsResult(suspects, store.root.path, review, [*suspects.cautions(), *place.warnings()])
 
 
 def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
@@ -117,17 +103,13 @@ def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
         "source": inspected.source,
         "keys": [run.key for run in inspected.runs if run.key],
         "names": hash_of(inspected.data.name.tolist()),
-        "columns": _as_lists(ranked),
+        "columns": ranked.to_dict("list"),
         "gallery": [] if examples.info.vectors else [thumbnail(examples.inputs[row]) for row in worst],
-        "issues": _as_lists(found.issues[COLUMNS]),
-        "confusions": _as_lists(found.confusions()),
+        "issues": found.issues[COLUMNS].to_dict("list"),
+        "confusions": found.confusions().to_dict("list"),
         "interval": [found.estimate.low, found.estimate.high],
-        "annotators": _as_lists(found.verdicts.annotators) if examples.annotators else None,
+        "annotators": found.verdicts.annotators.to_dict("list") if examples.annotators else None,
         "unjudged": found.unjudged,
         "warnings": found.warnings,
         "notes": notes,
     }
-
-
-def _as_lists(frame: pd.DataFrame) -> dict[str, list]:
-    return {name: frame[name].tolist() for name in frame.columns}

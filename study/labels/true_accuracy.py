@@ -104,11 +104,7 @@ def estimate_accuracy(
     # Half an image of each kind (agrees or not, right or not) keeps a sample without any error from
     # claiming certainty. It enters the weight and the variance, but not the estimate.
     counts = np.append(np.ones(m), [0.5] * 4)
-    padded_f, padded_y, padded_k = (
-        np.append(f, [0, 0, 1, 1]),
-        np.append(y, [0, 1, 0, 1]),
-        np.append(k, [1] * 4),
-    )
+    padded_f, padded_y, padded_k = np.hstack([[f, y, k], [[0, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]]])
     centre = (counts @ padded_y) / (counts @ padded_k)
     (spread, together), (_, spread_of_f) = np.cov([padded_y - centre * padded_k, padded_f], aweights=counts)
     weight = min(max(together / spread_of_f, 0), 1)

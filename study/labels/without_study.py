@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 
 from search_spaces.paths import Tree
 from trainables.config import InputError
 from trainables.data.corrections import with_corrections
 from trainables.data.examples import Examples, digest_of, some
 from trainables.data.noise.config import NoiseConfig
+from trainables.data.table import plain, read_table
 from trainables.inspection.estimate import Estimate
 from trainables.inspection.findings import Inspection, inspect_examples
 from trainables.inspection.issues import COLUMNS
@@ -24,18 +27,25 @@ from trainables.inspection.tables import as_vectors
 from trainables.networks import hub_files
 from trainables.networks.config import NetworkConfig, image_file_defaults
 from trainables.sources.arrays import Arrays, examples_of
+from trainables.sources.csv_file import CsvFile, read_label_table
 from trainables.sources.in_memory import plain_array
 from trainables.sources.npz import check_arrays
 from trainables.sources.registry import SOURCES
 
 from ..errors import StudyError, for_users
-from ..starter.data_section import look_at, typed_settings, validated
+from ..starter.data_section import TABLES, look_at, typed_settings, validated
 from ..starter.encoder import ENCODER, choose_encoding
 from ..store.folders import Folder
 from .evidence import Inspected, features_without_training
-from .table_file import read_columns
 
 _IN_MEMORY = Arrays(dataset="arrays", path="in memory", split_by="content")
+_ARRAYS = {  # the array that each of these columns of a table becomes
+    "label_column": "y",
+    "true_label_column": "y_true",
+    "group_column": "groups",
+    "annotator_column": "annotators",
+}
+_LABELS = {"y", "y_true"}  # a blank among these is not known
 
 
 @dataclass(frozen=True)
@@ -152,7 +162,7 @@ def inspect_data(
     """Inspects a folder, a CSV file or an .npz file, under the corrections in `report` if there are any."""
     typed, frame, cells = typed_settings(overrides), None, []
     own: Tree = {"split_by": "content", "corrections": (report / "corrections.csv").path}
-    if table := read_columns(place, typed):
+    if table := _read_columns(place, typed):
         frame, arrays = table
         network, notes = _network(encoder, len(frame), 0)
         config = _IN_MEMORY.model_copy(update={"corrections": str((own | typed)["corrections"])})
@@ -176,6 +186,34 @@ def inspect_data(
     found.doubts.extend([*notes, *data.notes])
     source = "the table's columns" if table else features.name
     return Inspected(place.resolve().stem, config, report, data, positions, found, source, cells=cells)
+
+
+def _read_columns(file: Path, settings: Tree) -> tuple[pd.DataFrame, dict[str, np.ndarray]] | None:
+    """Returns a CSV file's columns to judge by, and the others as arrays; or None if it lists images."""
+    if not file.is_file() or file.suffix.lower() not in TABLES or settings.keys() & {"root", "path_column"}:
+        return None
+    named = {"label_column": "label"} | {each: str(settings[each]) for each in settings.keys() & _ARRAYS}
+    with suppress(InputError):
+        table, column = read_label_table(CsvFile(dataset="csv", path=str(file)))
+        # Such a column may also name a table's rows, if there are others to judge the labels by.
+        others = set(map(plain, table.header)) - {*map(plain, named.values()), "split", ""}
+        may_be_table = table.has(named["label_column"]) and len(others) > 1
+        if plain(table.header[column]) not in ("id", "name", "url") or not may_be_table:
+            return None
+    remedy = "name the column of labels with --set data.label_column=NAME"
+    table = read_table(file, [[named["label_column"]]], remedy)
+    if not table.rows:
+        raise InputError(f"{file} has no rows below its header")
+    if any(Path(cell).suffix.lower() in Image.registered_extensions() for cell in table.rows[0]):
+        return None
+    if odd := sorted(settings.keys() - {*_ARRAYS, "corrections"}):
+        raise InputError(f"--set data.{odd[0]}: a table takes only {', '.join(_ARRAYS)} and corrections")
+    taken = {_ARRAYS[setting]: table.find([name], setting) for setting, name in named.items()}
+    arrays = {name: np.array(table.cells(column), str) for name, column in taken.items()}
+    arrays |= {name: np.where(arrays[name] == "", "n/a", arrays[name]) for name in arrays.keys() & _LABELS}
+    frame = pd.DataFrame(table.rows, columns=range(len(table.header)), dtype="string")
+    frame = frame.drop(columns=list(taken.values())).rename(columns=table.header.__getitem__)
+    return frame, arrays | {"paths": np.array([f"line {line}" for line in table.lines])}
 
 
 def _network(encoder: str | None, images: int, side: int) -> tuple[NetworkConfig | None, list[str]]:

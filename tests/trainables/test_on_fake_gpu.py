@@ -189,9 +189,9 @@ def test_suspects_and_a_model_come_from_a_study_on_the_card(photos, tmp_path):
     with fake_gpu(capability=(7, 5)):  # in float32, so that the CPU must agree
         base = {"data": photos, "data.limit": None, "method": "co_teaching", "batch_size": 12}
         result = run_on_card(base, tmp_path)
-        on_card = find_suspects(result.directory).findings.suspects.ranked
+        on_card = find_suspects(result.directory).suspects.ranked
         model, _ = export_model(result.directory)
-    on_host = find_suspects(result.directory).findings.suspects.ranked
+    on_host = find_suspects(result.directory).suspects.ranked
     assert on_card["score"].tolist() == pytest.approx(on_host["score"].tolist(), abs=1e-4)
     assert predict_images(model, [photos["root"]])["label"].notna().sum() == 96
 

@@ -92,12 +92,9 @@ class Inspection:
         """Returns the expected number of wrong labels by label and true class, the largest first."""
         verdicts, labels = self.verdicts, torch.from_numpy(self.examples.labels)
         counts = verdicts.confusions(labels, torch.from_numpy(self.is_ranked) & ~verdicts.unjudged[labels])
-        given, true = (counts >= _LEAST_CONFUSED).nonzero()
-        images = counts.data[counts.data >= _LEAST_CONFUSED].astype(float)
-        pairs = pd.DataFrame(
-            {"label": self._names[given], "likely_class": self._names[true], "images": images}
-        )
-        return pairs.sort_values("images", ascending=False, kind="stable").round(1)
+        pairs = counts[counts >= _LEAST_CONFUSED].rename(lambda number: self._names[number])
+        pairs = pairs.sort_values(ascending=False, kind="stable").round(1)
+        return pairs.rename_axis(["label", "likely_class"]).reset_index(name="images")
 
     @property
     def _names(self) -> np.ndarray:

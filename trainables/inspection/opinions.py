@@ -68,16 +68,11 @@ class Labelling(NamedTuple):
         return order[kinds[order].argsort(stable=True)].argsort()[self.groups] % count
 
 
-class RidgeOpinion(NamedTuple):
-    scores: Opinion
-    weight_variance: float  # of the prior that the chosen penalty stands for
-
-
-def ridge_opinion(space: Space, labelling: Labelling) -> RidgeOpinion:
+def ridge_opinion(space: Space, labelling: Labelling) -> tuple[Opinion, float]:
     """Returns the exact leave-one-out predictions of a ridge regression on centred one-hot labels.
 
     The columns are uncorrelated, so each penalty β costs one product. A row that does not teach has the
-    target 0, which pulls towards no class.
+    target 0, which pulls towards no class. The number is the weights' variance that the chosen β stands for.
     """
     (points, energies), (labels, _, _, teaches, _, classes) = space, labelling
     shares = labelling.members() / teaches.sum()
@@ -98,7 +93,7 @@ def ridge_opinion(space: Space, labelling: Labelling) -> RidgeOpinion:
     for rows in in_batches(sample, classes):
         errors += (left_out(rows, betas) - targets(rows)).square().mean(1).sum(1)
     beta = betas[errors.argmin()][None]
-    return RidgeOpinion(lambda rows: left_out(rows, beta)[0], float(errors.min() / len(sample) / beta))
+    return lambda rows: left_out(rows, beta)[0], float(errors.min() / len(sample) / beta)
 
 
 def in_batches(rows: Tensor, classes: int) -> tuple[Tensor, ...]:

@@ -115,7 +115,7 @@ def own_panel(features: Features, places: Places, labelling: Labelling) -> Panel
     ridge, weight_variance = opinions.ridge_opinion(space, labelling)
     quick = [
         opinions.without_own_group(
-            lambda taught: ridge if taught is labelling else opinions.ridge_opinion(space, taught).scores,
+            lambda taught: ridge if taught is labelling else opinions.ridge_opinion(space, taught)[0],
             labelling,
         ),
         opinions.neighbour_opinion(neighbours.rows, labelling, _NEIGHBOURS),

@@ -1,6 +1,6 @@
 """Gives each label the probability that it is wrong."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,6 @@ from .noise_model import fit_noise_model
 from .opinions import Labelling
 from .panel import ROUGH, Features, Places, beyond_chance, own_panel, separation, users_panel
 from .votes import COLUMNS, Votes
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _NEGLIGIBLE = 1e-5
 _LEAST_RECOGNISED = 3  # images of a class, for its labels to be judged
@@ -40,13 +37,11 @@ class Verdicts(NamedTuple):
     estimates: list[Estimate]  # among the unchecked labels that teach, and among the others
     annotators: pd.DataFrame  # as `Votes.weighed` gives them
 
-    def confusions(self, labels: Tensor, counted: Tensor) -> "csr_array":
+    def confusions(self, labels: Tensor, counted: Tensor) -> pd.Series:
         """Returns the expected number of wrong labels among the `counted` images, by label and true class."""
-        from scipy.sparse import csr_array
-
         places, rows = (self.alternatives * counted > _NEGLIGIBLE).nonzero().T
-        pairs = labels[rows].numpy(), self.listed[places, rows].numpy()
-        return csr_array((self.alternatives[places, rows].numpy(), pairs), shape=[len(self.unjudged)] * 2)
+        pairs = [labels[rows].numpy(), self.listed[places, rows].numpy()]
+        return pd.Series(self.alternatives[places, rows].double().numpy()).groupby(pairs).sum()
 
 
 @torch.no_grad()

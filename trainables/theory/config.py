@@ -1,10 +1,20 @@
 """What a study asks to have measured on each of its encoders."""
 
-from pydantic import Field, field_validator
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
 
 from ..config import Config
 
 MAX_JACOBIAN_ROWS = 20_000  # images times classes; the Gram matrix takes its square
+
+
+def as_section(typed: object) -> object:
+    """Reads `true` as a section with its defaults, and `false` as no section."""
+    word = str(typed).lower()
+    if word in ("true", "on", "yes"):
+        return {}
+    return None if word in ("false", "off", "no") else typed
 
 
 class JacobianConfig(Config):
@@ -25,18 +35,5 @@ class TheoryConfig(Config):
     """The probe's penalty, on features whose largest singular value is 1."""
     sigma: float = Field(1.0, ge=0)
     """The standard deviation of the Gaussian label noise, for the probe's bias and variance."""
-    jacobian: JacobianConfig | None = None
+    jacobian: Annotated[JacobianConfig | None, BeforeValidator(as_section)] = None
     """Also measures the Jacobian; `true` takes the defaults."""
-
-    @field_validator("jacobian", mode="before")
-    @classmethod
-    def _may_be_a_switch(cls, section: object) -> object:
-        return as_section(section)
-
-
-def as_section(typed: object) -> object:
-    """Reads `true` as a section with its defaults, and `false` as no section."""
-    word = str(typed).lower()
-    if word in ("true", "on", "yes"):
-        return {}
-    return None if word in ("false", "off", "no") else typed

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TypedDict
 
 import numpy as np
 import torch
@@ -18,11 +17,10 @@ from ..head import HeadFactory
 from ..measures.scoring import percent
 from ..methods.probe import ridge_weights
 from ..networks.factory import NetworkFactory
-from ..networks.network import Network
 from ..networks.weights import weights_identity
 from ..run_config import RunConfig
 from ..runtime.seeding import stable_random
-from .config import JacobianConfig, TheoryConfig
+from .config import TheoryConfig
 
 VERSION = 1  # part of the key: raise it when a change alters results
 
@@ -31,15 +29,8 @@ _RATES = [step / 50 for step in range(50)]
 _CALIBRATION_IMAGES = 1000
 _STREAMED_SHARE = 8  # one part in so many of the memory goes to the later rows
 
-Summary = dict[str, float]
-Curves = dict[str, list[tuple[float, float]]]
-
-
-class Measures(TypedDict):
-    """What is stored for one encoder."""
-
-    summary: Summary  # single figures
-    curves: Curves  # (x, y) points
+Summary = dict[str, float]  # single figures
+Curves = dict[str, list[tuple[float, float]]]  # (x, y) points
 
 
 def measure(
@@ -49,12 +40,12 @@ def measure(
     device: torch.device,
     encoder: dict[str, Tensor] | None,
     features: Features | None = None,
-) -> Measures:
+) -> dict[str, Summary | Curves]:
     """Measures the network that `run` starts from, on training images with their true labels.
 
     On vectors, the representation is the vectors as they are, and the Jacobian is the head's.
     """
-    info = examples.info
+    info, classes = examples.info, examples.info.classes
     given, truth = load(examples, run.data, NoiseConfig(), 0, device, features)
     assert truth.train_labels is not None
     order = torch.from_numpy(stable_random("theory").permutation(len(given.train))).to(device)
@@ -74,10 +65,13 @@ def measure(
             # Training's first step sees batch statistics. With BatchNorm's initial ones the signal dies away.
             torch.optim.swa_utils.update_bn(first(_CALIBRATION_IMAGES).in_order(), network)
     network.eval()
-    summary, curves = _of_representation(represent, info.classes, first(config.images), truth.test, config)
-    if config.jacobian:
-        more_summary, more_curves = _of_jacobian(network, first(config.jacobian.images), config.jacobian)
-        summary, curves = summary | more_summary, curves | more_curves
+    summary, curves = _of_representation(represent, classes, first(config.images), truth.test, config)
+    if asked := config.jacobian:
+        sample = first(asked.images)
+        gram = gram_matrix(network, torch.cat(list(sample.in_order())), classes, asked.memory * 1e9)
+        values, alignment, table = jacobian_spectrum(gram, F.one_hot(sample.labels, classes), asked.top)
+        summary |= {f"jacobian_{name}": each for name, each in {"images": len(sample), **table}.items()}
+        curves |= {"jacobian_singular_value": _by_rank(values), "jacobian_alignment": _by_rank(alignment)}
     return {"summary": summary, "curves": curves}
 
 
@@ -121,14 +115,6 @@ def _of_representation(
                 curves[f"{kind}/{name}_acc"].append((rate, percent(outputs.argmax(1) == true)))
                 curves[f"{kind}/{name}_loss"].append((rate, float(loss)))
     return summary, dict(curves)
-
-
-def _of_jacobian(network: Network, sample: Split, config: JacobianConfig) -> tuple[Summary, Curves]:
-    classes = network.classifier.out_features
-    gram = gram_matrix(network, torch.cat(list(sample.in_order())), classes, config.memory * 1e9)
-    values, alignment, table = jacobian_spectrum(gram, F.one_hot(sample.labels, classes), config.top)
-    summary = {"jacobian_images": len(sample), **{f"jacobian_{name}": each for name, each in table.items()}}
-    return summary, {"jacobian_singular_value": _by_rank(values), "jacobian_alignment": _by_rank(alignment)}
 
 
 @dataclass(frozen=True)

@@ -271,7 +271,7 @@ def test_embedding_heads_and_suspects_run_on_the_card(tmp_path):
     with fake_gpu():
         result = run(study, tmp_path)
         assert result.complete, [path.read_text() for path in tmp_path.rglob("error.txt")]
-        assert len(find_suspects(result.directory).findings.suspects.ranked) == 160
+        assert len(find_suspects(result.directory).suspects.ranked) == 160
     environment = json.loads(next(tmp_path.glob("features/*/shards/*/environment.json")).read_text())
     assert (environment["device"], environment["precision"]) == (NAME, "float32")
 
@@ -282,7 +282,7 @@ def test_written_features_open_as_arrays_with_every_command(tmp_path):
     base = {"data": {"dataset": "arrays", "path": str(file), "validation": 0.25}, "method": "probe"}
     result = run({"name": "arrays", "base": base, "seeds": [0], "theory": {"images": 60}}, tmp_path)
     assert result.complete
-    assert len(find_suspects(result.directory).findings.suspects.ranked) == 160
+    assert len(find_suspects(result.directory).suspects.ranked) == 160
     model = export_model(result.directory)[0]
     with np.load(file) as saved:
         vectors, truth, paths = saved["x_test"], saved["y_test"], saved["paths"]

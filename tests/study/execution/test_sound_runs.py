@@ -140,7 +140,7 @@ def test_a_plug_in_s_own_network_is_exported_as_it_predicts(tmp_path, plug_ins, 
     own.load_state_dict(stored_weights(tmp_path, result.runs["key"][0]))
     exported = Exported.load(Path(export_model(result.directory)[0])).module(digits())
     torch.testing.assert_close(exported, own.network(digits()).softmax(1))
-    assert len(find_suspects(result.directory).findings.suspects.ranked) == 160
+    assert len(find_suspects(result.directory).suspects.ranked) == 160
 
 
 def test_a_network_that_cannot_be_rebuilt_is_not_exported_wrongly(tmp_path, plug_ins):
@@ -159,7 +159,7 @@ def test_a_network_that_cannot_be_rebuilt_is_not_exported_wrongly(tmp_path, plug
 def test_a_released_store_gives_suspects_a_model_and_predictions(released, tmp_path):
     chosen = choose(released, None)
     result = chosen.store.folder("runs", chosen.runs[0].key).result()
-    assert len(find_suspects(released).findings.suspects.ranked) == 160
+    assert len(find_suspects(released).suspects.ranked) == 160
     images, labels = digits_test()
     (tmp_path / "images").mkdir()
     for number, image in enumerate(images):

@@ -52,20 +52,18 @@ def test_the_report_counts_the_wrong_labels_and_lists_the_other_faults(on_vector
     assert (len(ranked), ranked["true_label"].isna().sum()) == (360, 60)
     wrong = {f"train/{row}" for row in range(0, 300, 9)} | {f"val/{row - 300}" for row in range(306, 360, 9)}
     assert set(ranked["path"][ranked["flagged"]]) == wrong
-    probable = set(ranked["path"][ranked["score"] > 0.5])
-    assert probable <= wrong and len(probable) >= 38
-    assert files["suspects_by_class"].iloc[0].tolist() == pytest.approx(
-        ["dog", 160, 40, 40, 25, "cat"], abs=3
-    )
-    assert files["suspects_confused"].iloc[0].tolist() == pytest.approx(["dog", "cat", 40], abs=3)
+    # Two of the 40 are flagged only because a clear gap lies below them.
+    assert set(ranked["path"][ranked["score"] > 0.5]) == wrong - {"train/72", "train/180"}
+    count = pytest.approx(37.6, abs=0.3)  # the fit's last steps vary with the CPU's rounding
+    share = pytest.approx(23.5, abs=0.2)
+    assert files["suspects_by_class"].iloc[0].tolist() == ["dog", 160, 40, count, share, "cat"]
+    assert files["suspects_confused"].to_numpy().tolist() == [["dog", "cat", count]]
     twins = files["issues"].query("kind != 'outlier'")[["path", "kind", "other"]].to_numpy().tolist()
     assert twins == [["train/2", "leak", "test/2"], ["train/298", "near_duplicate", "train/1"]]
-    summary = result.findings.suspects.summary()
-    low, high = result.findings.suspects.interval
+    summary = result.suspects.summary()
     count, share = ranked["score"].sum(), ranked["score"].mean()
-    line = f"Estimated to be wrong: {count:.0f} ({share:.1%}; 95% interval {low:.0f} to {high:.0f})."
-    assert line in summary.splitlines() and 30 < low < 40 <= high < 50
-    assert f"with a score above 1/2: {(ranked['score'] > 0.5).sum()} of those" in summary
+    assert f"Estimated to be wrong: {count:.0f} ({share:.1%}; 95% interval 34 to 40)." in summary.splitlines()
+    assert "with a score above 1/2: 38 of those" in summary
     assert "Most often confused: cat labelled as dog" in summary
     assert "precision 1.000, recall 1.000" in summary
     assert "a twin of 1 training or validation image" in " ".join(result.warnings)
@@ -81,7 +79,7 @@ def test_test_images_are_ranked_on_request_with_a_warning_and_change_no_other_sc
     assert ranked["flagged"].sum() in (6, 7)
     result = find_suspects(on_vectors, test=True)
     assert "raises that model's test score" in " ".join(result.warnings)
-    assert f"60 test images, {ranked['flagged'].sum()} are flagged" in result.findings.suspects.summary()
+    assert f"60 test images, {ranked['flagged'].sum()} are flagged" in result.suspects.summary()
 
 
 def test_a_network_that_knows_its_labels_by_heart_does_not_judge_them(tmp_path, monkeypatch):

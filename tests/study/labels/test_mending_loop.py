@@ -14,7 +14,7 @@ from support import CPU, cli, run, stand_in, tiny_study
 from unread_reports import skip_reports, unread_reports  # noqa: F401
 
 from study import StudyError, find_suspects, load_study, plan_study, write_labels
-from study.labels.before_after import before_and_after
+from study.labels.mended import before_and_after
 from trainables.data.examples import Side
 from trainables.data.labelling import for_run
 from trainables.data.load import load

@@ -287,7 +287,7 @@ def test_the_page_and_the_report_link_to_each_other_and_flagged_test_images_are_
     folder = run({"name": "s", "base": project.base | {"data": data, "epochs": 1}}, tmp_path).directory
     result = find_suspects(folder)
     sides = sides_of(data_config(**data))
-    flagged = result.findings.suspects.ranked.query("flagged")["path"]
+    flagged = result.suspects.ranked.query("flagged")["path"]
     tested = [path for path in flagged if sides[path] == Side.TEST]
     tab.open(Path(result.review))
     assert f"{len(tested)} flagged test image(s) are not offered. Mending only" in tab.text("aside")

@@ -24,7 +24,7 @@ from study import (
     report_study,
     write_labels,
 )
-from study.labels.before_after import before_and_after
+from study.labels.mended import before_and_after
 from trainables.sources.folder import Folder
 from trainables.sources.registry import examples_for
 
@@ -215,7 +215,7 @@ def test_repeated_rows_are_one_example_in_suspects_and_labels(project):
     other = {"cat": "dog", "dog": "cat"}
     write_table(Path("t.csv"), [*project, *project, *((path, other[label]) for path, label in project[::10])])
     train({"dataset": "csv", "path": "t.csv", "root": "photos"}, corrections="fixes.csv")
-    found = find_suspects(STUDY, test=True).findings.suspects
+    found = find_suspects(STUDY, test=True).suspects
     assert sorted(found.ranked["path"]) == sorted(path for path, _ in project)
     assert not (found.issues["path"] == found.issues["other"]).any()
     write_table(Path("fixes.csv"), [(path, "-") for path in found.issues.query("kind != 'outlier'")["path"]])

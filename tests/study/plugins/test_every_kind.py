@@ -187,7 +187,7 @@ def test_a_plug_in_network_is_exported_as_it_was_trained_although_it_was_edited(
     hits = probabilities.topk(2).indices == labels[:, None]
     found = [100 * each.float().mean().item() for each in (hits[:, 0], hits.any(1))]
     assert found == pytest.approx(result.runs.loc[0, ["test_acc", "test_top2"]].tolist())
-    assert len(find_suspects(result.directory).findings.suspects.ranked) == 96
+    assert len(find_suspects(result.directory).suspects.ranked) == 96
 
 
 OWN_PREDICT = """
@@ -237,7 +237,7 @@ def test_a_method_s_own_predict_is_exported(folder, features):
         method.load_state_dict(stored_weights(folder / "out", result.runs["key"][0]))
         images = next(held_out(study).in_order())
         torch.testing.assert_close(probabilities, method.predict(images)["vote"].detach())
-    assert len(find_suspects(result.directory, cell="own.py:Neighbours").findings.suspects.ranked) == 96
+    assert len(find_suspects(result.directory, cell="own.py:Neighbours").suspects.ranked) == 96
     with pytest.raises(StudyError, match="not in its state_dict"):
         export_model(result.directory, cell="own.py:Forgetful")
     edit(folder / "own.py", "20 *", "30 *")

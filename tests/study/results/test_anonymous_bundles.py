@@ -126,9 +126,7 @@ def test_an_anonymous_bundle_reports_exports_and_grows(author, tmp_path):
     [place] = made.moved.values()
     (bundle / place).parent.mkdir(parents=True)
     shutil.copy(project / "lists/labels.csv", bundle / place)
-    assert len(find_suspects(bundle, cell="ce").findings.suspects.ranked) == len(
-        before.findings.suspects.ranked
-    )
+    assert len(find_suspects(bundle, cell="ce").suspects.ranked) == len(before.findings.suspects.ranked)
     assert plan_study(bundle / "study.yaml", bundle).total.cached_runs == 2
     grown = run(load_study(bundle / "study.yaml", ["axes.method=[ce]", "seeds=[0, 1]"]), bundle)
     assert grown.complete and len(list(bundle.glob("studies/*"))) == 1

@@ -69,7 +69,7 @@ def test_under_synthetic_noise_the_suspects_are_of_the_seed_s_own_draw(tmp_path,
     result = run(
         tiny_study({"data.limit": 800, "data.validation": 0, "network.width": 1}, seeds=[3, 4]), tmp_path
     )
-    suspects = find_suspects(result.directory).findings.suspects
+    suspects = find_suspects(result.directory).suspects
     wrong = suspects.ranked["label"] != suspects.ranked["true_label"]
     assert 100 * wrong.mean() == pytest.approx(result.runs["noise_realised"][0])
     assert suspects.quality()["AUROC"] > 0.9

@@ -94,7 +94,7 @@ def test_many_classes_are_judged_without_a_table_of_them_all(deviation):
     assert float(verdicts.wrong.mean()) == pytest.approx(wrong.mean(), abs=0.015)
     assert (verdicts.suggested.numpy() == true)[wrong].mean() > 0.95
     confusions = verdicts.confusions(torch.tensor(given), torch.ones(len(given)))
-    assert confusions[given[wrong], true[wrong]].mean() > 0.85
+    assert confusions.reindex(zip(given[wrong], true[wrong], strict=True), fill_value=0).mean() > 0.85
 
 
 @pytest.mark.parametrize("scale", [0, 1], ids=["constant", "random"])
