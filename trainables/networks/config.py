@@ -127,9 +127,10 @@ class NetworkConfig(Pluggable):
             raise InputError("only an mlp has `vectors`")
         if self.plugin:
             return self
-        if self.width != 1 and (self.name == MLP or self.timm_name or self.hub_name):
-            remedy = "; give its layers, as in `hidden: [512]`" if self.name == MLP else ""
-            raise InputError(f"{self.name} has no width to set{remedy}")
+        if self.width != 1 and self.name == MLP:
+            raise InputError("an mlp has no width to set; give its layers, as in `hidden: [512]`")
+        if self.width != 1 and (self.timm_name or self.hub_name):
+            raise InputError(f"{self.name} has no width to set")
         if self.name != MLP and self.is_given("hidden"):
             raise InputError("only an mlp has `hidden`")
         if self.pretrained and not self.timm_name:
