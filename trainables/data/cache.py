@@ -187,7 +187,8 @@ def _table_file(folder: Path, stamp: str) -> Path:
 def _save(table: Examples, file: Path) -> None:
     columns = {name: getattr(table, name) for name in (*READ_COLUMNS, "votes")}
     texts = {"name": json.dumps(table.name.tolist()).encode(), "facts": _as_json().dump_json(table)}
-    np.savez(file, **columns | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()})
+    columns |= {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
+    np.savez(file, **columns)
 
 
 def _load(file: Path) -> Examples:

@@ -37,9 +37,11 @@ class NetworkFactory:
         elif not self.is_blank and (outside := starting_weights(self.config, self.info.shape)):
             encoder.load_state_dict(encoder.state_dict() | outside, strict=True)
         if self.device.type == "cuda" and distributed.world_size() > 1:
-            convert = nn.SyncBatchNorm.convert_sync_batchnorm
             # timm's BatchNorm layers hold an activation, which torch's converter would drop.
             if self.config.timm_name or self.config.hub_name:
-                from timm.layers import convert_sync_batchnorm as convert
-            convert(network)
+                from timm.layers import convert_sync_batchnorm
+
+                convert_sync_batchnorm(network)
+            else:
+                nn.SyncBatchNorm.convert_sync_batchnorm(network)
         return network.to(self.device)

@@ -204,7 +204,7 @@ class TransformersModel(HubModel):
         )
 
     @cached_property
-    def pools_in_classifier(self) -> bool:
+    def pools_in_classifier(self) -> bool:  # type: ignore[override]
         """Tries both on the same random weights.
 
         DINOv2's classifier reads the class token and more after it. That counts as the tower's vector.

@@ -229,7 +229,7 @@ def _of_files(
     blank, within = blank_encoder(config, shape).layers, as_prefix(config.weights_prefix or "")
     if not (wanted := blank.state_dict()):
         raise InputError(f"{config.shown_name} has no weights that {source} could set")
-    saved = {}
+    saved: State = {}
     for file in files or hub_files.fetch_weights(config.hub_name):
         saved |= read_tensors(str(file))
     if config.hub_name and any(".lora_" in name for name in saved):

@@ -85,6 +85,21 @@ def test_a_file_with_two_networks_needs_a_prefix(tmp_path):
     )
 
 
+def test_a_copy_inside_the_network_s_own_entries_needs_a_prefix_too(tmp_path):
+    torch.save(layers(seed=1) | prefixed("ema.module.", layers(seed=2)), file := tmp_path / "w.pt")
+    with pytest.raises(SpaceError, match="several networks"):
+        starting_from(file)
+    for prefix, seed in {"": 1, "ema": 2}.items():
+        assert same_tensors(starting_from(file, weights_prefix=prefix).state_dict(), layers(seed=seed))
+
+
+def test_a_shortcut_may_have_the_name_that_cifar_code_gives_it(tmp_path):
+    own = layers("resnet18")
+    saved = {"net." + name.replace("downsample", "shortcut"): value for name, value in own.items()}
+    torch.save(saved, tmp_path / "w.pt")
+    assert same_tensors(starting_from(tmp_path / "w.pt", name="resnet18").state_dict(), own)
+
+
 def test_a_pickled_model_or_a_missing_file_is_refused(tmp_path):
     with pytest.raises(SpaceError, match="cannot read"):
         starting_from(tmp_path / "w.pt")
