@@ -97,21 +97,15 @@ def _read_range(typed: Any, place: Place) -> Range:
     if isinstance(values, tuple):  # as a plug-in may write them
         values = list(values)
     if kind == "choice":
-        if not isinstance(values, list) or not values:
-            raise SpaceError(place, "choice takes a list of values")
-        if len(set(map(repr, values))) < len(values):
-            raise SpaceError(place, "a choice is listed twice")
+        if not isinstance(values, list) or not values or len(set(map(repr, values))) < len(values):
+            raise SpaceError(place, "choice takes a list of values, of which none is listed twice")
         return Range(kind, tuple(values))
-    numbers = (int,) if kind == "int" else (int, float)
-    if not (isinstance(values, list) and len(values) == 2 and all(type(end) in numbers for end in values)):
-        raise SpaceError(
-            place, f"{kind} takes two {'whole ' if kind == 'int' else ''}numbers, not {values!r}"
-        )
+    types, least = (int,) if kind == "int" else (int, float), 0 if kind == "log" else -1e18
+    is_pair = isinstance(values, list) and len(values) == 2 and all(type(end) in types for end in values)
+    if not (is_pair and least < values[0] <= values[1] < 1e18):
+        numbers = {"int": "whole numbers", "log": "numbers above 0"}.get(kind, "numbers")
+        raise SpaceError(place, f"{kind} takes two {numbers}, finite and the lower one first, not {values!r}")
     low, high = values
-    if not -1e18 < low <= high < 1e18:
-        raise SpaceError(place, f"the ends must be finite and the lower one first, not {values!r}")
-    if kind == "log" and low <= 0:
-        raise SpaceError(place, "a log range must start above 0")
     ends = (low, high) if kind == "int" else (float(low), float(high))
     return Range(kind, ends) if low < high else Range("choice", ends[:1])
 

@@ -72,21 +72,18 @@ def _check_claim(cell: Cell, arm: Arm, path: str, value: Any) -> str | None:
         is_baseline = isinstance(arm, ListedArm) and not within(path, "noise")
         is_meant = is_baseline or (is_named and not is_spelt_out)
         return None if is_meant else f"{meaning}, but {writer.name} switches that off"
-    is_meant = is_named and writer.sets(path)
-    is_ticked = isinstance(arm, AblationArm) and path in arm.says  # the table shows the component as off
-    if not writer.sets(path):
-        remedy = _USE_DOTS
-    elif is_ticked and not is_meant:
-        remedy = f"list the labels of '{arm.axis}' that it is for under `where`"
-    elif is_spelt_out:
+    if is_named and writer.sets(path) and not is_spelt_out:
+        return None
+    remedy = f"list the labels of '{arm.axis}' that it is for under `where`"
+    if is_spelt_out:
         remedy = "narrow it, or give the axis labels of its own"
-    else:
-        remedy = f"name '{arm.axis}' under `where` if that is meant"
-    if is_spelt_out or (is_ticked and not is_meant):
+    remedy = remedy if writer.sets(path) else _USE_DOTS
+    is_ticked = isinstance(arm, AblationArm) and path in arm.says  # the table shows the component as off
+    if is_spelt_out or is_ticked:
         raise SpaceError(
             writer.place, f"{meaning}, but this overwrites it in the cell {cell.title}; {remedy}"
         )
-    return None if is_meant else f"{meaning}, but {writer.name} overwrites it; {remedy}"
+    return f"{meaning}, but {writer.name} overwrites it; {remedy}"
 
 
 def _claims(arm: Arm, siblings: list[Arm], base: Tree) -> Values:

@@ -20,8 +20,7 @@ from .cell_spaces import tune_in_warnings, with_spaces
 from .cells import Cell, resolved_cells
 from .label_check import check_every_arm_matters, check_labels, empty_view_warnings
 from .origin import Locator, StudySource, read_source
-from .overrides import Overrides
-from .protocol import note_departures
+from .overrides import Overrides, note_departures
 from .spec import StudySpec, read_sections
 from .table import Remarks, remarks_on, table_layout, with_measure
 from .yaml_file import parse_yaml

@@ -73,12 +73,12 @@ def resolve(settings: Tree, folder: Path, kept: Tree | None = None) -> RunConfig
     with at("method", "name"):
         method = full_name(named, folder)
         named_parts = find_method(method), dataset, is_vectors or settings.get("features") is not None
-        defaults = layered_defaults(*named_parts)
+        defaults = layered_defaults(*named_parts)  # type: ignore[arg-type]
     if isinstance(settings.get("pretrain"), dict):
         with at("pretrain", "objective"):
             named = merged(defaults, settings)["pretrain"].get("objective", DEFAULT_OBJECTIVE)
             objective = full_objective_name(named, folder)
-            defaults = layered_defaults(*named_parts, find_objective(objective))
+            defaults = layered_defaults(*named_parts, find_objective(objective))  # type: ignore[arg-type]
         settings = merged(settings, {"pretrain": {"objective": objective}})
     if is_vectors:
         defaults = defaults | {"network": {"name": LINEAR}}

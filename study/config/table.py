@@ -160,12 +160,10 @@ def _flaw_in(text: str) -> str | None:
         bare = re.sub(r"\\.", "x", formula)
         if found := re.search(r"[%#&]", bare):
             return f"write \\{found[0]} for {found[0]}"
-        if bare.endswith("\\"):
-            return "a formula cannot end with a backslash"
         while bare != (shorter := re.sub(r"\{[^{}]*\}", "", bare)):
             bare = shorter
-        if "{" in bare or "}" in bare:
-            return "its braces do not match"
+        if re.search(r"[{}\\]", bare):
+            return "its braces do not match, or a formula ends with a backslash"
     return None
 
 

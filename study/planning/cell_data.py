@@ -14,7 +14,7 @@ from trainables.data.examples import Examples, Side
 from trainables.data.labelling import for_run, validating
 from trainables.data.noise.label_files import numbering_warning, read_labels
 from trainables.data.splitting import split
-from trainables.measures.plugins import made_up_predictions, measured
+from trainables.measures.plugins import MeasureConfig, made_up_predictions, measured
 from trainables.networks.config import check_network
 from trainables.networks.weights import loaded_by_plugin, starting_weights, weights_identity
 from trainables.run_config import RunConfig
@@ -94,7 +94,7 @@ def _checked_data(
         if download or (data and config.network.weights):
             starting_weights(config.network, (data or config.data).info.shape)
         for measure in config.measures:
-            measured(measure, *made_up_predictions((data or config.data).info.classes or 10))
+            _try_once(measure, measure.version, (data or config.data).info.classes or 10)
         for seed in spec.seeds if config.data.split_seed == "run" else [0]:
             if data:  # this refuses a tail that is too long, and groups that are too few
                 split(data, config.data.for_seed(seed))
@@ -151,6 +151,12 @@ def data_size(config: RunConfig, data: Examples | None) -> DataSize:
         run.memo["size"] = DataSize(data.info, *map(len, parts))
     size: DataSize = run.memo["size"]
     return size
+
+
+@cache
+def _try_once(measure: MeasureConfig, version: str, classes: int) -> None:
+    """Tries a plug-in measure on made-up predictions. Raises InputError with the user's file and line."""
+    measured(measure, *made_up_predictions(classes))
 
 
 def _lacks(cell: Cell, spec: StudySpec, data: Examples | None) -> Iterator[str]:

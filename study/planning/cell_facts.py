@@ -174,27 +174,20 @@ def suited_to_classes(study: Study, data_of: Sequence[Examples | None]) -> Study
         for cell, data in cells
         if data
         and read(cell.settings, "select.by") is MISSING
-        and _are_unequal(_class_sizes(cell.config, data.uncorrected())["train"])
+        and _are_unequal(_class_sizes(cell.config, data.uncorrected())["training"])
     }
     return with_settings(study, by_class) if by_class else study
 
 
 def imbalance_warning(config: RunConfig, data: Examples | None) -> str:
     """Returns a sentence if the classes are so unequal that plain accuracy misleads, or else nothing."""
-    if data is None:
-        return ""
-    sizes = _class_sizes(config, data)
-    advice = "Set table.measure to balanced, macro_f1 or worst_class"
-    if _are_unequal(test := sizes["test"]):
-        return (
-            f"The test classes are unequal ({test.max():,} to {test.min():,} in size), so plain accuracy "
-            f"misleads: always naming the largest class scores {test.max() / test.sum():.0%}. {advice}"
-        )
-    if _are_unequal(train := sizes["train"]):
-        return (
-            f"The training classes are unequal ({train.max():,} to {train.min():,} in size), so plain "
-            f"accuracy can hide that the rare ones are lost. {advice}"
-        )
+    for side, sizes in _class_sizes(config, data).items() if data else ():
+        if _are_unequal(sizes):
+            return (
+                f"The {side} classes are unequal ({sizes.max():,} to {sizes.min():,} in size), so plain "
+                f"accuracy misleads: always naming the largest class gets {sizes.max() / sizes.sum():.0%} of "
+                "these labels right. Set table.measure to balanced, macro_f1 or worst_class"
+            )
     return ""
 
 
@@ -203,7 +196,7 @@ def _class_sizes(config: RunConfig, data: Examples) -> dict[str, np.ndarray]:
     # Remembered, because every cell is asked at each save of the manifest, and many share their data.
     if (key := (data.fingerprint, config.data)) not in _sizes:
         run = for_run(data, config.data, NoiseConfig(), seed=None)
-        labels = {"train": run.on(Side.TRAIN).labels, "test": scored(run).labels}
+        labels = {"test": scored(run).labels, "training": run.on(Side.TRAIN).labels}
         _sizes[key] = {name: np.unique(each, return_counts=True)[1] for name, each in labels.items()}
     return _sizes[key]
 

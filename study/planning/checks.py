@@ -132,11 +132,4 @@ def _doubts(planned: CellPlan) -> Iterator[str | None]:
         yield f"{config.method.name} is told a noise rate of 0 where the study adds no noise"
     if planned.study.layout.measure == "accuracy":
         yield imbalance_warning(config, data)
-    warning = normalisation_warning(config.network)
-    if warning and config.features and not (config.pretrain or config.network.hub_name):
-        warning = (
-            f"{config.network.weights} does not say how its images were normalised, so its features are made "
-            "with ImageNet's mean and deviation. If it was trained with others, set network.mean and "
-            "network.std"
-        )
-    yield warning
+    yield normalisation_warning(config.network)

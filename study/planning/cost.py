@@ -52,9 +52,7 @@ class Tally:
     cached_encoders, new_encoders = _counts_of(JobKind.ENCODER)
     cached_runs, new_runs = _counts_of(JobKind.RUN)
     cached_theory, new_theory = _counts_of(JobKind.THEORY)
-    cached_scorings, new_scorings = _counts_of(
-        JobKind.SCORES
-    )  # of kept weights, for a measure that they lack
+    cached_scorings, new_scorings = _counts_of(JobKind.SCORES)  # of kept weights, for a measure they lack
 
     @property
     def new_jobs(self) -> int:

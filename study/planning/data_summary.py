@@ -60,20 +60,15 @@ def _class_counts(config: DataConfig, data: Examples) -> dict[str, np.ndarray]:
 
 
 def _table(names: list[str], counts: dict[str, np.ndarray]) -> list[str]:
-    def row(name: str, classes: np.ndarray) -> list[str]:
+    def row(name: str, classes: np.ndarray | int) -> list[str]:
         return [name, *(f"{each[classes].sum():,}" for each in counts.values())]
 
-    def rows_of(classes: np.ndarray) -> list[list[str]]:
-        return [row(_printable(names[number]), np.array([number])) for number in classes]
-
-    everything = np.arange(len(names))
-    if len(names) <= _MOST_CLASSES:
-        body = rows_of(everything)
-    else:
+    body = [row(_printable(name), number) for number, name in enumerate(names)]
+    if len(names) > _MOST_CLASSES:
         by_size, shown = np.argsort(-counts["train"], kind="stable"), _MOST_CLASSES // 4
-        largest, others, smallest = np.split(by_size, [shown, -shown])
-        body = [*rows_of(largest), row(f"({len(others):,} more)", others), *rows_of(smallest)]
-    rows = [["class", *counts], *body, row("(all)", everything)]
+        body, others = [body[number] for number in by_size], by_size[shown:-shown]
+        body[shown:-shown] = [row(f"({len(others):,} more)", others)]
+    rows = [["class", *counts], *body, row("(all)", np.arange(len(names)))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
 

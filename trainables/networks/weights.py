@@ -155,8 +155,8 @@ def normalisation_warning(config: NetworkConfig) -> str | None:
         return None
     return (
         f"{config.weights} does not say how its images were normalised, so this data's own mean and "
-        "deviation are used. If it was trained with others, set network.mean and network.std "
-        "(for ImageNet: [0.485, 0.456, 0.406] and [0.229, 0.224, 0.225])"
+        "deviation are used, or ImageNet's if it only makes frozen features. If it was trained with others, "
+        "set network.mean and network.std (for ImageNet: [0.485, 0.456, 0.406] and [0.229, 0.224, 0.225])"
     )
 
 

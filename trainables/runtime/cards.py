@@ -105,9 +105,8 @@ def try_cards_in_child() -> list[Card]:
     except subprocess.TimeoutExpired:
         error = f"CUDA did not answer in {_CHILD_SECONDS} s"
     except subprocess.CalledProcessError as failure:
-        error = (failure.stderr.strip() or f"the check ended with status {failure.returncode}").splitlines()[
-            -1
-        ]
+        said = failure.stderr.strip() or f"the check ended with status {failure.returncode}"
+        error = said.splitlines()[-1]
     else:
         return _CARDS.validate_json(child.stdout.splitlines()[-1])
     return [Card(index, error=error) for index in range(count)]

@@ -3,16 +3,16 @@
 import hashlib
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, NonNegativeInt, TypeAdapter, ValidationError
 
 from ..config import InputError
 
-_WHOLE = TypeAdapter(int)
+_WHOLE = TypeAdapter(NonNegativeInt)
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -51,11 +51,8 @@ def seeded_libraries(*parts: int | str) -> Iterator[None]:
 def _read_seed(typed: Any) -> Any:
     if isinstance(typed, str) and typed.strip().lower() == "run":
         return "run"
-    try:
-        if (seed := _WHOLE.validate_python(typed)) >= 0:
-            return seed
-    except ValidationError:
-        pass
+    with suppress(ValidationError):
+        return _WHOLE.validate_python(typed)
     raise InputError(
         f"expected a whole number from 0 up, or `run` to follow the run's seed, not {typed!r:.60}"
     )
