@@ -204,6 +204,6 @@ def _check_takes_the_encoder(method_class: type[Method], made: MadeUpRun) -> Non
     require(_stays_finite(loop), "a loss or weight is not finite with a frozen encoder")
     for encoder in (module for module in loop.method.modules() if isinstance(module, Encoder)):
         require(
-            same_state(encoder.state_dict(), pretrained),
+            all(torch.equal(value, pretrained[name]) for name, value in encoder.state_dict().items()),
             "an encoder does not hold the pretrained weights; build networks with setup.network(n)",
         )

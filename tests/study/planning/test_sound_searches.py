@@ -223,7 +223,7 @@ def test_the_first_rung_lies_past_the_rate_s_warm_up(base, search, rungs, tmp_pa
                     "network.width": {"choice": [0.5, 1]},
                 }
             },
-            "may draw network.name=mlp, network.width=0.5 in v=plain, but an mlp has no width",
+            "may draw network.name=mlp, network.width=0.5 in v=plain, but mlp has no width",
         ),
         (
             {"space": {"default": True, "optim.name": {"choice": ["sgd", "adam", "lars"]}}},
