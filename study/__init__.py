@@ -47,5 +47,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from .imports import importing_quickly, own_packages_first
 
-    with own_packages_first(), importing_quickly():
+    with importing_quickly():
+        own_packages_first()
         return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)

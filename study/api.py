@@ -195,7 +195,7 @@ def _embedded(plan: Plan, job: RunJob, planned: CellPlan, lease: Lease, console:
         executor.run(Dispatcher(queue, allocations, WorkerSetup.of(plan, lease.token)))
     for each in [*job.inputs(), *(task.job for task in tasks)]:
         if (result := plan.results[each.key]).status != Status.DONE:
-            raise StudyError(f"the {each.as_input} {result.status}: {result.error}")
+            raise StudyError(f"the {each.as_input.format(key=each.key)} {result.status}: {result.error}")
     with settings_for(int(here.cpus)):  # any vectors that the store has lost are embedded again
         device = executor.device_for(job.allocation(asked, here, inline=True))
         return job.stored_features(plan.store, planned.data, device).arrays()

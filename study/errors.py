@@ -20,6 +20,15 @@ class NodeError(StudyError):
     """A node of the cluster lacks something that every job needs."""
 
 
+def causes(error: BaseException | None) -> list[BaseException]:
+    """Returns an exception and those behind it, the earliest last."""
+    chain = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
 @contextmanager
 def for_users() -> Iterator[None]:
     """Turns an InputError into a StudyError, because `trainables` cannot raise the latter itself."""

@@ -6,10 +6,9 @@ A script's own folder comes first on `sys.path`, and it may well hold an `analys
 import gc
 import importlib.util
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
@@ -18,30 +17,35 @@ from .errors import StudyError
 from .version import release
 
 _ROOT = Path(__file__).parent.parent
-_NEEDED_BY_NAME = ("trainables", "search_spaces")
 
 
-class _OwnPackages:
-    @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [str(_ROOT)]) if name in _NEEDED_BY_NAME else None
+def own_packages_first() -> None:
+    """Loads those of our packages that are needed by their names, if a module of the user's hides them."""
+    for name in ("trainables", "search_spaces"):
+        if _is_hidden(name):
+            if theirs := sys.modules.get(name):
+                raise StudyError(f"{theirs} is imported under a name that noisestudy needs; rename it")
+            _load(name, alias=name)
 
 
-@contextmanager
-def own_packages_first() -> Iterator[None]:
-    for name in _NEEDED_BY_NAME:
-        origin = getattr(sys.modules.get(name), "__file__", None)
-        if origin and Path(origin).parent.resolve() != (_ROOT / name).resolve():
-            raise StudyError(
-                f"{origin} is already imported as '{name}', a name that noisestudy needs; rename it"
-            )
-    sys.meta_path.insert(0, _OwnPackages)
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(_OwnPackages)
+def own_analysis() -> ModuleType:
+    """Our `analysis`. Where the user has one too, ours is loaded under another name."""
+    if _is_hidden("analysis"):
+        return sys.modules.get("noisestudy_analysis") or _load("analysis", alias="noisestudy_analysis")
+    return importlib.import_module("analysis")
+
+
+def _is_hidden(name: str) -> bool:
+    found = importlib.util.find_spec(name)
+    return not (found and found.origin and Path(found.origin).parent.resolve() == (_ROOT / name).resolve())
+
+
+def _load(name: str, alias: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(alias, _ROOT / name / "__init__.py")
+    assert spec and spec.loader
+    sys.modules[alias] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[alias])
+    return sys.modules[alias]
 
 
 @contextmanager
@@ -67,18 +71,3 @@ def shared_versions() -> dict[str, str]:
     """
     libraries = ("ray", "torch", "transformers", "timm")
     return {"noisestudy": release(), **{name: version(name).partition("+")[0] for name in libraries}}
-
-
-def own_analysis() -> ModuleType:
-    """Our `analysis`. Where the user has one too, ours is loaded under another name."""
-    ours = _ROOT / "analysis" / "__init__.py"
-    found = importlib.util.find_spec("analysis")
-    if found and found.origin and Path(found.origin).resolve() == ours.resolve():
-        return importlib.import_module("analysis")
-    alias = "noisestudy_analysis"
-    if alias not in sys.modules:
-        spec = importlib.util.spec_from_file_location(alias, ours)
-        assert spec and spec.loader
-        sys.modules[alias] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[alias])
-    return sys.modules[alias]

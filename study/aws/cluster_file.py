@@ -26,7 +26,18 @@ SPOT_QUOTA, HEAD_QUOTA = "L-3819A6DF", "L-1216C47A"  # both count vCPUs
 _PACKAGES = ("study", "trainables", "search_spaces", "analysis")
 _BUILD_FILES = ("pyproject.toml", "README.md")
 _SMALLEST_DISK, _LARGEST_DISK = 100, 16_384  # in GiB
-_REFUSED_CREDENTIALS = ("InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken", "AuthFailure")
+_REMEDIES = {  # by a pattern in AWS's error
+    "InvalidClientTokenId|SignatureDoesNotMatch|ExpiredToken|AuthFailure": (
+        ". Renew your credentials, and check that this region is enabled for the account"
+    ),
+    "ParameterNotFound": ". AWS lists no Deep Learning AMI there; choose another region",
+    "DescribeStacks.*does not exist": (
+        ". There is no stack called {stack} in {region}. Make it with:\n"
+        "  noisestudy aws-template > stack.yaml\n"
+        "  aws cloudformation deploy --region {region} --stack-name {stack} "
+        "--template-file stack.yaml --capabilities CAPABILITY_IAM"
+    ),
+}
 _QUICK = Config(connect_timeout=10, read_timeout=30, retries={"total_max_attempts": 3, "mode": "standard"})
 _USABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE", "IMPORT_COMPLETE")
 _quoted = partial(json.dumps, ensure_ascii=False)  # YAML reads that too
@@ -53,16 +64,14 @@ def cluster_file(
     try:
         client = partial(_session(region).client, config=_QUICK)
         found = _find_stack(client("cloudformation"), stack)
-        image = _image(client("ssm"))
+        image = client("ssm").get_parameter(Name=IMAGE_PARAMETER)["Parameter"]["Value"]
         worker_types = _offered_worker_types(client("ec2"))
         data_uri = None if data is None else _data_uri(client("s3"), found["Bucket"], data)
         notes = _quota_warnings(client("service-quotas"), workers)
     except (exceptions.BotoCoreError, exceptions.ClientError) as error:
-        is_refused = any(code in str(error) for code in _REFUSED_CREDENTIALS)
-        remedy = ". Renew your credentials, and check that this region is enabled for the account"
-        raise StudyError(
-            f"cannot read your AWS account in {region}: {error}{remedy if is_refused else ''}"
-        ) from None
+        remedies = [remedy for words, remedy in _REMEDIES.items() if re.search(words, str(error))]
+        advice = "".join(remedies).format(region=region, stack=stack)
+        raise StudyError(f"cannot read your AWS account in {region}: {error}{advice}") from None
     text = render(
         is_example=False,
         versions=shared_versions(),
@@ -119,19 +128,9 @@ def _session(region: str) -> Any:
 
 
 def _find_stack(cloudformation: Any, name: str) -> dict[str, str]:
-    """Returns the outputs of the stack that holds a cluster's bucket and roles, or says how to make it."""
+    """Returns the outputs of the stack that holds a cluster's bucket and roles."""
     region = cloudformation.meta.region_name
-    try:
-        [found] = cloudformation.describe_stacks(StackName=name)["Stacks"]
-    except cloudformation.exceptions.ClientError as error:
-        if "does not exist" not in str(error):
-            raise
-        raise StudyError(
-            f"there is no stack called {name} in {region}. Make it with:\n"
-            "  noisestudy aws-template > stack.yaml\n"
-            f"  aws cloudformation deploy --region {region} --stack-name {name} "
-            "--template-file stack.yaml --capabilities CAPABILITY_IAM"
-        ) from None
+    [found] = cloudformation.describe_stacks(StackName=name)["Stacks"]
     status = found["StackStatus"]
     if status not in _USABLE:
         remedy = "wait for it" if status.endswith("IN_PROGRESS") else "delete it, and deploy it again"
@@ -142,18 +141,6 @@ def _find_stack(cloudformation: Any, name: str) -> dict[str, str]:
             f"the stack {name} in {region} was not made from `noisestudy aws-template`; give another --stack"
         )
     return outputs
-
-
-def _image(ssm: Any) -> str:
-    try:
-        return str(ssm.get_parameter(Name=IMAGE_PARAMETER)["Parameter"]["Value"])
-    except exceptions.ClientError as error:
-        if error.response["Error"]["Code"] != "ParameterNotFound":
-            raise
-        raise StudyError(
-            f"AWS lists no Deep Learning AMI for {ssm.meta.region_name} at {IMAGE_PARAMETER}; "
-            "choose another region"
-        ) from None
 
 
 def _offered_worker_types(ec2: Any) -> list[str]:

@@ -38,7 +38,7 @@ def run(
     from ..on_ray.launch import started_early
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with nullcontext() if inline else started_early(source, overrides or [], out, address):
+    with nullcontext() if inline else started_early(out, address):
         load = study.before_and_after if before_after else study.load_study
         result = study.run_study(load(source, overrides or []), out, address=address, inline=inline)
         show(result)

@@ -31,7 +31,8 @@ def check(
 
     from ..imports import own_packages_first
 
-    with own_packages_first(), for_users():
+    own_packages_first()
+    with for_users():
         from trainables import ConformanceError, check_plugin
 
         from ..config.validation_errors import first_problem

@@ -13,8 +13,7 @@ from typing import NamedTuple
 from ..planning.plan import Task
 from ..store.folders import Store
 from ..store.leases import Lease, Watch, beat_of, name_in
-from ..store.records import ERROR_FILE, RESULT_FILE, Result
-from .time_limit import DEADLINE_FILE
+from ..store.records import DEADLINE_FILE, ERROR_FILE, RESULT_FILE, Result
 
 CLAIM_FILE = ".claim"
 

@@ -18,13 +18,13 @@ from ..store.job_files import write_result
 from ..store.records import Result
 from .events import Notice
 from .job_queue import JobQueue
-from .time_limit import ran_out_of_time
-from .worker_setup import WorkerSetup
+from .worker_setup import WorkerSetup, ran_out_of_time
 
 # Limits on starts in a row that get no further. A job that moves on may lose any number of spot nodes.
 _STARTS_AFTER_DEATHS = 5
 _STARTS_AFTER_GPU_FAULTS = 3
 _NODES_TO_TRY = 3  # a fault that follows a job to this many nodes is not one bad node's
+_DEATH = Setback("death", "its worker was lost")
 
 
 class Order(NamedTuple):
@@ -53,7 +53,7 @@ class _Stop(NamedTuple):
 
     job: Job
     allocation: Allocation
-    setback: Setback | None
+    setback: Setback
     sound_nodes: dict[str, Node]
 
 
@@ -113,10 +113,8 @@ class Dispatcher:
                 break
             if first := self._queue.start():
                 is_plain = allocation.engine != "train" and not (allocation.gpus or allocation.max_minutes)
-                started = [
-                    first,
-                    *(self._queue.start_mates(job) if stacks and is_plain and not deaths else []),
-                ]
+                mates = self._queue.start_mates(job) if stacks and is_plain and not deaths else []
+                started = [first, *mates]
                 rungs = sorted({epoch for _, own in started for epoch in own})
                 return Order([each for each, _ in started], allocation, rungs)
         return None
@@ -134,9 +132,10 @@ class Dispatcher:
         `sound_nodes` are the nodes of a cluster that do not keep failing. A job is not given up while it
         fits on some that it has not tried.
         """
-        if setback and setback.cause == "memory" and 0 < order.allocation.gpus < 1:
+        setback = setback or _DEATH
+        if setback.cause == "memory" and 0 < order.allocation.gpus < 1:
             self._needs_whole_gpu.add(order.job.key)
-        if setback and setback.cause == "replay":
+        if setback.cause == "replay":
             self._blame_replay[order.job.key] = order.job.kind
         self._stops += [_Stop(job, order.allocation, setback, sound_nodes or {}) for job in order.jobs]
 
@@ -170,37 +169,29 @@ class Dispatcher:
     def _why_give_up(self, stop: _Stop) -> str | None:
         """Returns the error of a job that stopped without a result, or else announces its restart."""
         job, allocation, setback, sound_nodes = stop
-        if setback is None and allocation.max_minutes and ran_out_of_time(job.folder(self.store)):
+        if setback == _DEATH and allocation.max_minutes and ran_out_of_time(job.folder(self.store)):
             return f"it passed its time limit of {allocation.max_minutes:g} minute(s) (resources.max_minutes)"
         streak = self._extend_streak(job, setback)
         untried = tuple(size for node, size in sound_nodes.items() if node not in streak.nodes)
         may_move = len(streak.nodes) < _NODES_TO_TRY and allocation.slots(Capacity(untried)) > 0
-        if setback is None:
-            if streak.count >= _STARTS_AFTER_DEATHS:
+        blames_node = may_move and setback.cause == "device" and setback.node is not None
+        has_lasted = streak.count > 1 and self.clock() - streak.since >= self.patience
+        match setback.cause:
+            case "death" if streak.count >= _STARTS_AFTER_DEATHS:
                 return "its worker died repeatedly; it may be out of memory"
-            self.say(f"a worker was lost; restarting {job.key} from its checkpoint")
-        elif setback.cause == "replay":
-            self.say(
-                f"replay or the compiler failed ({setback.message}); restarting {job.key} in a fresh "
-                f"process, and it and the later {job.kind} train eagerly"
-            )
-        elif setback.is_on_gpu:
-            blames_node = may_move and setback.cause == "device" and setback.node is not None
-            if streak.count >= _STARTS_AFTER_GPU_FAULTS and not blames_node:
+            case "device" | "memory" if streak.count >= _STARTS_AFTER_GPU_FAULTS and not blames_node:
                 return setback.message
-            self.say(f"the GPU failed ({setback.message}); restarting {job.key} in a fresh process")
-        else:
-            if streak.count > 1 and self.clock() - streak.since >= self.patience and not may_move:
+            case "outage" if has_lasted and not may_move:
                 raise StudyError(setback.message)
-            self.say(f"the store or a node failed; restarting {job.key} from its checkpoint")
+        eagerly = f", with it and the later {job.kind} in eager mode" if setback.cause == "replay" else ""
+        self.say(f"restarting {job.key} from its checkpoint{eagerly}, after this fault: {setback.message}")
         return None
 
-    def _extend_streak(self, job: Job, setback: Setback | None) -> _Streak:
-        kind = "death" if setback is None else "gpu" if setback.is_on_gpu else "outage"
-        epoch = len(job.folder(self.store).curves())
+    def _extend_streak(self, job: Job, setback: Setback) -> _Streak:
+        kind, epoch = "gpu" if setback.is_on_gpu else setback.cause, len(job.folder(self.store).curves())
         streak = self._streaks.get((job.key, kind))
         if streak is None or epoch > streak.epoch:
             streak = self._streaks[job.key, kind] = _Streak(epoch, self.clock())
         streak.count += 1
-        streak.nodes.add(setback.node if setback else None)
+        streak.nodes.add(setback.node)
         return streak

@@ -174,7 +174,7 @@ class JobQueue:
             elif (result := results.get(needed.key)) is None:
                 self._waiting_for[needed.key].append(task)
             else:
-                error = f"its {needed.as_input} {result.status}: {result.error}"
+                error = f"its {needed.as_input.format(key=needed.key)} {result.status}: {result.error}"
                 result = self._give_up(self._items.pop(job.key), result.status, error)
                 tasks += self._admitted(self._plan.record(job, result), job)
 

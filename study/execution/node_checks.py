@@ -20,7 +20,7 @@ import torch
 
 from trainables.data.cache import cache_folder
 from trainables.runtime.cards import GIB, Card, try_card, try_cards, try_cards_in_child
-from trainables.runtime.compute import Precision, has_bfloat16, lacks_bfloat16
+from trainables.runtime.compute import has_bfloat16, lacks_bfloat16
 
 from ..errors import NodeError
 from ..imports import shared_versions
@@ -32,6 +32,10 @@ Level = Literal["ok", "warning", "failure"]
 _FULL_BYTES, _LOW_BYTES = 2**23, GIB
 _ON_THE_CPU = "To train on the CPU, set resources.finetune.gpus and resources.pretrain.gpus to 0"
 _BUILDS = "https://pytorch.org/get-started/locally/"
+_CARD_REMEDIES = {  # by the words of the error
+    "no kernel image": f"Install a torch built for this card (before Ampere, for CUDA 12.6), from {_BUILDS}",
+    "driver": f"Update the NVIDIA driver, or install the build of torch for CUDA 12.6, from {_BUILDS}",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def examine(
     """Returns all findings on this machine. `ray_gpus` is the number of cards that Ray counts on it."""
     cards = try_cards()
     findings = [other_versions(versions or {}) or Finding("versions", _versions())]
-    findings += [*_cards(cards, "auto", expected=ray_gpus > 0), *_default_precision(cards)]
+    findings += [*_cards(cards, [], expected=ray_gpus > 0), *_default_precision(cards)]
     findings.append(_compiler(on_gpu=bool(cards), level="warning"))
     return [*findings, *_disks(store), _memory()]
 
@@ -92,7 +96,7 @@ def require_fit(
             cards = [try_card(current_card())] if on_gpu[0].engine == "inline" else try_cards_in_child()
         else:
             cards = try_cards()
-        findings += _cards(cards, _strictest(on_gpu), expected=True)
+        findings += _cards(cards, on_gpu, expected=True)
     findings += [_compiler(each.gpus > 0, "failure") for each in allocations if each.compile is True]
     return _judged([*findings, *_disks(store), _memory()], where)
 
@@ -100,16 +104,12 @@ def require_fit(
 def require_usable_card(allocations: Iterable[Allocation]) -> None:
     """Raises NodeError if such jobs take a card that cannot run them. `plan` asks before it times a step."""
     if on_gpu := [each for each in allocations if each.gpus]:
-        _judged(_cards([try_card(current_card())], _strictest(on_gpu), expected=True), "this machine")
+        _judged(_cards([try_card(current_card())], on_gpu, expected=True), "this machine")
 
 
 def current_card() -> int:
     """Returns the card that the caller has chosen, or else the first. It does not start CUDA."""
     return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-
-
-def _strictest(allocations: list[Allocation]) -> Precision:
-    return "bfloat16" if any(each.precision == "bfloat16" for each in allocations) else "auto"
 
 
 def _versions() -> str:
@@ -128,7 +128,7 @@ def _judged(findings: Iterable[Finding], where: str) -> list[str]:
     return [f"on {where}, {each}" for each in findings if each.level == "warning"]
 
 
-def _cards(cards: list[Card], precision: Precision, expected: bool) -> Iterator[Finding]:
+def _cards(cards: list[Card], allocations: list[Allocation], expected: bool) -> Iterator[Finding]:
     if not cards:
         yield _no_card(expected)
     usable = [card.index for card in cards if not card.error]
@@ -139,7 +139,7 @@ def _cards(cards: list[Card], precision: Precision, expected: bool) -> Iterator[
             yield Finding(topic, text, "failure", _card_remedy(card, usable))
             continue
         assert card.capability and card.total_bytes and card.free_bytes is not None
-        if precision == "bfloat16" and not has_bfloat16(card.capability):
+        if any(each.precision == "bfloat16" for each in allocations) and not has_bfloat16(card.capability):
             yield Finding(topic, lacks_bfloat16(card.name), "failure")
             continue
         major, minor = card.capability
@@ -162,19 +162,8 @@ def _no_card(expected: bool) -> Finding:
 
 
 def _card_remedy(card: Card, usable: list[int]) -> str:
-    error = (card.error or "").lower()
-    older_build = f"the build of torch for CUDA 12.6, from {_BUILDS}"
-    if "no kernel image" in error:
-        is_old = card.capability is not None and not has_bfloat16(card.capability)
-        remedy = (
-            f"Install {older_build}" if is_old else f"Install a torch built for this card, from {_BUILDS}"
-        )
-    elif "driver" in error:
-        remedy = f"Update the NVIDIA driver, or install {older_build}"
-    elif "out of memory" in error or "busy" in error:
-        remedy = "Another process holds the card: `nvidia-smi` shows which"
-    else:
-        remedy = "Check the card and its driver with `nvidia-smi`"
+    remedies = (remedy for words, remedy in _CARD_REMEDIES.items() if words in (card.error or "").lower())
+    remedy = next(remedies, "Check with `nvidia-smi` that the card is sound, and no other process holds it")
     if usable:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         names = [visible.split(",")[index] if visible else str(index) for index in usable]
@@ -198,15 +187,13 @@ def _compiler(on_gpu: bool, level: Level) -> Finding:
         programs = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     else:
         programs = [os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")]
-    missing = []
-    if not any(map(shutil.which, programs)):
-        missing.append(f"a {'C' if on_gpu else 'C++'} compiler ({' or '.join(programs)})")
     includes = sysconfig.get_config_var("INCLUDEPY"), sysconfig.get_path("include")
-    if not any(Path(folder, "Python.h").is_file() for folder in includes):
-        missing.append("Python's headers")
-    if on_gpu and importlib.util.find_spec("triton") is None:
-        missing.append("the package triton")
-    if not missing:
+    needs = {
+        f"a {'C' if on_gpu else 'C++'} compiler ({' or '.join(programs)})": any(map(shutil.which, programs)),
+        "Python's headers": any(Path(folder, "Python.h").is_file() for folder in includes),
+        "the package triton": not on_gpu or importlib.util.find_spec("triton"),
+    }
+    if not (missing := [name for name, is_there in needs.items() if not is_there]):
         return Finding("compile", "the compiler and headers for `compile: true` are there")
     remedy = "Install them (on Debian, build-essential and python3-dev), or leave `compile` off"
     return Finding("compile", f"`compile: true` needs {' and '.join(missing)}", level, remedy)

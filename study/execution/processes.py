@@ -14,14 +14,14 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from ..errors import StudyError
+from ..errors import StudyError, causes
 from ..imports import importing_quickly
 from .events import Event, Listener, Notice
 
@@ -104,20 +104,18 @@ def child_environment() -> dict[str, str]:
     return environment
 
 
-def _members(session: int) -> list[psutil.Process]:
-    found = []
+def _members(session: int) -> Iterator[psutil.Process]:
     for process in psutil.process_iter():
         with contextlib.suppress(OSError, psutil.Error):
             is_alive = os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE
             if is_alive and process.pid != os.getpid():
-                found.append(process)
-    return found
+                yield process
 
 
 def kill_session(session: int) -> None:
     """Kills every process of a session but the caller. That is safe, as writes to the store are atomic."""
     deadline = time.monotonic() + 20
-    while (members := _members(session)) and time.monotonic() < deadline:
+    while (members := list(_members(session))) and time.monotonic() < deadline:
         for process in members:
             with contextlib.suppress(psutil.Error):
                 process.kill()
@@ -130,13 +128,6 @@ def _end_with_parent(lifeline: int, scratch: str) -> None:
     kill_session(os.getpid())
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
-
-
-def _for_the_user(error: BaseException | None) -> StudyError | None:
-    """Returns the StudyError behind an exception, if there is one. Tune wraps what our code raises."""
-    if error is None or isinstance(error, StudyError):
-        return error
-    return _for_the_user(error.__cause__ or error.__context__)
 
 
 def _serve(entry: str, scratch: str, descriptor: str) -> None:
@@ -160,8 +151,8 @@ def _serve(entry: str, scratch: str, descriptor: str) -> None:
             connection.send(reply)
     except BaseException as error:
         traceback.print_exc()
-        if known := _for_the_user(error):
-            connection.send(StudyError(str(known)))
+        if known := [each for each in causes(error) if isinstance(each, StudyError)]:  # Tune wraps ours
+            connection.send(StudyError(str(known[0])))
     finally:
         connection.close()
 

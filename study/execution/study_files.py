@@ -1,7 +1,6 @@
 """Writes the files in a study's folder that say what was asked for and what ran."""
 
 import base64
-import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,6 +26,7 @@ from ..store.records import (
     VERSIONS_FILE,
     ResolvedCell,
     plugins_named,
+    short_hash,
 )
 from ..store.seed_plans import remember_plan
 
@@ -183,7 +183,7 @@ def _copy_aside(store: Store, name: str) -> Folder:
     """Copies a study's folder without its logs, which the store can rebuild, and returns the copy."""
     original = store.folder("studies", name)
     files = {file: original.read(file) or b"" for file in original.files() if not file.startswith(_LOGS)}
-    content = hashlib.sha256(b"".join(files[file] for file in sorted(files))).hexdigest()
+    content = short_hash(b"".join(files[file] for file in sorted(files)))
     copy = store.folder("studies", f"{name}-{content[:6]}")
     _copy(store, original, copy, files.keys() - set(copy.files()))
     return copy

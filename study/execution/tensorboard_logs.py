@@ -1,6 +1,5 @@
 """Keeps a study's TensorBoard logs equal to the curves in the store."""
 
-import hashlib
 import io
 import json
 import re
@@ -8,6 +7,7 @@ import time
 import unicodedata
 import uuid
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -21,9 +21,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from search_spaces.paths import Tree, leaves
 
 from ..store.facts import CellFacts, Stage, Status
-from ..store.folders import Folder, Store
+from ..store.folders import DamagedFileError, Folder, Store
 from ..store.manifest import Manifest, RunEntry, open_study, trial_in_words
-from ..store.records import RESOLVED_FILE, JobKind, Result, Row
+from ..store.records import RESOLVED_FILE, JobKind, Result, Row, short_hash
 from ..store.scores import reported
 
 Scalar = bool | int | float | str
@@ -33,7 +33,8 @@ _NAMES_FILE = ".names.json"  # beside the logs: what each name of a log first sh
 _LAYOUT = 4  # raised when the content of a log changes, so that older logs are written again
 _FROM_TRUTH = ("test", "selected/test", "fit/", "selection/")  # how such measures' names begin
 _EVENTS = "events.out.tfevents."
-_COLUMNS = f"{_EVENTS}0.columns."
+_COLUMNS = f"{_EVENTS}0.columns."  # with a hash of its content, the file that declares the HParams tab
+_FIRST_EVENT = Event(wall_time=time.time(), file_version="brain.Event:2")
 _SHOWN = 5  # how many settings the HParams tab opens on
 
 
@@ -50,10 +51,12 @@ class _Log:
     rows: list[Row] = field(default_factory=list)  # the epochs that are in that file
     is_final: bool = False
 
-    def shown(self, measures: Row) -> Row:
-        """Returns the measures that it may show. No one should pick a trial by test or true labels."""
+    def scalars(self, measures: Row) -> Event:
+        """Returns those of an epoch that it may show. No one should pick a trial by test or true labels."""
         hidden = _FROM_TRUTH if self.tags["role"] in ("search", "audit") else ()
-        return {tag: value for tag, value in measures.items() if not tag.startswith(hidden)}
+        shown = [tag for tag in measures if tag != "epoch" and not tag.startswith(hidden)]
+        values = [Summary.Value(tag=tag, simple_value=measures[tag]) for tag in shown]
+        return _event(Summary(value=values), measures["epoch"])
 
 
 class TensorBoardLogs:
@@ -77,7 +80,8 @@ class TensorBoardLogs:
         self._column = manifest.layout.shown.column
         resolved = self._study.read_json(RESOLVED_FILE) or []
         self._configs = {tuple(each["labels"].values()): each["config"] for each in resolved}
-        self._first = _read_json(self.root, _NAMES_FILE)
+        with suppress(DamagedFileError):  # it is then written anew
+            self._first = self.root.read_json(_NAMES_FILE) or {}
         named = len(self._first)
         taken: set[str] = set()
         for position, cell in enumerate(manifest.cells):
@@ -92,9 +96,8 @@ class TensorBoardLogs:
                     reporter = cell if run.role == "final" else None
                     self._add(JobKind.RUN, run.key, f"{folder}/{_run_name(run)}", tags, reporter)
                 if run.encoder and run.encoder not in self._logs:
-                    self._add(
-                        JobKind.ENCODER, run.encoder, self._encoder_name(cell, run), {"role": "encoder"}
-                    )
+                    name = self._encoder_name(cell, run)
+                    self._add(JobKind.ENCODER, run.encoder, name, {"role": "encoder"})
         if len(self._first) > named:
             self.root.write_json(_NAMES_FILE, self._first)
         return manifest
@@ -118,28 +121,20 @@ class TensorBoardLogs:
 
     def synchronise(self) -> None:
         """Brings every run up to date, and removes the logs of runs that the study no longer has."""
-        manifest = self._register()
-        current = {(name, key) for key, logs in self._logs.items() for name in logs}
-        paths = self.root.files()
-        self._declare_columns(manifest, paths)
-        names = [path.removesuffix(f"/{_MARKER}") for path in paths if path.endswith(f"/{_MARKER}")]
-        markers = self._store.read_each(lambda name: _read_json(self.root / name, _MARKER), names)
-        for name, marker in zip(names, markers, strict=True):
-            if (name, marker.get("key")) not in current:
+        columns = _experiment(self._register(), list(self._configs.values()))
+        columns_file = _COLUMNS + short_hash(columns.SerializeToString())
+        if columns_file not in (paths := self.root.files()):
+            self.root.write(columns_file, _records([_FIRST_EVENT, _event(columns)]))
+        current = {name for logs in self._logs.values() for name in logs}
+        for path in paths:
+            name, _, file = path.rpartition("/")
+            if file == _MARKER and name not in current:
                 _clear(self.root / name)
                 for emptied in (name, name.rpartition("/")[0]):
                     (self.root / emptied).remove_if_empty()
-        self.update(set(self._logs))
-
-    def _declare_columns(self, manifest: Manifest, paths: list[str]) -> None:
-        """Writes the columns of the HParams tab to a top-level events file, named by its content."""
-        summary = _experiment(manifest, list(self._configs.values()))
-        name = _COLUMNS + hashlib.sha256(summary.SerializeToString()).hexdigest()[:8]
-        if name not in paths:
-            self.root.write(name, _records([_first_event(), Event(wall_time=time.time(), summary=summary)]))
-        for path in paths:
-            if path.startswith(_COLUMNS) and path != name:
+            elif path.startswith(_COLUMNS) and path != columns_file:
                 self.root.remove(path)
+        self.update(set(self._logs))
 
     def update(self, keys: set[str]) -> None:
         """Brings the logs of these jobs up to date."""
@@ -151,9 +146,8 @@ class TensorBoardLogs:
     def _update(self, log: _Log) -> None:
         folder = self.root / log.name
         result = log.source.result()  # read first, because the curves are whole once there is a result
-        marker = {"key": log.key, "result": result.as_json() if result else None, "layout": _LAYOUT}
-        marker["column"] = self._column
-        if not result or _read_json(folder, _MARKER) != marker:
+        marker = json.dumps([log.key, result and result.as_json(), self._column, _LAYOUT]).encode()
+        if not result or folder.read(_MARKER) != marker:
             rows, scores = self._measures(log, result or Result(status=Status.MISSING))
             if not rows:
                 return
@@ -161,19 +155,21 @@ class TensorBoardLogs:
             if log.file is None or rows[: len(log.rows)] != log.rows:
                 _clear(folder)
                 log.file, log.rows = f"{_EVENTS}{time.time():.6f}.{uuid.uuid4().hex[:8]}", []
-                events = [_first_event()]
-                folder.write_json(_MARKER, {"key": log.key})
-            events += [_scalars(log.shown(row), row["epoch"]) for row in rows[len(log.rows) :]]
+                events = [_FIRST_EVENT]
+                folder.write_json(_MARKER, [log.key])
+            events += [log.scalars(row) for row in rows[len(log.rows) :]]
             if result:  # TensorBoard reads a run's settings only once, and they include its status
-                events.append(_hyperparameters(log, result.status.value))
+                config = _as_scalars(log.source.read_json("config.json") or {})
+                settings = {**log.tags, "status": result.status.value, **config}
+                events.append(_event(hparams.hparams_pb(settings, trial_id=log.name)))
             if "selected/test_acc" in scores:
-                events.append(_scalars(log.shown(scores), scores["epoch"]))
+                events.append(log.scalars(scores))
             if events:
                 file, log.file = log.file, None  # if the write is cut short, the log starts afresh
                 folder.append(file, _records(events))
                 log.file, log.rows = file, rows
             if result:
-                folder.write_json(_MARKER, marker)
+                folder.write(_MARKER, marker)
         if result and result.status.is_settled:
             log.file, log.rows = None, []
             log.is_final = result.status != Status.PRUNED  # a stopped trial may yet go on
@@ -212,21 +208,14 @@ def _run_name(run: RunEntry) -> str:
     return f"{'pretrain ' if run.stage == 'pretrain' else ''}trial {run.trial:02}"
 
 
-def _read_json(folder: Folder, name: str) -> dict[str, object]:
-    try:
-        return json.loads(folder.read(name) or b"{}")
-    except ValueError:
-        return {}
-
-
 def _clear(folder: Folder) -> None:
     for name in folder.files():
         if name == _MARKER or name.startswith(_EVENTS):
             folder.remove(name)
 
 
-def _first_event() -> Event:
-    return Event(wall_time=time.time(), file_version="brain.Event:2")
+def _event(summary: Summary, step: int = 0) -> Event:
+    return Event(wall_time=time.time(), step=step, summary=summary)
 
 
 def _records(events: list[Event]) -> bytes:
@@ -234,16 +223,6 @@ def _records(events: list[Event]) -> bytes:
     for event in events:
         RecordWriter(records).write(event.SerializeToString())
     return records.getvalue()
-
-
-def _scalars(row: Row, step: int) -> Event:
-    values = [Summary.Value(tag=tag, simple_value=value) for tag, value in row.items() if tag != "epoch"]
-    return Event(wall_time=time.time(), step=step, summary=Summary(value=values))
-
-
-def _hyperparameters(log: _Log, status: str) -> Event:
-    settings = {**log.tags, "status": status, **_as_scalars(log.source.read_json("config.json") or {})}
-    return Event(wall_time=time.time(), summary=hparams.hparams_pb(settings, trial_id=log.name))
 
 
 def _as_scalars(settings: Tree) -> dict[str, Scalar]:
@@ -271,16 +250,13 @@ def _experiment(manifest: Manifest, configs: list[Tree]) -> Summary:
     for settings in cells:
         for path, value in settings.items():
             values[path].append(value)
-    searched = []
     for cell in manifest.cells:
         for path, (_, options) in cell.space.items():
             values[path] += map(_scalar, options)
-            if all(path in settings for settings in cells):
-                searched.append(path)
+    searched = [path for cell in manifest.cells for path in cell.space if all(path in each for each in cells)]
     axes = [f"axis/{axis}" for axis, labels in manifest.axes.items() if len(labels) > 1]
-    shown = list(dict.fromkeys([*axes, "trial", *searched, "status", "role", "epochs", "method.name"]))[
-        :_SHOWN
-    ]
+    common = dict.fromkeys([*axes, "trial", *searched, "status", "role", "epochs", "method.name"])
+    shown = list(common)[:_SHOWN]
 
     measures = ["val_acc"] if all(cell.validation for cell in manifest.cells) else []
     if not any(cell.space for cell in manifest.cells):  # a trial shows no test score

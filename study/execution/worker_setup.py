@@ -1,15 +1,21 @@
 """What every worker must know of its driver: the store, the plug-ins and the versions.
 
-A node of a cluster checks itself against this before it trains.
+A node of a cluster checks itself against this before it trains, and a worker keeps its job's time limit.
 """
 
+import faulthandler
 import socket
-from collections.abc import Sequence
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 
 import torch
 from pydantic import BaseModel
 
+from trainables import distributed
 from trainables.config import InputError
 from trainables.data.cache import cache_folder, join_command
 from trainables.data.config import DataConfig
@@ -26,11 +32,16 @@ from ..jobs.resources import Allocation
 from ..jobs.setbacks import Setback, SetbackError, as_setback
 from ..jobs.worker import Worker
 from ..planning.plan import Plan
-from ..store.folders import Store
+from ..store.folders import Folder, Store
 from ..store.kept_arrays import arrays_in, restore_arrays
 from ..store.leases import is_held_by, work_for
+from ..store.records import CHECKPOINT_FILE, DEADLINE_FILE
 from .node_checks import other_versions, require_fit
-from .time_limit import STDERR, time_limit
+
+STDERR = 2
+_CLOCK_SLACK_SECONDS = 1.0  # between the worker's node and the driver's
+_PEER_GRACE_SECONDS = 30.0  # the first worker of a run keeps the time, and the others end after it
+_LONGEST_SECONDS = 1e8  # faulthandler refuses infinity
 
 
 class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
@@ -64,27 +75,14 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
         return store
 
     def send(self, jobs: list[Job], allocation: Allocation, rungs: list[int]) -> "SentOrder":
-        texts = [job.model_dump_json() for job in jobs]
-        return SentOrder(setup=self, jobs=texts, allocation=allocation, rungs=rungs)
+        return SentOrder(self, [job.model_dump_json() for job in jobs], allocation, rungs)
 
-    def check_thoroughly(self, jobs: list[str], node: str, allocations: Sequence[Allocation] = ()) -> None:
-        """Raises NodeError unless this node has the hardware and the data for these jobs, and can write."""
-        where = _describe_node(node)
-        require_fit(allocations, where)
-        try:
-            store = self.enter()
-            for job in jobs:
-                self.check(store, read_job(job), where)
-            store.root.write(f".probe-{node}", b"")
-            store.root.remove(f".probe-{node}")
-        except StoreError as error:
-            raise NodeError(f"{where} {error}") from None
+    def check(self, jobs: list[str], node: str, allocations: tuple[Allocation, ...] = ()) -> None:
+        """Raises StudyError unless this node has the driver's versions, store and data, and the hardware.
 
-    def check(self, store: Store, job: Job, where: str) -> None:
-        """Raises NodeError unless this node has the driver's versions, its store and the same data.
-
-        A data set that needs no `data.root` is downloaded if the node lacks it.
+        `node` is its address. A data set that needs no `data.root` is downloaded if the node lacks it.
         """
+        where, store = f"the node {socket.gethostname()} ({node})", self.enter()
         if finding := other_versions(self.versions):
             raise NodeError(f"on {where}, {finding}")
         if not is_held_by(store, self.token):
@@ -92,20 +90,22 @@ class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
                 f"{where} does not see this driver's store at {self.out}. Give --out a folder that every "
                 "node mounts or an s3:// URI"
             )
+        _require_fit_once(allocations, where, store)
         try:
-            data = examples_for(job.config.data, job.config.noise, _find_or_fetch)
-            if not job.trains_a_head:
-                starting_weights(job.config.network, (data or job.config.data).info.shape)
-            is_same = data and job.key_for(data) == job.key
+            for job in map(read_job, jobs):
+                data = examples_for(job.config.data, job.config.noise, _find_or_fetch)
+                if not job.reads_features:
+                    starting_weights(job.config.network, (data or job.config.data).info.shape)
+                if not (data and job.key_for(data) == job.key):
+                    raise NodeError(f"{where} has other data, weights or installed plug-ins than the driver")
         except InputError as error:
             raise NodeError(f"{where}: {error}") from None
         except OSError as error:
             raise NodeError(f"{where}: {explain(error, cache_folder())}") from None
-        if not is_same:
-            raise NodeError(f"{where} has other data, weights or installed plug-ins than the driver")
 
 
-class SentOrder(BaseModel, ser_json_inf_nan="constants"):
+@dataclass(frozen=True)
+class SentOrder:
     """An `Order`, as another process gets it."""
 
     setup: WorkerSetup
@@ -120,8 +120,7 @@ class SentOrder(BaseModel, ser_json_inf_nan="constants"):
         try:
             store, jobs = self.setup.enter(), [read_job(text) for text in self.jobs]
             if node:  # it may have joined the cluster after the study began
-                _require_fit_once((self.allocation,), _describe_node(node))
-                self.setup.check(store, jobs[0], _describe_node(node))
+                self.setup.check(self.jobs[:1], node, (self.allocation,))
                 for job in jobs:
                     job.folder(store).refresh()
             with time_limit(jobs[0].folder(store), self.allocation.max_minutes, stack_file):
@@ -129,6 +128,41 @@ class SentOrder(BaseModel, ser_json_inf_nan="constants"):
         except (SetbackError, StoreError, NodeError) as error:
             return as_setback(error)
         return None
+
+
+@contextmanager
+def time_limit(folder: Folder, minutes: float | None, stack_file: int = STDERR) -> Iterator[None]:
+    """Ends this process when the job's time is up, after writing where it stood to `stack_file`.
+
+    The epochs before the job's checkpoint count too, so a restart or a pause gives a job no more time.
+
+    A job can hang in C code that holds Python's lock, where no Python thread or signal handler runs. The
+    timer is therefore `faulthandler`'s, which needs neither. As that timer cannot write a result, the worker
+    first leaves its deadline in the job's folder. The driver reads it when it finds the worker dead.
+    """
+    if minutes is None:
+        yield
+        return
+    resumes = CHECKPOINT_FILE in folder.files()
+    spent = sum(row["seconds"] for row in folder.curves()) if resumes else 0.0
+    seconds = min(max(60 * minutes - spent, 0.001), _LONGEST_SECONDS)
+    keeps_time = distributed.rank() == 0
+    if keeps_time:
+        folder.write_json(DEADLINE_FILE, time.time() + seconds)
+    grace = 0.0 if keeps_time else _PEER_GRACE_SECONDS
+    faulthandler.dump_traceback_later(seconds + grace, exit=True, file=stack_file)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    if keeps_time:
+        folder.remove(DEADLINE_FILE)
+
+
+def ran_out_of_time(folder: Folder) -> bool:
+    """Returns whether a job whose worker has just died had reached its deadline."""
+    deadline = folder.read_json(DEADLINE_FILE)
+    return deadline is not None and time.time() >= deadline - _CLOCK_SLACK_SECONDS
 
 
 @cache
@@ -139,12 +173,14 @@ def _store(out: str, token: str) -> Store:
     return store
 
 
-_worker, _require_fit_once = cache(Worker), cache(require_fit)
+_worker = cache(Worker)
 
 
-def _describe_node(address: str) -> str:
-    """Returns this node's name for messages."""
-    return f"the node {socket.gethostname()} ({address})"
+@cache
+def _require_fit_once(allocations: tuple[Allocation, ...], where: str, store: Store) -> None:
+    require_fit(allocations, where)
+    store.root.write(probe := f".probe-{uuid.uuid4().hex}", b"")
+    store.root.remove(probe)
 
 
 def _find_or_fetch(config: DataConfig) -> Examples:

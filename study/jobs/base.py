@@ -83,6 +83,7 @@ class Job(BaseModel, frozen=True):
     )
     about: ClassVar[str] = "config.json"  # the file that names its inputs' keys, which `prune` then keeps
     unbundled: ClassVar[tuple[str, ...]] = ()  # how the paths start that a bundle leaves out
+    as_input: ClassVar[str] = "input {key}"  # what the error of a job that waited for it in vain calls it
     priority: ClassVar[int] = LAST_PRIORITY
     stage: ClassVar[Stage | None] = None  # the section of `resources` that is its own, if one is
 
@@ -145,11 +146,6 @@ class Job(BaseModel, frozen=True):
         """Returns what the lines of progress call it, given the title of its cell."""
         return f"{cell}, {self.kind}"
 
-    @property
-    def as_input(self) -> str:
-        """What the error of a job that waited for it in vain calls it."""
-        return f"input {self.key}"
-
     def folder(self, store: Store) -> Folder:
         return store.folder(self.kind, self.key)
 
@@ -173,12 +169,7 @@ class Job(BaseModel, frozen=True):
 
     @property
     def reads_features(self) -> bool:
-        return self.features is not None
-
-    @property
-    def trains_a_head(self) -> bool:
-        """Whether it works on vectors alone, and so never builds an encoder."""
-        return self.config.on_vectors
+        return self.features is not None and not self.vectors
 
     def cost(self, size: DataSize) -> Cost:
         return Cost()

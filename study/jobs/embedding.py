@@ -1,6 +1,5 @@
 """The job that passes images through a frozen encoder, and the division of the images among such jobs."""
 
-import hashlib
 import math
 import time
 from collections import defaultdict
@@ -23,7 +22,7 @@ from ..store.facts import Status
 from ..store.folders import Store
 from ..store.job_files import write_result
 from ..store.keys import digest, identity
-from ..store.records import JobKind, Row
+from ..store.records import JobKind, Row, short_hash
 from ..store.vector_files import VectorFiles, is_among
 from .base import EMBEDDING_PRIORITY, Job, Workplace
 from .cost import TEST_SHARE, Cost, DataSize, training_flop
@@ -43,6 +42,7 @@ class EmbeddingJob(FromEncoder, frozen=True, ser_json_bytes="base64", val_json_b
     files = (r"encoder\.(json|pt)", r"vectors/\.?[0-9a-f-]{33}\.(vectors|addresses)\.npy")
     about = "encoder.json"
     unbundled = ("vectors/", "shards/")  # they may be of other studies' images
+    as_input = "embedding"
     priority = EMBEDDING_PRIORITY
 
     packed_addresses: bytes = Field(repr=False)
@@ -103,10 +103,6 @@ class EmbeddingJob(FromEncoder, frozen=True, ser_json_bytes="base64", val_json_b
     def title(self, cell: str) -> str:
         return f"embedding with {self.config.network.name} on {self.config.data.dataset}, {self.position}"
 
-    @property
-    def as_input(self) -> str:
-        return "embedding"
-
     @cached_property
     def epochs(self) -> int:
         """The number of progress reports. An embedding job has no epochs, so these stand in for them."""
@@ -115,14 +111,6 @@ class EmbeddingJob(FromEncoder, frozen=True, ser_json_bytes="base64", val_json_b
     @property
     def vectors(self) -> int:
         return len(self.addresses)
-
-    @property
-    def reads_features(self) -> bool:
-        return False
-
-    @property
-    def trains_a_head(self) -> bool:
-        return False
 
     def cost(self, size: DataSize) -> Cost:
         network = self.config.network
@@ -136,7 +124,7 @@ class EmbeddingJob(FromEncoder, frozen=True, ser_json_bytes="base64", val_json_b
 
 
 def _shard_key(features: str | None, packed_addresses: bytes) -> str:
-    return f"{features}/shards/{hashlib.sha256(packed_addresses).hexdigest()[:16]}"
+    return f"{features}/shards/{short_hash(packed_addresses)}"
 
 
 @dataclass(frozen=True, eq=False)

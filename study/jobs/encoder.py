@@ -41,6 +41,7 @@ class EncoderJob(Job, frozen=True):
 
     kind = JobKind.ENCODER
     files = (r"weights\.pt",)
+    as_input = "encoder {key}"
     priority = ENCODER_PRIORITY
     stage = Stage.PRETRAIN
 
@@ -65,10 +66,6 @@ class EncoderJob(Job, frozen=True):
         return f"pretraining {self.config.network.name} on {self.config.data.dataset}"
 
     @property
-    def as_input(self) -> str:
-        return f"encoder {self.key}"
-
-    @property
     def pretrain(self) -> PretrainConfig:
         assert self.config.pretrain
         return self.config.pretrain
@@ -76,10 +73,6 @@ class EncoderJob(Job, frozen=True):
     @cached_property
     def epochs(self) -> int:
         return self.pretrain.epochs
-
-    @property
-    def trains_a_head(self) -> bool:
-        return False
 
     def cost(self, size: DataSize) -> Cost:
         network, pretrain = self.config.network, self.pretrain

@@ -21,7 +21,7 @@ from ..store.job_files import write_result
 from ..store.records import ERROR_FILE
 from .base import Job, Workplace
 from .resources import Allocation, usable_cpus
-from .setbacks import Setback, SetbackError, as_setback, broken_gpu
+from .setbacks import SetbackError, as_setback
 
 _logger = logging.getLogger(__name__)
 
@@ -45,12 +45,44 @@ class Worker:
             for job in self._unfinished(jobs):
                 self.work(job, allocation, until)
 
+    def work(self, job: Job, allocation: Allocation, until: int | None = None) -> None:
+        """Does a job to its end and writes the result, or pauses it at a checkpoint after `until` epochs.
+
+        An exception in the job is recorded as its result. A fault of the store, of another worker or of the
+        GPU is raised instead, and leaves the job unfinished. After a `SetbackError` this process must train
+        nothing more, because a CUDA fault lasts for the life of the process.
+        """
+        setback = None
+        try:
+            if not self._stacked([job], allocation, until):
+                with self._serving(allocation):
+                    job.work(self._place(job, allocation, until))
+        except StoreError:
+            raise
+        except Exception as error:
+            setback, folder = as_setback(error, self.device), job.folder(self.store)
+            if setback is None and distributed.is_lost_peer(error):
+                raise
+            folder.write(ERROR_FILE, traceback.format_exc().encode())
+            if setback:  # it is not raised from here, where the traceback keeps the job's tensors alive
+                self._resident = Resident()  # the process that takes over needs the room
+            elif distributed.world_size() > 1:
+                raise  # the other workers wait in a collective until Ray Train ends them
+            else:
+                write_result(folder, Status.FAILED, described(error))
+        if self.device.type == "cuda":  # other jobs may share the card, so torch gives back its cached memory
+            gc.collect()
+            with contextlib.suppress(RuntimeError):  # a broken card refuses this too
+                torch.cuda.empty_cache()
+        if setback:
+            raise SetbackError(setback)
+
     def _stacked(self, jobs: Sequence[Job], allocation: Allocation, until: int | None) -> bool:
         """Returns whether the jobs have done their work as a stack."""
         if not jobs[0].stack_key or self.device.type != "cpu" or allocation.workers > 1:
             return False
         try:
-            with self._resident.serving(), _settings(allocation):
+            with self._serving(allocation):
                 jobs[0].work_together([(job, self._place(job, allocation, until)) for job in jobs])
         except StoreError:
             raise
@@ -66,53 +98,9 @@ class Worker:
     def _unfinished(self, jobs: Sequence[Job]) -> list[Job]:
         return [job for job in jobs if job.folder(self.store).result() is None]
 
-    def work(self, job: Job, allocation: Allocation, until: int | None = None) -> None:
-        """Does a job to its end and writes the result, or pauses it at a checkpoint after `until` epochs.
-
-        An exception in the job is recorded as its result. A fault of the store, of another worker or of the
-        GPU is raised instead, and leaves the job unfinished. After a `SetbackError` this process must train
-        nothing more, because a CUDA fault lasts for the life of the process.
-        """
-        if self._stacked([job], allocation, until):
-            return
-        with self._resident.serving():
-            setback = _attempt(job, self._place(job, allocation, until))
-        if setback:
-            self._resident = Resident()  # the process that takes over needs the room
-        if self.device.type == "cuda":
-            _free_gpu_memory()
-        if setback:
-            raise SetbackError(setback)
-
-
-@contextlib.contextmanager
-def _settings(allocation: Allocation) -> Iterator[None]:
-    spare_core = usable_cpus() > allocation.cpus * allocation.workers
-    with settings_for(allocation.cpus, allocation.precision, spare_core), naming_full_disks():
-        yield
-
-
-def _attempt(job: Job, place: Workplace) -> Setback | None:
-    try:
-        with _settings(place.allocation):
-            job.work(place)
-    except StoreError:
-        raise
-    except Exception as error:
-        setback = as_setback(error) or broken_gpu(error, place.device)
-        if setback is None and distributed.is_lost_peer(error):
-            raise
-        place.folder.write(ERROR_FILE, traceback.format_exc().encode())
-        if setback:
-            return setback  # not raised from here, where the traceback keeps the job's tensors alive
-        if distributed.world_size() > 1:
-            raise  # the other workers wait in a collective until Ray Train ends them
-        write_result(place.folder, Status.FAILED, described(error))
-    return None
-
-
-def _free_gpu_memory() -> None:
-    """Gives torch's cached memory back to the card, which other jobs may share."""
-    gc.collect()
-    with contextlib.suppress(RuntimeError):  # a broken card refuses this too
-        torch.cuda.empty_cache()
+    @contextlib.contextmanager
+    def _serving(self, allocation: Allocation) -> Iterator[None]:
+        spare_core = usable_cpus() > allocation.cpus * allocation.workers
+        settings = settings_for(allocation.cpus, allocation.precision, spare_core)
+        with self._resident.serving(), settings, naming_full_disks():
+            yield

@@ -25,14 +25,7 @@ from ..imports import own_analysis
 from ..results.report import report_study
 from ..store import upgrade
 from ..store.folders import Folder, Store
-from ..store.history import (
-    MODELS_FILE,
-    SOURCE_FILE,
-    STUDY_FILE,
-    Source,
-    as_yaml,
-    folder_when_run,
-)
+from ..store.history import MODELS_FILE, SOURCE_FILE, STUDY_FILE, Source, as_yaml, folder_when_run
 from ..store.manifest import Manifest, open_study
 from ..store.records import (
     BUNDLE_FILE,
@@ -86,9 +79,8 @@ def bundle_study(study_dir: str | Path, to: str | Path, *, with_images: bool = F
     saved = store.read_each(lambda each: each.folder.read_json(_ENVIRONMENT), stored)
     environments = list(filter(None, saved))
     document = yaml.safe_load(source.read(STUDY_FILE) or b"{}")
-    warnings = upgrade.bundle_warnings(source)
-    # An installed package has no files.
-    plugins = {typed: files for typed, files in (source.read_json(PLUGINS_FILE) or {}).items() if files}
+    kept, warnings = upgrade.plugins_of(source)
+    plugins = {typed: files for typed, files in kept.items() if files}  # an installed package has no files
     places = {typed: _place_for(typed, number) for number, typed in enumerate(plugins, 1)}
     anonymiser = _anonymiser(source, manifest, document, places, environments)
     places = {typed: anonymiser.without_names(place) for typed, place in places.items()}
@@ -244,8 +236,7 @@ def _write_plugins(
                 "replaces. That changes the plug-in, so the bundle trains its runs again before it exports "
                 "them. Make the path a setting instead."
             )
-    if record:
-        copy.write_json(PLUGINS_FILE, record)
+    copy.record(PLUGINS_FILE, record)
     return warnings
 
 

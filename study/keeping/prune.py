@@ -1,5 +1,8 @@
 """`prune` lists what no study in a store uses, and removes it when told to."""
 
+import re
+import shutil
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, suppress
@@ -7,7 +10,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from trainables.data.cache import one_command
+import filelock
+
+from trainables.data.cache import cache_folder, one_command
 
 from ..config.yaml_file import parse_yaml
 from ..errors import StoreError, StudyError
@@ -16,7 +21,6 @@ from ..store.history import KEY, STUDY_FILE, Version, as_yaml, digest_of, embedd
 from ..store.leases import LEASES, PRUNING, Lease, leased
 from ..store.manifest import Manifest
 from ..store.records import MANIFEST_FILE, RESOLVED_FILE
-from .old_caches import OldCache, old_caches, remove_cache
 from .usage import SEARCH_FILE, Inventory, Stored
 
 CACHE_DAYS = 30
@@ -24,6 +28,21 @@ _LONGEST_SILENCE_SECONDS = 600  # of a live command, by a clock that may be off
 
 _OF_A_STUDY = (MANIFEST_FILE, RESOLVED_FILE, STUDY_FILE)
 _ONLY_IN_A_STORE = ("environment.json", SEARCH_FILE)
+_CACHE_PLACES = ("decoded", "decoded/arrays", "decoded/plugins", "decoded/listings", "features")
+_OUR_ENTRY = re.compile(r"(\w+-)?[0-9a-f]{16}|[0-9a-f]{16,64}\.npy")
+_OUR_FILE = re.compile(
+    r"lock|done|digests|pixels|summary\.json|unreadable\.txt|[\w.-]+\.(npy|npz|index|pixels|thumbnails|inputs|part)"
+)
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class OldCache:
+    """A folder or a file of the cache."""
+
+    path: Path
+    size: int
+    days: int  # since it was last used
 
 
 @dataclass
@@ -58,7 +77,7 @@ def prune_store(out: str | Path, *, remove: bool = False, cache_days: int = CACH
             for stored in found.unused:
                 _remove(stored)
                 is_safe = is_safe or _keep_studies_waiting(store, held)
-    found.caches = [each for each in old_caches(cache_days) if not remove or remove_cache(each)]
+    found.caches = [each for each in _old_caches(cache_days) if not remove or _remove_cache(each)]
     return found
 
 
@@ -234,3 +253,45 @@ def _remove(stored: Stored) -> None:
     for name in sorted(inner, reverse=True):
         (stored.folder / name).remove_if_empty()
     stored.folder.remove_if_empty()
+
+
+def _old_caches(days: int) -> list[OldCache]:
+    """Returns the entries of the cache that have not been used for so many days.
+
+    All stores on a machine share the cache, so only age can tell what is unused. Decoded images and copied
+    features are made again when they are next needed. Downloads are not, and are never touched.
+    """
+    paths = [path for place in _CACHE_PLACES for path in sorted((cache_folder() / place).glob("*"))]
+    entries = [_looked_at(path) for path in paths if _OUR_ENTRY.fullmatch(path.name)]
+    return [entry for entry in entries if entry and entry.days >= days]
+
+
+def _remove_cache(entry: OldCache) -> bool:
+    """Returns whether the entry was removed. It stays if it was used since, or is being written."""
+    latest = _looked_at(entry.path)
+    if latest is None or latest.days < entry.days:
+        return False
+    if entry.path.is_file():
+        entry.path.unlink()
+        return True
+    try:
+        with filelock.FileLock(entry.path / "lock", timeout=0):
+            for index in entry.path.glob("*.index"):  # it says that the others are whole, so it goes first
+                index.unlink()
+            shutil.rmtree(entry.path, ignore_errors=True)  # a study may have begun to fill it again
+    except filelock.Timeout:
+        return False
+    return True
+
+
+def _looked_at(path: Path) -> OldCache | None:
+    """Returns None if the entry has gone, or holds anything that we do not write."""
+    try:
+        files = list(path.iterdir()) if path.is_dir() else [path]
+        if path.is_symlink() or not all(each.is_file() and _OUR_FILE.fullmatch(each.name) for each in files):
+            return None
+        stats = [file.lstat() for file in files]
+        used = max([path.stat().st_mtime, *(max(each.st_mtime, each.st_atime) for each in stats)])
+    except OSError:
+        return None
+    return OldCache(path, sum(each.st_size for each in stats), int((time.time() - used) // _DAY))

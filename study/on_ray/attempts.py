@@ -83,7 +83,7 @@ class Attempts:
         try:
             return self.dispatcher.goes_on(self._attempts[trial_id].order, epoch)
         except StoreError as error:
-            self.set_back(trial_id, Setback(cause="store", message=str(error)))
+            self.set_back(trial_id, Setback("outage", str(error)))
             return False
 
     def set_back(self, trial_id: str, setback: Setback) -> None:
@@ -103,12 +103,10 @@ class Attempts:
             self.dispatcher.ended(attempt.order, attempt.setback, self._sound_nodes())
 
     @property
-    def train_workers_are_overdue(self) -> bool:
-        return any(each.is_under_train and waited >= _TRAIN_START_SECONDS for each, waited in self._waiting())
-
-    @property
-    def others_wait(self) -> bool:
-        return self._others.least_share is not None
+    def idle_actors_are_in_the_way(self) -> bool:
+        """Whether Ray Train's workers are overdue, or another job of the cluster waits."""
+        overdue = any(each.is_under_train and wait >= _TRAIN_START_SECONDS for each, wait in self._waiting())
+        return overdue or self._others.least_share is not None
 
     def survey(self) -> None:
         """Looks at the cluster every few seconds, and tells the user what has changed or is stuck."""

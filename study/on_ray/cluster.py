@@ -3,10 +3,9 @@
 import pickle
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -25,7 +24,7 @@ from ..version import release
 from . import internals
 
 _JOIN_SECONDS = 300
-_CHECK_NOTICE_SECONDS, _EXAMINING_SECONDS = 180, 90
+_EXAMINING_SECONDS = 90
 _SHARED = ("CPU", "GPU")
 FIRST_TAG = 2**21  # no other placement group of ours reserves this much memory
 
@@ -136,47 +135,37 @@ class RayCluster:
             config, noise = planned.cell.config, planned.cell.config.noise
             inputs = config.data, noise.outliers, noise.path, noise.corruption, config.network
             jobs[inputs] = RunJob.of(config, planned.data, seed=0).model_dump_json()
-        pending = {}
+        checks = {}
         for key, size in self.nodes().items():
-            if fitting := [each for each in allocations if each.workers_on(size)]:
-                check = partial(setup.check_thoroughly, list(jobs.values()), self.addresses[key], fitting)
-                pending[_start_on(key, check)] = self.addresses[key]
-        for call, address in pending.items():
-            while not ray.wait([call], timeout=_CHECK_NOTICE_SECONDS)[0]:
-                listener(Notice(f"still checking the node {address}; it may be reading the data"))
-            with suppress(ray.exceptions.RayError):  # the node has gone, and needs no check
-                _answer(call, f"the node {address}")
+            if fitting := tuple(each for each in allocations if each.workers_on(size)):
+                checks[key] = partial(setup.check, list(jobs.values()), self.addresses[key], fitting)
+        for key, findings in self.examine(checks, listener).items():
+            if findings and findings[0].topic != "Ray":  # a node that has gone needs no check
+                raise NodeError(f"the node {self.addresses[key]} cannot take jobs: {findings[0]}")
 
     def examine(
-        self, nodes: dict[str, Node], check: Callable[..., list[Finding]]
+        self, checks: Mapping[str, Callable[[], list[Finding] | None]], listener: Listener | None = None
     ) -> dict[str, list[Finding]]:
-        """Returns what `check` finds on each node, by its id. It is told how many GPUs Ray counts there."""
-        calls = {key: _start_on(key, partial(check, ray_gpus=size.gpus)) for key, size in nodes.items()}
-        ray.wait(list(calls.values()), num_returns=len(calls), timeout=_EXAMINING_SECONDS)
-        found = {}
-        for key, call in calls.items():
-            try:
-                found[key] = _answer(call, "it")
-            except NodeError as error:
-                found[key] = [Finding("versions", str(error), "failure")]
-            except ray.exceptions.RayError as error:
-                cause = f"no answer in {_EXAMINING_SECONDS} s: {str(error).strip().splitlines()[-1]}"
-                remedy = "See `ray status`, and the node's logs under /tmp/ray/session_latest/logs"
-                found[key] = [Finding("Ray", cause, "failure", remedy)]
-        return found
+        """Calls each check on the node with that id. Only with a listener does it wait for slow nodes."""
+        calls = [_start_on(key, check) for key, check in checks.items()]
+        while (slow := ray.wait(calls, num_returns=len(calls), timeout=_EXAMINING_SECONDS)[1]) and listener:
+            listener(Notice(f"still checking {len(slow)} node(s), which may be reading the data"))
+        return dict(zip(checks, map(_findings, calls), strict=True))
 
 
-def _answer(call: ray.ObjectRef, node: str) -> Any:
-    """Returns the result of a call that has ended, or raises NodeError with what it raised."""
+def _findings(call: ray.ObjectRef) -> list[Finding]:
+    """Returns what a check has found. If it raised or did not end, that is a failure."""
     try:
-        return ray.get(call, timeout=1)
+        return ray.get(call, timeout=1) or []
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, StudyError):
-            raise NodeError(str(error.cause)) from None
-        raise NodeError(
-            f"{node} cannot run this release of noisestudy ({error.cause!r}); "
-            f"install noisestudy {release()} on every node"
-        ) from None
+            return [Finding("node", str(error.cause), "failure")]
+        text = f"it cannot run this release of noisestudy ({error.cause!r})"
+        return [Finding("versions", text, "failure", f"Install noisestudy {release()} on every node")]
+    except ray.exceptions.RayError as error:
+        text = f"no answer in {_EXAMINING_SECONDS} s: {str(error).strip().splitlines()[-1]}"
+        remedy = "See `ray status`, and the node's logs under /tmp/ray/session_latest/logs"
+        return [Finding("Ray", text, "failure", remedy)]
 
 
 def others_among(

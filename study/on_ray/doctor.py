@@ -58,9 +58,8 @@ class Diagnosis(BaseModel):
                 if each.remedy:
                     lines.append(f"  {'':8} {'remedy':11} {each.remedy}")
             lines.append("")
-        return "\n".join(
-            [*lines, f"{len(self.failures)} check(s) failed" if self.failures else "No check failed"]
-        )
+        verdict = f"{len(self.failures)} check(s) failed" if self.failures else "No check failed"
+        return "\n".join([*lines, verdict])
 
 
 def diagnose(out: str | Path | None = None, *, address: str | None = None, speed: bool = False) -> Diagnosis:
@@ -73,22 +72,15 @@ def diagnose(out: str | Path | None = None, *, address: str | None = None, speed
     here = f"This machine ({socket.gethostname()})"
     if not address:
         return Diagnosis(nodes=[NodeReport(name=here, findings=examine_node(str(out or "results"), speed))])
-    reports, root, probe = [], None, None
+    reports, place, probe = [], None, None
     with without_waiting(), contextlib.ExitStack() as stack:
         try:
             if out is not None:
-                probe = stack.enter_context(_probe_in(root := Store(out).root))
+                root = Store(out).root
+                place, probe = root.path, stack.enter_context(_probe_in(root))
         except (StudyError, OSError) as error:
             reports.append(NodeReport(name=here, findings=[_store_failure(error)]))
-        try:
-            reports += _ask_cluster(address, speed, root.path if root and probe else None, probe)
-        except StudyError as error:
-            remedy = (
-                "Run this on a node of a running cluster, such as its head; `ray status` shows if one is up"
-            )
-            failure = Finding("Ray", " ".join(str(error).split()), "failure", remedy)
-            reports.append(NodeReport(name="The cluster", findings=[failure]))
-    return Diagnosis(nodes=reports)
+        return Diagnosis(nodes=[*reports, *_ask_cluster(address, speed, place, probe)])
 
 
 def examine_node(
@@ -170,16 +162,20 @@ def _store_failure(error: Exception) -> Finding:
 
 def _ask_cluster(address: str, speed: bool, out: str | None, probe: str | None) -> list[NodeReport]:
     """Joins the cluster from a child process, which keeps Ray's logs and signal handlers from the caller."""
-    check_address(address)
-    child = Child(f"{__name__}:{_examine_cluster.__name__}", apart=lambda _: cluster_environment())
     try:
+        check_address(address)
+        child = Child(f"{__name__}:{_examine_cluster.__name__}", apart=lambda _: cluster_environment())
         with contextlib.closing(child):
             return child.call(address, speed, out, probe, seconds=_CHILD_SECONDS)
     except TimeoutError:
-        raise StudyError(f"the cluster at {address} did not answer in {_CHILD_SECONDS} s") from None
+        cause = f"the cluster at {address} did not answer in {_CHILD_SECONDS} s"
     except ChildDiedError:
         last_line = ["it said nothing", *child.log.decode(errors="replace").strip().splitlines()][-1]
-        raise StudyError(f"cannot join the Ray cluster at {address}: {last_line}") from None
+        cause = f"cannot join the Ray cluster at {address}: {last_line}"
+    except StudyError as error:
+        cause = " ".join(str(error).split())
+    remedy = "Run this on a node of a running cluster, such as its head; `ray status` shows if one is up"
+    return [NodeReport(name="The cluster", findings=[Finding("Ray", cause, "failure", remedy)])]
 
 
 def _examine_cluster(address: str, speed: bool, out: str | None, probe: str | None) -> list[NodeReport]:
@@ -188,11 +184,11 @@ def _examine_cluster(address: str, speed: bool, out: str | None, probe: str | No
 
     cluster = RayCluster.joined(address, log_to_driver=False)
     nodes, reports, precisions = cluster.nodes(), [], set()
-    found = cluster.examine(nodes, partial(examine_node, out, speed, probe, versions=shared_versions()))
-    for key in nodes:
+    check = partial(examine_node, out, speed, probe, versions=shared_versions())
+    for key, found in cluster.examine({key: partial(check, nodes[key].gpus) for key in nodes}).items():
         name = f"Node {cluster.addresses[key]} (id {key[:8]}), with {Capacity((nodes[key],))}"
-        reports.append(NodeReport(name=name, findings=found[key]))
-        precisions |= {each.text for each in found[key] if each.topic == "precision" and nodes[key].gpus}
+        reports.append(NodeReport(name=name, findings=found))
+        precisions |= {each.text for each in found if each.topic == "precision" and nodes[key].gpus}
     live, reachable = Capacity(tuple(nodes.values())), cluster.reachable(list(nodes.values()))
     findings = [Finding("size", str(live))]
     if len(reachable.nodes) > len(nodes):
@@ -204,7 +200,5 @@ def _examine_cluster(address: str, speed: bool, out: str | None, probe: str | No
     if len(precisions) > 1:
         findings.append(MIXED_PRECISION)
     if out is None:
-        findings.append(
-            Finding("store", "not checked on the nodes", "warning", "Give --out a store that works")
-        )
+        findings.append(Finding("store", "not checked on the nodes", "warning", "Give a working --out"))
     return [*reports, NodeReport(name="The cluster", findings=findings)]

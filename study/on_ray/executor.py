@@ -1,11 +1,19 @@
-"""The Ray executor, which runs in the driver: one Tuner runs all of a study's jobs, each as a trial."""
+"""The Ray executor, which runs in the driver: one Tuner runs all of a study's jobs, each as a trial.
+
+ASHA stops poor trials early. It compares them at fixed epochs, called rungs. One Tune step trains a job to
+its next rung and saves a checkpoint. So no trial is stopped while it trains, and no Ray Train worker is cut
+off with its resources still reserved.
+"""
 
 import logging
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import ray
+import torch
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
@@ -14,36 +22,40 @@ from ray.tune.search import Searcher
 from search_spaces.paths import Tree
 
 from ..config.loading import build_study
+from ..errors import StoreError
 from ..execution.dispatcher import Dispatcher
 from ..execution.events import Listener, Notice
 from ..execution.job_queue import JobQueue
-from ..execution.worker_setup import WorkerSetup
+from ..execution.worker_setup import SentOrder, WorkerSetup
+from ..jobs.base import read_job
 from ..jobs.resources import Capacity
-from ..jobs.setbacks import Setback
+from ..jobs.setbacks import Setback, SetbackError, as_setback
 from ..planning.packing import allocate_for, gpu_warnings
 from ..planning.plan import Plan
-from ..store.records import JobKind, Result
+from ..store.facts import Status
+from ..store.job_files import write_result
+from ..store.records import ERROR_FILE, JobKind, Result
 from . import fork_server, internals
 from .attempts import Attempts
 from .cluster import RayCluster
 from .launch import FOR_WORKERS
-from .trainable import JobTrainable, StepReport, TrialConfig
 
 PATIENCE_SECONDS = 900.0  # with a store or nodes that keep failing
+_NICENESS = 5
 
 
 def drive(
     text: tuple[Tree, Path],
     known: dict[str, Result | None],
     setup: WorkerSetup,
-    cache: Path,
+    cache_folder: Path,
     listener: Listener,
 ) -> None:
     """Joins or starts Ray, and runs every job of the study that `text` builds.
 
-    `known` is what the command has read of the store, and `cache` its folder of decoded data.
+    `known` is what the command has read of the store, and `cache_folder` has its decoded data.
     """
-    os.environ["NOISESTUDY_CACHE"] = str(cache)
+    os.environ["NOISESTUDY_CACHE"] = str(cache_folder)
     cluster = _connect(setup.address)
     store = setup.enter()
     plan = Plan(build_study(*text), store, known=known)
@@ -103,14 +115,14 @@ class _JobSource(Searcher):
         super().__init__(metric="epoch", mode="max")
         self._attempts = attempts
 
-    def suggest(self, trial_id: str) -> TrialConfig | str | None:
+    def suggest(self, trial_id: str) -> Tree | str | None:
         attempt = self._attempts.start(trial_id)
         if attempt is None:
             return Searcher.FINISHED if self._attempts.dispatcher.finished else None
         order = self._attempts.dispatcher.setup.send(*attempt.order)
-        return {"order": order.model_dump_json(), "tag": attempt.tag, "scratch": str(Path.cwd())}
+        return {"order": order, "tag": attempt.tag, "scratch": Path.cwd()}
 
-    def on_trial_complete(self, trial_id: str, result: StepReport | None = None, error: bool = False) -> None:
+    def on_trial_complete(self, trial_id: str, result: Tree | None = None, error: bool = False) -> None:
         # The dispatcher acts on this in `suggest`. Tune would only log an exception from here.
         self._attempts.ended(trial_id)
 
@@ -145,15 +157,87 @@ class _JobScheduler(FIFOScheduler):
         self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
         if self._pending:
             return self._pending[-1]
-        if self._attempts.train_workers_are_overdue or self._attempts.others_wait:
-            internals.end_idle_actors(tune_controller)  # they may need what those hold
+        if self._attempts.idle_actors_are_in_the_way:
+            internals.end_idle_actors(tune_controller)
         return None
 
-    def on_trial_result(self, tune_controller: Any, trial: Trial, result: StepReport) -> str:
-        if setback := result.get("setback"):
-            self._attempts.set_back(trial.trial_id, Setback.model_validate_json(setback))
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: Tree) -> str:
+        if setback := result["setback"]:
+            self._attempts.set_back(trial.trial_id, setback)
             return self.CONTINUE  # the next step ends the actor, whereas STOP would reuse it
         return self.CONTINUE if self._attempts.goes_on(trial.trial_id, result["epoch"]) else self.STOP
 
     def __getstate__(self) -> dict[str, object]:
         return {}
+
+
+class JobTrainable(tune.Trainable):
+    """Runs one order, in the trial's own actor or on Ray Train's workers."""
+
+    _setback: Setback | None = None
+
+    @classmethod
+    def default_resource_request(cls, config: Tree) -> tune.PlacementGroupFactory:
+        allocation = config["order"].allocation
+        if allocation.engine == "train":
+            # This actor only waits for Ray Train's workers. Any CPU that it held could starve them.
+            return tune.PlacementGroupFactory([{"memory": 2**20}])
+        return tune.PlacementGroupFactory([{"CPU": allocation.cpus, "GPU": allocation.gpus}])
+
+    def reset_config(self, new_config: Tree) -> bool:
+        return True  # Tune has replaced `config`, which is all that `step` reads
+
+    def step(self) -> Tree:
+        """Trains to the next rung or to the end. Reports that rung as `epoch`, and any setback."""
+        if self._setback:
+            # Tune reuses an actor unless it raises, and this one may hold a broken GPU or sit on a bad node.
+            raise RuntimeError("this actor ends after a setback, and its job starts again in another")
+        order: SentOrder = self.config["order"]
+        until = order.rungs[self.iteration] if self.iteration < len(order.rungs) else None
+        try:
+            if order.allocation.engine == "train":
+                _under_ray_train(order, until, self.config["tag"], self.config["scratch"])
+            else:
+                if not order.setup.address:
+                    _yield_to_encoders()
+                _carry_out(order, torch.device("cuda:0" if order.allocation.gpus else "cpu"), until)
+        except (SetbackError, StoreError) as error:
+            self._setback = as_setback(error)
+        return {"epoch": until or 0, "done": not (until or self._setback), "setback": self._setback}
+
+
+def _carry_out(order: SentOrder, device: torch.device, until: int | None) -> None:
+    """Trains the job in this process. On a cluster, a setback is raised with the id of this node."""
+    address = order.setup.address and ray.util.get_node_ip_address()
+    if setback := order.carry_out(device, until, address):
+        node = address and ray.get_runtime_context().get_node_id()
+        raise SetbackError(setback._replace(node=node))
+
+
+@cache
+def _yield_to_encoders() -> None:
+    """Lowers this actor's priority, so that an encoder, for which other jobs wait, gets the cores first."""
+    os.nice(_NICENESS)
+
+
+def _under_ray_train(order: SentOrder, until: int | None, tag: int, scratch: Path) -> None:
+    from trainables.runtime.ray_train import run_on_workers
+
+    allocation = order.allocation
+    try:
+        run_on_workers(
+            lambda device: _carry_out(order, device, until),
+            allocation.workers,
+            {"CPU": allocation.cpus, "GPU": allocation.gpus, "memory": tag},
+            scratch,
+            one_machine=order.setup.address is None,
+        )
+    except Exception as error:
+        for cause in internals.worker_errors(error):
+            if setback := as_setback(cause):
+                raise SetbackError(setback) from None
+        store = order.setup.enter()
+        folder = read_job(order.jobs[0]).folder(store)
+        if not (trace := folder.read(ERROR_FILE)):
+            raise  # a worker died, and the dispatcher decides whether the job starts again
+        write_result(folder, Status.FAILED, trace.decode().strip().splitlines()[-1])

@@ -18,10 +18,8 @@ from huggingface_hub import constants as hub_constants
 
 from ..errors import StoreError, StudyError
 from ..execution.events import Listener
-from ..execution.processes import Child, ChildDiedError, child_environment
+from ..execution.processes import Child, ChildDiedError, child_environment, refuse_windows
 from ..store.folders import Store
-from ..store.history import Source
-from ..store.manifest import open_study, result_of
 from .internals import skip_cloud_probe
 
 if TYPE_CHECKING:
@@ -62,27 +60,15 @@ _early: ContextVar[Child | None] = ContextVar("early driver", default=None)
 
 
 @contextlib.contextmanager
-def started_early(source: str, overrides: list[str], out: str, address: str | None) -> Iterator[None]:
-    """Starts the driver for the one study inside this block, unless that study seems to be finished."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(StudyError, ValueError):  # the study reports these in its turn
-            if sys.platform != "win32" and (overrides or not _seems_finished(source, Store(out))):
-                driver = stack.enter_context(contextlib.closing(_new_driver(Store(out), address)))
-                stack.callback(_early.reset, _early.set(driver))
-        yield
-
-
-def _seems_finished(source: str, store: Store) -> bool:
-    """Returns whether a store on disk has all runs of this study, whose file has not changed since."""
-    file = Path(source).expanduser()
-    spelling = str(file.resolve()) if file.is_file() else f"recipe {source.lower()}"
-    for manifest in Path(store.location).glob("studies/*/manifest.json") if store.is_local else ():
-        stored = Source.of(store.folder("studies", manifest.parent.name))
-        is_edited = file.is_file() and file.stat().st_mtime > manifest.stat().st_mtime
-        if spelling in stored.spellings and not stored.has_overrides and not is_edited:
-            runs = (run for cell in open_study(manifest.parent)[1].cells for run in cell.runs)
-            return all(result_of(store, run).status.is_settled for run in runs)
-    return False
+def started_early(out: str, address: str | None) -> Iterator[None]:
+    """Starts the driver for the one study inside this block. If there is no work, it ends unused."""
+    refuse_windows()
+    with contextlib.closing(_new_driver(Store(out), address)) as driver:
+        before = _early.set(driver)
+        try:
+            yield
+        finally:
+            _early.reset(before)
 
 
 def run_on_ray(plan: "Plan", setup: "WorkerSetup", listener: Listener) -> None:

@@ -16,8 +16,7 @@ from pydantic_core import from_json, to_jsonable_python
 from ..disks import explain
 from ..errors import StoreError, StudyError
 from .local_files import Change, LocalFiles
-from .records import FORMAT, RESULT_FILE, Result, Row
-from .upgrade import upgraded
+from .records import FORMAT, RESULT_FILE, Result, Row, upgraded
 
 if TYPE_CHECKING:
     from .s3_files import S3Files
@@ -118,10 +117,13 @@ class Folder:
         content = self.read(name)
         with self._naming_damage(name):
             value = None if content is None else parse(content)
-            is_later = isinstance(value, dict) and value.get("format", FORMAT) > FORMAT
+            number = value.get("format", 1) if isinstance(value, dict) else FORMAT
+            is_later = number > FORMAT
         if is_later:
             raise StudyError(f"{(self / name).path} was written by a later noisestudy; upgrade to open it")
-        return upgraded(self, name, value)
+        with contextlib.suppress(KeyError, TypeError, AttributeError):  # its reader will report the damage
+            value = upgraded(name, value, self.read_json) if number == 1 else value
+        return value
 
     def load(self, name: str, record: type[Found]) -> Found | None:
         """Does `read_json`, and checks the record against its type."""

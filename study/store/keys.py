@@ -3,7 +3,6 @@
 A key leaves out file paths, resources, and every setting that is at its baseline or cannot affect the run.
 """
 
-import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, get_args
@@ -21,6 +20,7 @@ from trainables.networks.weights import loaded_by_plugin, name_in_keys, weights_
 from trainables.objectives.registry import objective_version
 from trainables.run_config import DATA_PATHS, RunConfig
 
+from .records import short_hash
 from .upgrade import key_marks
 
 # These count only where they change an example, which the data's fingerprints show.
@@ -36,7 +36,7 @@ _PLAIN_VALUES = (int, float, str, type(None))
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+    return short_hash(json.dumps(parts, sort_keys=True).encode())
 
 
 def identity(config: RunConfig, used_elsewhere: Collection[str] = (), data: Examples | None = None) -> Values:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from ..errors import causes
+
 PATIENCE_SECONDS = 600.0
 FIRST_CONTACT_SECONDS = 10.0  # an address that has never answered is more likely wrong than down
 BRIEF_SECONDS = 2.0
@@ -33,10 +35,7 @@ def without_waiting() -> Iterator[None]:
 
 def in_a_hurry() -> bool:
     """Returns whether this thread is inside `without_waiting`, or is cleaning up after Ctrl-C."""
-    error = sys.exception()
-    while error and not isinstance(error, KeyboardInterrupt):
-        error = error.__context__
-    return _brief.get() or error is not None
+    return _brief.get() or any(isinstance(each, KeyboardInterrupt) for each in causes(sys.exception()))
 
 
 class Outage:
@@ -70,12 +69,8 @@ class Outage:
             is_due = self._announced is None or now - self._announced >= _NOTICE_SECONDS
             if is_due and lasted >= BRIEF_SECONDS:
                 self._announced = now
-                _logger.warning(
-                    "%s has been failing for %.0f s (%s). Trying again; Ctrl-C stops",
-                    self._name,
-                    lasted,
-                    cause,
-                )
+                text = f"{self._name} has been failing for {lasted:.0f} s ({cause})"
+                _logger.warning("%s. Trying again; Ctrl-C stops", text)
         if lasted >= patience:
             return False
         # Each pause is about as long as all before it, and varies so that workers do not return together.

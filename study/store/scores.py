@@ -3,7 +3,6 @@
 Beside them stands the evidence, which tells `analysis.outcomes` how much a score shows.
 """
 
-import hashlib
 import json
 import math
 import re
@@ -27,7 +26,7 @@ from .facts import (
     column_of,
 )
 from .folders import Folder, Store
-from .records import JobKind, Result, Row
+from .records import JobKind, Result, Row, short_hash
 
 SCORES_FILE = "scores.json"  # in a scoring job's folder: rows like those of the curves
 CONFUSION_FILE = "confusion.json"  # in a final run's folder, or in that of its scoring job
@@ -55,7 +54,7 @@ def scoring_key(run_key: str, result: Result, measures: Measures) -> str:
     """
     ended = {name: value for name, value in result.as_json().items() if name not in TEST_SIZES}
     parts = [ended, {name: each.version for name, each in measures.items()}]
-    return f"{run_key}/{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]}"
+    return f"{run_key}/{short_hash(json.dumps(parts, sort_keys=True).encode())}"
 
 
 def _scoring(store: Store, key: str, result: Result, measures: Measures) -> Folder:
@@ -164,11 +163,9 @@ def _has_gaps(curves: list[Row], measures: Measures) -> bool:
 def _by_metric(rows: list[Row], selected: Row, measure: str, lower_is_better: bool) -> dict[str, float]:
     """Returns one measure's columns. A mean or a best over epochs needs every one of those epochs."""
     curve = column_of("selected", measure)
-    found = {
-        metric: selected.get(column_of(metric, measure))
-        for metric in ("selected", "top5", "second", "second_top5")
-    }
-    found |= {"knn": selected.get(f"{curve}/knn"), "last": rows[-1].get(curve)}
+    at_selected = ("selected", "top5", "second", "second_top5", "knn")
+    found = {metric: selected.get(_curve_of(metric, measure)) for metric in at_selected}
+    found["last"] = rows[-1].get(curve)
     if all(curve in row for row in rows[-10:]):
         found["last10"] = fmean(row[curve] for row in rows[-10:])
     with suppress(KeyError):
@@ -220,7 +217,7 @@ def _digest(curves: list[Row]) -> str:
         sorted((name, f"{value:z.5g}") for name, value in row.items() if name != "seconds")
         for row in (curves[0], curves[-1])
     ]
-    return "#" + hashlib.sha256(json.dumps(numbers).encode()).hexdigest()[:12]  # never read as a number
+    return "#" + short_hash(json.dumps(numbers).encode())[:12]  # never read as a number
 
 
 def _as_text(swings: list[float]) -> str:

@@ -1,34 +1,32 @@
-"""The only module that knows an earlier release. It loads no torch.
+"""Finds the runs, searches and plug-ins that an earlier release left in a store. It loads no torch.
 
-Two releases wrote format 1, and both called themselves 0.1.0. The first recorded less than the second, so
-their records are told apart by their fields.
+Two releases wrote format 1, and both called themselves 0.1.0. The first recorded less than the second.
+`records.upgraded` fills in what their records lack.
 """
 
 import base64
-import hashlib
 import json
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import yaml
-from pydantic import BaseModel
 
 from search_spaces.paths import Values
 from search_spaces.ranges import Range
 
 from ..errors import StoreError, StudyError
 from .facts import Stage
+from .folders import Folder, Store
+from .manifest import CellEntry, Manifest
 from .records import (
     MANIFEST_FILE,
     PLUGINS_FILE,
     RESOLVED_FILE,
-    RESULT_FILE,
-    SUSPECTS_FILE,
     VERSIONS_FILE,
     plugins_named,
+    short_hash,
 )
 
 if TYPE_CHECKING:
@@ -38,88 +36,6 @@ if TYPE_CHECKING:
 Json = Any
 
 DIGESTS_FILE = "earlier-digests.json"  # in a study's folder: what `_digests_in` has found
-_PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
-
-
-class Folder(Protocol):
-    """What is needed here of `folders`, which reads every record through this module."""
-
-    def read(self, name: str) -> bytes | None: ...
-    def read_json(self, name: str) -> Json: ...
-    def write_json(self, name: str, value: Json) -> None: ...
-
-
-class Store(Protocol):
-    def folder(self, kind: str, key: str) -> Folder: ...
-    def keys(self, kind: str) -> list[str]: ...
-    def read_each(self, read: Callable[[str], Json], items: Iterable[str]) -> list[Json]: ...
-
-
-# Records
-
-
-def upgraded(folder: Folder, name: str, saved: Json) -> Json:
-    """Returns a record of format 1 with the fields of format 2. It writes nothing.
-
-    `saved` is None for a missing file. A record keeps its number, which the keys of a run's scores hold.
-    """
-    if saved is None:
-        return _plugins_on_disk(folder)[0] or None if name == PLUGINS_FILE else None
-    if name in _UPGRADES and isinstance(saved, dict) and saved.get("format", 1) == 1:
-        try:
-            return _UPGRADES[name](folder, saved)
-        except (KeyError, TypeError, AttributeError):  # it is damaged, which its reader will report
-            return saved
-    return saved
-
-
-def _result(folder: Folder, saved: Json) -> Json:
-    """Adds the test set's size, and doubts a divergence that the first release found in a plug-in.
-
-    That release, which recorded no `plugin`, took any buffer that starts at infinity for divergence.
-    """
-    if saved["status"] == "diverged" and "parameters" in saved and "plugin" not in saved:
-        method = (folder.read_json("config.json") or {}).get("method", {}).get("name", "")
-        return saved | {"is_doubtful": True} if ":" in method else saved
-    if saved["status"] == "done" and "test_acc" in saved and (heads := folder.read_json("confusion.json")):
-        rows = Counter[int]()
-        for true, count in zip(heads[""]["true"], heads[""]["count"], strict=True):
-            rows[true] += count
-        size = {"test/rows": rows.total(), "test/classes": len(rows), "test/rarest": min(rows.values())}
-        return size | saved
-    return saved
-
-
-def _environment(folder: Folder, saved: Json) -> Json:
-    """Adds the precision, which the first release chose by the card, the encoders' libraries and replay."""
-    unknown = dict.fromkeys(["precision", "transformers", "timm"], "not recorded") | {"replay": "off"}
-    return unknown | ({"precision": "float32"} if saved["device"].lower() in _PROCESSORS else {}) | saved
-
-
-def _suspects(folder: Folder, saved: Json) -> Json:
-    """Fills in a ranking of the first release, whose scores are no probabilities."""
-    columns = saved["columns"]
-    if "flagged" not in columns:
-        pairs = zip(columns["label"], columns["suggested"], strict=True)
-        columns = columns | {"flagged": [label != suggested for label, suggested in pairs]}
-    empty: Json = {"issues": None, "confusions": None, "unjudged": [], "warnings": [], "notes": []}
-    return empty | dict.fromkeys(["names", "interval", "annotators"]) | saved | {"columns": columns}
-
-
-def _manifest(folder: Folder, saved: Json) -> Json:
-    """Names the pairs that the looks judged. Each cell of a group was set against the group's baseline."""
-    for looks in filter(None, (cell.get("looks") for cell in saved["cells"])):
-        if "group" in looks:
-            looks |= {"key": looks["group"]} if looks["is_baseline"] else {"against": [looks["group"]]}
-    return saved
-
-
-_UPGRADES: dict[str, Callable[[Folder, Json], Json]] = {
-    MANIFEST_FILE: _manifest,
-    RESULT_FILE: _result,
-    "environment.json": _environment,
-    SUSPECTS_FILE: _suspects,
-}
 
 
 # Keys of runs
@@ -152,9 +68,9 @@ def stored_searches(store: Store) -> list[str]:
     return store.keys("searches")
 
 
-def searches_of(store: Store, manifest: BaseModel) -> set[str]:
+def searches_of(store: Store, manifest: Manifest) -> set[str]:
     """Returns the searches that may have drawn the study's trials, where its manifest does not name them."""
-    cells = [cell for cell in manifest.model_dump()["cells"] if cell["space"] and not cell["searches"]]
+    cells = [cell for cell in manifest.cells if cell.space and not cell.searches]
     keys = stored_searches(store) if cells else []
     saved = store.read_each(lambda key: store.folder("searches", key).read_json("trials.json") or {}, keys)
     return {
@@ -164,15 +80,15 @@ def searches_of(store: Store, manifest: BaseModel) -> set[str]:
     }
 
 
-def _drew(draws: list[Mapping[str, float]], cell: Json, stage: Stage) -> bool:
+def _drew(draws: list[Mapping[str, float]], cell: CellEntry, stage: Stage) -> bool:
     """Returns whether these draws give the values of the cell's trials at this stage."""
-    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell["space"].items()}
-    trials = [run for run in cell["runs"] if (run["role"], run["stage"]) == ("search", stage) and run["key"]]
+    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell.space.items()}
+    trials = [run for run in cell.runs if (run.role, run.stage) == ("search", stage) and run.key]
     if not (trials and draws):
         return False
     try:
         return all(
-            ranges[path].value(drawn) == trial["values"][path]
+            ranges[path].value(drawn) == trial.values[path]
             for trial, draw in zip(trials, draws, strict=False)
             for path, drawn in draw.items()
         )
@@ -209,16 +125,12 @@ def repeated_draws(points: list[Json]) -> int:
 # Plug-ins
 
 
-def bundle_warnings(study: Folder) -> list[str]:
-    """Returns a warning for each plug-in of which the study has no copy."""
-    return [] if study.read(PLUGINS_FILE) else _plugins_on_disk(study)[1]
-
-
-def _plugins_on_disk(study: Folder) -> tuple[Json, list[str]]:
-    """Returns plugins.json and its warnings for a study of the first release, which kept no copies."""
+def plugins_of(study: Folder) -> tuple[Json, list[str]]:
+    """Returns plugins.json, and warnings. The first release kept no copies, so its plug-ins' files serve."""
+    saved = study.read_json(PLUGINS_FILE)
     used = sorted({Path(name.rpartition(":")[0]) for name in _unrecorded_plugins(study)})
-    if not used:
-        return {}, []
+    if saved or not used:
+        return saved or {}, []
     plugins, warnings = {}, []
     names = plugins_named(yaml.safe_load(study.read("study.yaml") or b"{}"))
     for typed in dict.fromkeys(name.rpartition(":")[0] for name in names if ".py:" in name):
@@ -253,9 +165,13 @@ def recognise_plugins(store: Store, study: Folder, names: Collection[str]) -> di
     Both releases hashed a plug-in's text. Equal code keeps that digest, as this study or else another in the
     store had it. Returns what `loader.use_digests` needs to do the same in a worker.
     """
-    from trainables.plugins import loader  # here, because it loads torch
+    from trainables.config import InputError  # here, because these load torch
+    from trainables.plugins import loader
 
-    units = _units_of(names)
+    units = {}
+    for name in names:
+        with suppress(InputError):  # it is gone, and its stored copy serves
+            units[name] = loader.unit_of(name)
     known = _digests_in(study, units) if names else {}
     if unknown := {unit.digest for unit in units.values()} - known.keys():
         for other in store.keys("studies"):
@@ -286,7 +202,7 @@ def _digests_in(study: Folder, units: Mapping[str, "Unit"]) -> dict[str, str]:
     try:
         saved: dict[str, str] = study.read_json(DIGESTS_FILE) or {}
         recorded = {each.rpartition("@")[2] for each in (study.read_json(VERSIONS_FILE) or {}).values()}
-        copies = [_unit_in(*each) for each in (study.read_json(PLUGINS_FILE) or {}).items() if each[1]]
+        copies = [_unit_in(*each) for each in plugins_of(study)[0].items() if each[1]]
         unrecorded = {name.rpartition(":")[2] for name in _unrecorded_plugins(study)}
     except StoreError:
         raise
@@ -310,21 +226,7 @@ def _unit_in(typed: str, files: Mapping[str, str]) -> "Unit":
     return loader.unpacked(typed, {ending: base64.b64decode(text) for ending, text in files.items()})
 
 
-def _units_of(names: Collection[str]) -> dict[str, "Unit"]:
-    from trainables.config import InputError
-    from trainables.plugins import loader
-
-    units = {}
-    for name in names:
-        with suppress(InputError):  # it is gone, and its stored copy serves
-            units[name] = loader.unit_of(name)
-    return units
-
-
 def _text_digest(unit: "Unit") -> str:
-    def digest(text: bytes) -> str:
-        return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()[:16]
-
-    modules = [(module.name, digest(module.source)) for module in unit.modules]
-    main = digest(unit.main.source)
-    return digest(repr([main, modules]).encode()) if modules else main
+    main, *others = (short_hash(each.source.replace(b"\r\n", b"\n")) for each in (unit.main, *unit.modules))
+    modules = [(module.name, digest) for module, digest in zip(unit.modules, others, strict=True)]
+    return short_hash(repr([main, modules]).encode()) if modules else main

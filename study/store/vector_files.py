@@ -4,7 +4,6 @@ A chunk is two NumPy files, named by their checksums. `NAME.vectors.npy` has a r
 `NAME.addresses.npy`. The addresses are written last, and are all that planning reads.
 """
 
-import hashlib
 import io
 import logging
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .folders import Folder, Store
-from .records import JobKind
+from .records import JobKind, short_hash
 
 _ADDRESSES, _VECTORS = ".addresses.npy", ".vectors.npy"
 _CHUNKS_AT_ONCE = 8  # read side by side from a bucket
@@ -27,7 +26,7 @@ class VectorFiles:
 
     def add(self, addresses: np.ndarray, vectors: np.ndarray) -> None:
         index, content = _as_file(addresses.astype("<u8")), _as_file(vectors.astype("<f4"))
-        name = f"{_checksum(index)}-{_checksum(content)}"
+        name = f"{short_hash(index)}-{short_hash(content)}"
         self._folder.write(name + _VECTORS, content)
         self._folder.write(name + _ADDRESSES, index)
 
@@ -66,7 +65,7 @@ class VectorFiles:
 
     def _checked(self, file: str, checksum: str) -> np.ndarray | None:
         content = self._folder.read(file)
-        return np.load(io.BytesIO(content)) if content and _checksum(content) == checksum else None
+        return np.load(io.BytesIO(content)) if content and short_hash(content) == checksum else None
 
 
 def is_among(addresses: np.ndarray, ascending: np.ndarray) -> np.ndarray:
@@ -79,7 +78,3 @@ def is_among(addresses: np.ndarray, ascending: np.ndarray) -> np.ndarray:
 def _as_file(array: np.ndarray) -> bytes:
     np.save(buffer := io.BytesIO(), array)
     return buffer.getvalue()
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

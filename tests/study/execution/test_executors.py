@@ -2,12 +2,10 @@
 
 import contextlib
 import hashlib
-import io
 import json
 import os
 import subprocess
 import sys
-import time
 from collections import deque
 from pathlib import Path
 
@@ -21,7 +19,7 @@ from processes import wait_until
 from s3_faults import only_loopback  # noqa: F401
 from support import CPU, run, tiny_study
 
-from study import StudyError, load_study, run_study
+from study import StudyError, run_study
 from study.execution.processes import Child, ChildDiedError
 from study.jobs.worker import Worker
 from study.on_ray import launch
@@ -146,26 +144,6 @@ os.kill(os.getpid(), 9)
     ended = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     grandchild, scratch = ended.stdout.split()
     wait_until(lambda: is_gone(int(grandchild)) and not os.access(scratch, os.F_OK), 30)
-
-
-def test_the_driver_starts_early_only_if_there_may_be_work(tmp_path, monkeypatch):
-    file, out = tmp_path / "s.yaml", tmp_path / "out"
-    file.write_text(json.dumps(tiny_study({"epochs": 1})))
-
-    def starts(overrides=()):
-        drivers = []
-        monkeypatch.setattr(launch, "_new_driver", lambda *_: drivers.append(1) or io.BytesIO())
-        with launch.started_early(str(file), list(overrides), str(out), None):
-            return bool(drivers)
-
-    assert starts()
-    key = run(load_study(file), out).runs["key"][0]
-    assert not starts() and starts(["seeds=[1]"])
-    result = (out / "runs" / key / "result.json").rename(tmp_path / "result.json")
-    assert starts()
-    result.rename(out / "runs" / key / "result.json")
-    os.utime(file, (time.time() + 5,) * 2)
-    assert starts()
 
 
 @pytest.mark.usefixtures("only_loopback")

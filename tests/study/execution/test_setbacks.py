@@ -20,11 +20,12 @@ from study.errors import StoreError
 from study.execution.events import Notice
 from study.execution.processes import refuse_windows
 from study.execution.progress import Progress
-from study.execution.time_limit import DEADLINE_FILE, time_limit
+from study.execution.worker_setup import time_limit
 from study.jobs.resources import Allocation
 from study.jobs.setbacks import SetbackError
 from study.jobs.worker import Worker
 from study.store.folders import Store
+from study.store.records import DEADLINE_FILE
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -11,7 +11,6 @@ from study.errors import LeaseLostError, StoreError
 from study.execution.dispatcher import Dispatcher
 from study.execution.events import Notice
 from study.execution.job_queue import JobQueue
-from study.execution.time_limit import DEADLINE_FILE
 from study.execution.worker_setup import WorkerSetup
 from study.jobs.resources import Capacity, Node
 from study.jobs.setbacks import Setback
@@ -23,9 +22,10 @@ from study.planning.packing import allocate
 from study.planning.plan import Plan
 from study.store.folders import Folder, Store
 from study.store.job_files import write_result
+from study.store.records import DEADLINE_FILE
 
 CARD = Node(8, 1)
-NO_DATA = Setback(cause="node", message="cannot download cifar10")
+NO_DATA = Setback(cause="outage", message="cannot download cifar10")
 ILLEGAL = Setback(cause="device", message="AcceleratorError: CUDA error: an illegal memory access")
 FULL = Setback(cause="memory", message="OutOfMemoryError: CUDA out of memory")
 
@@ -103,7 +103,7 @@ class Rig:
 
     def interrupt(self, trial, setback=None, node=None):
         if setback:
-            self.attempts.set_back(trial, setback.model_copy(update={"node": node}))
+            self.attempts.set_back(trial, setback._replace(node=node))
         self.attempts.ended(trial)
 
     def heard(self, words):
@@ -131,7 +131,7 @@ def test_ray_train_s_workers_count_as_waiting_although_their_trial_has_begun(tmp
     rig.hand_out()
     rig.hand_out(after=299)
     assert rig.heard("1 job(s) are waiting")
-    assert rig.attempts.train_workers_are_overdue
+    assert rig.attempts.idle_actors_are_in_the_way
 
 
 def test_small_jobs_are_held_back_until_the_encoder_has_its_card(tmp_path):

@@ -117,7 +117,7 @@ def test_a_node_that_lacks_something_is_named(tmp_path):
 
     def check(**changes):
         setup = WorkerSetup.of(plan, lease.token, "auto")
-        setup.model_copy(update=changes).check_thoroughly(jobs, "10.0.0.7")
+        setup.model_copy(update=changes).check(jobs, "10.0.0.7")
 
     with leased(store, "tiny") as lease:
         check()
