@@ -16,7 +16,8 @@ from pydantic_core import from_json, to_jsonable_python
 from ..disks import explain
 from ..errors import StoreError, StudyError
 from .local_files import Change, LocalFiles
-from .records import FORMAT, RESULT_FILE, Result, Row, upgraded
+from .records import FORMAT, RESULT_FILE, Result, Row
+from .upgrade import upgraded
 
 if TYPE_CHECKING:
     from .s3_files import S3Files

@@ -2,8 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any, NotRequired, Self, TypedDict
 
@@ -29,7 +28,6 @@ PLUGINS_FILE = "plugins.json"  # each plug-in's files in base64: by its path as 
 Row = dict[str, Any]
 """One epoch of a run's curves. It equals the loop's `Row`, which cannot be imported without torch."""
 
-_PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
 _PLUGIN = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*")
 
 
@@ -127,44 +125,3 @@ class SavedSuspects(TypedDict):
     unjudged: list[str]  # the classes that the features do not recognise
     warnings: list[str]
     notes: list[str]  # what the labels that were checked at random say of the model
-
-
-def upgraded(name: str, saved: Tree, read: Callable[[str], Any]) -> Tree:
-    """Returns a record of format 1 with the fields of format 2. `read` gives the records beside it.
-
-    It keeps its number, which the keys of a run's scores hold. Two releases wrote that format, and their
-    records are told apart by their fields.
-    """
-    if name == RESULT_FILE:
-        return _upgraded_result(saved, read)
-    if name == "environment.json":  # the first release chose the precision by the card
-        unknown = dict.fromkeys(["precision", "transformers", "timm"], "not recorded") | {"replay": "off"}
-        return unknown | ({"precision": "float32"} if saved["device"].lower() in _PROCESSORS else {}) | saved
-    if name == SUSPECTS_FILE:  # the first release's scores are no probabilities
-        if "flagged" not in (columns := saved["columns"]):
-            pairs = zip(columns["label"], columns["suggested"], strict=True)
-            columns["flagged"] = [label != suggested for label, suggested in pairs]
-        absent = dict.fromkeys(["issues", "confusions", "names", "interval", "annotators"])
-        return {**absent, "unjudged": [], "warnings": [], "notes": [], **saved}
-    if name == MANIFEST_FILE:  # the looks set each cell of a group against the group's baseline
-        for looks in filter(None, (cell.get("looks") for cell in saved["cells"])):
-            if "group" in looks:
-                looks |= {"key": looks["group"]} if looks["is_baseline"] else {"against": [looks["group"]]}
-    return saved
-
-
-def _upgraded_result(saved: Tree, read: Callable[[str], Any]) -> Tree:
-    """Adds the test set's size, and doubts a divergence that the first release found in a plug-in.
-
-    That release, which recorded no `plugin`, took any buffer that starts at infinity for divergence.
-    """
-    if saved["status"] == "diverged" and "parameters" in saved and "plugin" not in saved:
-        method = (read("config.json") or {}).get("method", {}).get("name", "")
-        return saved | {"is_doubtful": True} if ":" in method else saved
-    if saved["status"] == "done" and "test_acc" in saved and (heads := read("confusion.json")):
-        rows = Counter[int]()
-        for true, count in zip(heads[""]["true"], heads[""]["count"], strict=True):
-            rows[true] += count
-        size = {"test/rows": rows.total(), "test/classes": len(rows), "test/rarest": min(rows.values())}
-        return size | saved
-    return saved

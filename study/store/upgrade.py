@@ -1,29 +1,31 @@
-"""Finds the runs, searches and plug-ins that an earlier release left in a store. It loads no torch.
+"""The only module that knows an earlier release. It loads no torch.
 
-Two releases wrote format 1, and both called themselves 0.1.0. The first recorded less than the second.
-`records.upgraded` fills in what their records lack.
+Two releases wrote format 1, and both called themselves 0.1.0. The first recorded less than the second, so
+their records are told apart by their fields.
 """
 
 import base64
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import yaml
+from pydantic import BaseModel
 
 from search_spaces.paths import Values
 from search_spaces.ranges import Range
 
 from ..errors import StoreError, StudyError
 from .facts import Stage
-from .folders import Folder, Store
-from .manifest import CellEntry, Manifest
 from .records import (
     MANIFEST_FILE,
     PLUGINS_FILE,
     RESOLVED_FILE,
+    RESULT_FILE,
+    SUSPECTS_FILE,
     VERSIONS_FILE,
     plugins_named,
     short_hash,
@@ -36,6 +38,64 @@ if TYPE_CHECKING:
 Json = Any
 
 DIGESTS_FILE = "earlier-digests.json"  # in a study's folder: what `_digests_in` has found
+_PROCESSORS = ("x86_64", "amd64", "aarch64", "arm64", "ppc64le")
+
+
+class Folder(Protocol):
+    """What is needed here of `folders`, which reads every record through this module."""
+
+    def read(self, name: str) -> bytes | None: ...
+    def read_json(self, name: str) -> Json: ...
+    def write_json(self, name: str, value: Json) -> None: ...
+
+
+class Store(Protocol):
+    def folder(self, kind: str, key: str) -> Folder: ...
+    def keys(self, kind: str) -> list[str]: ...
+    def read_each(self, read: Callable[[str], Json], items: Iterable[str]) -> list[Json]: ...
+
+
+# Records
+
+
+def upgraded(name: str, saved: Json, read: Callable[[str], Json]) -> Json:
+    """Returns a record of format 1 with the fields of format 2. `read` gives the records beside it.
+
+    It writes nothing. A record keeps its number, which the keys of a run's scores hold.
+    """
+    if name == RESULT_FILE:
+        return _upgraded_result(saved, read)
+    if name == "environment.json":  # the first release chose the precision by the card
+        unknown = dict.fromkeys(["precision", "transformers", "timm"], "not recorded") | {"replay": "off"}
+        return unknown | ({"precision": "float32"} if saved["device"].lower() in _PROCESSORS else {}) | saved
+    if name == SUSPECTS_FILE:  # the first release's scores are no probabilities
+        if "flagged" not in (columns := saved["columns"]):
+            pairs = zip(columns["label"], columns["suggested"], strict=True)
+            columns["flagged"] = [label != suggested for label, suggested in pairs]
+        absent = dict.fromkeys(["issues", "confusions", "names", "interval", "annotators"])
+        return {**absent, "unjudged": [], "warnings": [], "notes": [], **saved}
+    if name == MANIFEST_FILE:  # the looks set each cell of a group against the group's baseline
+        for looks in filter(None, (cell.get("looks") for cell in saved["cells"])):
+            if "group" in looks:
+                looks |= {"key": looks["group"]} if looks["is_baseline"] else {"against": [looks["group"]]}
+    return saved
+
+
+def _upgraded_result(saved: Json, read: Callable[[str], Json]) -> Json:
+    """Adds the test set's size, and doubts a divergence that the first release found in a plug-in.
+
+    That release, which recorded no `plugin`, took any buffer that starts at infinity for divergence.
+    """
+    if saved["status"] == "diverged" and "parameters" in saved and "plugin" not in saved:
+        method = (read("config.json") or {}).get("method", {}).get("name", "")
+        return saved | {"is_doubtful": True} if ":" in method else saved
+    if saved["status"] == "done" and "test_acc" in saved and (heads := read("confusion.json")):
+        rows = Counter[int]()
+        for true, count in zip(heads[""]["true"], heads[""]["count"], strict=True):
+            rows[true] += count
+        size = {"test/rows": rows.total(), "test/classes": len(rows), "test/rarest": min(rows.values())}
+        return size | saved
+    return saved
 
 
 # Keys of runs
@@ -68,9 +128,9 @@ def stored_searches(store: Store) -> list[str]:
     return store.keys("searches")
 
 
-def searches_of(store: Store, manifest: Manifest) -> set[str]:
+def searches_of(store: Store, manifest: BaseModel) -> set[str]:
     """Returns the searches that may have drawn the study's trials, where its manifest does not name them."""
-    cells = [cell for cell in manifest.cells if cell.space and not cell.searches]
+    cells = [cell for cell in manifest.model_dump()["cells"] if cell["space"] and not cell["searches"]]
     keys = stored_searches(store) if cells else []
     saved = store.read_each(lambda key: store.folder("searches", key).read_json("trials.json") or {}, keys)
     return {
@@ -80,15 +140,15 @@ def searches_of(store: Store, manifest: Manifest) -> set[str]:
     }
 
 
-def _drew(draws: list[Mapping[str, float]], cell: CellEntry, stage: Stage) -> bool:
+def _drew(draws: list[Mapping[str, float]], cell: Json, stage: Stage) -> bool:
     """Returns whether these draws give the values of the cell's trials at this stage."""
-    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell.space.items()}
-    trials = [run for run in cell.runs if (run.role, run.stage) == ("search", stage) and run.key]
+    ranges = {path: Range(kind, tuple(values)) for path, (kind, values) in cell["space"].items()}
+    trials = [run for run in cell["runs"] if (run["role"], run["stage"]) == ("search", stage) and run["key"]]
     if not (trials and draws):
         return False
     try:
         return all(
-            ranges[path].value(drawn) == trial.values[path]
+            ranges[path].value(drawn) == trial["values"][path]
             for trial, draw in zip(trials, draws, strict=False)
             for path, drawn in draw.items()
         )
