@@ -278,7 +278,7 @@ def test_a_one_run_study_starts_within_two_runs_of_a_long_one(cluster, tmp_path)
 
 
 BAD_NODE = """
-import ray
+import contextlib, os, ray
 import torch.nn.functional as F
 from study.errors import NodeError
 from trainables import Method
@@ -287,7 +287,9 @@ class Mine(Method):
     def loss(self, batch):
         if ray.is_initialized():
             here = ray.get_runtime_context().get_node_id()
-            if here == min(node["NodeID"] for node in ray.nodes()):
+            with contextlib.suppress(FileExistsError):  # the first node to train is the bad one
+                os.symlink(here, __file__ + ".bad")
+            if here == os.readlink(__file__ + ".bad"):
                 raise NodeError("this node's disk has gone")
         return F.cross_entropy(self.network(batch.images), batch.labels)
 """
