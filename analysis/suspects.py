@@ -23,6 +23,7 @@ class Suspects:
     ranked: pd.DataFrame  # path, label, suggested, score, perhaps true_label, flagged; the worst first
     gallery: list[str]  # the first images, as PNG in base 64
     source: str  # what ranked them
+    # A ranking of the first release has no `issues`, `confusions` or `interval`.
     issues: pd.DataFrame | None = None  # path, kind, other and score
     confusions: pd.DataFrame | None = None  # label, likely_class, and the expected number of such images
     unjudged: Sequence[str] = ()  # the classes that the features do not recognise

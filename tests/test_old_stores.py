@@ -12,6 +12,7 @@ from old_stores import held_out, old_project
 from support import run, tiny_study
 from unread_reports import unread_reports  # noqa: F401
 
+from analysis import Suspects
 from search_spaces.paths import merged
 from study import (
     bundle_study,
@@ -27,7 +28,7 @@ from study.keeping.anonymous import Anonymiser
 from study.planning.plan import Plan
 from study.store.folders import Store
 from study.store.manifest import open_study
-from study.store.records import FORMAT, SavedSuspects
+from study.store.records import FORMAT
 from trainables.inference.predictor import Exported
 from trainables.plugins import loader
 
@@ -172,7 +173,7 @@ def test_its_records_get_the_fields_that_they_lack(old):
     )
     assert environment["precision"] == "float32"
     suspects = store.folder("studies", "pictures").read_json("suspects.json")
-    assert suspects.keys() >= SavedSuspects.__annotations__.keys()
+    assert suspects.keys() >= {"keys", "names", "columns", *Suspects.__annotations__} - {"ranked"}
     ranked = pd.DataFrame(suspects["columns"])
     assert ranked["flagged"].equals(ranked["label"] != ranked["suggested"])
 

@@ -13,7 +13,7 @@ from ..imports import own_analysis
 from ..results.report import report_study
 from ..results.report_files import ReportFolder
 from ..store.folders import Store
-from ..store.records import SUSPECTS_FILE, SavedSuspects
+from ..store.records import SUSPECTS_FILE
 from .evidence import Inspected, inspect_study
 from .review import thumbnail, write_review
 from .true_accuracy import TrueAccuracy, draw_sample, true_accuracy
@@ -91,7 +91,8 @@ def inspect_files(
     return SuspectsResult(suspects, store.root.path, review, [*suspects.cautions(), *place.warnings()])
 
 
-def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
+def _saved(inspected: Inspected, notes: list[str]) -> dict[str, object]:
+    """Returns suspects.json: the fields of `Suspects`, and what tells when they are out of date."""
     found, examples = inspected.found, inspected.found.examples
     ranked = found.ranked.assign(score=[float(f"{score:.8g}") for score in found.ranked["score"]])
     if (examples.true[ranked.index] < 0).all():
@@ -102,7 +103,7 @@ def _saved(inspected: Inspected, notes: list[str]) -> SavedSuspects:
     return {
         "source": inspected.source,
         "keys": [run.key for run in inspected.runs if run.key],
-        "names": hash_of(inspected.data.name.tolist()),
+        "names": hash_of(inspected.data.name.tolist()),  # no key holds these
         "columns": ranked.to_dict("list"),
         "gallery": [] if examples.info.vectors else [thumbnail(examples.inputs[row]) for row in worst],
         "issues": found.issues[COLUMNS].to_dict("list"),

@@ -46,13 +46,11 @@ def draw_sample(chosen: Chosen, data: Examples, seed: int, size: int) -> tuple[l
     validation = _validation_side(chosen, data, seed)
     if not len(validation):
         raise StudyError("--sample draws validation images, and this cell has none; set data.validation")
-    is_checked = dict(zip(validation.name, validation.checked.tolist(), strict=True))
-    undrawn, sample, wanted = set(validation.name[~validation.sampled]), [], size
-    for path in sorted(undrawn, key=lambda path: hashlib.sha256(f"sample {path}".encode()).digest()):
-        if not wanted:
-            break
-        sample.append(path)
-        wanted -= not is_checked[path]
+    undrawn = validation.where(~validation.sampled)
+    is_checked = dict(zip(undrawn.name, undrawn.checked.tolist(), strict=True))
+    order = sorted(is_checked, key=lambda path: hashlib.sha256(f"sample {path}".encode()).digest())
+    unchecked_so_far = np.cumsum([not is_checked[path] for path in order])
+    sample = order[: unchecked_so_far.searchsorted(size) + 1]
     left = int((~validation.checked).sum())
     warning = f"Only {left:,} validation image(s) are left to check, and the sample has them all."
     return sample, [warning] if left < size else []

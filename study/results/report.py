@@ -15,7 +15,7 @@ from ..imports import own_analysis
 from ..store.facts import MEASURES, METRICS, Status
 from ..store.folders import Store
 from ..store.manifest import Manifest, open_study
-from ..store.records import RESOLVED_FILE, SUSPECTS_FILE, SavedSuspects
+from ..store.records import RESOLVED_FILE, SUSPECTS_FILE
 from ..store.scores import showing
 from ..store.seed_plans import plan_changes
 from ..version import release
@@ -151,7 +151,7 @@ def _findings(store: Store, manifest: Manifest, metric: str, measure: str) -> "F
     configs = {cell: patched(typed.get(cell, {}), values) for cell, values in winners.items()}
     design, frames = design_of(manifest, configs=configs, plan_changes=changes), read_frames(store, manifest)
     runs, suspects = design.recorded_in(frames.pop("runs")), None
-    saved: SavedSuspects | None = folder.read_json(SUSPECTS_FILE)
+    saved = folder.read_json(SUSPECTS_FILE)
     if saved and set(saved["keys"]) <= set(runs["key"]):  # else the study has changed since
         suspects = own_analysis().Suspects.from_saved(saved)
     findings: Findings = own_analysis().Findings(runs, design, **frames, suspects=suspects)

@@ -108,20 +108,3 @@ class ResolvedCell(TypedDict):
     labels: dict[str, str]
     config: Tree
     still_searched: NotRequired[list[str]]  # paths for which a search has yet to choose the value
-
-
-class SavedSuspects(TypedDict):
-    """suspects.json: the training images, ranked by how likely their label is wrong."""
-
-    source: str  # the runs that ranked them, in words
-    keys: list[str]  # of those runs
-    names: str | None  # a hash of the names of the data's examples, which no key holds
-    columns: dict[str, list]  # of suspects.csv
-    gallery: list[str]  # the first images, as PNG files in base64
-    issues: dict[str, list] | None  # the columns of issues.csv; None if they were not looked for
-    confusions: dict[str, list] | None  # those of suspects_confused.csv; None if scores are no probabilities
-    interval: list[float] | None  # of the number of wrong labels; None if it was not worked out
-    annotators: dict[str, list] | None  # the columns of annotators.csv, if any annotators are named
-    unjudged: list[str]  # the classes that the features do not recognise
-    warnings: list[str]
-    notes: list[str]  # what the labels that were checked at random say of the model
