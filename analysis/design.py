@@ -216,7 +216,7 @@ class Design(TableLayout):
     def sharing(self, *cells: Labels) -> int:
         """Returns how many contrasts share the chance of a false verdict on these cells, or on all."""
         planned = [looks.contrasts for cell in cells or self.facts if (looks := self.facts[cell].looks)]
-        named = [self.pairs.get(pair, 1) for pair in (cells, cells[::-1])]
+        named = [self.pairs.get(pair, 1) for pair in itertools.permutations(cells, 2)]
         return max([1, len(self.pairs) if self.family else 1, *planned, *named])
 
     def level(self, *cells: Labels) -> float:

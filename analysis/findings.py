@@ -211,7 +211,7 @@ class Findings:
     @cached_property
     def label_counts(self) -> dict[str, pd.DataFrame]:
         """Each noise setting's labels, by true class (rows) and given label. An extra row holds outliers."""
-        settings = self.noise.groupby("setting", sort=False) if len(self.noise) else []
+        settings: Iterable[Any] = self.noise.groupby("setting", sort=False) if len(self.noise) else []
         return {str(name): rows.pivot_table("count", "true", "given", "sum") for name, rows in settings}
 
     @cached_property

@@ -128,7 +128,7 @@ def averages(findings: Findings) -> pd.DataFrame:
     scored = {cell for cell, each in findings.cells.items() if each.n}
     whole = {row: cells for row, cells in design.table_rows.items() if scored.issuperset(cells)}
     for row, cells in whole.items():
-        outcomes, summaries = ([each[c] for c in cells] for each in (findings.outcomes, findings.cells))
+        outcomes, summaries = [findings.outcomes[c] for c in cells], [findings.cells[c] for c in cells]
         by_seed = pd.DataFrame([each.scores for each in outcomes]).dropna(axis=1).mean()
         lines[row] = {
             "n": len(by_seed),

@@ -61,11 +61,12 @@ def _labelled(
     for rows in (slice(first, first + step) for first in range(0, len(names), step)):
         with torch.no_grad(), FAST_NETWORKS:
             shares[rows], numbers[rows] = (each.numpy() for each in exported.module(read(rows)).max(1))
-    faults = np.where(np.isfinite(shares), None, "it has, or leads to, a NaN or an infinite value")
+    faults, labels = np.full(len(names), None), np.array(exported.about["classes"], object)[numbers]
+    faults[~np.isfinite(shares)] = "it has, or leads to, a NaN or an infinite value"
     faults[list(errors)] = list(errors.values())
-    is_sound, labels = pd.isna(faults), np.array(exported.about["classes"], object)[numbers]
-    columns = {"label": np.where(is_sound, labels, None), "confidence": np.where(is_sound, shares, np.nan)}
-    return pd.DataFrame({"path": list(map(shown, names)), **columns, "error": faults}).round(4)
+    labels[pd.notna(faults)], shares[pd.notna(faults)] = None, np.nan
+    columns = {"path": list(map(shown, names)), "label": labels, "confidence": shares, "error": faults}
+    return pd.DataFrame(columns).round(4)
 
 
 def _of_image_files(exported: Exported, files: list[Path]) -> pd.DataFrame:

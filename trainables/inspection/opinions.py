@@ -46,7 +46,7 @@ class Labelling(NamedTuple):
         return cls(labels, labels, ~everyone, everyone, torch.arange(len(labels)), classes)
 
     def of(self, rows: Tensor) -> "Labelling":
-        return self._make([*(each[rows] for each in self[:-1]), self.classes])
+        return Labelling._make([*(each[rows] for each in self[:-1]), self.classes])
 
     def likelihoods(self, matrix: Tensor) -> Tensor:
         """Returns how likely each image's labels are under each true class, as (classes, n)."""
