@@ -89,16 +89,13 @@ class Chosen:
         """Returns the run's data. Refuses unless it and all else that the run was made of are unchanged."""
         config = self.config.for_seed(run.seed)
         data = examples_for(config.data, config.noise)
-        if data is None:
-            raise StudyError(
-                f"{reason} on the training data, which is not on this machine; run the study again"
-            )
-        for each in (data, data.uncorrected()):  # the first corrections may have been made since the run
+        # The first corrections may have been made since the run.
+        for each in [] if data is None else [data, data.uncorrected()]:
             if run_key(config, each, run.seed) == run.key:
                 return each
         raise StudyError(
-            f"{reason} on the training data, but that or the network's files have changed; "
-            "run the study again"
+            f"{reason} on the training data, but that is not on this machine, or it or the network's files "
+            "have changed; run the study again"
         )
 
     def _own_predictor(self, run: RunEntry) -> OwnPredictor:
