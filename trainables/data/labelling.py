@@ -1,6 +1,7 @@
 """The labels that a run is given: the data's own, then any noise, then a person's corrections."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from .noise.config import NoiseConfig
 from .noise.label_files import fitted_labels
 from .noise.labels import corrupt_by_instance, flipped, gaussian_targets, noise_generator
 from .splitting import split
+
+
+class Fold(NamedTuple):
+    """One turn of a cross-validation."""
+
+    number: int
+    count: int
 
 
 def for_run(examples: Examples, config: DataConfig, noise: NoiseConfig, seed: int | None) -> Examples:
@@ -35,6 +43,15 @@ def with_label_file(examples: Examples, noise: NoiseConfig) -> Examples:
     are_true = bool((pool.true >= 0).all())
     given[: len(pool)] = fitted_labels(noise.path, noise.key, pool.best_labels, examples.info, are_true)
     return replace(examples, given=given)
+
+
+def in_fold(run: Examples, fold: Fold) -> Examples:
+    """Returns a run's examples with one part of training and validation held out. Their labels stay."""
+    is_pooled = np.isin(run.side, [Side.TRAIN, Side.VALIDATION])
+    groups = np.unique(run.group[is_pooled], return_inverse=True)[1]
+    sides = run.side.copy()
+    sides[is_pooled] = np.where(groups % fold.count == fold.number, Side.VALIDATION, Side.TRAIN)
+    return replace(run, side=sides)
 
 
 def validating(run: Examples, config: DataConfig) -> Examples:

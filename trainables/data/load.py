@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .config import DataConfig
 from .examples import STREAMED_BYTES, Examples, Side
-from .labelling import for_run, scored, validating
+from .labelling import Fold, for_run, in_fold, scored, validating
 from .noise.config import NoiseConfig
 from .resident import on_device
 from .split import Split, StreamedSplit, VectorSplit
@@ -43,9 +43,11 @@ def load(
     seed: int,
     device: torch.device,
     features: Features | None = None,
+    fold: Fold | None = None,
 ) -> tuple[Given, Truth]:
     """Returns a run's data on its device. The seed draws the label noise, and the split if it follows."""
     run, other = for_run(examples, config, noise, seed), examples.second_test
+    run = in_fold(run, fold) if fold else run
     train, validation = run.on(Side.TRAIN, Side.ADDED), run.on(Side.VALIDATION)
     parts = [train, validating(run, config), scored(run)]
     *given, test = _splits(parts, features[0] if features else run.inputs, device)

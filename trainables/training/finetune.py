@@ -10,6 +10,7 @@ from .. import distributed
 from ..balance import Balance
 from ..data.catalog import DatasetInfo
 from ..data.examples import Examples
+from ..data.labelling import Fold
 from ..data.load import Features, Given, Truth, load
 from ..data.noise.labels import expected_wrong
 from ..data.split import VectorSplit
@@ -63,6 +64,7 @@ def finetuning(
     device: torch.device,
     encoder: dict[str, Tensor] | None = None,
     features: Features | None = None,
+    fold: Fold | None = None,
 ) -> Assembly:
     """Loads the data and builds the run's method.
 
@@ -70,7 +72,7 @@ def finetuning(
     """
     if (features is None) != (run.features is None):
         raise ValueError("a run is given features if, and only if, its config has `features`")
-    given, truth = load(examples, run.data, run.noise, seed, device, features)
+    given, truth = load(examples, run.data, run.noise, seed, device, features, fold)
     info, normalisation = examples.info, (examples.mean, examples.std)
     networks: NetworkFactory | HeadFactory
     if isinstance(given.train, VectorSplit):
