@@ -38,7 +38,6 @@ TASKS = {
         Task("head", "fashion_mnist", "symmetric 0.7", "gce"),
         Task("head", "cifar10", "asymmetric 0.4", "ce"),
         Task("head", "cifar10", "human random1", "elr"),
-        Task("convnet", "cifar10", "symmetric 0.2", "gce"),
     ],
     # These were fixed before any curve was recorded. They share no image with the others.
     "fresh": [
@@ -91,8 +90,10 @@ def study_of(group: str, number: int, folder: Path) -> Tree:
 
 def _parts(group: str, dataset: str) -> Iterator:
     examples, first = BuiltIn(dataset=dataset).fetch_examples(), list(TASKS).index(group)
-    for side, size in {Side.TRAIN: POOL, Side.TEST: TESTED}.items():
-        yield examples.on(side), slice(first * size, (first + 1) * size)
+    yield examples.on(Side.TRAIN), slice(first * POOL, (first + 1) * POOL)
+    # A copy of CIFAR-10 may list its test images by class.
+    in_turn, in_a_block = slice(first, None, 5), slice(first * TESTED, (first + 1) * TESTED)
+    yield examples.on(Side.TEST), in_turn if dataset == "cifar10" else in_a_block
 
 
 def _inputs_file(group: str, task: Task, folder: Path) -> Path:
