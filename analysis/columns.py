@@ -114,7 +114,7 @@ RUN_COLUMNS = [
 RESERVED_COLUMNS = {
     *RUN_COLUMNS,
     *(column for measure in MEASURES for column in columns_of(measure)),
-    "val_balanced",
+    *("val_balanced", "val_soft"),
     *("epoch", "train_loss", "learning_rate", "preparatory"),
     *("n", "mean", "std", "mean_last", "std_last", "difference", "diverged", "failed", "missing"),
     *("published", "published_std", "vs_published", "published_note"),

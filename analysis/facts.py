@@ -57,6 +57,10 @@ class Tuning(BaseModel):
     """How a cell's settings are chosen."""
 
     sampler: str = "tpe"
+    is_steady: bool = False  # `search.score`
+    folds: int = 1
+    labels: int = 0  # that score a trial
+    winners: dict[str, int | None] = {}  # each stage's winning trial, once its search has ended
     origins: dict[str, list[Origin]] = {}  # of each stage's first trials; the rest are drawn
     limits: dict[str, list[float]] = {}  # by path, the ends of its range that cannot be widened
     tuned_in: dict[str, str] = {}  # the labels of the cell whose winner this one takes, if it does not search

@@ -28,6 +28,7 @@ from .parts import (
     scores,
     searches,
     seeds,
+    sensitivity,
     suspects,
     table,
     theory,
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 PARTS: list[Part] = [
     *(module.PART for module in (scores, differences, noise, classes, searches, seeds, suspects)),
-    *(table.PART, theory.PART, budget.COST, budget.SEARCH_SPACE),
+    *(sensitivity.PART, table.PART, theory.PART, budget.COST, budget.SEARCH_SPACE),
 ]
 """All that a report holds. Sentences, and the tables and plots of a section, follow in this order."""
 SECTIONS = ["Accuracy", "Differences", "Classes", "Searches", "Budget", "Memorisation", "Labels", "Theory"]

@@ -28,6 +28,7 @@ _AT_END = 0.05  # of a range's width
 _NEAR_END = 0.25  # which counts as the edge if no trial lies further out
 _LEAST_STEPS = 3  # of two listed values, each is at an end
 _SHUFFLES = 4000
+_OF_A_SEARCH = ["search", "audit"]
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Search:
         return self.facts.tuning.origins.get(self.stage, [])
 
     @property
+    def labels(self) -> int:
+        """How many noisy labels score a trial."""
+        return self.facts.tuning.labels or self.facts.validation
+
+    @property
     def is_finished(self) -> bool:
         return self.having(Status.MISSING).empty
 
@@ -77,13 +83,15 @@ class Search:
 
     @cached_property
     def best(self) -> pd.Series | None:
-        """The best trial so far that ran to its end. The earliest wins a tie, as in the search itself."""
+        """The winner, or until there is one the best trial that ran to its end. The earliest wins a tie."""
         done = self.having(Status.DONE)
+        if (winner := self.facts.tuning.winners.get(self.stage)) is not None:
+            done = done[done["trial"] == winner]
         return None if done.empty else done.iloc[done["val_acc"].argmax()]
 
     def overview(self) -> dict[str, object]:
         """Returns its row of searches.csv, with its best trial so far and the epochs that ASHA saved."""
-        planned, pruned = len(self.trials), self.having(Status.PRUNED)
+        planned, pruned, folds = len(self.trials), self.having(Status.PRUNED), self.facts.tuning.folds
         ended = planned - len(self.having(Status.MISSING))
         audited = self.audits.loc[self.audits["status"] == Status.DONE, "val_acc"]
         row = {
@@ -94,8 +102,9 @@ class Search:
             "progress": "finished" if self.is_finished else f"{ended} of {planned}",
             "kept": self.origins.count("kept") or None,
             "stopped": len(pruned),
-            "epochs_run": self.trials["epochs_run"].sum(),
-            "epochs_saved": (pruned["epochs_planned"] - pruned["epochs_run"]).sum(skipna=False),
+            "folds": folds if folds > 1 else None,
+            "epochs_run": folds * self.trials["epochs_run"].sum(),
+            "epochs_saved": folds * (pruned["epochs_planned"] - pruned["epochs_run"]).sum(skipna=False),
             "audited": len(audited),
         }
         if (best := self.best) is not None:
@@ -148,7 +157,7 @@ class Search:
         if self._first_rung is None:
             return False
         high, low = self._first_rung.max(), self._first_rung.min()
-        return bool(high - low <= resolution((high + low) / 2, self.facts.validation))
+        return bool(high - low <= resolution((high + low) / 2, self.labels))
 
     def importances(self) -> list[tuple[str, float, str | None]]:
         """Returns each setting with its share of what a random forest explains at the first rung.
@@ -199,7 +208,7 @@ class Search:
 
 
 def searches_in(runs: pd.DataFrame, curves: pd.DataFrame, design: Design) -> list[Search]:
-    tried = runs[runs["role"] != "final"]
+    tried = runs[runs["role"].isin(_OF_A_SEARCH)]
     if tried.empty:
         return []
     if "val_score" in tried:
@@ -216,7 +225,7 @@ def searches_in(runs: pd.DataFrame, curves: pd.DataFrame, design: Design) -> lis
 
 def _best_so_far(curves: pd.DataFrame) -> dict[tuple[str, int], float]:
     """Returns the score of a trial's best epoch so far, by key and epoch."""
-    rows = curves[curves["role"] != "final"].drop_duplicates(["key", "epoch"])
+    rows = curves[curves["role"].isin(_OF_A_SEARCH)].drop_duplicates(["key", "epoch"])
     if "preparatory" in rows:
         rows = rows[rows["preparatory"].isna()]
     best = rows["val_acc"].astype(float).groupby(rows["key"]).cummax()

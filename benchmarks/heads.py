@@ -95,7 +95,9 @@ def next_run(study: dict[str, Any], out: Path, runs: int) -> Callable[[], None]:
     worker = Worker(plan.store, torch.device("cpu"))
 
     def run() -> None:
-        job, _ = queue.start()
+        started = queue.start()
+        assert started
+        job = started[0]
         worker.work(job, allocation)
         result = job.folder(plan.store).result()
         assert result and result.status == Status.DONE, result
@@ -111,7 +113,7 @@ def _cpu_seconds(side: Callable[[], object]) -> float:
 
 def head_run(folder: Path, count: int = 50_000, rounds: int = 5) -> Figure:
     ours = next_run(write_study(folder, count, count // 10), folder / "out", 1 + rounds)
-    sides = itertools.cycle([ours, partial(plain_loop, "ce", _tensors(count, 0))])
+    sides = itertools.cycle[Callable[[], object]]([ours, partial(plain_loop, "ce", _tensors(count, 0))])
     seconds = [_cpu_seconds(side) for side in itertools.islice(sides, 2 + 2 * rounds)]
     own, peer = seconds[2::2], seconds[3::2]  # the first round pays for imports
     return Figure(
@@ -139,7 +141,7 @@ def stacks(folder: Path, count: int = 50_000, trials: int = 64, seeds: int = 16)
 
     ours("ce", {"seeds": [0]})  # pays for imports, as the peer has
     # Without ASHA, so that both sides train the same epochs. The winner's final run is one more.
-    search = {"search": {"trials": trials, "sampler": "random", "asha": None}, "seeds": [0]}
+    search: dict[str, Any] = {"search": {"trials": trials, "sampler": "random", "asha": None}, "seeds": [0]}
     for key, name, more, runs, least in [
         ("head_study", f"A search of {trials} trials", search, trials + 1, 5),
         ("head_seeds", f"{seeds} seeds", {"seeds": list(range(seeds))}, seeds, 2),

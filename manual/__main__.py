@@ -2,13 +2,9 @@
 
 import sys
 
-from . import kept, pages, replay
+from . import kept, pages
 
 for study_dir in sys.argv[1:]:
-    name = kept.keep(study_dir)
-    if name == kept.REPLAYED:
-        replay.keep_stops()
-    elif name == kept.SEARCHED:
-        replay.keep_searches()
+    kept.keep(study_dir)
 for page, text in pages.refreshed().items():
     page.write_text(text, "utf-8")

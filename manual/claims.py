@@ -1,4 +1,4 @@
-"""The papers' claims about accuracy. A recipe's `table.metric` and looks decide each."""
+"""The papers' claims about accuracy. A recipe's looks decide each."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -111,17 +111,17 @@ def _contrast(recipe: str, claim: Claim, metric: str) -> Contrast:
 
 
 def judged(recipe: str) -> dict[str, Contrast]:
-    """Returns each claim in words, with the contrast that decides it."""
-    metric = findings_of(recipe).design.metric
-    return {claim.words: _contrast(recipe, claim, metric) for claim in CLAIMS[recipe]}
+    """Returns each claim in words, with its contrast at the epoch that a user gets."""
+    return {claim.words: _contrast(recipe, claim, "selected") for claim in CLAIMS[recipe]}
 
 
 def overview(recipe: str) -> str:
-    """Returns a row for each claim. If the last epoch decides, the selected one stands beside it."""
+    """Returns a row for each claim. Where the recipe's table shows the last epoch too, so does this."""
     header = ["Claim", "Gain", "Seeds", "Verdict"]
     rows = [[words, interval(each), str(each.n), verdict(each)] for words, each in judged(recipe).items()]
-    if findings_of(recipe).design.metric == "last":
-        header.append("Gain at the selected epoch")
+    if "last" in (findings_of(recipe).design.metric, *findings_of(recipe).design.extras):
+        header += ["Gain at the last epoch", "Its verdict"]
         for row, claim in zip(rows, CLAIMS[recipe], strict=True):
-            row.append(interval(_contrast(recipe, claim, "selected")))
+            last = _contrast(recipe, claim, "last")
+            row += [interval(last), verdict(last)]
     return table(header, rows)

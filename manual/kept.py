@@ -21,7 +21,6 @@ from .markdown import table
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "docs/results"
 
-REPLAYED, SEARCHED = "asha-curves", "search-curves"
 EXTRAS = {  # beside runs.csv and table.md
     "demo": ["curves.png"],
     "jocor-mnist": [],
@@ -32,13 +31,11 @@ EXTRAS = {  # beside runs.csv and table.md
     "fashion-rrl": ["differences.png"],
     "cifar10n": [],
     "cifar10n-features": ["curves.png"],
-    SEARCHED: [],
-    REPLAYED: [],
 }
 
 
-def keep(study_dir: str) -> str:
-    """Copies a finished recipe's results, and returns its name."""
+def keep(study_dir: str) -> None:
+    """Copies a finished recipe's results."""
     result = report_study(study_dir, redraw=False)
     name = result.findings.design.name
     if not result.complete or name not in EXTRAS:
@@ -46,10 +43,6 @@ def keep(study_dir: str) -> str:
     (RESULTS / name).mkdir(parents=True, exist_ok=True)
     for file in ["runs.csv", "table.md", *EXTRAS[name]]:
         shutil.copyfile(Path(result.report, file), RESULTS / name / file)
-    if name in (REPLAYED, SEARCHED):  # searches are replayed on their curves
-        curves = result.curves[["key", "epoch", "val_acc"]].round(4)
-        curves.pivot_table("val_acc", "key", "epoch").to_csv(RESULTS / name / "validation.csv")
-    return name
 
 
 @cache

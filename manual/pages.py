@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from . import claims, epoch_choice, kept, reference, replay, spectra
+from . import claims, kept, reference, searches, spectra
 from .markdown import table, verdict
 
 _VERDICTS = ("better", "worse", "equivalent", "undecided")
@@ -16,7 +16,7 @@ def _tally() -> str:
     """Returns a row for each kept study, with the count of its claims' verdicts."""
     judged = {recipe: claims.judged(recipe) for recipe in claims.CLAIMS}
     judged["encoder-spectra"] |= spectra.predictions()
-    judged |= {"fashion-spectra": spectra.rises(), kept.SEARCHED: replay.judged()}
+    judged["fashion-spectra"] = spectra.rises()
     rows = []
     for recipe, contrasts in judged.items():
         counts = Counter(verdict(each).strip("*") for each in contrasts.values())
@@ -41,11 +41,11 @@ _BLOCKS: dict[str, Callable[[], str]] = {
     "fashion-spectra": spectra.rises_overview,
     "encoders": spectra.encoders_overview,
     "predictions": spectra.predictions_overview,
-    "searches": replay.searches_overview,
+    "search-kinds": searches.kinds_overview,
+    "searches": searches.searches_overview,
+    "asha": searches.asha_overview,
     "tally": _tally,
-    "replay": replay.stops_overview,
-    "selection": replay.selection_overview,
-    "epoch-choice": epoch_choice.overview,
+    "epoch-choice": searches.epoch_overview,
 }
 
 

@@ -23,7 +23,12 @@ from trainables.training.pretrain import pretraining
 FILE = FIXTURES / "golden-curves.json"
 TOLERANCE = 1e-5
 
-_RUN = {"data.limit": 128, "network.width": 0.125, "augment": {"pad": 1}, "select.within": 0}
+_RUN = {
+    "data.limit": 128,
+    "network.width": 0.125,
+    "augment": {"pad": 1},
+    "select": {"by": "accuracy", "within": 0},
+}
 _RRL = {"name": "rrl", "start_steps": 3, "k": 5}
 # Every method at its defaults, unless a few epochs would then miss a part of it, and its other branches.
 # The records guard the code, so a case spells out the value of a default that has changed since.

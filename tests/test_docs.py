@@ -9,13 +9,11 @@ from scipy import stats
 from support import save_plugins
 
 from analysis import Design, Findings, decide
-from manual import claims, kept, markdown, pages, replay, spectra
+from manual import claims, kept, markdown, pages, searches, spectra
 from search_spaces.paths import merged
 from study import load_study
 from study.config.spec import StudySpec
 from study.config.yaml_file import parse_yaml
-from study.planning.plan import Plan
-from study.store.folders import Store
 
 TEXTS = {page: page.read_text("utf-8") for page in pages.all_pages()}
 
@@ -41,12 +39,6 @@ def test_a_kept_table_is_rebuilt_from_its_runs(recipe):
     cells = runs.groupby(list(study.axes))[column]
     by_pandas = [f"{each.mean():.1f} ± {each.std():.1f}" for _, each in cells]
     assert sorted(re.findall(r"\d+\.\d ± \d+\.\d", text)) == sorted(by_pandas)
-
-
-def test_the_kept_curves_are_of_today_s_recipe_and_methods(tmp_path):
-    plan = Plan(load_study(kept.REPLAYED), Store(tmp_path))
-    keys = [job.key for cell in plan.cells for job in cell.finals]
-    assert keys == kept.findings_of(kept.REPLAYED).runs["key"].tolist()
 
 
 EXAMPLES = [(page, block) for page in TEXTS for block in blocks(page, "yaml")]
@@ -139,40 +131,27 @@ def test_the_correlation_of_spectra_with_robustness_is_scipy_s():
     assert [each.difference for each in spectra.predictions().values()] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", replay.SEARCHES)
-def test_a_replayed_search_keeps_to_its_budget_and_with_enough_of_it_finds_the_best(name):
+@pytest.mark.parametrize("name", searches.SEARCHES)
+def test_a_replayed_search_that_tries_every_point_finds_the_best(name):
     # No curves cross, so ASHA can never stop the best one.
-    scores = np.random.default_rng(0).permutation(20).reshape(5, 4, 1) + np.arange(9.0)
-    policy = replay.SEARCHES[name]
-    short = replay.search(policy, scores, [1, 3], seed=0, budget=4)
-    assert 3 * 9 < short.epochs <= 4 * 9
-    assert short.trials > 4 if policy.stops else short.trials == 4
-    whole = replay.search(policy, scores, [1, 3], seed=0, budget=20)
-    assert (whole.trials, scores[whole.winner][0]) == (20, 19)
+    random, spec = np.random.default_rng(0), searches.SEARCHES[name]
+    scores = 4.0 * random.permutation(20)[:, None] + np.arange(20) / 10
+    run = searches.Scored(scores, tested=scores[:, -1], labels=3000)
+    winner, epochs = searches.search(spec, random.random((20, 3)), run, wave=5, seed=0)
+    assert winner == scores[:, -1].argmax()
+    assert epochs < 300 if spec.asha else epochs == 400
 
 
-def test_the_kept_searches_come_out_again():
-    saved = pd.read_csv(replay.SEARCHES_FILE, dtype={"noise.rate": str})
-    saved = saved[(saved["seed"] == 1) & (saved["noise.rate"] == "0.7") & (saved["sampler_seed"] == 0)]
-    pd.testing.assert_frame_equal(
-        replay.replayed_searches(1, "0.7", sampler_seeds=1), saved.reset_index(drop=True)
-    )
+def test_the_rival_with_every_point_takes_the_best_validation_accuracy():
+    validated, _, tested = np.moveaxis(np.load(searches.CURVES_FILE)["fresh 0 curves"], -1, 0)
+    point = validated[0].max(1).argmax()
+    expected = tested[1, point, validated[1, point].argmax()]
+    ties = (validated[0].max(1) == validated[0].max()).sum()
+    found = searches.random_search("fresh 0", 0, searches.PLAIN, 64 * 20)
+    assert found == pytest.approx(expected, abs=1e-3 if ties == 1 else 2)
 
 
-def test_replayed_policies_on_curves_worked_by_hand():
-    # The second trial starts worst and ends best.
-    scores = np.array([[5, 6, 6, 6], [1, 2, 8, 9], [7, 7, 7, 7], [6, 6, 6, 6]], float)
-    # Ray stops a trial below the median of those before it: 5, 3 and 5 at epoch 1, then 6 and 6.5.
-    assert replay.asha(2, [1, 2], scores).tolist() == [4, 1, 4, 2]
-    assert replay.first_few(2, scores).tolist() == [4, 4, 0, 0]
-    lost = replay.outcome(lambda each: replay.cut_at(2, each), scores, np.array([60, 90, 70, 60]))
-    assert lost == pytest.approx({"epochs": 10 / 16, "validation_regret": 2, "regret": 20})
-
-
-def test_asha_s_defaults_are_the_replay_s_choice_and_its_kept_figures_come_out_again():
-    name = replay.default_policy()
-    assert name in replay.best_within_budget()["policy"].tolist()
-    again = replay.replayed_stops(next(policy for _, each, policy in replay.policies() if each == name))
-    saved = pd.read_csv(kept.RESULTS / kept.REPLAYED / "replay.csv").query("policy == @name")
-    measures = ["epochs", "validation_regret", "regret"]
-    np.testing.assert_allclose(again[measures], saved[measures], atol=1e-4)
+def test_the_kept_searches_come_out_again_from_today_s_code():
+    saved = pd.read_csv(searches.REPLAYS_FILE).query("group == 'fresh' and task == 12 and replay == 0")
+    again = pd.DataFrame(searches.replayed("fresh", 12, replays=1))
+    pd.testing.assert_frame_equal(again, saved.reset_index(drop=True), atol=1e-3)

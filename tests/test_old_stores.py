@@ -34,13 +34,13 @@ from trainables.plugins import loader
 
 FIRST, SECOND = ("30e8072", "pictures"), ("e877f61", "pictures")
 VECTORS = ("e877f61", "vectors")
-_ALL = ["base.select.within=0", "base.data.split_by=position", "base.weigh_columns=false"]
-_RUNGS = "search.asha.grace=0.1"
+_ALL = ["base.select={by: accuracy, within: 0}", "base.data.split_by=position", "base.weigh_columns=false"]
+_SEARCH = ["search.asha.grace=0.1", "search.score=best", "search.folds=1"]
 _CYCLES = "axes.variant.encoder.optim.cycles=15"
 OLD_DEFAULTS = {
-    FIRST: [*_ALL, _RUNGS, _CYCLES],
+    FIRST: [*_ALL, *_SEARCH, _CYCLES],
     SECOND: [*_ALL, _CYCLES, "axes.variant.features.optim.lr=0.001", "axes.variant.features.head_scale=1"],
-    VECTORS: [*_ALL, _RUNGS, "base.head_scale=1"],
+    VECTORS: [*_ALL, *_SEARCH, "base.head_scale=1"],
 }
 
 

@@ -37,7 +37,12 @@ def test_a_format_1_store_gives_the_report_it_gave(store):
 
 def test_a_format_1_store_is_reused_and_grows(store):
     file = store / "studies/kept/study.yaml"
-    as_then = ["base.select.within=0", "base.optim.cycles=15", "search.asha.grace=0.1"]
+    as_then = [
+        "base.select={by: accuracy, within: 0}",
+        "base.optim.cycles=15",
+        "search.asha.grace=0.1",
+        "search.score=best",
+    ]
     assert plan_study(load_study(file, as_then), store).total.new_runs == 0
     grown = load_study(file, [*as_then, "seeds=[0,1]", "search.trials=4"])
     planned = plan_study(grown, store).total
@@ -59,7 +64,9 @@ def corrected(tmp_path):
 def test_a_stored_run_of_a_corrected_method_is_reused_only_if_it_was_right(corrected, row):
     document = parse_yaml((corrected / "study.yaml").read_bytes(), "study.yaml")[0]
     alone = document | {"axes": {"variant": {row: document["axes"]["variant"][row]}}}
-    [cell] = Plan(load_study(alone, ["base.select.within=0"]), Store(corrected.parents[1])).cells
+    [cell] = Plan(
+        load_study(alone, ["base.select={by: accuracy, within: 0}"]), Store(corrected.parents[1])
+    ).cells
     stored = pd.read_csv(corrected / "report/runs.csv", dtype=str).set_index("variant")["key"]
     assert (cell.finals[0].key == stored[row]) == (row in SOUND_ROWS)
 

@@ -67,7 +67,7 @@ def test_released_settings_keep_their_keys(released, group, name):
 @pytest.mark.parametrize("name", [name for name, each in RELEASED["studies"].items() if "searches" in each])
 def test_a_search_that_spells_out_its_released_settings_keeps_its_key(released, name):
     pinned = released["studies"][name]
-    study = load_study({"name": "pinned", **pinned["study"]}, ["search.over_base=true"])
+    study = load_study({"name": "pinned", **pinned["study"]}, ["search.over_base=true", "search.score=best"])
     spelt_out = {}
     for cell, config in zip(study.cells, configs_of(pinned), strict=True):
         now = dict(leaves(cell.config.model_dump(mode="json")))

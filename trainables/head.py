@@ -30,7 +30,7 @@ HEAD_DEFAULTS: Settings = {
     "optim": {"name": "adamw", "lr": None, "weight_decay": 1e-2},
 }
 """These replace the papers' schedules, which are made for deep networks."""
-_RATE, _LEAST_RATE = 1.6, 1e-3
+_RATE, _LEAST_RATE = 0.6, 1e-3
 
 
 class FeaturesConfig(Config):
@@ -180,6 +180,7 @@ class HeadFactory:
 
         Adam moves each weight by about the rate in a step. So a logit moves further the more columns feed it,
         and the more steps there are. The exponents were fitted to data of 2 to 2,000 columns.
+        A higher rate gains little on clean labels, and memorises wrong ones within the first epoch.
         """
         inputs = len(self.moments[0]) if self.damping is None else float(self.damping.sum())
         columns = max([inputs, *self.hidden])

@@ -196,7 +196,6 @@ class RunConfig(Config):
             "noise": self.noise.unused_fields(),
             "method": self.method.unused_fields(),
             "optim": self.optim.unused_fields(),
-            "select": self.select.unused_fields(),
             "augment": self.augment.unused_fields(channels),
         }
         if self.pretrain:

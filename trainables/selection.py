@@ -22,18 +22,13 @@ REPORTABLE = {"": "val_acc", "ensemble": "val_acc/ensemble"}
 
 
 class SelectConfig(Config):
-    by: Literal["accuracy", "balanced"] = "accuracy"
-    """The validation measure that picks the epoch and a search's winner. `balanced` weighs classes alike."""
+    by: Literal["soft", "accuracy", "balanced"] = "soft"
+    """The validation measure that picks the epoch and a search's winner. `soft` is an accuracy in which a
+    near miss and a narrow hit both count in part. `balanced` weighs classes alike."""
     smooth: int = Field(1, ge=1, le=100_000)
     """Scores each epoch by the mean of this many, ending with it. Only full windows compete."""
-    within: float = Field(0.25, ge=0, le=10)
+    within: float = Field(0.1, ge=0, le=10)
     """Takes the latest epoch whose score is within this many standard errors of the best."""
-    slack: int = Field(1, ge=0)
-    """With `within`: a later epoch also wins if it trails by at most this many validation images. The same
-    holds for the epoch from which a method's next phase starts."""
-
-    def unused_fields(self) -> set[str]:
-        return set() if self.within else {"slack"}
 
     @property
     def takes_first_best(self) -> bool:
@@ -45,7 +40,7 @@ class SelectConfig(Config):
         details = [f"as a trailing mean of {self.smooth} epochs"] if self.smooth > 1 else []
         if self.within:
             details.append(f"or the latest within {self.within:g} of its standard error")
-        measure = f"{'balanced ' if self.by == 'balanced' else ''}noisy validation accuracy"
+        measure = f"{self.by} noisy validation accuracy".removeprefix("accuracy ")
         return f"{measure} ({', '.join(details)})" if details else measure
 
 
@@ -73,20 +68,15 @@ class EpochChooser:
 
     def leads_phase(self, rows: list[Row]) -> bool:
         """Returns whether the latest of a phase's epochs is the one that the next phase would start from."""
-        *earlier, latest = (row.get("val_acc", -math.inf) for row in rows)
+        is_soft = self.config.by == "soft"  # the other rules start it from the first best accuracy
+        *earlier, latest = (row.get("val_soft" if is_soft else "val_acc", -math.inf) for row in rows)
         best = max(earlier, default=-math.inf)
-        return bool(latest > best or best == -math.inf or (self._slack and latest >= best - self._slack))
-
-    @property
-    def _slack(self) -> float:
-        """In points. Among a few dozen images, a lead of one is luck. The margin allows for rounding."""
-        return 100.1 * self.config.slack / max(self.images, 1) if self.config.within else 0
+        return bool(latest > best or best == -math.inf or (is_soft and self._is_near(latest, best)))
 
     def _is_near(self, score: float, best: float) -> bool:
         share = min(max(best / 100, 0), 1)  # a balanced score that was corrected for noise may lie outside
         standard_error = 100 * math.sqrt(share * (1 - share) / max(self.images, 1))
-        tolerance = max(self.config.within * standard_error, self._slack)
-        return self.config.within > 0 and score >= best - tolerance
+        return self.config.within > 0 and score >= best - self.config.within * standard_error
 
 
 def _named(what: str, accuracy: str) -> str:

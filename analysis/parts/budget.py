@@ -8,7 +8,7 @@ import pandas as pd
 from ..design import Labels
 from ..facts import Stage, Status
 from ..findings import Findings
-from ..grid import Columns, Grid
+from ..grid import Columns, Grid, Heading
 from ..phrases import duration, setting, span
 from . import Part, labelled
 
@@ -26,7 +26,9 @@ def costs(findings: Findings) -> pd.DataFrame:
     """
     design, numbers, lines = findings.design, ["parameters", *_UNITS["seconds"], *_UNITS["flop"]], []
     runs = findings.runs.reindex(columns=["role", "status", "key", "encoder", *numbers, *_DEVICES.values()])
-    runs = runs.astype(dict.fromkeys(numbers, float)).assign(cell=design.cells_of(findings.runs))
+    runs = runs.astype(dict.fromkeys(numbers, float)).assign(
+        cell=pd.Series(design.cells_of(findings.runs), runs.index)
+    )
     for cells in design.table_rows.values():
         own = runs[runs["cell"].isin(cells)]
         finals = own[(own["role"] == "final") & (own["status"] == Status.DONE)].drop_duplicates("key")
@@ -111,7 +113,7 @@ def _space_table(findings: Findings) -> Iterator[Grid]:
             chosen = (setting(each[path][2]) if path in each else "" for each in own)
             labels.append([*row, path])
             lines.append([span(trials), "; ".join(dict.fromkeys(ranges)), *chosen])
-    headings = ["trials", "range", *(("chosen", *each) for each in design.column_titles)]
+    headings: list[str | Heading] = ["trials", "range", *(("chosen", *each) for each in design.column_titles)]
     columns: Columns = dict(zip(headings, map(list, zip(*lines, strict=True)), strict=False))
     words = "Each row's searched settings, the trials of one cell, their ranges, and the chosen values."
     if design.described:

@@ -179,7 +179,7 @@ def _tables(findings: Findings) -> Iterator[Grid]:
         frame, whom = findings.differences, design.baseline_name
         whom = "the row that each is set against" if len(stubs) > len(design.axes) else whom
         words = _caption(f"Differences from {whom}", findings, with_ours=bool(design.against_ours))
-        columns = _gains(frame, [each.level for each in contrasts.values()], design)
+        columns = gain_columns(frame, [each.level for each in contrasts.values()], design)
         columns = {"difference": [], "verdict": [each.verdict.value for each in contrasts.values()]} | columns
         columns["seeds for a new study"] = [str(each.seeds_needed or "") for each in contrasts.values()]
         if any(each.seeds_needed for each in contrasts.values()):
@@ -188,11 +188,11 @@ def _tables(findings: Findings) -> Iterator[Grid]:
     for name, what in _MEANS.items():
         if len(frame := getattr(findings, name)):
             steps = frame.iloc[:, :-4].rename(columns=lambda name: name.replace("_", " "))
-            columns = _gains(frame, [design.level()] * len(frame), design)
+            columns = gain_columns(frame, [design.level()] * len(frame), design)
             yield Grid.of(steps.columns, steps.values, columns, _caption(what, findings))
 
 
-def _gains(frame: pd.DataFrame, levels: list[float], design: Design) -> Columns:
+def gain_columns(frame: pd.DataFrame, levels: list[float], design: Design) -> Columns:
     """Returns the columns for a frame of differences, each of which has an interval at its level."""
     digits, intervals = design.shown.digits, []
     for low, high, level in zip(frame["low"], frame["high"], levels, strict=True):

@@ -39,6 +39,18 @@ def _searched(findings: Findings) -> Iterator[str]:
             f"Settings are chosen {how}. The search is unfinished: {span(ended)} of "
             f"{span(planned)} trials a cell have ended; {stopped}."
         )
+    if any(each.is_steady for each in tunings):
+        yield (
+            "A trial was scored by its mean over a quarter of the epochs, at or after its peak, and the "
+            "winner was chosen with its neighbours' scores in view."
+        )
+    if folds := [each.folds for each in tunings if each.folds > 1]:
+        where = "" if len(folds) == len(tunings) else f" in {len(folds)} of the {len(tunings)} searched cells"
+        epochs = span(findings.searches["epochs_run"])
+        yield (
+            f"Trials were scored on every noisy training label, by {span(folds)}-fold cross-validation"
+            f"{where}. Counting each fold, a search trained {epochs} epochs."
+        )
     for origin, words in {"kept": "kept from an earlier search", "start": "at given start points"}.items():
         given = [
             sum(each == origin for stage in tuning.origins.values() for each in stage) for tuning in tunings
@@ -98,7 +110,7 @@ def _warnings(findings: Findings) -> Iterator[str]:
 
 def _is_close(search: Search) -> bool:
     """Returns whether validation cannot tell the winner from the next. It pairs them, if both have swings."""
-    best, trials, images = search.best, search.trials, search.facts.validation
+    best, trials, images = search.best, search.trials, search.labels
     if best is None or not search.is_finished or not images:
         return False
     others = trials[(trials["key"] != best["key"]) & trials["val_acc"].notna()]

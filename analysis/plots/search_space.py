@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..facts import Status
 from ..findings import Findings
+from ..parts.sensitivity import steps, value_in_words
 from ..phrases import setting, with_stage
 from ..searches import Search, is_number, shares_of
 from .canvas import first, label_axes, labelled_rows, lines_over_seeds, panels, row_look, wrapped
@@ -100,6 +101,25 @@ def search_settings(findings: Findings) -> Figure | None:
     return figure
 
 
+def sensitivity(findings: Findings) -> Figure | None:
+    """The table's measure when one setting moves and the others keep their chosen values. A ring marks the
+    chosen value, and a bar is the interval of the gain over it, paired by seed."""
+    if not (groups := list(steps(findings).groupby(["cell", "setting"], sort=False))):
+        return None
+    design = findings.design
+    figure, grid = panels([design.short_title(rows["cell"].iloc[0]) for _, rows in groups], height=1.5)
+    label_axes(grid, "", design.shown.name + design.shown.unit)
+    for axes, (_, rows) in zip(grid, groups, strict=False):
+        look, x, chosen = row_look(design, rows["cell"].iloc[0]), np.arange(len(rows)), rows["chosen"]
+        start = rows["mean"] - rows["difference"]
+        axes.plot(x, rows["mean"], **look)
+        axes.vlines(x, start + rows["low"], start + rows["high"], look["color"], linewidth=0.8)
+        axes.plot(x[chosen], rows["mean"][chosen], "o", color=look["color"], ms=8, mew=0.7, mfc="none")
+        axes.set_xticks(x, [wrapped(value_in_words(each), 12) for each in rows["value"]], rotation=45)
+        axes.set(xlabel=wrapped(rows["setting"].iloc[0], 24), xmargin=0.12)
+    return figure
+
+
 def parallel_coordinates(findings: Findings) -> Figure | None:
     """Each trial as a line through its settings to its noisy validation score. A darker line scored higher,
     the thick one is the best, and ASHA stopped those that are dashed."""
@@ -144,7 +164,7 @@ def importance(findings: Findings) -> Figure | None:
     figure, axes, count = labelled_rows(list(shares.index), margin=1.2)
     axes.imshow(shares[:count], cmap="cividis", vmin=0, vmax=1, aspect="auto")
     for y, (_, row) in enumerate(shares[:count].iterrows()):
-        texts = [(x, f"{share:.2f}", share < 0.5) for x, share in enumerate(row) if pd.notna(share)]
+        texts = [(float(x), f"{share:.2f}", share < 0.5) for x, share in enumerate(row) if pd.notna(share)]
         for x, text, is_dark in texts or [((len(row) - 1) / 2, "scores too close to tell", False)]:
             axes.text(x, y, text, color="white" if is_dark else "black", ha="center", va="center", fontsize=6)
     axes.set_xticks(range(shares.shape[1]), shares.columns, rotation=45, ha="right", rotation_mode="anchor")

@@ -10,7 +10,7 @@ from typing import Any
 
 from search_spaces.axes import Axes, label_of
 from search_spaces.defaults import fine_tuning_range, head_optimizer_space, optimizer_space
-from search_spaces.paths import MISSING, STAGES, SpaceError, Values, read, sections_around, within
+from search_spaces.paths import MISSING, STAGES, Place, SpaceError, Values, read, sections_around, within
 from search_spaces.ranges import Range, Space, in_words, read_space, space_size
 from search_spaces.writers import AblationArm
 from trainables.methods.base import Method
@@ -52,7 +52,7 @@ def with_spaces(cells: list[Cell], axes: Axes, search: SearchSpec | None) -> lis
     typed, leader_of = read_space(search.typed_ranges), _leaders(cells, axes, search)
     known = {each for cell in cells for each in paths_of(cell.config, typed)}
     for path in typed:
-        _check_searchable(path, known, "no cell has this setting")
+        check_searchable(path, known, "no cell has this setting")
     searching = {}
     for cell in (cell for cell in cells if cell not in leader_of):
         own = {path: each for path, each in typed.items() if not _keeps_own_value(path, cell, search)}
@@ -219,8 +219,8 @@ def tune_in_warnings(cells: list[Cell]) -> list[str]:
     ]
 
 
-def _check_searchable(path: str, known: set[str], if_unknown: str) -> None:
-    place = ("search", "space", path)
+def check_searchable(path: str, known: set[str], if_unknown: str, place: Place = ()) -> None:
+    place = place or ("search", "space", path)
     for section, reason in _NOT_SEARCHABLE.items():
         if within(path, section) and path not in _OF_HEAD:
             raise SpaceError(place, reason)
@@ -237,13 +237,18 @@ def _default_space(cell: Cell, search: SearchSpec) -> Space:
     """
     config, space = cell.config, {}
     if search.has_default_space:
-        for path, each in (_optimizer_space(config) | _declared_space(cell, config.method_class)).items():
+        for path, each in usual_space(cell).items():
             if search.over_base or read(cell.settings, path) is MISSING:
                 space[path] = each
     if search.pretrain and config.pretrain:
         space |= _declared_space(cell, config.objective_class)
     paths = space.keys() - {f"method.{name}" for name in config.method.unsearched_fields()}
     return {path: space[path] for path in sorted(paths) if not cell.setter_of(path)}
+
+
+def usual_space(cell: Cell) -> Space:
+    """Returns the ranges of the cell's optimizer and method."""
+    return _optimizer_space(cell.config) | _declared_space(cell, cell.config.method_class)
 
 
 def _optimizer_space(config: RunConfig) -> Space:
@@ -265,14 +270,14 @@ def _declared_space(cell: Cell, kind: type[Method]) -> Space:
         for path, each in read_space(vars(parent).get("space", {})).items():
             space.pop(path, None)
             with suppress(SpaceError):
-                _check_searchable(path, known, "")
+                check_searchable(path, known, "")
                 _samples(cell, path, each)
                 space[path] = each
     try:
         if not isinstance(own := vars(kind).get("space", {}), dict):
             raise SpaceError(("search", "space"), "expected a mapping from paths to ranges")
         for path, each in read_space(own).items():
-            _check_searchable(path, known, f"it has no setting {path}")
+            check_searchable(path, known, f"it has no setting {path}")
             space[path] = each
     except SpaceError as error:
         raise SpaceError(error.place, f"in the `space` of {kind.__name__}: {error}") from None

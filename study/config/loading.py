@@ -21,6 +21,7 @@ from .cells import Cell, resolved_cells
 from .label_check import check_every_arm_matters, check_labels, empty_view_warnings
 from .origin import Locator, StudySource, read_source
 from .overrides import Overrides, note_departures
+from .sensitivity import check_sensitivity
 from .spec import StudySpec, read_sections
 from .table import Remarks, remarks_on, table_layout, with_measure
 from .yaml_file import parse_yaml
@@ -102,6 +103,8 @@ def build_study(document: Tree, folder: Path) -> Study:
     for cell in cells:
         _check_workers(spec, cell)
         check_jacobian(spec, cell.config.data.info.classes)
+    if spec.sensitivity:
+        check_sensitivity(spec.sensitivity, cells, axes)
     layout = with_measure(layout, spec.table.measure, cells)
     return Study(document, folder, spec, axes, cells, layout, remarks_on(cells, spec, axes), warnings)
 

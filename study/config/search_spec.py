@@ -22,7 +22,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class AshaSpec(Config):
     grace: float | None = Field(None, gt=0, le=1)
     """When trials are first compared (the first rung), as a share of the epochs, and never during a warm-up.
-    Unset, it is a tenth, and at least 2 epochs."""
+    Unset, it is a fifth, or with `score: best` a tenth, and at least 2 epochs."""
     after_warmup: bool = True
     """Whether the first rung waits for the end of `optim.warmup`, as it does for a method's own warm-up."""
     reduction: int = Field(3, ge=2, le=100)
@@ -37,6 +37,12 @@ class SearchSpec(Config):
     encoders: int | None = Field(8, ge=1)
     """The number of trials of pretraining, where that is searched; for a grid, by default all. With `null`,
     and by default if nothing else is searched, it is `trials`."""
+    score: Literal["steady", "best"] = "steady"
+    """What trials are compared by. `steady` is the mean over a stretch of epochs, and a winner's neighbours
+    count too. `best` is the validation score of a trial's chosen epoch."""
+    folds: int | None = Field(None, ge=1, le=20)
+    """Scores each trial on every noisy training label, by cross-validation; 1 uses the validation set alone.
+    Unset, it is 5 for a head on vectors with under 2,000 held-out labels, and otherwise 1."""
     space: Any = "default"
     """The settings to tune, each with `{log: [a, b]}`, `{uniform: ...}`, `{int: ...}` or `{choice: ...}`.
     `default: true` among them adds the default space."""
@@ -122,6 +128,18 @@ class SearchSpec(Config):
         if not _ranges_in(space) and not space["default"]:
             raise InputError("without the default space, nothing is left to search")
         return space
+
+
+class SensitivitySpec(Config):
+    settings: list[str] | None = Field(None, min_length=1, max_length=50)
+    """The paths to vary, as in `[method.lam, optim.lr]`; by default all that are searched."""
+    points: int = Field(5, ge=2, le=50)
+    """How many values each setting takes, counting the chosen one."""
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _one_path_needs_no_list(cls, paths: Any) -> Any:
+        return [paths] if isinstance(paths, str) else paths
 
 
 def _ranges_in(space: Any) -> Values:

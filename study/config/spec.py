@@ -17,7 +17,7 @@ from trainables.run_config import RunConfig
 from trainables.theory.config import TheoryConfig, as_section
 
 from ..store.facts import MEASURES, Metric, Stage
-from .search_spec import SearchSpec, Seed
+from .search_spec import SearchSpec, Seed, SensitivitySpec
 from .validation_errors import field_paths, first_problem
 
 MAX_CELLS = 1000
@@ -228,6 +228,8 @@ class StudySpec(Config):
     """The section that `seeds` is, if it is no list."""
     search: SearchSpec | None = None
     """Tunes each cell on noisy validation labels, with the same budget for all."""
+    sensitivity: SensitivitySpec | None = None
+    """Varies one setting at a time around each cell's chosen values. `true` takes all that are searched."""
     tuned: list[TunedSpec] = Field(default_factory=list, max_length=MAX_CELLS)
     """What an earlier search spent on the settings in this file. `best` writes it, for the caption."""
     table: TableSpec = TableSpec()
@@ -239,7 +241,7 @@ class StudySpec(Config):
     resources: ResourcesSpec = ResourcesSpec()
     """The hardware that each job gets. Changing it does not make finished runs train again."""
 
-    @field_validator("theory", mode="before")
+    @field_validator("theory", "sensitivity", mode="before")
     @classmethod
     def _may_be_a_switch(cls, section: Any) -> Any:
         return as_section(section)
@@ -316,12 +318,14 @@ def _check_size(spec: StudySpec) -> None:
     cells *= len(spec.ablate.arms) if spec.ablate else 1
     if cells > MAX_CELLS:
         raise SpaceError(("axes",), f"{cells:,} cells; the limit is {MAX_CELLS:,}")
-    trials = 0
+    trials, paths, seeds = 0, ["default"], len(spec.seeds)
     if spec.search:
-        paths = spec.search.space if isinstance(spec.search.space, dict) else ["default"]
+        paths = [*spec.search.space] if isinstance(spec.search.space, dict) else paths
         stages = {Stage.of(path) for path in paths} | ({Stage.PRETRAIN} if spec.search.pretrain else set())
         trials = sum(map(spec.search.trials_of, stages))
-    if (runs := cells * (len(spec.seeds) + trials)) > MAX_RUNS:
+    if spec.sensitivity:
+        seeds *= 1 + (spec.sensitivity.points - 1) * len(spec.sensitivity.settings or paths)
+    if (runs := cells * (seeds + trials)) > MAX_RUNS:
         budget = "encoders" if spec.search and trials > 2 * spec.search.trials else "trials"
-        place = ("search", budget) if trials > len(spec.seeds) else ("seeds",)
+        place = ("search", budget) if trials > seeds else ("seeds",)
         raise SpaceError(place, f"{runs:,} runs in all; the limit is {MAX_RUNS:,}")

@@ -19,6 +19,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from search_spaces.paths import Tree, leaves
+from search_spaces.ranges import in_words
 
 from ..store.facts import CellFacts, Stage, Status
 from ..store.folders import DamagedFileError, Folder, Store
@@ -93,7 +94,7 @@ class TensorBoardLogs:
             for run in cell.runs:
                 if run.key:
                     tags = labels | {"role": run.role, "trial": _run_name(run)}
-                    reporter = cell if run.role == "final" else None
+                    reporter = cell if run.role in ("final", "sensitivity") else None
                     self._add(JobKind.RUN, run.key, f"{folder}/{_run_name(run)}", tags, reporter)
                 if run.encoder and run.encoder not in self._logs:
                     name = self._encoder_name(cell, run)
@@ -203,6 +204,8 @@ def _folder_name(title: str) -> str:
 def _run_name(run: RunEntry) -> str:
     if run.role == "final":
         return f"seed {run.seed}"
+    if run.varied:
+        return _folder_name(f"{in_words({run.varied: run.values[run.varied]})} seed {run.seed}")
     if run.role == "audit":
         return f"trial {run.trial:02} audit"
     return f"{'pretrain ' if run.stage == 'pretrain' else ''}trial {run.trial:02}"
@@ -244,7 +247,7 @@ def _experiment(manifest: Manifest, configs: list[Tree]) -> Summary:
     values: dict[str, list[Scalar]] = defaultdict(list)
     values |= {f"axis/{axis}": list(labels) for axis, labels in manifest.axes.items()}
     values["status"] = [status.value for status in Status if status != Status.MISSING]
-    values["role"] = ["search", "audit", "final", "encoder"]
+    values["role"] = ["search", "audit", "sensitivity", "final", "encoder"]
     values["seed"] = [0]
     values["trial"] = [""]
     for settings in cells:

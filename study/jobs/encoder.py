@@ -17,7 +17,7 @@ from trainables.objectives.config import PretrainConfig
 from trainables.run_config import RunConfig
 from trainables.runtime.replay import Replay
 from trainables.runtime.seeding import as_number
-from trainables.training.loop import Loop, Outcome, State
+from trainables.training.loop import Journal, Loop, Outcome, State
 from trainables.training.pretrain import pretraining
 
 from ..config.loading import Study
@@ -58,7 +58,7 @@ class EncoderJob(Job, frozen=True):
             settings = encoder_settings(self.config)
             place.folder.write_json("config.json", {"seed": self.seed, "encoder": None, **settings})
             place.folder.write_json("facts.json", {})
-        if outcome := train(loop, place):
+        if outcome := concluded(train(loop, begin(place), place), place):
             save_weights(place.folder, loop, {"": outcome.weights})
             write_result(place.folder, Status.DONE)
 
@@ -121,15 +121,15 @@ def encoder_settings(config: RunConfig) -> Tree:
     return patched({}, {path: read(whole, path) for path in ENCODER_SECTIONS})
 
 
-def train(loop: Loop, place: Workplace) -> Outcome | None:
-    """Runs the loop. Returns its outcome if it reached its end, and this worker is to save what it made."""
+def train(loop: Loop, journal: Journal, place: Workplace) -> Outcome:
+    """Runs the loop, under replay where the job's device allows."""
     setup = loop.method.setup
     replay = Replay(place.allocation.compile, place.device, min(setup.batch_size, len(setup.train)))
     with replaying(replay, shares_card=place.allocation.per_card > 1):
-        outcome = loop.run(begin(place), place.until)
+        outcome = loop.run(journal, place.until)
     if replay.state != "off":
         place.write_environment(replay.state)
-    return concluded(outcome, place)
+    return outcome
 
 
 def begin(place: Workplace) -> StoreJournal:
@@ -140,7 +140,7 @@ def begin(place: Workplace) -> StoreJournal:
 
 
 def concluded(outcome: Outcome, place: Workplace) -> Outcome | None:
-    """Saves the curves, and the result of a job that diverged. Returns what `train` does."""
+    """Saves the curves, and the result of a job that diverged. Returns the outcome if it is one to keep."""
     place.journal().publish(outcome.curves)
     if not place.writes or outcome.status == "paused":
         return None

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Self
 
+import numpy as np
 import torch
 
 from trainables.checks.costs import Pace, Sample, finetuning_pace
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
+from trainables.data.labelling import Fold
 from trainables.data.load import Features
 from trainables.measures.examiner import restored
+from trainables.measures.scoring import PARTS
 from trainables.measures.truth import FIT_SAMPLE
 from trainables.methods.base import MethodConfig
 from trainables.run_config import RunConfig
 from trainables.runtime.seeding import seeded
 from trainables.selection import REPORTABLE, selected_row
 from trainables.training.finetune import Assembly, finetuning
+from trainables.training.folds import CrossValidation
 from trainables.training.loop import Outcome, State
 from trainables.training.stack import can_stack, run_together
 
@@ -46,6 +51,7 @@ class RunJob(FromEncoder, frozen=True):
     stage = Stage.FINETUNE
 
     search: str | None = None  # the key of its search, if it is a trial
+    folds: int = 1  # in which a trial is cross-validated
 
     @classmethod
     def of(cls, config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> "RunJob":
@@ -67,11 +73,20 @@ class RunJob(FromEncoder, frozen=True):
         ]
 
     def key_for(self, data: Examples) -> str:
-        return run_key(self.config, data, self.seed, self.search)
+        key = run_key(self.config, data, self.seed, self.search)
+        return digest("folds", key, self.folds) if self.folds > 1 else key
+
+    def in_folds(self, folds: int) -> "RunJob":
+        return (
+            self.model_copy(update={"key": digest("folds", self.key, folds), "folds": folds})
+            if folds > 1
+            else self
+        )
 
     def work(self, place: Workplace) -> None:
-        assembly = self._assembled(place, {})
-        self._finish(place, assembly, train(assembly.loop, place))
+        parts = self._assembled(place, {})
+        whole = CrossValidation([each.loop for each in parts], begin(place))
+        self._finish(place, parts, whole, [train(loop, journal, place) for loop, journal in whole.runs])
 
     @cached_property
     def stack_key(self) -> str | None:
@@ -94,29 +109,38 @@ class RunJob(FromEncoder, frozen=True):
             stack, room = [], _STACK_BYTES
             while left and room > 0:
                 job, place = left.pop(0)
-                stack.append((job, place, job._assembled(place, inputs)))
-                room -= stack[-1][2].bytes_in_a_stack()
-            outcomes = run_together([(each.loop, begin(place)) for _, place, each in stack], place.until)
-            for (job, place, assembly), outcome in zip(stack, outcomes, strict=True):
-                job._finish(place, assembly, concluded(outcome, place))
+                parts = job._assembled(place, inputs)
+                stack.append(
+                    (job, place, parts, CrossValidation([each.loop for each in parts], begin(place)))
+                )
+                room -= sum(each.bytes_in_a_stack() for each in parts)
+            outcomes = iter(run_together([run for *_, whole in stack for run in whole.runs], place.until))
+            for job, place, parts, whole in stack:
+                job._finish(place, parts, whole, list(islice(outcomes, len(parts))))
 
-    def _assembled(self, place: Workplace, inputs: _Inputs) -> Assembly:
+    def _assembled(self, place: Workplace, inputs: _Inputs) -> list[Assembly]:
+        """Returns the run, or each of its folds."""
         # A trial takes no measure of the user's, so that not even a fault in one can steer the search.
         config = self.config.model_copy(update={"measures": ()}) if self.search else self.config
         if (reads := config.model_dump_json(exclude={"method", "optim"})) not in inputs:
             inputs[reads] = (data := self.examples()), self.start(place, data)
         data, start = inputs[reads]
-        assembly = finetuning(config, data, self.seed, place.device, *start)
+        folds = [Fold(number, self.folds) for number in range(self.folds)] if self.folds > 1 else [None]
+        parts = [finetuning(config, data, self.seed, place.device, *start, fold) for fold in folds]
         if place.writes:
-            self._describe(place.folder, assembly)
-        return assembly
+            self._describe(place.folder, parts[0])
+        return parts
 
-    def _finish(self, place: Workplace, assembly: Assembly, outcome: Outcome | None) -> None:
-        if outcome:
+    def _finish(
+        self, place: Workplace, parts: list[Assembly], whole: CrossValidation, outcomes: list[Outcome]
+    ) -> None:
+        if outcome := concluded(whole.outcome(outcomes), place):
             if self.search:  # nothing ever reads a trial's weights
-                _save_trial_swings(place.folder, assembly, outcome)
+                swings = np.average(list(map(_trial_swings, parts, outcomes)), 0, whole.sizes)
+                row = {"epoch": selected_row(outcome.curves)["epoch"], "val_score": swings.tolist()}
+                place.folder.write_json(PARTS_FILE, [row], indent=None)
             else:
-                self._keep(place.folder, assembly, outcome)
+                self._keep(place.folder, parts[0], outcome)
             write_result(place.folder, Status.DONE)
 
     def _describe(self, folder: Folder, assembly: Assembly) -> None:
@@ -159,14 +183,17 @@ class RunJob(FromEncoder, frozen=True):
     def cost(self, size: DataSize) -> Cost:
         config, method, networks = self.config, self.config.method_class, self.networks
         batch_size, is_head, images = config.batch_size, config.on_vectors, size.trained
+        if self.folds > 1:
+            images = (size.trained + size.validated) * (self.folds - 1) // self.folds
         for steps in filter(None, [config.balanced_batches, config.max_steps]):
             images = min(images, steps * batch_size)
         is_trained = not config.freeze_encoder and method.passes >= 1
+        images = self.epochs * images + method.extra_steps(config.method) * min(images, batch_size)
         return Cost(
-            images=self.epochs * images + method.extra_steps(config.method) * min(images, batch_size),
+            images=self.folds * images,
             passes=method.passes * networks,
             pass_flop=HEAD_FLOP if is_head else training_flop(config.network, size.info.shape),
-            scored=self.epochs * (size.validated + size.tested + min(size.trained, FIT_SAMPLE)),
+            scored=self.folds * self.epochs * (size.validated + size.tested + min(size.trained, FIT_SAMPLE)),
             batch_size=batch_size,
             trains="head" if is_head else "network",
             method=config.method.name,
@@ -195,7 +222,7 @@ def save_evidence(
     Also saves each prediction's confusion matrix, at its epoch in `chosen`.
     """
     assert assembly.examiner
-    loop, rows, confusions = assembly.loop, [], {}
+    loop, rows, confusions = assembly.loop, [], dict[str, object]()
     for epoch, state in states.items():
         with seeded(loop.device, loop.seed, "score", epoch):
             swings, found = assembly.examiner.evidence(restored(loop.method, state), curves[epoch - 1])
@@ -205,13 +232,13 @@ def save_evidence(
     folder.write_json(CONFUSION_FILE, confusions, indent=None)
 
 
-def _save_trial_swings(folder: Folder, assembly: Assembly, outcome: Outcome) -> None:
-    """Saves how a trial's score depends on the choice of validation rows, to pair it with other trials."""
+def _trial_swings(assembly: Assembly, outcome: Outcome) -> np.ndarray:
+    """Returns how a trial's score depends on the choice of validation rows, to pair it with other trials."""
     assert assembly.validator
     loop, epoch = assembly.loop, selected_row(outcome.curves)["epoch"]
     with seeded(loop.device, loop.seed, "score", epoch):
-        swings = assembly.validator.swings(restored(loop.method, outcome.weights), loop.select.config.by)
-    folder.write_json(PARTS_FILE, [{"epoch": epoch, **swings}], indent=None)
+        swings = assembly.validator.swings(restored(loop.method, outcome.weights)).get("val_score", [])
+    return np.pad(swings, (0, PARTS - len(swings)))  # a very small split has fewer
 
 
 def run_key(config: RunConfig, data: Examples | None, seed: int, search: str | None = None) -> str:

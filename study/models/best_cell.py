@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
@@ -128,7 +129,7 @@ def choose(study_dir: str | Path, named: str | None) -> Chosen:
     settings = {cell.title: by_labels[tuple(cell.labels.values())] for cell in manifest.cells}
     candidates = _without_uncorrected_twins(cells_named(manifest.cells, named), settings)
     _check_comparable(candidates, settings)
-    scored = [(cell, results) for cell in candidates if (results := _finished(store, cell))]
+    scored = [(cell, results) for cell in candidates if (results := _finished(store, cell, settings))]
     if not scored:
         raise StudyError(f"{study_dir} has no finished final run{f' for {named!r}' if named else ''}")
     if len(scored) > 1 and not all(cell.validation for cell, _ in scored):
@@ -165,7 +166,7 @@ def _check_comparable(cells: list[CellEntry], settings: dict[str, Tree]) -> None
     """Refuses cells whose validation scores are of different data, noise or measures."""
     groups: dict[tuple[str, object], list[CellEntry]] = defaultdict(list)
     for cell in cells:
-        groups[cell.task, read(settings[cell.title], "select.by")].append(cell)
+        groups[cell.task, read(settings[cell.title], "select.by") == "balanced"].append(cell)
     if len(groups) == 1:
         return
     differing = [axis for axis in cells[0].labels if len({cell.labels[axis] for cell in cells}) > 1]
@@ -199,8 +200,12 @@ def _fits(cell: Cell | CellEntry, named: str) -> bool:
     return named in {cell.title, *names} or all(part in names for part in parts)
 
 
-def _finished(store: Store, cell: CellEntry) -> list[tuple[float, RunEntry]]:
-    """Returns the cell's finished final runs, each with the validation score that chose its epoch."""
+def _finished(store: Store, cell: CellEntry, settings: dict[str, Tree]) -> list[tuple[float, RunEntry]]:
+    """Returns the cell's finished final runs, each with the validation score that chose its epoch.
+
+    Plain accuracy stands in for a soft one, which also depends on the shape of a method's scores.
+    """
+    score = attrgetter("val_acc" if read(settings[cell.title], "select.by") == "soft" else "score")
     results = [(result_of(store, run), run) for run in cell.runs if run.role == "final"]
     reported = [(result.of_ensemble() if cell.ensemble else result, run) for result, run in results]
-    return [(result.score or 0.0, run) for result, run in reported if result.status == Status.DONE]
+    return [(score(result) or 0.0, run) for result, run in reported if result.status == Status.DONE]

@@ -1,16 +1,22 @@
 """One cell's work, as far as it is known."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
+
+import numpy as np
 
 from search_spaces.paths import Values
 from trainables.data.catalog import DatasetInfo
-from trainables.data.examples import Examples
+from trainables.data.examples import Examples, Side
 from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
 from ..config.loading import Study
+from ..config.sensitivity import Step, ranges_of
+from ..errors import StudyError
 from ..jobs.base import Job
 from ..jobs.cost import DataSize
 from ..jobs.run import RunJob
@@ -18,9 +24,11 @@ from ..search.trials import Search
 from ..store.facts import Stage, Tuning
 from ..store.manifest import CellEntry, RunEntry
 from ..store.records import JobKind
-from .cell_data import data_size
+from .cell_data import before_noise, data_size
 from .cell_facts import cell_facts
 from .looks import SeedCounts
+
+_FOLDS, _ENOUGH_LABELS = 5, 2000
 
 
 @dataclass(eq=False)
@@ -37,6 +45,7 @@ class CellPlan:
     config: RunConfig | None = None  # of its final runs, once its searches have chosen
     seed_jobs: list[RunJob] = field(default_factory=list)  # for each of the study's seeds, needed or not
     audits: dict[int, RunJob] = field(default_factory=dict)  # by trial
+    steps: list[tuple[Step, list[RunJob]]] = field(default_factory=list)  # of `sensitivity`, by seed
     further: dict[str, Job] = field(default_factory=dict)  # by kind; see `Job.for_cell`
 
     @cached_property
@@ -53,6 +62,34 @@ class CellPlan:
     def finals(self) -> list[RunJob]:
         """The first of `seed_jobs`, as many as it needs so far."""
         return self.seed_jobs[: self.seed_counts.due(self.cell)]
+
+    @property
+    def varied(self) -> list[RunJob]:
+        """The runs of `sensitivity`, on the seeds of `finals`."""
+        return [job for _, jobs in self.steps for job in jobs[: self.seed_counts.due(self.cell)]]
+
+    @cached_property
+    def folds(self) -> int:
+        """In how many folds its trials train. Unasked, none replace validation data of the user's own."""
+        spec, config, data = self.study.spec.search, self.cell.config, self.data
+        if not (spec and self.stages) or spec.folds == 1:
+            return 1
+        pool = data and before_noise(config, data).on(Side.TRAIN, Side.VALIDATION)
+        most = 1 if config.data.trusted_validation else len(np.unique(pool.group)) if pool else math.inf
+        if spec.folds and spec.folds > most:
+            limit = (
+                "trusted_validation chooses by checked labels alone" if most == 1 else f"it has {most} groups"
+            )
+            raise StudyError(
+                f"{self.cell.title} cannot have {spec.folds} folds, as {limit}; lower search.folds"
+            )
+        is_worth = config.on_vectors and self.size.validated < _ENOUGH_LABELS and most >= _FOLDS
+        return spec.folds or (_FOLDS if is_worth and not (data and data.count(Side.VALIDATION)) else 1)
+
+    @property
+    def labels(self) -> int:
+        """How many noisy labels score one of its trials."""
+        return self.size.validated + (self.size.trained if self.folds > 1 else 0)
 
     @property
     def awaited_search(self) -> Search | None:
@@ -90,16 +127,23 @@ class CellPlan:
         for number, job in self.audits.items():
             search, entry = self.searches[-1], RunEntry(role="audit", seed=job.seed, trial=number)
             yield self._filled(entry, job, search.fixed | search.values(number))
-        yield from self._final_entries(range(self.seed_counts.due(self.cell)))
+        yield from self._seed_entries(range(self.seed_counts.due(self.cell)))
 
     def later_entries(self) -> Iterator[tuple[RunEntry, RunJob | None]]:
         """Yields the final runs that the cell gets only if a contrast is still open at a later look."""
         counts = self.seed_counts
-        return self._final_entries(range(counts.due(self.cell), counts.possible(self.cell)))
+        return self._seed_entries(range(counts.due(self.cell), counts.possible(self.cell)))
 
-    def _final_entries(self, positions: range) -> Iterator[tuple[RunEntry, RunJob | None]]:
+    def _seed_entries(self, positions: range) -> Iterator[tuple[RunEntry, RunJob | None]]:
+        seeds, spec = self.study.spec.seeds, self.study.spec.sensitivity
+        for (number, (step, jobs)), position in product(enumerate(self.steps), positions):
+            entry = RunEntry(role="sensitivity", seed=seeds[position], trial=number, varied=step.path)
+            yield self._filled(entry, jobs[position], self.chosen | {step.path: step.value})
+        unknown = len(ranges_of(self.cell, spec)) * (spec.points - 1) if spec and not self.seed_jobs else 0
+        for number, position in product(range(unknown), positions):
+            yield RunEntry(role="sensitivity", seed=seeds[position], trial=number), None
         for position in positions:
-            entry = RunEntry(role="final", seed=self.study.spec.seeds[position])
+            entry = RunEntry(role="final", seed=seeds[position])
             yield (
                 self._filled(entry, self.seed_jobs[position], self.chosen)
                 if self.seed_jobs
@@ -121,6 +165,10 @@ class CellPlan:
             space={path: (each.kind, list(each.values)) for path, each in space.items()},
             tuning=Tuning(
                 sampler=study.spec.search.sampler if study.spec.search else "tpe",
+                is_steady=bool(study.spec.search and study.spec.search.score == "steady"),
+                folds=self.folds,
+                labels=self.labels,
+                winners={search.stage: search.winning_trial() for search in self.searches},
                 origins={search.stage: search.origins for search in self.searches},
                 limits=cell.limits,
                 tuned_in=cell.leader.labels if cell.leader else {},

@@ -21,7 +21,7 @@ from ..config.loading import Study, typed_settings, with_settings
 from ..config.spec import StudySpec
 from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
-from ..search.rungs import ladder, shapes_of
+from ..search.rungs import ladder, settled, shapes_of
 from ..store.facts import Stage
 from ..store.records import RESOLVED_FILE
 from .cost import Tally, tally
@@ -96,7 +96,9 @@ def _searched(study: Study) -> list[object]:
     return [
         (
             cell.variation.space,
-            search.asha and ladder(search.asha, shapes_of(cell)),
+            search.score,
+            cell.config.on_vectors and search.folds,
+            ladder(settled(search, shapes_of(cell)), shapes_of(cell)),
             cell.encoder_space and search.trials_of(Stage.PRETRAIN),
         )
         for cell in study.cells

@@ -70,7 +70,8 @@ class Tally:
     def add_cell(self, plan: Plan, planned: CellPlan, with_later_looks: bool = True) -> None:
         for entry, job in [*planned.entries(), *(planned.later_entries() if with_later_looks else [])]:
             self._add(plan, planned, job or _stand_in(planned, entry), is_trial=entry.may_be_pruned)
-        for other in [*plan.scorings(planned.finals), *planned.further.values(), *_jobs_ahead(plan, planned)]:
+        scorings = plan.scorings([*planned.finals, *planned.varied])
+        for other in [*scorings, *planned.further.values(), *_jobs_ahead(plan, planned)]:
             self._add(plan, planned, other)
 
     def _add(self, plan: Plan, planned: CellPlan, job: Job, is_trial: bool = False) -> None:
@@ -92,7 +93,7 @@ class Tally:
         cost = job.cost(planned.size)
         self.work.append(Work(job, cost, planned, is_trial))
         self.new_vectors += job.vectors
-        self.epochs += 0 if job.vectors else job.epochs
+        self.epochs += 0 if job.vectors else job.epochs * getattr(job, "folds", 1)
         self.flop += cost.flop
         self.head_flop += cost.flop if cost.trains == "head" else 0
 
@@ -119,13 +120,15 @@ def _stand_in(planned: CellPlan, entry: RunEntry) -> RunJob:
         return _renamed(search.typical, f"{search.key} {entry.trial}", encoder)
     # Cells of equal settings may differ in what is tuned.
     name = f"{job.key} {list(cell.samples)} {entry.role} {entry.seed} {entry.trial}"
+    folds = planned.folds if entry.role in ("search", "audit") else 1
     if not cell.encoder_space:
         follows_seed = cell.config.encoder_follows_seed or cell.config.data.split_seed == "run"
         job = RunJob.of(cell.config, planned.data, entry.seed) if follows_seed else job
-        return job.model_copy(update={"key": name})
+        return job.model_copy(update={"key": name, "folds": folds})
     # The winner of the pretraining search is counted there, but not its other seeds.
     has_its_own = cell.config.encoder_follows_seed and entry.role == "final"
-    return _renamed(job, name, f"{planned.searches[0].key} seed {entry.seed}" if has_its_own else None)
+    encoder = f"{planned.searches[0].key} seed {entry.seed}" if has_its_own else ""
+    return _renamed(job, name, encoder or None).in_folds(folds)
 
 
 def _jobs_ahead(plan: Plan, planned: CellPlan) -> list[Job]:

@@ -57,7 +57,7 @@ def estimate_seconds(plan: Plan, work: list[Work]) -> float | None:
         longest_encoder = max(longest_encoder, seconds if is_encoder else 0)
         longest_after = max(longest_after, seconds if waits else 0)
         if is_trial and (search := plan.study.spec.search) and search.asha:
-            stops = (*rung_epochs(search.asha, job.config), job.epochs)
+            stops = (*rung_epochs(search, job.config), job.epochs)
             seconds *= _share_trained(stops, search.asha.reduction, planned.stages[Stage.FINETUNE])
         if allocation.compile and allocation.gpus and cost.trains == "network":
             seconds *= allocation.per_card  # one replayed job keeps a card busy, so those on it take turns

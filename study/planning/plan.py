@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from search_spaces.ranges import in_words
 from trainables.data.examples import Examples
 
 from ..config.cells import Cell
 from ..config.loading import Study
+from ..config.sensitivity import steps_around
 from ..jobs.base import LAST_PRIORITY, Job, job_kinds
 from ..jobs.embedding import Shards
 from ..jobs.run import RunJob
@@ -203,7 +205,11 @@ class Plan:
             if job.key not in self.results:
                 self._waiting[job.key][planned] = None
                 yield from self._tasks_for(job, planned)
-        for other in [*self.scorings(planned.finals), *planned.further.values()]:
+        for step, jobs in planned.steps:
+            for job in jobs[: len(planned.finals)]:
+                name = job.title(f"{title}, {in_words({step.path: step.value})}")
+                yield from self._tasks_for(job, planned, name, is_last=True)
+        for other in [*self.scorings([*planned.finals, *planned.varied]), *planned.further.values()]:
             yield from self._tasks_for(other, planned)
         for number, job in planned.audits.items():
             yield from self._tasks_for(job, planned, f"{title}, audit of trial {number}", is_last=True)
@@ -271,18 +277,23 @@ class Plan:
         """Gives the cell its next search, and returns it unless another cell has it already."""
         spec, stage = self.study.spec.search, list(planned.stages)[len(planned.searches)]
         assert spec
-        kept_by = self.history.kept_by
-        search = Search(stage, planned.cell, planned.chosen, spec, planned.data, self.store, kept_by)
+        spec, kept_by = spec.model_copy(update={"folds": planned.folds}), self.history.kept_by
+        search = Search(
+            stage, planned.cell, planned.chosen, spec, planned.data, planned.labels, self.store, kept_by
+        )
         planned.searches.append(self.searches.setdefault(search.key, search))
         return [search] if planned.searches[-1] is search else []
 
     def _add_finals(self, planned: CellPlan) -> list[Job]:
-        """Gives the cell its final runs, audits and further jobs, and returns them."""
-        planned.config = planned.cell.configure(planned.chosen)
-        planned.seed_jobs = RunJob.for_seeds(planned.config, planned.data, self.study.spec.seeds)
+        """Gives the cell its final runs, audits, varied runs and further jobs, and returns them."""
+        planned.config, spec = planned.cell.configure(planned.chosen), self.study.spec
+        planned.seed_jobs = RunJob.for_seeds(planned.config, planned.data, spec.seeds)
+        steps = steps_around(planned.cell, planned.chosen, spec.sensitivity) if spec.sensitivity else []
+        planned.steps = [(each, RunJob.for_seeds(each.config, planned.data, spec.seeds)) for each in steps]
         planned.audits = planned.searches[-1].audits() if planned.searches else {}
         planned.further = {job.kind: job for job in self.further_jobs(planned.seed_jobs[0], planned)}
-        return [*planned.seed_jobs, *planned.audits.values(), *planned.further.values()]
+        varied = [job for _, jobs in planned.steps for job in jobs]
+        return [*planned.seed_jobs, *varied, *planned.audits.values(), *planned.further.values()]
 
     def _encoders_ahead(self, planned: CellPlan) -> list[Job]:
         """Returns the encoders of runs that are not known yet, so that those in the store are not counted."""

@@ -11,7 +11,7 @@ base:
   optim: {lr: 0.001}   # as in the runs under docs/results
   head_scale: 1   # as in the runs under docs/results
   weigh_columns: false   # as in the runs under docs/results
-  select: {within: 0.25, slack: 0}   # as in the runs under docs/results
+  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   method: [probe, ce, gce, elr, co_teaching, dividemix]
   labels:

@@ -12,7 +12,7 @@ base:
   optim: {lr: 0.05, cycles: 1, floor: 0}
   batch_size: 64
   epochs: 20
-  select: {within: 0.25, slack: 0}   # as in the runs under docs/results
+  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   variant:
     CE: {}

@@ -8,7 +8,7 @@ base:
   network: {name: convnet4, size: 14}
   augment: none
   epochs: 20
-  select: {within: 0.25, slack: 0}   # as in the runs under docs/results
+  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   method: [ce, mixup, elr, crust]
   start:

@@ -9,7 +9,7 @@ base:
   method: mixup
   pretrain: {epochs: 100}
   epochs: 20
-  select: {within: 0.25, slack: 0}   # as in the runs under docs/results
+  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   network.width: [0.5, 1, 2]
   noise:

@@ -9,7 +9,7 @@ base:
   augment: none
   noise: {kind: symmetric, rate: 0.5}
   method: {name: rrl, k: 20}   # the default of 200 is more than a whole class here
-  select: {within: 0.25, slack: 0}   # as in the runs under docs/results
+  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   variant:
     RRL: {}

@@ -1,14 +1,13 @@
-# Do ASHA and TPE beat random search? Whole curves of a small MLP for 60 optimizer settings, to replay searches on.
+# Whole curves of a small MLP for 60 optimizer settings: all that its default search could find. On digits.
 # Command: noisestudy run search-curves
 # Cost: 1440 runs; under 10 minutes on 2 cores.
 name: search-curves
 base:
   data: {dataset: digits, validation: 0.25}
-  network: mlp   # ASHA's defaults were set on convnet4, in asha-curves
+  network: mlp
   augment: none
   noise: {kind: symmetric}
   epochs: 20
-  select: {within: 0}   # as in the runs under docs/results
 axes:   # the two optimizer axes span what `space: default` searches
   optim.lr: [0.003, 0.0046, 0.0069, 0.011, 0.016, 0.024, 0.037, 0.056, 0.085, 0.13, 0.2, 0.3]
   optim.weight_decay: [1e-5, 5.6e-5, 3.2e-4, 1.8e-3, 1e-2]

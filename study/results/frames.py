@@ -24,6 +24,7 @@ from ..store.scores import confusion_of, final_run, reported, trial_evidence
 _WHOLE_NUMBERS = ["epochs_run", "trial", "selected_epoch", "parameters", "epochs_planned"]
 _WHOLE_NUMBERS += ["environment/threads", "environment/workers"]
 _COSTS = ["cost/flop", "cost/encoder_flop"]  # no axis can have a "/" in its name
+_VARIED = "varied/setting"
 
 
 class _Run(NamedTuple):
@@ -70,6 +71,7 @@ def _of_runs(store: Store, manifest: Manifest, encoders: dict[str, _Run]) -> dic
             "epochs_planned": run.epochs,
             "rungs": " ".join(map(str, run.rungs)) or None,
             **(encoders[run.encoder].columns if run.encoder else {}),
+            _VARIED: run.varied,
             "cost/encoder_flop": run.encoder_flop,
             "cost/flop": _flop(run, result),
         }
@@ -84,9 +86,10 @@ def _of_runs(store: Store, manifest: Manifest, encoders: dict[str, _Run]) -> dic
     filled = set[str]().union(*rows)
     sizes = [name for name in TEST_SIZES if name in filled]
     evidence = [*sizes, "curves/digest", *sorted(name for name in filled if name.startswith("swings/"))]
+    settings = sorted(searched) + ([_VARIED] if any(run.varied for _, run in pairs) else [])
     runs = pd.DataFrame(
         rows,
-        columns=[*manifest.axes, *RUN_COLUMNS, *further, *computed_on, *_COSTS, *sorted(searched), *evidence],
+        columns=[*manifest.axes, *RUN_COLUMNS, *further, *computed_on, *_COSTS, *settings, *evidence],
     )
     runs = runs.astype(
         dict.fromkeys([*_WHOLE_NUMBERS, *sizes], "Int64")
@@ -112,12 +115,12 @@ def _flop(run: RunEntry, result: dict[str, Any]) -> float | None:
 def _read(store: Store, cell: CellEntry, run: RunEntry, layout: TableLayout) -> _Run:
     """Returns what the store has of a run: the ensemble's measures, if the cell reports that."""
     result = result_of(store, run)  # read first, because the curves are whole once there is a result
-    if not run.key or run.role != "final":
+    if not run.key or run.role in ("search", "audit"):
         # A cell with the ensemble shares its search with the cell without, so trials score one network.
         columns, curves = reported(store, run.key, result, False, cell.measures)
         return _Run(columns | (trial_evidence(store, run.key, result) if run.key else {}), curves)
     columns, curves = final_run(store, run.key, result, cell.ensemble, cell.measures, layout)
-    if result.status != Status.DONE:
+    if result.status != Status.DONE or run.role != "final":
         return _Run(columns, curves)
     saved = store.folder(JobKind.RUN, run.key).read_json("environment.json") or {}
     columns |= {f"environment/{name}": saved.get(name) for name in ENVIRONMENT}

@@ -97,7 +97,7 @@ class _Progress:
             drawn = [run for run in cell.runs if run.role == "search" and run.key]
             for trials in filter(None, ([run for run in drawn if run.stage == stage] for stage in Stage)):
                 first = shown_by.setdefault(tuple(run.key for run in trials), cell.title)
-                title = f"\n{cell.title}: {self._best_so_far(trials)}"
+                title = f"\n{cell.title}: {self._best_so_far(trials, cell)}"
                 if first == cell.title:
                     yield from (title, [_TRIAL_COLUMNS, *(self._trial_row(run, cell) for run in trials)])
                 else:
@@ -116,8 +116,9 @@ class _Progress:
         epochs = filter(None, (self._epochs(run) for run, status in outcomes if status == Status.MISSING))
         return [cell.title, *progress, *(str(counts[each]) for each in Status), ", ".join(map(str, epochs))]
 
-    def _best_so_far(self, trials: list[RunEntry]) -> str:
-        if (best := best_trial([self.results[run.key] for run in trials])) is None:
+    def _best_so_far(self, trials: list[RunEntry], cell: CellEntry) -> str:
+        best = cell.tuning.winners.get(trials[0].stage)
+        if best is None and (best := best_trial([self.results[run.key] for run in trials])) is None:
             return "no trial has finished"
         name = trial_in_words(trials[best].stage, best, trials[best].values)
         return f"best so far {score_in_words(self.results[trials[best].key])} in {name}"

@@ -14,7 +14,6 @@ from search_spaces.ranges import Point
 
 from ..config.start_points import point_of
 from ..errors import StudyError
-from ..jobs.run import run_key
 from ..store import keys, upgrade
 from ..store.facts import Stage, Status
 from ..store.folders import DamagedFileError, Store
@@ -145,13 +144,11 @@ class TrialHistory:
 
     def _search_of(self, trial: PastTrial, search: Search) -> str | None:
         """Returns the key of the search that trained the trial, if it did so for a cell like this one."""
+        options = [trial.search] if trial.search else self._stored_searches
         try:
-            config = search.job_at(trial.values, None).config
+            return next((key for key in options if search.job_at(trial.values, key).key == trial.key), None)
         except SpaceError:  # it is a trial of another method
             return None
-        options = [trial.search] if trial.search else self._stored_searches
-        seed = search.spec.seed
-        return next((key for key in options if run_key(config, search.data, seed, key) == trial.key), None)
 
     @cached_property
     def _stored_searches(self) -> list[str]:

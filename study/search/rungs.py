@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from trainables.run_config import RunConfig
 
 from ..config.cells import Cell
-from ..config.search_spec import AshaSpec
+from ..config.search_spec import AshaSpec, SearchSpec
+from .steady import GRACE
 
-_USUAL_GRACE = 0.1
+_GRACE_FOR_BEST = 0.1
 _LEAST_EPOCHS = 2  # before an unset grace lets ASHA judge. After one epoch it stops good trials
 
 
-def rung_epochs(asha: AshaSpec, config: RunConfig) -> list[int]:
+def rung_epochs(search: SearchSpec, config: RunConfig) -> list[int]:
     """Returns the rungs of a run: the epochs after which ASHA may stop it."""
-    return [preparatory_epochs(config) + epoch for epoch in ladder(asha, [config])]
+    return [preparatory_epochs(config) + epoch for epoch in ladder(settled(search, [config]), [config])]
 
 
 def shapes_of(cell: Cell) -> list[RunConfig]:
@@ -24,11 +25,14 @@ def shapes_of(cell: Cell) -> list[RunConfig]:
     return [config.model_copy(update={"optim": optim}) for config in cell.variation.points("method")]
 
 
-def ladder(asha: AshaSpec, configs: Sequence[RunConfig]) -> list[int]:
+def ladder(asha: AshaSpec | None, configs: Sequence[RunConfig]) -> list[int]:
     """Returns rungs that suit all of `configs`, counted from the end of a method's preparatory phases.
 
-    The first lies past the longest warm-up, and the last before the end of the shortest run.
+    The first lies past the longest warm-up, and the last before the end of the shortest run. `asha` must
+    have been `settled`.
     """
+    if not (asha and asha.grace):
+        return []
     lengths, warmups = [], []
     for config in configs:
         start = preparatory_epochs(config)
@@ -36,22 +40,21 @@ def ladder(asha: AshaSpec, configs: Sequence[RunConfig]) -> list[int]:
         warmups.append(config.method_class.warmup_epochs(config.method, config.epochs) - start)
         if asha.after_warmup:
             warmups.append(_rising_epochs(config) - start)
-    first = max(math.ceil(round((asha.grace or _USUAL_GRACE) * max(lengths), 6)), max(warmups) + 1)
-    if asha.grace is None:
-        first = max(first, _LEAST_EPOCHS)
+    first = max(math.ceil(round(asha.grace * max(lengths), 6)), max(warmups) + 1)
     epochs = (first * asha.reduction**rung for rung in range(20))
     return [epoch for epoch in epochs if epoch < min(lengths)]
 
 
-def settled(asha: AshaSpec, configs: Sequence[RunConfig]) -> AshaSpec:
-    """Returns the section with a number for `grace`, which gives the same rungs. A search's key holds it."""
-    if asha.grace is not None:
-        return asha
-    plain, usual = asha.model_copy(update={"after_warmup": False}), {"grace": _USUAL_GRACE}
-    if ladder(plain.model_copy(update=usual), configs) == ladder(plain, configs):
-        return asha.model_copy(update=usual)
+def settled(search: SearchSpec, configs: Sequence[RunConfig]) -> AshaSpec | None:
+    """Returns the search's `asha` with a number for `grace`. Its key holds that number."""
+    if search.asha is None or search.asha.grace is not None:
+        return search.asha
+    share = GRACE if search.score == "steady" else _GRACE_FOR_BEST
+    plain = search.asha.model_copy(update={"after_warmup": False, "grace": share})
     longest = max(config.total_epochs - preparatory_epochs(config) for config in configs)
-    return asha.model_copy(update={"grace": _LEAST_EPOCHS / longest})
+    least = plain.model_copy(update={"grace": max(share, _LEAST_EPOCHS / longest)})
+    grace = share if ladder(plain, configs) == ladder(least, configs) else least.grace
+    return search.asha.model_copy(update={"grace": grace})
 
 
 def _rising_epochs(config: RunConfig) -> int:

@@ -26,6 +26,7 @@ from ..store.folders import Store
 from ..store.manifest import PastTrial, best_trial, score_in_words, trial_in_words
 from ..store.records import FORMAT, RESULT_FILE, Result
 from .rungs import ladder, preparatory_epochs, settled, shapes_of
+from .steady import likeliest_best, steady_rule
 
 if TYPE_CHECKING:
     from .tpe_asha import Tpe
@@ -52,6 +53,7 @@ class Search:
         fixed: Mapping[str, Any],
         spec: SearchSpec,
         data: Examples | None,
+        labels: int,
         store: Store,
         kept_by: Callable[["Search"], list[PastTrial]],
     ) -> None:
@@ -63,8 +65,9 @@ class Search:
         self.starts = cell.starts.get(stage, [])
         shapes = shapes_of(cell)
         # An encoder is trained whole, so that other searches and the final runs can share it.
-        self.asha = settled(spec.asha, shapes) if spec.asha and stage == Stage.FINETUNE else None
+        self.asha = settled(spec, shapes) if stage == Stage.FINETUNE else None
         self.data = data
+        self._labels = labels  # that score a trial
         self._store = store
         # Searched paths go into the key at one end of their range, so the values typed for them do not count.
         self.typical = self.job_at({path: each.values[0] for path, each in self.space.items()}, None)
@@ -80,7 +83,7 @@ class Search:
             for path, value in settings.items()
             if any(within(path, each) for each in self._conditional)
         }
-        self._ladder = ladder(self.asha, shapes) if self.asha else []
+        self._ladder = ladder(self.asha, shapes)
         self.plain_key = self._find_key(shapes)  # as if it kept nothing
         self.kept = kept_by(self) if spec.keep else []
         # Kept trials steer the sampler and ASHA, so a search that keeps others is another search.
@@ -100,6 +103,7 @@ class Search:
         self._pending: dict[int, Result | None] = {}  # to hand out, with any stop that no longer holds
         self._scores: dict[int, list[float]] = {}  # at each rung, as far as they have been read
         self._best: int | None = None  # so far
+        self._winner: int | None = None  # once it has been worked out
 
     def read(self) -> None:
         """Reads the stored draws. Many searches can do this at once, each in a thread."""
@@ -182,9 +186,10 @@ class Search:
         """Returns the trial with these values, as the search with the key `search` trains it."""
         # An encoder is scored by the ridge probe, whatever the cell's method.
         scorer = {"method": {"name": "probe"}, "ensemble": False} if self.stage == Stage.PRETRAIN else {}
-        return RunJob.of(
-            self.cell.configure({**self.fixed, **values, **scorer}), self.data, self.spec.seed, search
-        )
+        config = self.cell.configure({**self.fixed, **values, **scorer})
+        if self.spec.score == "steady":
+            config = config.model_copy(update={"select": steady_rule(config.select, config.epochs)})
+        return RunJob.of(config, self.data, self.spec.seed, search).in_folds(self.spec.folds or 1)
 
     def values(self, number: int) -> Values:
         """Returns a trial's settings by path. A setting that has no effect on that trial is absent."""
@@ -213,7 +218,7 @@ class Search:
         return self._reopen() if len(self._results) == self.budget else []
 
     def _end(self, number: int, result: Result) -> None:
-        self._results[number] = result
+        self._results[number], self._winner = result, None
         reached = sum(epoch <= result.epochs_run for epoch in self.rungs(self.trials[number]))
         if len(self._scores.get(number, [])) != reached:  # another process has trained it
             self._scores.pop(number, None)
@@ -233,9 +238,21 @@ class Search:
         return list(pending)
 
     def winner(self) -> Values | None:
-        """Returns the values of the best finished trial, once all have ended."""
-        best = self._best_of(range(self.budget)) if len(self._results) == self.budget else None
-        return None if best is None else self.values(best)
+        """Returns the values of the winning trial, once all have ended."""
+        return None if (number := self.winning_trial()) is None else self.values(number)
+
+    def winning_trial(self) -> int | None:
+        if len(self._results) < self.budget:
+            return None
+        if self._winner is None:
+            done = [number for number in range(self.budget) if self._results[number].status == Status.DONE]
+            self._winner = self._best_of(done)
+            if done and self.spec.score == "steady":
+                scores = [self._results[number].score or 0.0 for number in done]
+                self._winner = done[
+                    likeliest_best(self.space, [*map(self.values, done)], scores, self._labels)
+                ]
+        return self._winner
 
     def best_so_far(self, _: object = None) -> str:
         """Returns the best finished trial in words, or nothing if no trial has finished."""
@@ -270,8 +287,8 @@ class Search:
         if is_blind and not (self.asha or self.spec.concurrency):
             return True  # its draw and its fate are the same however many earlier ones have ended
         if self.stage == Stage.FINETUNE and self.typical.stack_key and not self.spec.concurrency:
-            # Heads train a wave of trials as one computation. TPE learns only between waves, so it gets four.
-            wave = max(RANDOM_TRIALS, math.ceil(self.budget / 4)) if self._learns else self.budget
+            # Heads train a wave of trials as one computation.
+            wave = wave_of(self.budget) if self._learns else self.budget
             return len(self._results) >= len(self.trials) // wave * wave
         return len(self.trials) - len(self._results) < (self.spec.concurrency or at_once)
 
@@ -319,7 +336,8 @@ class Search:
 
         seed = self.spec.seed
         if any(trial.is_start for trial in self.kept):  # the earlier search has tried this seed's draws
-            seed = derive_seed(seed, self.typical.encoder if self.stage == Stage.PRETRAIN else self.key)
+            shared = self.stage == Stage.PRETRAIN and self.typical.encoder
+            seed = derive_seed(seed, shared or self.key)
         return Tpe(self.space, seed, self._in_effect)
 
     def rungs(self, job: Job) -> list[int]:
@@ -378,6 +396,11 @@ class Search:
                     self._pending[number] = self._results.pop(number)
                     reopened.append(self.trials[number])
         return reopened
+
+
+def wave_of(budget: int) -> int:
+    """Returns how many heads TPE proposes at once. It learns only between waves, so it gets four."""
+    return max(RANDOM_TRIALS, math.ceil(budget / 4))
 
 
 def _page_name(start: int) -> str:

@@ -44,7 +44,8 @@ def best_study(study_dir: str | Path) -> str:
     if not isinstance(document, dict):
         raise StudyError(f"{folder.path} has lost its study.yaml; run the study again, which trains nothing")
     paths_folder = _folder_of_paths(store, folder, document)
-    document.pop("search", None)
+    for section in ("search", "sensitivity"):  # the second takes its ranges from the first
+        document.pop(section, None)
     document["name"] = manifest.name.encode()[: 200 - len(_SUFFIX)].decode(errors="ignore") + _SUFFIX
     _drop_absent_labels(document, manifest.axes)
     _write_winners(document, manifest)

@@ -16,12 +16,13 @@ from .records import BUNDLE_FILE, FORMAT, MANIFEST_FILE, JobKind, Result
 
 
 class RunEntry(BaseModel):
-    """One planned run: a trial of a search, a stopped trial that is trained in full, or a final seed."""
+    """One planned run: a trial, a stopped one that is trained in full, a varied setting, or a final seed."""
 
-    role: Literal["search", "audit", "final"]
+    role: Literal["search", "audit", "sensitivity", "final"]
     stage: Stage = Stage.FINETUNE  # what a trial tunes
     seed: int
-    trial: int | None = None
+    trial: int | None = None  # or the number of a step of `sensitivity`
+    varied: str | None = None  # the setting of that step
     key: str | None = None  # unknown until the search has got that far
     encoder: str | None = None
     features: str | None = None  # the key of the stored features that it trains on

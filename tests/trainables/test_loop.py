@@ -78,7 +78,7 @@ def test_schedules_match_torch_s(settings, peer):
 
 def test_the_reported_weights_are_those_of_the_epoch_that_validation_chose():
     settings = {"epochs": 8, "optim": {"lr": 0.3, "schedule": "constant"}, "noise": {"rate": 0.9}}
-    settings["select"] = {"within": 0}  # the first best epoch
+    settings["select"] = {"by": "accuracy", "within": 0}  # the first best epoch
     outcome = tiny_loop(**settings).run(MemoryJournal())
     chosen = int(np.argmax([row["val_acc"] for row in outcome.curves])) + 1
     assert chosen < 8

@@ -3,17 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from scipy import special, stats
 from support import MemoryJournal, queue_for, run, same_tensors, tiny_loop, tiny_study, untimed
 
 from study import report_study
 from study.store.facts import Status
 from study.store.job_files import write_result
 from study.store.manifest import open_study
+from trainables.measures.validation import soft_hits
 from trainables.selection import EpochChooser, SelectConfig, selected_row, selected_score
 
 
 def replayed(rows, images=100, **settings):
-    chooser, curves = EpochChooser(SelectConfig(**settings), images), []
+    chooser, curves = EpochChooser(SelectConfig(**{"by": "accuracy"} | settings), images), []
     for epoch, row in enumerate(rows, 1):
         curves.append({"epoch": epoch, **row})
         chooser.score_latest(curves)
@@ -25,12 +28,11 @@ def test_the_choice_made_epoch_by_epoch_is_the_one_made_on_the_whole_curve():
     for _ in range(300):
         values = random.integers(40, 50, random.integers(1, 12)).astype(float)
         smooth, within = int(random.integers(1, 5)), random.choice([0, 0.25, 1])
-        slack = int(random.integers(4))
         means = pd.Series(values).rolling(min(smooth, len(values))).mean().round(9)
         best = means.max()
-        tolerance = max(within * np.sqrt(best * (100 - best) / 100), slack) if within else 0
+        tolerance = within * np.sqrt(best * (100 - best) / 100)
         near = means.index[means >= best - tolerance]  # of 100 images, each is a point
-        curves = replayed([{"val_acc": value} for value in values], smooth=smooth, within=within, slack=slack)
+        curves = replayed([{"val_acc": value} for value in values], smooth=smooth, within=within)
         chosen = near[-1] if within else near[0]
         assert selected_row(curves)["epoch"] == chosen + 1
         assert selected_score(curves) == pytest.approx(means[chosen])
@@ -47,15 +49,26 @@ def test_each_prediction_chooses_by_its_own_balanced_accuracy_after_the_preparat
     assert selected_row(curves, "val_acc/ensemble")["epoch"] == 4
 
 
-def test_a_lead_of_one_image_decides_neither_the_epoch_nor_where_the_next_phase_starts():
-    rows = [{"val_acc": 100 * right / 14} for right in (9, 14, 14, 13, 12)]
+def test_soft_accuracy_decides_the_epoch_and_where_the_next_phase_starts():
+    rows = [
+        {"val_acc": acc, "val_soft": soft} for acc, soft in [(60, 50), (90, 70), (90, 80), (80, 79), (70, 60)]
+    ]
 
     def choices(**settings):
-        chooser = EpochChooser(SelectConfig(**settings), 14)
+        chooser = EpochChooser(SelectConfig(**settings), 14)  # a tenth of the standard error is 1.07
         start = max(count for count in range(1, 6) if chooser.leads_phase(rows[:count]))
-        return selected_row(replayed(rows, 14, **settings))["epoch"], start
+        return selected_row(replayed(rows, 14, **chooser.config.model_dump()))["epoch"], start
 
-    assert (choices(), choices(slack=0), choices(within=0)) == ((4, 4), (3, 2), (2, 2))
+    assert (choices(), choices(within=0), choices(by="accuracy", within=0)) == ((4, 4), (3, 3), (2, 2))
+
+
+def test_soft_hits_are_probabilities_that_no_scale_or_shift_of_the_scores_moves():
+    scores, labels = torch.randn(50, 7, generator=torch.Generator().manual_seed(0)), np.arange(50) % 7
+    expected = special.softmax(6 * stats.zscore(scores.double().numpy(), axis=1), axis=1)[range(50), labels]
+    assert soft_hits(scores, labels) == pytest.approx(expected)
+    assert soft_hits(300 * scores + 5, labels) == pytest.approx(expected, abs=1e-5)
+    odd = torch.tensor([[1, -torch.inf, 2], [1, -torch.inf, 2], [0, 0, 0], [0, 1, 5]])
+    assert soft_hits(odd, np.array([2, 0, 1, 3])).tolist() == [1, 0, 0, 0]
 
 
 def test_the_first_best_adds_nothing_to_the_curves_and_no_validation_takes_the_last_epoch():
@@ -66,7 +79,7 @@ def test_the_first_best_adds_nothing_to_the_curves_and_no_validation_takes_the_l
 def test_the_kept_weights_are_the_chosen_epoch_s_also_after_a_restart():
     def scripted(**settings):
         loop = tiny_loop(epochs=6, **settings)
-        loop.score = lambda epoch: {"val_acc": [90.0, 10.0, 60.0, 61.0, 20.0, 20.0][epoch - 1]}
+        loop.score = lambda epoch: {"val_acc": 1, "val_soft": [90.0, 10.0, 60.0, 61.0, 20.0, 20.0][epoch - 1]}
         return loop
 
     whole, journal = scripted(select={"smooth": 2}).run(MemoryJournal()), MemoryJournal()

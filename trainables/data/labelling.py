@@ -18,7 +18,7 @@ class Fold(NamedTuple):
     """One turn of a cross-validation."""
 
     number: int
-    count: int
+    of: int
 
 
 def for_run(examples: Examples, config: DataConfig, noise: NoiseConfig, seed: int | None) -> Examples:
@@ -49,8 +49,8 @@ def in_fold(run: Examples, fold: Fold) -> Examples:
     """Returns a run's examples with one part of training and validation held out. Their labels stay."""
     is_pooled = np.isin(run.side, [Side.TRAIN, Side.VALIDATION])
     groups = np.unique(run.group[is_pooled], return_inverse=True)[1]
-    sides = run.side.copy()
-    sides[is_pooled] = np.where(groups % fold.count == fold.number, Side.VALIDATION, Side.TRAIN)
+    sides, turns = run.side.copy(), stable_random("folds").permutation(groups.max() + 1) % fold.of
+    sides[is_pooled] = np.where(turns[groups] == fold.number, Side.VALIDATION, Side.TRAIN)
     return replace(run, side=sides)
 
 

@@ -6,6 +6,7 @@ counts C̃ of given label by prediction are first corrected to C = T⁻ᵀC̃. N
 """
 
 import numpy as np
+from torch import Tensor
 
 from ..data.catalog import DatasetInfo
 from ..data.config import DataConfig
@@ -15,13 +16,31 @@ from ..methods.base import Method, Run
 from .scoring import Swings, class_scores, reported_scores, suffixes, swings
 
 _LARGEST_GAIN = 100  # of T⁻¹; beyond it the corrected counts are nothing but sampling error
+_SHARPNESS = 6  # at 2, soft accuracy prefers confident settings to accurate ones
+
+
+def soft_hits(scores: Tensor, labels: np.ndarray) -> np.ndarray:
+    """Returns the probability of each row's label, once the row's scores have a deviation of `_SHARPNESS`.
+
+    Their mean moves less from epoch to epoch than accuracy does, and a model gains nothing by scaling its
+    scores up. It is linear in the probabilities, so symmetric noise reorders no models.
+    """
+    values = np.ascontiguousarray(scores.float().cpu().numpy().T, float)  # sums over classes are then fast
+    is_label = np.arange(len(values))[:, None] == labels
+    with np.errstate(all="ignore"):
+        weights = np.exp(_SHARPNESS * (values - values.max(0)) / values.std(0))
+        shares = (weights * is_label).sum(0) / weights.sum(0)
+    # A row whose scores are all equal, or not all finite, counts as it does in accuracy.
+    return np.where(np.isfinite(shares), shares, values.argmax(0) == labels)
 
 
 class Validator:
-    """Gives each prediction's `val_acc` and `val_balanced`."""
+    """Gives each prediction's `val_acc` and `val_balanced`, and `val_soft` if the run chooses `by` that."""
 
-    def __init__(self, split: Split, data: DataConfig, noise: NoiseConfig, info: DatasetInfo) -> None:
-        self._split = split
+    def __init__(
+        self, split: Split, data: DataConfig, noise: NoiseConfig, info: DatasetInfo, by: str = "accuracy"
+    ) -> None:
+        self._split, self._by = split, by
         self._labels = split.labels.cpu().numpy()
         self._inverse = _inverse_noise(data, noise, info)
         given = np.bincount(self._labels, minlength=info.classes)
@@ -40,6 +59,10 @@ class Validator:
             predicted = predictions[prediction].argmax(1).cpu().numpy()
             measures[f"val_acc{suffix}"] = 100 * int((predicted == self._labels).sum()) / len(predicted)
             measures[f"val_balanced{suffix}"] = self.balanced(predicted)
+            if self._by == "soft":
+                measures[f"val_soft{suffix}"] = 100 * float(
+                    soft_hits(predictions[prediction], self._labels).mean()
+                )
         return measures
 
     def balanced(self, predicted: np.ndarray) -> float:
@@ -49,13 +72,15 @@ class Validator:
         credit = predicted == labels if self._inverse is None else self._inverse[labels, predicted]
         return 100 * float(self._weights @ np.bincount(predicted, credit, len(self._weights)))
 
-    def swings(self, method: Method, by: str) -> Swings:
-        """Returns the swings of the first prediction's `val_score`: its accuracy, or its balanced one."""
-        predicted = reported_scores(method, self._split).argmax(1).cpu().numpy()
+    def swings(self, method: Method) -> Swings:
+        """Returns the swings of the first prediction's `val_score`."""
+        scores = reported_scores(method, self._split)
+        predicted = scores.argmax(1).cpu().numpy()
+        hits = soft_hits(scores, self._labels) if self._by == "soft" else predicted == self._labels
 
         def score(rows: np.ndarray) -> dict[str, float]:
-            if by == "accuracy":
-                return {"val_score": 100 * float((predicted == self._labels)[rows].mean())}
+            if self._by != "balanced":
+                return {"val_score": 100 * float(hits[rows].mean())}
             kept = np.full_like(predicted, len(self._weights))  # the other rows name no class
             kept[rows] = predicted[rows]
             return {"val_score": self.balanced(kept) * len(predicted) / len(rows)}

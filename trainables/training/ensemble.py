@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..measures.scoring import as_probabilities
 from ..methods.base import Epoch, Losses, Method, Phase, Setup, Steps
 from ..methods.kit import summed
+from ..networks.network import Network
 from ..optim import ParameterGroup
 from ..run_config import RunConfig
 
@@ -19,8 +20,11 @@ def built(method_class: type[Method], run: RunConfig, setup: Setup) -> Method:
     method = method_class(run.method, setup)
     if not run.trains_twice:
         return method
-    other_networks = replace(setup, network=lambda index=0: setup.network(2 * index + 1))
-    return Ensemble(method, method_class(run.method, other_networks))
+
+    def other_network(index: int = 0) -> Network:
+        return setup.network(2 * index + 1)
+
+    return Ensemble(method, method_class(run.method, replace(setup, network=other_network)))
 
 
 class Ensemble(Method):

@@ -98,7 +98,7 @@ def assemble(
     """Builds the method and its loop. The method gets the given labels, and only the auditor the truth."""
     info, seed, device = networks.info, networks.seed, networks.device
     auditor = Auditor(given.train, truth, run.measures)
-    validator = Validator(given.validation, run.data, run.noise, info)
+    validator = Validator(given.validation, run.data, run.noise, info, run.select.by)
     kind = None if "balance" in method_class.ignores else run.balance
     balance = Balance(kind, given.train.labels, info.classes) if kind else None
     noise_rate = _told_rate(run, info, auditor, given) if method_class.needs_noise_rate(run.method) else None

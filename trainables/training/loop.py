@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypedDict
+from typing import Literal, NotRequired, Protocol, TypedDict
 
 import numpy as np
 import torch
@@ -30,6 +30,7 @@ class Checkpoint(TypedDict):
     optimizer: StateDict | None
     kept: dict[str, State]
     curves: list[Row]
+    folds: NotRequired[list["Checkpoint | None"]]  # of a cross-validation
 
 
 class Journal(Protocol):

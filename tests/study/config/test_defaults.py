@@ -92,9 +92,9 @@ def test_on_unequal_classes_the_table_shows_balanced_accuracy(tmp_path):
 @pytest.mark.parametrize(
     ("train", "test", "typed", "expected"),
     [
-        ([200, 200], [100, 100], {}, ("accuracy", "accuracy")),
+        ([200, 200], [100, 100], {}, ("accuracy", "soft")),
         ([380, 20], [100, 100], {}, ("balanced", "balanced")),
-        ([200, 200], [190, 10], {}, ("balanced", "accuracy")),  # no test label may reach a choice
+        ([200, 200], [190, 10], {}, ("balanced", "soft")),  # no test label may reach a choice
         ([380, 20], [190, 10], {"table": {"measure": "accuracy"}}, ("accuracy", "balanced")),
         ([380, 20], [190, 10], {"base": {"select": {"by": "accuracy"}}}, ("balanced", "accuracy")),
     ],

@@ -138,7 +138,9 @@ def test_an_adjustment_reaches_only_its_cells():
 
 def test_the_rows_with_and_without_the_ensemble_share_one_run(tmp_path):
     method = {"name": "rrl", "networks": 2, "start_steps": 10}
-    study = tiny_study({"method": method, "select.within": 0}, axes={"ensemble": [False, True]})
+    study = tiny_study(
+        {"method": method, "select": {"by": "accuracy", "within": 0}}, axes={"ensemble": [False, True]}
+    )
     result = run(study, tmp_path)
     [folder] = (tmp_path / "runs").iterdir()
     curves = result.curves[result.curves["ensemble"] == "false"]

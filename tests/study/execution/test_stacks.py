@@ -61,13 +61,17 @@ def assert_same(first, second):
     pd.testing.assert_frame_equal(first.runs[COLUMNS], second.runs[COLUMNS], check_exact=True)
 
 
-def test_a_search_in_stacks_has_the_verdicts_and_weights_of_lone_runs(study, widths, tmp_path, monkeypatch):
+@pytest.mark.parametrize("folds", [1, 2])
+def test_a_search_in_stacks_has_the_verdicts_and_weights_of_lone_runs(
+    folds, study, widths, tmp_path, monkeypatch
+):
+    study["search"]["folds"] = folds
     stacked = run(study, tmp_path / "stacked")
-    assert widths[0] == 5 and widths[-1] == 2 and set(stacked.runs["status"]) == {"done", "pruned"}
+    assert widths[0] == 5 * folds and widths[-1] == 2 and set(stacked.runs["status"]) == {"done", "pruned"}
     widths.clear()
     monkeypatch.setattr(JobQueue, "start_mates", lambda *_: [])
     assert_same(stacked, run(study, tmp_path / "alone"))
-    assert set(widths) == {1}
+    assert set(widths) == {1, folds}
     for key in stacked.runs.query("role == 'final'")["key"]:
         assert same_tensors(*(stored_weights(tmp_path / out, key) for out in ("stacked", "alone")))
 

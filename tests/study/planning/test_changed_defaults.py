@@ -146,7 +146,7 @@ def test_stored_settings_that_lack_a_field_take_its_baseline():
     del stored["select"], stored["pretrain"]["optim"]["name"]
     config = RunConfig.model_validate(stored, context={"stored": True})
     assert (config.select.within, config.pretrain.optim.name) == (0, "sgd")
-    assert RunConfig.model_validate(stored).select.within == 0.25
+    assert RunConfig.model_validate(stored).select.within == 0.1
 
 
 PLUGIN = """

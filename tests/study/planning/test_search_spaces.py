@@ -72,7 +72,7 @@ def test_cells_that_are_equal_at_every_point_share_their_search(tmp_path):
 
 @pytest.mark.parametrize("owner", [0, 1])
 def test_a_stored_search_that_two_cells_shared_goes_to_the_one_that_ran_it(owner, tmp_path):
-    sections = {"axes": {"optim.momentum": [0.1, 0.9]}, "search": {"space": OPTIMIZERS}}
+    sections = {"axes": {"optim.momentum": [0.1, 0.9]}, "search": {"space": OPTIMIZERS, "score": "best"}}
     plan = plan_for(tmp_path, **sections)
     shared = plan.cells[1].searches[0].key  # the default momentum keeps the released key
     draws = [{"optim.name": 0}, {"optim.name": 1}]
@@ -133,8 +133,8 @@ def test_a_setting_without_effect_at_any_point_is_refused():
     [
         # The longer warm-up is 8 of 20 epochs.
         ({"method": "decoupling", "epochs": 20}, {"method.warmup": {"choice": [0.1, 0.4]}}, [9]),
-        # A tenth of the longest run, and three times that; 36 is past the end of the shortest.
-        ({}, {"epochs": {"choice": [20, 30, 40]}}, [4, 12]),
+        # A fifth of the longest run, and three times that; 54 is past the end of the shortest.
+        ({}, {"epochs": {"choice": [20, 25, 30]}}, [6, 18]),
         ({}, {"epochs": {"choice": [2, 40]}}, []),
     ],
 )

@@ -129,7 +129,7 @@ def test_a_random_space_is_refused_or_ends_with_its_best_sound_trial(tmp_path, s
         def fate(config, chance=chance, fates=fates):
             status = chance.choice(["done", "diverged", "failed"])
             drawn = chance.randrange(100), status, None if status == "done" else chance.randint(1, 8)
-            return fates.setdefault(config.model_dump_json(), drawn)
+            return fates.setdefault(config.model_dump_json(exclude={"select"}), drawn)
 
         try:
             Plan(load_study(study), Store(out))
@@ -204,7 +204,7 @@ def test_a_point_that_a_plugin_refuses_is_never_saved(tmp_path):
         ({"optim.warmup": 0.5}, {}, [11]),
         ({"optim.warmup": 0.5}, {"asha": {"grace": 0.1}}, [11]),
         ({}, {"space": {"optim.warmup": {"uniform": [0, 0.22]}}}, [6, 18]),
-        ({"optim.warmup": 0.5}, {"asha": {"after_warmup": False}}, [2, 6, 18]),
+        ({"optim.warmup": 0.5}, {"asha": {"after_warmup": False}}, [4, 12]),
     ],
 )
 def test_the_first_rung_lies_past_the_rate_s_warm_up(base, search, rungs, tmp_path):
@@ -223,7 +223,7 @@ def test_the_first_rung_lies_past_the_rate_s_warm_up(base, search, rungs, tmp_pa
                     "network.width": {"choice": [0.5, 1]},
                 }
             },
-            "may draw network.name=mlp, network.width=0.5 in v=plain, but mlp has no width",
+            "may draw network.name=mlp, network.width=0.5 in v=plain, but an mlp has no width",
         ),
         (
             {"space": {"default": True, "optim.name": {"choice": ["sgd", "adam", "lars"]}}},

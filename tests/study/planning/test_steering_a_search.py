@@ -81,7 +81,7 @@ def test_a_grid_tries_every_different_run_once_also_past_twenty(tmp_path):
     schedules = [("cosine", None), *(("step", gamma / 10) for gamma in range(1, 7))]
     assert len(points) == 21
     assert set(points) == {(rate, *schedule) for rate in (0.01, 0.02, 0.04) for schedule in schedules}
-    assert "by grid search on noisy validation" in text_of(tmp_path)
+    assert "by grid search on soft noisy validation" in text_of(tmp_path)
     assert "in 21 trials a cell" in text_of(tmp_path)
 
 
@@ -102,7 +102,7 @@ def test_start_points_go_first_and_defaults_is_the_run_without_a_search(tmp_path
     plan, trained = played(study, tmp_path)
     points = list(zip(tried(plan), tried(plan, "optim.momentum"), strict=True))
     assert points == [(0.2, 0.9), (0.07, 0.9), (0.1, 0.5), (0.1, 0.9), (0.2, 0.5)]
-    assert trained[1].config == plan.cells[0].cell.config
+    assert dict(trained[1].config) | {"select": None} == dict(plan.cells[0].cell.config) | {"select": None}
     assert "That budget counts 2 at given start points." in text_of(tmp_path)
 
 
@@ -238,7 +238,7 @@ def test_keep_can_come_late_and_takes_only_trials_of_the_same_settings(tmp_path)
 
 def test_the_trials_of_a_released_store_can_be_kept():
     store, edits = FIXTURES / "store-1", ["search.space.optim.lr={log: [0.01, 3]}", "search.keep=true"]
-    edits += ["base.select.within=0", "base.optim.cycles=15"]  # as they were trained
+    edits += ["base.select={by: accuracy, within: 0}", "base.optim.cycles=15"]  # as they were trained
     plan = Plan(load_study(store / "studies/kept/study.yaml", edits), Store(store))
     assert {job.key for job in plan.cells[0].searches[0].trials} <= {"c97f8f58cd173567", "a599f897bde35eb2"}
     assert sorted(round(trial.values["optim.lr"], 3) for trial in plan.cells[0].searches[0].kept) == [

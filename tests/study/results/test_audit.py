@@ -21,7 +21,12 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 def test_each_metric_is_read_from_the_curves_and_only_the_oracle_peeks(tmp_path):
     write_mnist(tmp_path / "data")
     second = {"dataset": "mnist", "root": str(tmp_path / "data")}
-    base = {"method": "f_correction", "epochs": 12, "data.second_test": second, "select.within": 0}
+    base = {
+        "method": "f_correction",
+        "epochs": 12,
+        "data.second_test": second,
+        "select": {"by": "accuracy", "within": 0},
+    }
     result = run(tiny_study(base), tmp_path)
     curves = result.curves[12:]  # the first phase only estimates the noise
     chosen = curves.loc[curves["val_acc"].idxmax()]

@@ -107,7 +107,12 @@ def test_the_confusion_plot_shows_each_class_s_shares(trained):
 
 
 # The defaults of the release that wrote that store.
-AS_IN_STORE_1 = ["base.select.within=0", "base.optim.cycles=15", "search.asha.grace=0.1"]
+AS_IN_STORE_1 = [
+    "base.select={by: accuracy, within: 0}",
+    "base.optim.cycles=15",
+    "search.asha.grace=0.1",
+    "search.score=best",
+]
 
 
 def files_of(out):
@@ -151,7 +156,10 @@ def with_measure(tmp_path, text, base=None, **sections):
 
 
 def test_an_edited_measure_is_scored_again_and_nothing_is_trained(tmp_path, digits):
-    base, out = {"pretrain": {"epochs": 1}, "optim.lr": 1e-9, "select.within": 0}, tmp_path / "out"
+    base, out = (
+        {"pretrain": {"epochs": 1}, "optim.lr": 1e-9, "select": {"by": "accuracy", "within": 0}},
+        tmp_path / "out",
+    )
     study = with_measure(tmp_path, TOP_K.format(k=2), base, table={"measure": "top2"})
     first, chosen = run(study, out), choose(out / "studies/tiny", None)
     probabilities, before = chosen.predictor(chosen.runs[0])(digits[0]), files_of(out)

@@ -26,7 +26,7 @@ LABELS = ["=SUM(A1)", r"$x_1^2$ \input{x} #~ {{ 1 + 1 }}", "[a]|<b>*λ*", "../..
 def result(tmp_path_factory):
     arms = {label: {"optim.lr": 0.01 * number} for number, label in enumerate(LABELS, 1)}
     study = tiny_study(
-        {"epochs": 2, "method": "mentornet", "network": MLP, "select.within": 0},
+        {"epochs": 2, "method": "mentornet", "network": MLP, "select": {"by": "accuracy", "within": 0}},
         axes={"v": arms, "start": {"<i>random</i>": {}}, "noise.rate": [0.2, 0.5]},
         seeds=[0, 1],
         table={"baseline": {"v": "L_DMI"}, "extras": ["compute"]},

@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, run
 
 from study import StudyError, load_study, plan_study, report_studies, report_study
-from study.config.search_spec import AshaSpec
+from study.config.search_spec import SearchSpec
 from study.search.rungs import rung_epochs, settled
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -168,6 +168,7 @@ def test_no_cell_takes_a_winner_that_its_own_test_rows_chose(study_of, tmp_path)
 )
 def test_asha_first_judges_after_two_epochs_unless_told_otherwise(epochs, rungs, grace):
     config = load_study({"name": "s", "base": {"data": "digits", "epochs": epochs}}).cells[0].config
-    assert rung_epochs(AshaSpec(), config) == rung_epochs(AshaSpec(grace=grace), config) == rungs
-    assert settled(AshaSpec(), [config]).grace == grace
-    assert rung_epochs(AshaSpec(grace=0.1), config)[0] == (1 if epochs <= 10 else 2)
+    usual, told, early = (SearchSpec(score="best", asha={"grace": each}) for each in (None, grace, 0.1))
+    assert rung_epochs(usual, config) == rung_epochs(told, config) == rungs
+    assert settled(usual, [config]).grace == grace
+    assert rung_epochs(early, config)[0] == (1 if epochs <= 10 else 2)

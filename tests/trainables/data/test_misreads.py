@@ -79,7 +79,7 @@ def test_data_keeps_its_released_keys_unless_it_was_misread(tmp_path):
         base = {
             "data": cases[name] | {"split_by": "position", "fit": "crop"},
             "pretrain": {},
-            "select": {"within": 0},
+            "select": {"by": "accuracy", "within": 0},
         }
         config = load_study({"name": "x", "base": base}).cells[0].config
         today = facts(config, config.data.find_examples())
