@@ -43,6 +43,7 @@ _BLOCKS: dict[str, Callable[[], str]] = {
     "predictions": spectra.predictions_overview,
     "search-kinds": searches.kinds_overview,
     "searches": searches.searches_overview,
+    "search-ceiling": searches.ceiling_overview,
     "asha": searches.asha_overview,
     "tally": _tally,
     "epoch-choice": searches.epoch_overview,

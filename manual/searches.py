@@ -66,9 +66,8 @@ def scored(task: str, run: int, select: SelectConfig) -> Scored:
             rows.append(dict(zip(MEASURES, measures, strict=True)))
             chooser.score_latest(rows)
             so_far[point, len(rows) - 1] = selected_score(rows)
-        tested.append(
-            selected_row(rows)["test_acc"] if len(rows) == EPOCHS else 10
-        )  # a guess, if it diverged
+        # A run that diverged scores as a guess does.
+        tested.append(selected_row(rows)["test_acc"] if len(rows) == EPOCHS else 10)
     return Scored(so_far, np.array(tested), labels)
 
 
@@ -171,6 +170,16 @@ def kinds_overview() -> str:
 
 def searches_overview() -> str:
     return table(["Search", *_GAINS], [[name, *_gains(by_task(name))] for name in SEARCHES])
+
+
+def ceiling_overview() -> str:
+    """Returns the gain of a search that tries every point, and sees one seed's test accuracy."""
+    rivals, oracle = by_task(DEFAULT)["plain_rival"], {}
+    for number in rivals.index:
+        first, second = (scored(f"fresh {number}", seed, SelectConfig()).tested for seed in range(SEEDS))
+        oracle[number] = (first[second.argmax()] + second[first.argmax()]) / 2
+    gain = interval(paired(oracle, dict(rivals)))
+    return f"An oracle that tries every point, and picks by one seed's *test* accuracy, gains {gain}.\n"
 
 
 def asha_overview() -> str:

@@ -1,5 +1,6 @@
 """What the searches spent, and where a choice is in doubt."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,7 +31,10 @@ def _searched(findings: Findings) -> Iterator[str]:
     counts = trials.groupby("status")["key"].nunique()  # a trial that cells share counts once
     stopped = f"ASHA stopped {counts.get(Status.PRUNED, 0)} early"
     tunings = [cell.tuning for cell in design.cells if cell.space]
-    how = f"{_SAMPLERS.get(tunings[0].sampler, '') if tunings else ''}on {design.chosen_by}"
+    # The rule for a run's epoch stands in brackets. A steady search has its own.
+    is_steady = any(each.is_steady for each in tunings)
+    measure = re.sub(r" \(.*?\)", "", design.chosen_by) if is_steady else design.chosen_by
+    how = f"{_SAMPLERS.get(tunings[0].sampler, '') if tunings else ''}on {measure}"
     if ended == planned:
         budget = "1 trial" if set(planned) == {1} else f"{span(planned)} trials"
         yield f"Settings were chosen {how}, in {budget} a cell; {stopped}."
@@ -39,7 +43,7 @@ def _searched(findings: Findings) -> Iterator[str]:
             f"Settings are chosen {how}. The search is unfinished: {span(ended)} of "
             f"{span(planned)} trials a cell have ended; {stopped}."
         )
-    if any(each.is_steady for each in tunings):
+    if is_steady:
         yield (
             "A trial was scored by its mean over a quarter of the epochs, at or after its peak, and the "
             "winner was chosen with its neighbours' scores in view."
