@@ -19,7 +19,8 @@ _COLUMNS = ["cell", "setting", "value", "chosen", "mean", "n", "difference", "lo
 def steps(findings: Findings) -> pd.DataFrame:
     """Returns a row for each value that a cell tried, with its gain over the chosen one, paired by seed."""
     design, rows = findings.design, []
-    for cell, runs in design.by_cell(findings.runs[findings.runs["role"] == "sensitivity"]).items():
+    varied = findings.runs[findings.runs["role"] == "sensitivity"]
+    for cell, runs in design.by_cell(varied).items() if len(varied) else []:
         for _, step in runs.dropna(subset="key").groupby("trial"):
             own = Outcomes.of((dict(run) for _, run in step.iterrows()), design.shown)
             path = step["varied/setting"].iloc[0]

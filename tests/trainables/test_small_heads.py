@@ -117,8 +117,8 @@ def test_a_small_column_that_tells_the_classes_apart_is_not_damped():
 def test_the_rate_follows_the_data_unless_it_is_set(tmp_path):
     data, _ = arrays("200 digits", tmp_path)
     settings = {"data": data | {"validation": 0}}  # 25 steps of 8 rows
-    assert loop_of(settings).optim.lr == pytest.approx(1.6 / 5 / 64**0.75)
-    assert loop_of(settings | {"network": {"name": "mlp"}}).optim.lr == pytest.approx(1.6 / 5 / 64)
+    assert loop_of(settings).optim.lr == pytest.approx(0.6 / 5 / 64**0.75)
+    assert loop_of(settings | {"network": {"name": "mlp"}}).optim.lr == pytest.approx(0.6 / 5 / 64)
     assert loop_of(settings | {"optim": {"lr": 0.001}}).optim.lr == 0.001
 
 

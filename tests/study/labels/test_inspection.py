@@ -14,7 +14,7 @@ from unread_reports import skip_reports, unread_reports  # noqa: F401
 from analysis import Suspects
 from study import find_suspects
 from study.labels.evidence import inspect_study
-from study.store.upgrade import _suspects
+from study.store.upgrade import upgraded
 from trainables.data.examples import Side
 from trainables.inspection.findings import inspect_examples
 from trainables.inspection.issues import twin_issues
@@ -147,7 +147,8 @@ def test_one_image_of_each_group_of_twins_is_kept_and_a_test_image_if_there_is_o
 
 def test_a_ranking_of_the_first_release_still_reads_and_estimates_nothing():
     columns = {"path": ["a", "b"], "label": ["x", "y"], "suggested": ["y", "y"], "score": [0.9, 0.4]}
-    suspects = Suspects.from_saved(_suspects(None, {"source": "it", "columns": columns, "gallery": []}))
+    saved = {"source": "it", "columns": columns, "gallery": []}
+    suspects = Suspects.from_saved(upgraded("suspects.json", saved, {}.get))
     assert suspects.summary() == "1 of 2 labels are flagged, by it."
     assert suspects.by_class().empty and not suspects.cautions()
 

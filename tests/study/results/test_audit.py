@@ -118,10 +118,10 @@ def test_an_audit_finishes_its_share_of_the_stopped_trials_and_changes_no_choice
 def test_the_rung_s_correlation_is_scipy_s_and_the_savings_add_up(audited):
     result = audited[2]
     whole = result.runs.query("role != 'final' and status == 'done'")
-    early = result.curves.query("epoch <= 2").groupby("key")["val_acc"].max()[whole["key"]]
+    early = result.curves.query("epoch <= 2").groupby("key")["val_soft"].mean()[whole["key"]]
     [rung] = result.findings.rungs.to_dict("records")
     assert (rung["epoch"], rung["n"]) == (2, len(whole))
-    assert rung["spearman"] == pytest.approx(stats.spearmanr(early, whole["val_acc"]).statistic)
+    assert rung["spearman"] == pytest.approx(stats.spearmanr(early, whole["val_score"]).statistic)
     [search] = result.findings.searches.to_dict("records")
     assert search["epochs_saved"] == 4 * search["stopped"] == 12 * 6 - search["epochs_run"]
     assert search["optim.lr"] == result.runs["optim.lr"].iloc[-1]
@@ -141,9 +141,9 @@ def test_close_trials_and_a_wrongly_stopped_one_are_warned_of(audited):
         return " ".join(cautions(Findings(runs, findings.design, findings.curves)))
 
     runs = findings.runs
-    is_first = runs.index == runs.index[runs["status"] == "done"][0]
-    assert "too small" in warnings(np.where(is_first, 60, 55))  # of 100 images
-    assert warnings(np.where(is_first, 60, 40)) == ""
+    is_winner = (runs["role"] == "search") & (runs["optim.lr"] == runs["optim.lr"].iloc[-1])
+    assert "too small" in warnings(np.where(is_winner, 60, 55))  # of 100 images
+    assert warnings(np.where(is_winner, 60, 40)) == ""
     assert "ended above the winner" in warnings(np.where(runs["role"] == "audit", 61, 60))
 
 

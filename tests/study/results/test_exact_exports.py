@@ -132,5 +132,5 @@ def test_no_cell_is_chosen_across_data_or_noise(tmp_path, monkeypatch, axis):
 def test_seeds_are_ranked_only_if_they_share_their_validation_images(tmp_path, split_seed, expected):
     result = run(tiny_study({"epochs": 1, "data.split_seed": split_seed}, seeds=[0, 1, 2]), tmp_path)
     for seed, key in enumerate(result.runs["key"]):
-        change(tmp_path / "runs" / key / "result.json", val_score=50 + seed)
+        change(tmp_path / "runs" / key / "result.json", val_acc=50 + seed)
     assert [each.seed for each in choose(result.directory, None).runs] == expected
