@@ -1,9 +1,11 @@
 """The results under docs/results/RECIPE/."""
 
+import os
 import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 
@@ -47,9 +49,9 @@ def keep(study_dir: str) -> None:
 
 @cache
 def findings_of(recipe: str) -> Findings:
-    """From the packaged recipe and the kept runs.csv alone."""
+    """From the packaged recipe and the kept runs.csv alone, whatever data this machine has downloaded."""
     study = load_study(recipe)
-    with tempfile.TemporaryDirectory() as empty:
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, NOISESTUDY_CACHE=empty):
         design = design_of(Plan(study, Store(empty)).manifest())
     texts = dict.fromkeys([*design.axes, "key", "encoder"], "str")
     runs = pd.read_csv(RESULTS / recipe / "runs.csv", dtype=texts)

@@ -8,10 +8,6 @@ base:
   network: {name: facebook/dinov2-small, size: 98}
   features: {}
   epochs: 20
-  optim: {lr: 0.001}   # as in the runs under docs/results
-  head_scale: 1   # as in the runs under docs/results
-  weigh_columns: false   # as in the runs under docs/results
-  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   method: [probe, ce, gce, elr, co_teaching, dividemix]
   labels:

@@ -12,7 +12,6 @@ base:
   optim: {lr: 0.05, cycles: 1, floor: 0}
   batch_size: 64
   epochs: 20
-  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   variant:
     CE: {}
@@ -23,4 +22,4 @@ axes:
     probe: {method: probe}
     SimCLR + probe: {method: probe, pretrain: *short}
 seeds: {looks: [4, 12], margin: 1}
-table: {metric: last, baseline: {variant: ELR}}
+table: {extras: [last], baseline: {variant: ELR}, compare: [[SimCLR + probe, probe]]}

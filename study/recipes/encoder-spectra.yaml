@@ -8,8 +8,6 @@ base:
   noise: {kind: symmetric}
   features: {}
   method: probe
-  weigh_columns: false   # as in the runs under docs/results
-  select: {by: accuracy, within: 0}   # as in the runs under docs/results
 axes:
   start:
     random: {network: convnet4}

@@ -8,7 +8,6 @@ base:
   network: {name: convnet4, size: 14}
   augment: none
   epochs: 20
-  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   method: [ce, mixup, elr, crust]
   start:
@@ -21,4 +20,4 @@ axes:
 adjust:
   - {where: {method: elr}, set: {optim.cycles: 1, optim.floor: 0}}   # one cosine, as CE has
 seeds: {looks: [4, 12, 24], margin: 1}
-table: {metric: last, rows: [method, start], columns: [noise], baseline: {start: scratch}}
+table: {extras: [last], rows: [method, start], columns: [noise], baseline: {start: scratch}}

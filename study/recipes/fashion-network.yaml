@@ -9,11 +9,10 @@ base:
   method: mixup
   pretrain: {epochs: 100}
   epochs: 20
-  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   network.width: [0.5, 1, 2]
   noise:
     sym 80: {noise: {kind: symmetric, rate: 0.8}}
     asym 40: {noise: {kind: asymmetric, rate: 0.4}}
 seeds: {looks: [4, 12], margin: 1}
-table: {metric: last, baseline: {network.width: 0.5}}
+table: {extras: [last], baseline: {network.width: 0.5}}

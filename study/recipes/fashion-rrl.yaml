@@ -9,7 +9,6 @@ base:
   augment: none
   noise: {kind: symmetric, rate: 0.5}
   method: {name: rrl, k: 20}   # the default of 200 is more than a whole class here
-  select: {by: accuracy, within: 0.25}   # as in the runs under docs/results
 axes:
   variant:
     RRL: {}
@@ -21,4 +20,4 @@ axes:
     CE: {method: {name: ce}}
   epochs: [12, 24]
 seeds: {looks: [4, 12], margin: 1}
-table: {metric: last, baseline: {variant: RRL}}
+table: {extras: [last], baseline: {variant: RRL}, compare: [[co-training + ensemble, co-training]]}

@@ -7,7 +7,6 @@ base:
   network: {name: convnet4, size: 14}
   noise: {kind: symmetric, rate: 0.8}
   method: probe
-  select: {by: accuracy, within: 0}   # as in the runs under docs/results
 axes:
   start:
     random: {}
