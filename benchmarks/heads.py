@@ -1,6 +1,5 @@
 """Linear heads on vectors: runs and studies beside plain PyTorch loops, and how memory and time grow."""
 
-import itertools
 import statistics
 import tempfile
 import time
@@ -113,8 +112,8 @@ def _cpu_seconds(side: Callable[[], object]) -> float:
 
 def head_run(folder: Path, count: int = 50_000, rounds: int = 5) -> Figure:
     ours = next_run(write_study(folder, count, count // 10), folder / "out", 1 + rounds)
-    sides = itertools.cycle[Callable[[], object]]([ours, partial(plain_loop, "ce", _tensors(count, 0))])
-    seconds = [_cpu_seconds(side) for side in itertools.islice(sides, 2 + 2 * rounds)]
+    sides: list[Callable[[], object]] = [ours, partial(plain_loop, "ce", _tensors(count, 0))]
+    seconds = [_cpu_seconds(side) for side in sides * (1 + rounds)]
     own, peer = seconds[2::2], seconds[3::2]  # the first round pays for imports
     return Figure(
         "head_run",
