@@ -146,4 +146,4 @@ def _passed_through(network: Callable[[Tensor], Tensor], examples: Examples) -> 
 
 
 def _inputs(examples: Examples, part: slice = slice(None)) -> Tensor:
-    return torch.from_numpy(np.asarray(examples.inputs)[examples.row[part]])
+    return torch.from_numpy(examples.inputs_at(part))

@@ -141,6 +141,11 @@ class Examples(Facts):
     def __bool__(self) -> bool:
         return True
 
+    def inputs_at(self, positions: np.ndarray | slice) -> np.ndarray:
+        """Returns these examples' inputs, for reading only: all that are stored come without a copy."""
+        stored, rows = np.asarray(self.inputs), self.row[positions]
+        return stored if len(rows) == len(stored) and (rows == np.arange(len(rows))).all() else stored[rows]
+
     def where(self, chosen: np.ndarray | slice) -> Self:
         """Returns the rows of a mask, or at these positions."""
         columns = {name: getattr(self, name) for name in _COLUMNS}

@@ -76,7 +76,8 @@ def twin_groups(images: Examples, neighbours: np.ndarray | None = None) -> np.nd
         return np.arange(len(images))
     _, distinct, kinds = np.unique(images.digest, return_index=True, return_inverse=True)
     if images.info.vectors:
-        vectors, is_quick = np.asarray(images.inputs)[images.row[distinct]], neighbours is None
+        distinct, kinds = np.unique(distinct[kinds], return_inverse=True)  # in their stored order
+        vectors, is_quick = images.inputs_at(distinct), neighbours is None
         near = near_vectors(vectors, trees=1) if is_quick and len(vectors) > _MANY_VECTORS else None
         if near is None or len(near) > _FEW_TWINS * len(vectors):
             near = near_vectors(vectors)
@@ -102,7 +103,7 @@ def _repeat_by_chance(vectors: Examples) -> bool:
 
 def _likeness(images: Examples, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Returns 1 for identical images, and about 0 for two that differ as much as any two do."""
-    sample = np.asarray(images.inputs)[images.row[:: 1 + len(images) // 256]]
+    sample = images.inputs_at(slice(None, None, 1 + len(images) // 256))
     usual = 2 * sample.var(0, dtype=float).sum() or 1.0
     pairs = zip(*(batches_of(images.inputs, images.row[each]) for each in (rows, others)), strict=True)
     apart = [
