@@ -117,6 +117,7 @@ BASELINE: dict[str, Any] = {
     "view.blur": 0.0,
     "select.by": "accuracy",
     "select.smooth": 1,
+    "select.skip_start": False,
     "select.within": 0,
     "measure.label": None,
     "pretrain.objective": "simclr",

@@ -26,7 +26,9 @@ class SelectConfig(Config):
     """The validation measure that picks the epoch and a search's winner. `soft` is an accuracy in which a
     near miss and a narrow hit both count in part. `balanced` weighs classes alike."""
     smooth: int = Field(1, ge=1, le=100_000)
-    """Scores each epoch by the mean of this many, ending with it. Only full windows compete."""
+    """Scores each epoch by the mean of this many, ending with it. Epochs compete from that many on."""
+    skip_start: bool = False
+    """Keeps the first half of the epochs so far out of that mean, so that a slow start does not count."""
     within: float = Field(0.1, ge=0, le=10)
     """Takes the latest epoch whose score is within this many standard errors of the best."""
 
@@ -60,9 +62,10 @@ class EpochChooser:
             rows = [row for row in curves if accuracy in row and not row.get("preparatory")]
             measure = accuracy if self.config.by == "accuracy" else _named(self.config.by, accuracy)
             name, smooth = _named("score", accuracy), self.config.smooth
+            window = min(smooth, math.ceil(len(rows) / 2)) if self.config.skip_start else smooth
             # Rounded, so that windows with equal sums tie.
-            latest[name] = round(fmean(row[measure] for row in rows[-smooth:]), 9)
-            # Until a window is full there is no rival, so the latest epoch leads.
+            latest[name] = round(fmean(row[measure] for row in rows[-window:]), 9)
+            # For the first `smooth` epochs there is no rival, so the latest epoch leads.
             best = max((row[name] for row in rows[smooth - 1 : -1]), default=-math.inf)
             latest[_named("chosen", accuracy)] = int(latest[name] > best or self._is_near(latest[name], best))
 

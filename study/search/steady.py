@@ -26,7 +26,7 @@ def steady_rule(select: SelectConfig, epochs: int) -> SelectConfig:
     that only touches it. What a network memorises long after its peak does not count.
     """
     smooth = max(select.smooth, math.ceil(_STRETCH * epochs))
-    return select.model_copy(update={"smooth": smooth, "within": max(select.within, 1.0)})
+    return select.model_copy(update={"smooth": smooth, "skip_start": True, "within": max(select.within, 1.0)})
 
 
 def likeliest_best(space: Space, trials: Sequence[Values], scores: Sequence[float], labels: int) -> int:

@@ -135,3 +135,12 @@ def test_one_lucky_epoch_neither_passes_a_rung_nor_wins_a_search(tmp_path):
     assert plan.cells[0].chosen == {"optim.lr": trials[0].config.optim.lr}
     result = report_study(tmp_path / "studies/tiny")
     assert result.findings.each_search[0].best["key"] == trials[0].key
+
+
+def test_a_slow_start_does_not_count_against_a_trial():
+    def scores(**select):
+        rows = [{"val_acc": value} for value in (10, 40, 44, 42, 40, 38)]
+        return [row["val_score"] for row in replayed(rows, smooth=3, **select)]
+
+    assert scores() == pytest.approx([10, 25, 94 / 3, 42, 42, 40])
+    assert scores(skip_start=True) == [10, 40, 42, 43, 42, 40]
