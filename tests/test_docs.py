@@ -1,6 +1,7 @@
 """The manual is true to the code, and to the results that it keeps."""
 
 import re
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -33,12 +34,18 @@ def test_a_kept_table_is_rebuilt_from_its_runs(recipe):
     assert kept.table_of(recipe) == text
     runs = pd.read_csv(kept.RESULTS / recipe / "runs.csv").query("role == 'final'")
     study = load_study(recipe)
-    column = {"selected": "test_acc", "last": "test_acc_last", "last10": "test_acc_last10"}[
-        study.layout.metric
+    columns = {"selected": "test_acc", "last": "test_acc_last", "last10": "test_acc_last10"}
+    shown = [columns[each] for each in (study.layout.metric, *study.layout.extras) if each in columns]
+    # Seeds that repeat one computation show no deviation.
+    by_pandas = [
+        f"{fmean(each):.1f}" + (f" ± {each.std():.1f}" if each.nunique() > 1 else "")
+        for column in shown
+        for _, each in runs.groupby(list(study.axes))[column]
     ]
-    cells = runs.groupby(list(study.axes))[column]
-    by_pandas = [f"{each.mean():.1f} ± {each.std():.1f}" for _, each in cells]
-    assert sorted(re.findall(r"\d+\.\d ± \d+\.\d", text)) == sorted(by_pandas)
+    rows = text.partition("\n\n")[0].splitlines()[2:]
+    entries = [entry for row in rows for entry in row.split("|")[2:]]
+    found = [re.match(r"[ *]*(\d+\.\d( ± \d+\.\d)?)", entry) for entry in entries]
+    assert sorted(each[1] for each in found if each) == sorted(by_pandas)
 
 
 EXAMPLES = [(page, block) for page in TEXTS for block in blocks(page, "yaml")]

@@ -31,7 +31,7 @@ Scalar = bool | int | float | str
 
 _MARKER = "source.json"  # in each log's folder: the run that it shows, and that run's result if it has ended
 _NAMES_FILE = ".names.json"  # beside the logs: what each name of a log first showed
-_LAYOUT = 4  # raised when the content of a log changes, so that older logs are written again
+_LAYOUT = 5  # raised when the content of a log changes, so that older logs are written again
 _FROM_TRUTH = ("test", "selected/test", "fit/", "selection/")  # how such measures' names begin
 _EVENTS = "events.out.tfevents."
 _COLUMNS = f"{_EVENTS}0.columns."  # with a hash of its content, the file that declares the HParams tab
@@ -183,11 +183,12 @@ class TensorBoardLogs:
             names[_tag_of(self._column)] = self._column
         else:
             columns, rows = result.as_json(), log.source.curves()
+        names["selected/val_score"] = "val_acc" if columns.get("val_score") is None else "val_score"
         return rows, {tag: columns[name] for tag, name in names.items() if columns.get(name) is not None}
 
 
 def _tag_of(column: str) -> str:
-    return f"{'selected' if column in ('val_acc', 'test_acc') else 'table'}/{column}"
+    return f"{'selected' if column in ('val_acc', 'val_score', 'test_acc') else 'table'}/{column}"
 
 
 def _folder_name(title: str) -> str:
@@ -262,7 +263,9 @@ def _experiment(manifest: Manifest, configs: list[Tree]) -> Summary:
     shown = list(common)[:_SHOWN]
 
     measures = ["val_acc"] if all(cell.validation for cell in manifest.cells) else []
-    if not any(cell.space for cell in manifest.cells):  # a trial shows no test score
+    if any(cell.space for cell in manifest.cells):  # a trial shows what ranks it, and no test score
+        measures = ["val_score", *measures] if measures else []
+    else:
         measures.append(manifest.layout.shown.column)
     declared = api_pb2.Experiment(
         hparam_infos=[_column(path, each, path in shown) for path, each in values.items()],

@@ -96,6 +96,7 @@ def test_the_kept_weights_are_the_chosen_epoch_s_also_after_a_restart():
 @pytest.mark.usefixtures("no_plots")
 def test_a_search_its_report_and_the_final_runs_follow_one_choice(tmp_path):
     search = {"trials": 4, "space": {"optim.lr": {"choice": [0.003, 0.01, 0.03, 0.1]}}, "asha": None}
+    search["score"] = "best"  # a steady search scores its trials by a rule of its own
     result = run(tiny_study({"select": {"by": "balanced", "smooth": 3}}, search=search), tmp_path)
     means = {
         key: rows.set_index("epoch")["val_balanced"].rolling(3).mean().round(9)

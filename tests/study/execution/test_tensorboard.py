@@ -36,7 +36,7 @@ def test_the_tab_opens_on_columns_that_every_run_has(tmp_path):
     settings, measures, rows = hparams_tab(result.directory / "tensorboard")
     assert {"axis/start", "optim.lr", "status"} <= set(settings[:5])
     assert "method.lam" in settings[5:]
-    assert measures == ["selected/val_acc"]
+    assert measures == ["selected/val_score", "selected/val_acc"]
     events = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(
         str(result.directory / "tensorboard")
     )
