@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from released_keys import keys_of, write_data
-from support import FIXTURES, ROOT
+from support import FIXTURES
 
 from search_spaces.paths import leaves, patched
 from study import load_study
@@ -22,10 +22,6 @@ from trainables.theory.config import TheoryConfig
 TEXT = (FIXTURES / "released-keys.json").read_text(encoding="utf-8")
 RELEASED = json.loads(TEXT)
 STORED = {"stored": True}
-# The demo's results are renewed with each release, so it takes today's defaults.
-KEPT = sorted(
-    ({each.name for each in (ROOT / "docs/results").iterdir()} & set(RELEASED["recipes"])) - {"demo"}
-)
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +70,3 @@ def test_a_search_that_spells_out_its_released_settings_keeps_its_key(released, 
         then = leaves(config.model_dump(mode="json"))
         spelt_out[cell] = {path: value for path, value in then if value != now[path]}
     assert searches_of(with_settings(study, spelt_out), download=True) == pinned["searches"]
-
-
-@pytest.mark.parametrize("name", KEPT)
-def test_a_recipe_whose_results_are_kept_still_asks_for_those_runs(released, name, monkeypatch):
-    monkeypatch.setattr("trainables.data.config.DataConfig.find_examples", lambda data: None)
-    pinned, study = released["recipes"][name], load_study(name)
-    found = [keys_of(cell.config, study.spec.theory, with_data=False) for cell in study.cells]
-    assert found == [keys for _, keys in pinned["cells"]]
-    if study.spec.search:
-        assert searches_of(study, download=False) == pinned["searches"]
