@@ -128,7 +128,7 @@ class Design(TableLayout):
         named = [
             (cell, self._with_labels(cell, other), 1)
             for row, other in [({}, self.baseline), *self.compare]
-            for cell in self._cells_with(row)
+            for cell in self.cells_with(row)
         ]
         named += [(cell, each, len(others)) for cell, others in self.against_ours.items() for each in others]
         found: dict[Pair, int] = {}
@@ -142,7 +142,7 @@ class Design(TableLayout):
     def against_ours(self) -> dict[Labels, list[Labels]]:
         """For each cell of the row `ours`, the cells that differ from it only on the axes that name it."""
         found = {}
-        for cell in self._cells_with(self.ours) if self.ours else []:
+        for cell in self.cells_with(self.ours) if self.ours else []:
             rows = (dict(zip(self.ours, each, strict=True)) for each in self.combinations(list(self.ours)))
             found[cell] = [other for row in rows if (other := self._with_labels(cell, row)) != cell]
         return {cell: others for cell, others in found.items() if others}
@@ -157,7 +157,7 @@ class Design(TableLayout):
         for axis in crossed if len(crossed) > 1 and not self.studies else []:
             named = dict.fromkeys((one[axis], other[axis]) for one, other in changes if list(one) == [axis])
             for label, reference in named or [(each, self.axes[axis][0]) for each in self.axes[axis]]:
-                cells = self._cells_with({axis: label})
+                cells = self.cells_with({axis: label})
                 others = ((cell, self._with_labels(cell, {axis: reference})) for cell in cells)
                 found[axis, label, reference] = {cell: other for cell, other in others if cell != other}
         return {step: cells for step, cells in found.items() if cells}
@@ -166,7 +166,7 @@ class Design(TableLayout):
         """Returns the cell from which the table gives this one's difference, or itself if there is none."""
         return self._with_labels(cell, self.baseline)
 
-    def _cells_with(self, labels: dict[str, str]) -> list[Labels]:
+    def cells_with(self, labels: dict[str, str]) -> list[Labels]:
         return [cell for cell, facts in self.facts.items() if labels.items() <= facts.labels.items()]
 
     def _with_labels(self, cell: Labels, changed: dict[str, str]) -> Labels:

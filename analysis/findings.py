@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -190,7 +190,8 @@ class Findings:
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Each label's gain over its reference, averaged over the other axes."""
-        rows = [[*step, *self.mean_gain(cells.items())[:4]] for step, cells in self.design.steps.items()]
+        gains = {step: self.mean_gain(cells.items()) for step, cells in self.design.steps.items()}
+        rows = [[*step, *astuple(gain)[:4]] for step, gain in gains.items()]
         return pd.DataFrame(rows, columns=[*_STEP, *_GAIN])
 
     @cached_property
@@ -204,7 +205,7 @@ class Findings:
             corners = [(cell, other[cell]) for cell in one if other.get(cell) in one]
             # The gain at the reference goes in backwards, so the mean of the two is half of what is asked.
             if pairs := [pair for at, off in corners for pair in [(at, one[at]), (one[off], off)]]:
-                n, *halves = self.mean_gain(pairs)[:4]
+                n, *halves = astuple(self.mean_gain(pairs))[:4]
                 rows.append([*step, *other_step, n, *(2 * half for half in halves)])
         return pd.DataFrame(rows, columns=[*_STEP, *(f"other_{name}" for name in _STEP), *_GAIN])
 
@@ -222,22 +223,26 @@ class Findings:
     def searches(self) -> pd.DataFrame:
         return pd.DataFrame([search.overview() for search in self.each_search])
 
-    def of_searches(self, rows_of: Callable[[Search], Iterable[Any]], names: str) -> pd.DataFrame:
+    def _of_searches(self, rows_of: Callable[[Search], Iterable[Any]], names: str) -> pd.DataFrame:
         """Returns the rows that each search gives, after its cell and stage. `names` has their columns."""
         rows = [(each.title, each.stage, *row) for each in self.each_search for row in rows_of(each)]
         return pd.DataFrame(rows, columns=["cell", "stage", *names.split()])
 
     @cached_property
     def rungs(self) -> pd.DataFrame:
-        return self.of_searches(Search.rung_correlations, "rung epoch n audited spearman")
+        return self._of_searches(Search.rung_correlations, "rung epoch n audited spearman")
+
+    @cached_property
+    def stops(self) -> pd.DataFrame:
+        return self._of_searches(Search.stops, "trial epoch score bar reason")
 
     @cached_property
     def importance(self) -> pd.DataFrame:
-        return self.of_searches(Search.importances, "setting importance reason")
+        return self._of_searches(Search.importances, "setting importance reason")
 
     @cached_property
     def expected_best(self) -> pd.DataFrame:
-        return self.of_searches(lambda each: enumerate(each.expected_best(), 1), "trials expected_best")
+        return self._of_searches(lambda each: enumerate(each.expected_best(), 1), "trials expected_best")
 
 
 def _beside_published(facts: CellFacts, mean: float) -> dict[str, object]:

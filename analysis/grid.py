@@ -90,15 +90,10 @@ def worded(frame: pd.DataFrame, stubs: int, words: str) -> Grid:
 def _flat(grid: Grid, escape: Callable[[str, dict[str, str]], str], bold: str) -> list[list[str]]:
     """Returns a header, a rule and the body, padded. Nested headings are joined, as none can span."""
     header = [escape(text, grid.maths) for text in [*grid.stubs, *map(", ".join, grid.headings)]]
-    body = [
-        [
-            (bold if (row, column) in grid.bold else "{}").format(
-                escape(text, grid.maths if column < len(grid.stubs) else {})
-            )
-            for column, text in enumerate(texts)
-        ]
-        for row, texts in enumerate(grid.body)
-    ]
+    maths = [grid.maths] * len(grid.stubs) + [{}] * len(grid.headings)  # an entry has none
+    body = [list(map(escape, texts, maths)) for texts in grid.body]
+    for row, column in grid.bold:
+        body[row][column] = bold.format(body[row][column])
     widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
     rows = [header, ["-" * width for width in widths], *body]
     return [[text.ljust(width) for text, width in zip(row, widths, strict=True)] for row in rows]

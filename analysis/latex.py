@@ -70,10 +70,8 @@ def _tabular(grid: Grid, rows: range, columns: range) -> _Box:
         ]
         for row in rows
     ]
-    widths, lines = (
-        [max(each.width for each in boxes) + _GAP for boxes in zip(header, *body, strict=True)],
-        [],
-    )
+    widths = [max(each.width for each in boxes) + _GAP for boxes in zip(header, *body, strict=True)]
+    lines = []
     for tier in tiers:
         boxes, rules, end = [_Box("", 0, 1)] * stubs, [], stubs
         for text, span in tier:
@@ -195,8 +193,6 @@ def _file(source: str, comment: str) -> str:
     if r"\checkmark" in source:
         lines.append(r"\providecommand{\checkmark}{$\surd$}%")
     if r"\unicodeor" in source:
-        lines += [
-            "% A character that pdflatex does not know is printed as its code point.",
-            f"{UNICODE_MACRO}%",
-        ]
+        lines.append("% A character that pdflatex does not know is printed as its code point.")
+        lines.append(f"{UNICODE_MACRO}%")
     return "\n".join([*lines, source, ""])

@@ -18,28 +18,14 @@ from .findings import Findings
 from .grid import Grid, as_markdown, as_text, plain
 from .latex import as_latex, as_paragraph, as_tabular
 from .page import rendered
-from .parts import (
-    Part,
-    Place,
-    budget,
-    classes,
-    differences,
-    noise,
-    scores,
-    searches,
-    seeds,
-    sensitivity,
-    suspects,
-    table,
-    theory,
-)
+from .parts import Part, Place, budget, classes, differences, noise, scores, searches, seeds, table, theory
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PARTS: list[Part] = [
-    *(module.PART for module in (scores, differences, noise, classes, searches, seeds, suspects)),
-    *(sensitivity.PART, table.PART, theory.PART, budget.COST, budget.SEARCH_SPACE),
+    *(module.PART for module in (scores, differences, noise, classes, searches, seeds)),
+    *(noise.SUSPECTS, searches.SENSITIVITY, table.PART, theory.PART, budget.COST, budget.SEARCH_SPACE),
 ]
 """All that a report holds. Sentences, and the tables and plots of a section, follow in this order."""
 SECTIONS = ["Accuracy", "Differences", "Classes", "Searches", "Budget", "Memorisation", "Labels", "Theory"]

@@ -126,14 +126,11 @@ class Search:
         whole = pd.concat([self.trials, self.audits])
         whole = whole[whole["status"] == Status.DONE]
         for rung in range(max(map(len, rungs.values()))):
-            pairs = pd.DataFrame(
-                [
-                    (self.so_far[key, rungs[number][rung]], end, rungs[number][rung])
-                    for key, number, end in zip(whole["key"], whole["trial"], whole["val_acc"], strict=True)
-                    if rung < len(rungs[number]) and (key, rungs[number][rung]) in self.so_far
-                ],
-                columns=["early", "end", "epoch"],
-            )
+            found = []
+            for key, number, end in zip(whole["key"], whole["trial"], whole["val_acc"], strict=True):
+                if rung < len(rungs[number]) and (key, epoch := rungs[number][rung]) in self.so_far:
+                    found.append((self.so_far[key, epoch], end, epoch))
+            pairs = pd.DataFrame(found, columns=["early", "end", "epoch"])
             tells = len(pairs) >= _LEAST_FOR_CORRELATION and pairs[["early", "end"]].nunique().min() > 1
             rho = pairs["early"].rank().corr(pairs["end"].rank()) if tells else math.nan
             yield [rung + 1, pairs["epoch"].median(), len(pairs), len(self.audits), rho]
@@ -215,11 +212,10 @@ def searches_in(runs: pd.DataFrame, curves: pd.DataFrame, design: Design) -> lis
         tried = tried.assign(val_acc=tried["val_score"].astype(float).fillna(tried["val_acc"]))
     found, so_far = [], _best_so_far(curves)
     for cell, group in design.by_cell(tried).items():
+        title, facts = design.title(cell), design.facts[cell]
         for stage, rows in group.groupby("stage", sort=False):
             trials, audits = rows[rows["role"] == "search"], rows[rows["role"] == "audit"]
-            found.append(
-                Search(cell, design.title(cell), design.facts[cell], str(stage), trials, audits, so_far)
-            )
+            found.append(Search(cell, title, facts, str(stage), trials, audits, so_far))
     return found
 
 
@@ -316,18 +312,13 @@ def _beyond_chance(search: Search, edges: list[_Edge], best: float) -> list[_Edg
         return []
     ranks, orders = _unit_ranks(scores.fillna(-math.inf)), np.tile(range(len(scores)), (1 + _SHUFFLES, 1))
     orders[1:] = np.random.default_rng(0).permuted(orders[1:], axis=1)  # the first stays as drawn
-    rises = np.array(
-        [
-            np.where((edge.holds | ~wins[orders]).all(1), ranks[orders] @ -_unit_ranks(edge.inwards), 0)
-            for edge in edges
-        ]
-    ).round(9)
+    rises = np.zeros((len(edges), len(orders)))
+    for number, edge in enumerate(edges):
+        holds_winner = (edge.holds | ~wins[orders]).all(1)
+        rises[number] = np.where(holds_winner, ranks[orders] @ -_unit_ranks(edge.inwards), 0).round(9)
     steepest = rises.max(0)
-    return [
-        edge
-        for edge, rise in zip(edges, rises[:, 0], strict=True)
-        if rise > 0 and np.mean(steepest >= rise) <= ALPHA
-    ]
+    is_rare = [rise > 0 and np.mean(steepest >= rise) <= ALPHA for rise in rises[:, 0]]
+    return list(itertools.compress(edges, is_rare))
 
 
 def _unit_ranks(values: pd.Series | np.ndarray) -> np.ndarray:

@@ -27,15 +27,10 @@ class Verdict(StrEnum):
     OPEN = "open"  # a seed that the verdict needs is missing or has failed
 
 
-@dataclass(frozen=True)
-class Contrast:
-    """A cell less its reference, on the `n` seeds that both have a score for."""
+@dataclass(frozen=True, kw_only=True)
+class Contrast(Difference):
+    """A cell less its reference, on the `n` seeds that both have a score for, with its verdict."""
 
-    n: int
-    difference: float
-    low: float
-    high: float
-    by_test: float  # as in `Difference`
     level: float  # of the interval
     verdict: Verdict
     seeds: int  # of the look that gave the verdict, or that it waits for
@@ -105,7 +100,7 @@ def judge(
     gain = mean_gain([(cell.at(seeds), reference)], level)
     has_ended = cell.have_ended(seeds) and reference.have_ended(seeds)
     verdict = verdict_on(gain, margin, lower_is_better) if has_ended else Verdict.OPEN
-    contrast = Contrast(*gain, level, verdict, len(seeds), margin)
+    contrast = Contrast(**vars(gain), level=level, verdict=verdict, seeds=len(seeds), margin=margin)
 
     # No cell may win or draw by losing its worst seeds.
     flattered = {
@@ -130,10 +125,9 @@ def decide(
 
     Seeds beyond that look play no part. `contrasts` is the number that share the chance of a false verdict.
     """
+    level = level_for(len(looks), contrasts)
     for count in looks:
-        contrast = judge(
-            cell, reference, range(count), level_for(len(looks), contrasts), margin, lower_is_better
-        )
+        contrast = judge(cell, reference, range(count), level, margin, lower_is_better)
         if contrast.verdict != Verdict.UNDECIDED or contrast.withheld or not contrast.n:
             break
         if not contrast.has_interval and all(each.at(range(count)).is_repeated for each in (cell, reference)):

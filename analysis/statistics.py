@@ -6,9 +6,9 @@ side (Banerjee's rule).
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -22,7 +22,8 @@ Pair = tuple[Outcomes, Outcomes]
 """A cell and its reference."""
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class Difference:
     """A mean difference over `n` seeds, and the ends of its interval, which are NaN if it has none."""
 
     n: int

@@ -12,7 +12,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n"
 
 
-def interval(gain: Difference | Contrast, digits: int = 1) -> str:
+def interval(gain: Difference, digits: int = 1) -> str:
     """A bound that rounds to 0 keeps its sign, which decides the verdict."""
     return f"{signed(gain.difference, digits)} [{gain.low:+.{digits}f}, {gain.high:+.{digits}f}]"
 

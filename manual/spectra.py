@@ -29,7 +29,7 @@ def _theory(recipe: str) -> pd.DataFrame:
 
 def _contrast(n: int, low: float, high: float) -> Contrast:
     gain = Difference(n, (low + high) / 2, low, high)
-    return Contrast(*gain, LEVEL, verdict_on(gain), n)
+    return Contrast(**vars(gain), level=LEVEL, verdict=verdict_on(gain), seeds=n)
 
 
 def rises() -> dict[str, Contrast]:
@@ -84,14 +84,9 @@ def predictions_overview() -> str:
 
 
 def encoders_overview() -> str:
-    theory = _theory("encoder-spectra")
     probe = [each.mean(axis=1) for each in (_probe_accuracy("0"), _probe_accuracy("0.8"), _share_kept())]
     rows = [
-        [
-            name,
-            *(f"{theory[column][name]:.3f}" for column in _PREDICTORS),
-            *(f"{each[name]:.1f}" for each in probe),
-        ]
-        for name in theory.index
+        [name, *(f"{value:.3f}" for value in measures), *(f"{each[name]:.1f}" for each in probe)]
+        for name, *measures in _theory("encoder-spectra")[list(_PREDICTORS)].itertuples()
     ]
     return table(["Encoder", "Gap", "Alignment", "Probe, clean", "Probe, 80% noise", "Share kept (%)"], rows)

@@ -53,9 +53,8 @@ def each_cell(findings: Findings) -> Iterator[CellClasses]:
         if found := [by_run[each] for each in wanted if each in by_run]:
             counts, names = pd.concat(found), list(design.facts[cell].class_names)
             names += map(str, range(len(names), counts[_PAIR].to_numpy().max() + 1))
-            yield CellClasses(
-                cell, _measures(counts, names), counts.groupby(_PAIR)[["count"]].sum().reset_index()
-            )
+            totals = counts.groupby(_PAIR)[["count"]].sum().reset_index()
+            yield CellClasses(cell, _measures(counts, names), totals)
 
 
 def hardest(recalls: pd.Series, most: int) -> list[int]:

@@ -1,18 +1,27 @@
-"""The label noise: how much there is, how it misleads validation, and how much of it was memorised."""
+"""The label noise: how much there is, how it misleads validation and is memorised, and where it lies."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtrc
 
 from ..findings import Findings
+from ..grid import Grid, worded
 from ..phrases import wherever
 from ..statistics import resolution
 from . import Part, Place
 
 _UNEVEN = 0.7  # the cheapest mistake's cost over the dearest one's, below which validation is biased
 _FALSE_ALARMS = 0.001  # the chance that symmetric noise is taken for uneven noise
+_MOST_ROWS = 30
+_CAPTIONS = {  # by stem
+    "suspects_by_class": "Wrong labels by given label, estimated without true labels, and the class that "
+    "they most often belong to.",
+    "suspects_confused": "The estimated number of images that have one class's label, but belong to another.",
+    "annotators": "The annotators' votes and estimated accuracy, the least accurate first.",
+}
 
 
 def _rates(findings: Findings) -> Iterator[str]:
@@ -85,6 +94,17 @@ def _is_uneven(counts: np.ndarray) -> bool:
     return bool(costs.min() < _UNEVEN * costs.max() and chance < _FALSE_ALARMS)
 
 
+def _suspect_frames(findings: Findings) -> dict[str, pd.DataFrame]:
+    return findings.suspects.frames() if findings.suspects else {}
+
+
+def _suspect_tables(findings: Findings) -> Iterator[Grid]:
+    for stem, frame in _suspect_frames(findings).items():
+        if stem in _CAPTIONS and len(frame):
+            rest = f" These are the first {_MOST_ROWS} rows of {stem}.csv." if len(frame) > _MOST_ROWS else ""
+            yield worded(frame.head(_MOST_ROWS), 2 if "likely_class" in frame else 1, _CAPTIONS[stem] + rest)
+
+
 PART = Part(
     "Memorisation",
     sentences=[(Place.PROTOCOL, _rates), (Place.WARNING, _warnings)],
@@ -95,4 +115,10 @@ PART = Part(
         "learning.selection",
         "learning.noise_matrix",
     ],
+)
+SUSPECTS = Part(
+    "Labels",
+    sentences=[(Place.WARNING, lambda findings: findings.suspects.cautions() if findings.suspects else [])],
+    frames=_suspect_frames,
+    tables=_suspect_tables,
 )

@@ -32,18 +32,17 @@ def _progress(findings: Findings) -> Iterator[str]:
 def _extremes(findings: Findings) -> Iterator[str]:
     """Yields the sentence that says what is measured, and how large it is."""
     design, shown = findings.design, findings.design.shown
-    scored = sorted(
-        ((cell, each) for cell, each in findings.cells.items() if each.n), key=lambda x: x[1].mean
-    )
-    means = [f"{each.mean:.{shown.digits}f}{'%' * shown.in_percent}" for _, each in scored]
-    titles = [design.short_title(cell) for cell, _ in scored]
+    scored = [cell for cell, each in findings.cells.items() if each.n]
+    scored.sort(key=lambda cell: findings.cells[cell].mean)
+    means = [f"{findings.cells[cell].mean:.{shown.digits}f}{'%' * shown.in_percent}" for cell in scored]
+    titles = map(design.short_title, scored)
     scores = [f"{mean} ({title})" if title else mean for mean, title in zip(means, titles, strict=True)]
     name = design.named(shown.name) + (f" {shown.epoch}" if design.metric.startswith("last") else "")
     name += " (lower is better)" if shown.lower_is_better else ""
     if not scored:
         yield "No cell has a score yet."
     elif len(scored) == 1:
-        only = scored[0][1]
+        only = findings.cells[scored[0]]
         spread = f", with a deviation of {only.std:.{shown.digits}f}" if not math.isnan(only.std) else ""
         yield f"{name} is {scores[0]} over {counted(only.n, 'seed')}{spread}."
     elif means[0] == means[-1]:

@@ -1,22 +1,27 @@
-"""What the searches spent, and where a choice is in doubt."""
+"""What the searches spent, where a choice is in doubt, and what each setting does around the winner."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import fmean
 
 import pandas as pd
 
-from ..facts import Stage, Status
+from ..facts import Origin, Stage, Status
 from ..findings import Findings
 from ..grid import Grid, plain, worded
-from ..outcomes import swings_of
-from ..phrases import span, wherever, with_stage
+from ..outcomes import Outcomes, swings_of
+from ..phrases import setting, span, wherever, with_stage
 from ..searches import Search
-from ..statistics import reach_of, resolution, swings_of_gap
-from . import Part, Place
+from ..statistics import mean_gain, reach_of, resolution, swings_of_gap
+from . import Part, Place, labelled
+from .differences import gain_columns
 
 _SAMPLERS = {"random": "by random search ", "grid": "by grid search "}
+_ORIGINS: dict[Origin, str] = {"kept": "kept from an earlier search", "start": "at given start points"}
+_FRAMES = ("searches", "rungs", "importance", "expected_best", "stops")
+_STEP_COLUMNS = ["cell", "setting", "value", "chosen", "mean", "n", "difference", "low", "high"]
 
 
 def _searched(findings: Findings) -> Iterator[str]:
@@ -55,10 +60,8 @@ def _searched(findings: Findings) -> Iterator[str]:
             f"Trials were scored on every noisy training label, by {span(folds)}-fold cross-validation"
             f"{where}. Counting each fold, a search trained {epochs} epochs."
         )
-    for origin, words in {"kept": "kept from an earlier search", "start": "at given start points"}.items():
-        given = [
-            sum(each == origin for stage in tuning.origins.values() for each in stage) for tuning in tunings
-        ]
+    for origin, words in _ORIGINS.items():
+        given = [sum(stage.count(origin) for stage in tuning.origins.values()) for tuning in tunings]
         if any(given):
             yield f"That budget counts {span(given)} {words}."
     for status in (Status.DIVERGED, Status.FAILED):
@@ -140,7 +143,7 @@ def _tables(findings: Findings) -> Iterator[Grid]:
         'that were audited, "audited better" ended above the winner.'
     )
     yield worded(costs.rename(columns={"val_acc": "validation (%)"}).round(1), 1, words)
-    if len(stops := _stops(findings)):
+    if len(stops := findings.stops):
         words = "Why ASHA stopped each trial. The earlier trials' scores at that epoch set the bar."
         reasons = stops[["cell", "trial", "reason"]].assign(cell=stops["cell"].map(titles))
         yield replace(plain(reasons, 1, words), prose={2})
@@ -152,17 +155,52 @@ def _tables(findings: Findings) -> Iterator[Grid]:
         yield worded(rungs.drop(columns="stage").assign(cell=rungs["cell"].map(titles)).round(2), 1, words)
 
 
-def _stops(findings: Findings) -> pd.DataFrame:
-    return findings.of_searches(Search.stops, "trial epoch score bar reason")
+def sensitivity_steps(findings: Findings) -> pd.DataFrame:
+    """Returns a row for each value that a cell tried, with its gain over the chosen one, paired by seed."""
+    design, rows = findings.design, []
+    varied = findings.runs[findings.runs["role"] == "sensitivity"]
+    for cell, runs in design.by_cell(varied).items() if len(varied) else []:
+        for _, step in runs.dropna(subset="key").groupby("trial"):
+            own = Outcomes.of((dict(run) for _, run in step.iterrows()), design.shown)
+            path = step["varied/setting"].iloc[0]
+            is_chosen = step["key"].isin(findings.finals_of[cell]["key"]).all()
+            gain = mean_gain([(own, findings.outcomes[cell])], design.level())
+            mean = fmean(own.scores.values()) if own.scores else None
+            reach = (None, None) if is_chosen else (gain.low, gain.high)
+            rows.append([cell, path, step[path].iloc[0], is_chosen, mean, gain.n, gain.difference, *reach])
+    return pd.DataFrame(rows, columns=_STEP_COLUMNS).astype(dict.fromkeys(["mean", "low", "high"], float))
+
+
+def value_in_words(value: object) -> str:
+    return "default" if pd.isna([value]).all() else setting(value)
+
+
+def _sensitivity_frames(findings: Findings) -> dict[str, pd.DataFrame]:
+    frame = sensitivity_steps(findings)
+    return {"sensitivity": labelled(frame, frame.pop("cell"), findings.design.axes)}
+
+
+def _sensitivity_table(findings: Findings) -> Iterator[Grid]:
+    design, frame = findings.design, sensitivity_steps(findings)
+    if frame.empty:
+        return
+    labels = [
+        [*cell, path, value_in_words(value) + (" (chosen)" if is_chosen else "")]
+        for cell, path, value, is_chosen in frame[_STEP_COLUMNS[:4]].itertuples(index=False)
+    ]
+    means = [f"{mean:.{design.shown.digits}f}" if pd.notna(mean) else "" for mean in frame["mean"]]
+    words = (
+        f"{design.shown.name}{design.shown.unit} when one setting moves and the others keep their chosen "
+        "values, and its gain over the chosen value, paired by seed. These runs chose nothing."
+    )
+    gains = gain_columns(frame, [design.level()] * len(frame), design)
+    yield Grid.of([*design.axes, "setting", "value"], labels, {"mean": means} | gains, words)
 
 
 PART = Part(
     "Searches",
     sentences=[(Place.PROTOCOL, _searched), (Place.PROTOCOL, _encoders), (Place.WARNING, _warnings)],
-    frames=lambda findings: (
-        {name: getattr(findings, name) for name in ("searches", "rungs", "importance", "expected_best")}
-        | {"stops": _stops(findings)}
-    ),
+    frames=lambda findings: {name: getattr(findings, name) for name in _FRAMES},
     tables=_tables,
     plots=[
         "search_space.search_history",
@@ -170,5 +208,7 @@ PART = Part(
         "search_space.search_settings",
         "search_space.parallel_coordinates",
         "search_space.expected_best",
+        "search_space.sensitivity",
     ],
 )
+SENSITIVITY = Part("Searches", frames=_sensitivity_frames, tables=_sensitivity_table, stem="sensitivity")

@@ -139,7 +139,7 @@ def averages(findings: Findings) -> pd.DataFrame:
         other = tuple(map(_reference(design).get, design.rows, row))
         pairs = list(zip(cells, whole.get(other, []), strict=False))
         if other != row and pairs and all(design.may_pair(*pair) for pair in pairs):
-            lines[row] = findings.mean_gain(pairs)._asdict() | lines[row] | {"against": ", ".join(other)}
+            lines[row] = vars(findings.mean_gain(pairs)) | lines[row] | {"against": ", ".join(other)}
     columns = ["n", "mean", "std", "lost", "against", "difference", "low", "high"]
     frame = pd.DataFrame([lines.get(row, {}) for row in design.table_rows], columns=columns)
     return frame.astype({"n": "Int64", "lost": "Int64"})

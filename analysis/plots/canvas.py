@@ -125,14 +125,13 @@ def row_look(design: Design, cell: Labels) -> Look:
     return _look(next(number for number, row in enumerate(design.table_rows.values()) if cell in row))
 
 
-def looks(figure: Figure, series: Sequence[str], design: Design | None = None) -> dict[str, Look]:
+def looks(figure: Figure, series: Sequence[str], design: Design) -> dict[str, Look]:
     """Returns a look for each series, and draws the legend below the figure.
 
     A series that is named after a row of the design has that row's look, and any other has no row's.
     """
     numbers = {}
-    for number, (row, cells) in enumerate(design.table_rows.items()) if design else []:
-        assert design
+    for number, (row, cells) in enumerate(design.table_rows.items()):
         varied = (f"{a} = {b}" for a, b in zip(design.rows, row, strict=True) if len(design.axes[a]) > 1)
         # The second is the name that an encoder of the row's own has.
         numbers[design.short_title(cells[0], design.rows)] = numbers[", ".join(varied)] = number

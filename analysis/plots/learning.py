@@ -74,12 +74,10 @@ def accuracy_vs_noise(findings: Findings) -> Figure | None:
     lines, points = [axis for axis in design.rows if axis in others] or others, []
     for cell, score in zip(cells, done[metric.column], strict=True):
         facts, place = design.facts[cell], design.short_title(cell, set(others) - set(lines))
+        series, rate = design.short_title(cell, lines), 100 * facts.noise_rate or realised[facts.task]
         # A cell without noise is where the line of every kind of noise starts.
         for kind in kinds if facts.noise == "none" else [facts.noise]:
-            rate = 100 * facts.noise_rate or realised[facts.task]
-            points.append(
-                [f"{place}: {kind}" if place else kind, design.short_title(cell, lines), rate, score]
-            )
+            points.append([f"{place}: {kind}" if place else kind, series, rate, score])
     y_label = design.named(f"{metric.name[0].lower()}{metric.name[1:]}{metric.unit}")
     frame = pd.DataFrame(points, columns=["panel", "series", "x", "y"])
     return lines_over_seeds(frame, design, "noise rate (%)", y_label, bars=True)

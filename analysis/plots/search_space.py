@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..facts import Status
 from ..findings import Findings
-from ..parts.sensitivity import steps, value_in_words
+from ..parts.searches import sensitivity_steps, value_in_words
 from ..phrases import setting, with_stage
 from ..searches import Search, is_number, shares_of
 from .canvas import first, label_axes, labelled_rows, lines_over_seeds, panels, row_look, wrapped
@@ -104,7 +104,7 @@ def search_settings(findings: Findings) -> Figure | None:
 def sensitivity(findings: Findings) -> Figure | None:
     """The table's measure when one setting moves and the others keep their chosen values. A ring marks the
     chosen value, and a bar is the interval of the gain over it, paired by seed."""
-    if not (groups := list(steps(findings).groupby(["cell", "setting"], sort=False))):
+    if not (groups := list(sensitivity_steps(findings).groupby(["cell", "setting"], sort=False))):
         return None
     design = findings.design
     figure, grid = panels([design.short_title(rows["cell"].iloc[0]) for _, rows in groups], height=1.5)
