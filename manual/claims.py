@@ -1,5 +1,6 @@
 """The papers' claims about accuracy. A recipe's looks decide each."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
@@ -20,13 +21,10 @@ class Claim(NamedTuple):
     axis: str
     better: str
     worse: str
-    where: tuple[tuple[str, str], ...] = ()
+    where: Mapping[str, str] = {}
 
 
-def _pretraining_helps(words: str, **where: str) -> Claim:
-    return Claim(words, "start", "SimCLR", "scratch", tuple(where.items()))
-
-
+_PRETRAINING = ("start", "SimCLR", "scratch")
 _NOISES = {"sym 20": "symmetric 20%", "sym 80": "symmetric 80%", "asym 40": "asymmetric 40%"}
 _HEADS = {
     "probe": "Ridge probe",
@@ -41,30 +39,26 @@ CLAIMS = {
         claim
         for noise, words in _NOISES.items()
         for claim in [
-            _pretraining_helps(f"SimCLR helps at {words}, over the four methods", noise=noise),
+            Claim(f"SimCLR helps at {words}, over the four methods", *_PRETRAINING, {"noise": noise}),
             *(
-                _pretraining_helps(f"It helps {name} at {words}", noise=noise, method=name.lower())
+                Claim(f"It helps {name} at {words}", *_PRETRAINING, {"noise": noise, "method": name.lower()})
                 for name in ("CE", "Mixup", "ELR", "CRUST")
             ),
         ]
     ],
     "fashion-network": [
-        Claim(
-            f"Width 2 beats width 0.5 at {_NOISES[noise]}", "network.width", "2", "0.5", (("noise", noise),)
-        )
+        Claim(f"Width 2 beats width 0.5 at {_NOISES[noise]}", "network.width", "2", "0.5", {"noise": noise})
         for noise in ("sym 80", "asym 40")
     ],
     "encoder-spectra": [
-        Claim(
-            f"At 80% noise the probe does better on {words}", "start", better, worse, (("noise.rate", "0.8"),)
-        )
+        Claim(f"At 80% noise the probe does better on {words}", "start", better, worse, {"noise.rate": "0.8"})
         for words, better, worse in [
             ("SimCLR's encoder than on a random one", "SimCLR", "random"),
             ("DINOv2 than on SimCLR's", "DINOv2", "SimCLR"),
         ]
     ],
     "fashion-rrl": [
-        Claim(f"{words}, in {epochs} epochs", "variant", better, worse, (("epochs", epochs),))
+        Claim(f"{words}, in {epochs} epochs", "variant", better, worse, {"epochs": epochs})
         for epochs in ("12", "24")
         for words, better, worse in [
             ("RRL beats CE", "RRL", "CE"),
@@ -74,7 +68,7 @@ CLAIMS = {
         ]
     ],
     "cifar10n-features": [
-        Claim(f"{name} beats CE on {labels}", "method", method, "ce", (("labels", labels),))
+        Claim(f"{name} beats CE on {labels}", "method", method, "ce", {"labels": labels})
         for method, name in _HEADS.items()
         for labels in ("aggre", "random1", "worst", "symmetric 80%")
     ],
@@ -88,12 +82,8 @@ CLAIMS = {
 
 def outcomes_of(findings: Findings, claim: Claim, label: str) -> Outcomes:
     """Returns the mean over the claim's cells with this label, for each seed that all of them have."""
-    wanted = {*claim.where, (claim.axis, label)}
-    cells = [
-        each
-        for cell, each in findings.outcomes.items()
-        if wanted <= set(zip(findings.design.axes, cell, strict=True))
-    ]
+    wanted = findings.design.cells_with({**claim.where, claim.axis: label})
+    cells = [findings.outcomes[cell] for cell in wanted]
     scores, evidence = {}, {}
     for seed in set(cells[0].scores).intersection(*(each.scores for each in cells)):
         scores[seed] = fmean(each.scores[seed] for each in cells)
@@ -102,17 +92,15 @@ def outcomes_of(findings: Findings, claim: Claim, label: str) -> Outcomes:
     return Outcomes(scores, evidence=evidence)
 
 
-def _contrast(recipe: str, claim: Claim, metric: str) -> Contrast:
+def judged(recipe: str, metric: str = "selected") -> dict[str, Contrast]:
+    """Returns each claim in words, with its contrast. By default that is at the epoch that a user gets."""
     kept, plan = findings_of(recipe), load_study(recipe).spec.seed_plan
     assert plan and kept.runs["status"].eq("done").all()
-    findings = Findings(kept.runs, replace(kept.design, metric=metric))
-    better, worse = (outcomes_of(findings, claim, each) for each in (claim.better, claim.worse))
-    return decide(better, worse, plan.looks, plan.margin)
-
-
-def judged(recipe: str) -> dict[str, Contrast]:
-    """Returns each claim in words, with its contrast at the epoch that a user gets."""
-    return {claim.words: _contrast(recipe, claim, "selected") for claim in CLAIMS[recipe]}
+    findings, contrasts = Findings(kept.runs, replace(kept.design, metric=metric)), {}
+    for claim in CLAIMS[recipe]:
+        better, worse = (outcomes_of(findings, claim, each) for each in (claim.better, claim.worse))
+        contrasts[claim.words] = decide(better, worse, plan.looks, plan.margin)
+    return contrasts
 
 
 def overview(recipe: str) -> str:
@@ -121,7 +109,6 @@ def overview(recipe: str) -> str:
     rows = [[words, interval(each), str(each.n), verdict(each)] for words, each in judged(recipe).items()]
     if "last" in (findings_of(recipe).design.metric, *findings_of(recipe).design.extras):
         header += ["Gain at the last epoch", "Its verdict"]
-        for row, claim in zip(rows, CLAIMS[recipe], strict=True):
-            last = _contrast(recipe, claim, "last")
+        for row, last in zip(rows, judged(recipe, "last").values(), strict=True):
             row += [interval(last), verdict(last)]
     return table(header, rows)

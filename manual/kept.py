@@ -60,17 +60,9 @@ def findings_of(recipe: str) -> Findings:
     return Findings(runs, design)
 
 
-def table_of(recipe: str) -> str:
-    return as_markdown(main_tables(findings_of(recipe))[0])
-
-
-def bare_table_of(recipe: str) -> str:
-    """Returns the table without its caption."""
-    return table_of(recipe).partition("\n\n")[0] + "\n"
-
-
-def published_beside(recipe: str) -> str:
-    return as_markdown(main_tables(findings_of(recipe))[1])
+def table_of(recipe: str, beside_published: bool = False) -> str:
+    main, *published = main_tables(findings_of(recipe))
+    return as_markdown(published[0] if beside_published else main)
 
 
 def headline(recipe: str) -> str:

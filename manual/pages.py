@@ -24,19 +24,15 @@ def _tally() -> str:
     return table(["Recipe", *_VERDICTS], rows)
 
 
-def _listing(file: str) -> str:
-    return f"```py\n{(kept.ROOT / file).read_text('utf-8')}```\n"
-
-
 _BLOCK = re.compile(r"(?s)(<!-- ([\w-]+) -->\n).*?(<!-- end -->)")
 _BLOCKS: dict[str, Callable[[], str]] = {
     "sections": reference.sections,
     "methods": reference.methods,
-    "kit-example": partial(_listing, "examples/prototypes.py"),
-    "demo": partial(kept.bare_table_of, "demo"),
-    "reproduced": partial(kept.published_beside, "jocor-mnist"),
+    "kit-example": lambda: f"```py\n{(kept.ROOT / 'examples/prototypes.py').read_text('utf-8')}```\n",
+    "demo": lambda: kept.table_of("demo").partition("\n\n")[0] + "\n",  # without its caption
+    "reproduced": partial(kept.table_of, "jocor-mnist", beside_published=True),
     "reproduced-headline": partial(kept.headline, "jocor-mnist"),
-    "heads": partial(kept.published_beside, "cifar10n-features"),
+    "heads": partial(kept.table_of, "cifar10n-features", beside_published=True),
     **{recipe: partial(claims.overview, recipe) for recipe in claims.CLAIMS},
     "fashion-spectra": spectra.rises_overview,
     "encoders": spectra.encoders_overview,
@@ -57,10 +53,8 @@ def all_pages() -> list[Path]:
 
 def refreshed() -> dict[Path, str]:
     """Returns the text that each page and each kept table should have."""
-    tables = {kept.RESULTS / recipe / "table.md": kept.table_of(recipe) for recipe in kept.EXTRAS}
-    return tables | {
-        page: _BLOCK.sub(
-            lambda block: f"{block[1]}\n{_BLOCKS[block[2]]()}\n{block[3]}", page.read_text("utf-8")
-        )
-        for page in all_pages()
-    }
+    texts = {kept.RESULTS / recipe / "table.md": kept.table_of(recipe) for recipe in kept.EXTRAS}
+    for page in all_pages():
+        text = page.read_text("utf-8")
+        texts[page] = _BLOCK.sub(lambda block: f"{block[1]}\n{_BLOCKS[block[2]]()}\n{block[3]}", text)
+    return texts

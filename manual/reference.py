@@ -4,7 +4,7 @@ import ast
 import inspect
 import itertools
 import textwrap
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import AliasChoices, BaseModel
@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from search_spaces.ranges import read_space
 from study.config.spec import StudySpec
 from trainables.data.config import DataConfig
-from trainables.methods.base import Method
+from trainables.methods.base import Method, MethodConfig
 from trainables.methods.registry import METHODS
 from trainables.objectives.config import PretrainConfig
 from trainables.objectives.registry import OBJECTIVES
@@ -96,17 +96,11 @@ def sections() -> str:
     parts = []
     for model, paths in places.items():
         title = " and ".join(f"`{path}`" for path in sorted(paths, key=len)) if any(paths) else "The file"
-        meanings = _meanings(model)
-        rows = [
-            [
-                f"`{name}`",
-                "section" if _section(name, field) else _takes(field),
-                _default(field),
-                meanings[name],
-            ]
-            for name, field in model.model_fields.items()
-            if not field.validation_alias  # a second form of another key, which has a section below
-        ]
+        meanings, rows = _meanings(model), []
+        for name, field in model.model_fields.items():
+            if not field.validation_alias:  # a second form of another key, which has a section below
+                takes = "section" if _section(name, field) else _takes(field)
+                rows.append([f"`{name}`", takes, _default(field), meanings[name]])
         parts.append(f"## {title}\n\n{table(['Key', 'Takes', 'Default', 'Meaning'], rows)}")
         if model is DataConfig:
             parts.append(_of_sources())
@@ -126,42 +120,29 @@ def _of_sources() -> str:
     return table(["Key", "For", "Takes", "Default", "Meaning"], rows)
 
 
-def _own_settings(name: str, kind: type[Method], section: str, shown: Collection[str]) -> list[list[str]]:
-    """Returns a row for each of these settings of a method or an objective."""
-    meanings: dict[str, str] = {}
-    for config in kind.Config.__mro__[: kind.Config.__mro__.index(BaseModel)]:
-        meanings = _meanings(config) | meanings
-    space, rows = read_space(kind.space), []
-    corrected = kind.defaults.get(section, {})  # an objective's win over the fields' own defaults
-    for position, key in enumerate(shown):
-        field, searched = kind.Config.model_fields[key], space.get(f"{section}.{key}")
-        rows.append(
-            [
-                "" if position else f"`{name}`",
-                f"`{key}`",
-                _takes(field),
-                _typed(corrected[key]) if key in corrected else _default(field),
-                f"{searched.kind} {_typed(searched.values)}" if searched else "",
-                meanings[key],
-            ]
-        )
-    return rows
+def _own_settings(
+    kinds: Mapping[str, type[Method]], section: str, shared: type[BaseModel]
+) -> Iterator[list[str]]:
+    """Yields a row for each setting that a method or an objective adds to `shared`, or that it searches."""
+    for name, kind in kinds.items():
+        meanings: dict[str, str] = {}
+        for config in kind.Config.__mro__[: kind.Config.__mro__.index(BaseModel)]:
+            meanings = _meanings(config) | meanings
+        space, label = read_space(kind.space), f"`{name}`"
+        corrected = kind.defaults.get(section, {})  # an objective's win over the fields' own defaults
+        for key, field in kind.Config.model_fields.items():
+            searched = space.get(f"{section}.{key}")
+            if searched or key not in shared.model_fields:
+                default = _typed(corrected[key]) if key in corrected else _default(field)
+                drawn_from = f"{searched.kind} {_typed(searched.values)}" if searched else ""
+                yield [label, f"`{key}`", _takes(field), default, drawn_from, meanings[key]]
+                label = ""
 
 
 def methods() -> str:
     """Returns the table of the methods' own settings, and below it that of the objectives'."""
-    of_methods, of_objectives = [], []
-    for name, kind in METHODS.items():
-        of_methods += _own_settings(
-            name, kind, "method", [key for key in kind.Config.model_fields if key != "name"]
-        )
-    for name, objective in OBJECTIVES.items():
-        own = [
-            key
-            for key in objective.Config.model_fields
-            if key not in PretrainConfig.model_fields or f"pretrain.{key}" in objective.space
-        ]
-        of_objectives += _own_settings(name, objective, "pretrain", own)
+    of_methods = _own_settings(METHODS, "method", MethodConfig)
+    of_objectives = _own_settings(OBJECTIVES, "pretrain", PretrainConfig)
     return (
         table(["Method", "Key", "Takes", "Default", "`space: default`", "Meaning"], of_methods)
         + "\nAn objective's own settings stand under `pretrain`.\n\n"

@@ -84,15 +84,15 @@ def study_of(group: str, number: int, folder: Path) -> Tree:
     task = TASKS[group][number]
     kind, amount = task.noise.split()
     x, x_test = np.load(_inputs_file(group, task, folder)).values()
-    train, test = (each.given[rows] for each, rows in _parts(group, task.data))
+    (pool, rows), (tests, tested) = _parts(group, task.data)
+    train, test = pool.given[rows], tests.given[tested]
     base: Tree = {"method": task.method, "epochs": EPOCHS}
     if kind == "human":
-        [(pool, rows), _] = _parts(group, task.data)
         train = fitted_labels(str(folder / "CIFAR-10_human.pt"), amount, pool.given, pool.info, True)[rows]
     else:
-        base["noise"] = {"kind": kind, "rate": float(amount)} | (
-            {"map": task.data} if kind == "asymmetric" else {}
-        )
+        base["noise"] = {"kind": kind, "rate": float(amount)}
+    if kind == "asymmetric":
+        base["noise"]["map"] = task.data
     if task.model == "convnet":
         base |= {"network": {"name": "convnet4", "width": 0.5}, "augment": "none"}
     data = {"dataset": "arrays", "x": x, "y": train, "x_test": x_test, "y_test": test}

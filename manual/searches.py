@@ -89,20 +89,17 @@ def search(spec: SearchSpec, places: np.ndarray, run: Scored, wave: int, seed: i
                 break
         if spec.sampler == "tpe" and len(trained) % wave == 0:
             for told, (point, epochs) in list(enumerate(trained.items()))[-wave:]:
-                status, scores = (
-                    Status.DONE if epochs == EPOCHS else Status.PRUNED,
-                    run.so_far[point, :epochs],
-                )
+                status = Status.DONE if epochs == EPOCHS else Status.PRUNED
+                scores = run.so_far[point, :epochs]
                 seen = [scores[epoch - 1] for epoch in rungs if epoch <= epochs]
                 sampler.tell(told, values[point], Result(status=status, val_acc=scores[-1]), seen)
     done = [
         point for point, epochs in trained.items() if epochs == EPOCHS and run.so_far[point, -1] > -np.inf
     ]
-    best = int(run.so_far[done, -1].argmax())
+    ends = run.so_far[done, -1]
+    best = int(ends.argmax())
     if spec.score == "steady":
-        best = likeliest_best(
-            space, [values[each] for each in done], run.so_far[done, -1].tolist(), run.labels
-        )
+        best = likeliest_best(space, [values[each] for each in done], ends.tolist(), run.labels)
     return done[best], sum(trained.values())
 
 
@@ -140,17 +137,17 @@ def by_task(search: str, group: str = "fresh") -> pd.DataFrame:
     replays = pd.read_csv(REPLAYS_FILE)
     own = replays[(replays["search"] == search) & (replays["group"] == group)]
     tasks = pd.DataFrame(TASKS[group])
-    return (
-        own.groupby("task")
-        .mean(numeric_only=True)
-        .join(tasks.assign(noise=tasks["noise"].str.split().str[0]))
-    )
+    tasks["noise"] = tasks["noise"].str.split().str[0]
+    return own.groupby("task").mean(numeric_only=True).join(tasks)
+
+
+def _gain(scores: pd.Series, rivals: pd.Series, digits: int = 1) -> str:
+    """Returns the mean gain with its interval, paired by task."""
+    return interval(paired(dict(scores), dict(rivals)), digits)
 
 
 def _gains(tasks: pd.DataFrame) -> list[str]:
-    gains = [
-        interval(paired(dict(tasks["test_acc"]), dict(tasks[each]))) for each in ("plain_rival", "rival")
-    ]
+    gains = [_gain(tasks["test_acc"], tasks[each]) for each in ("plain_rival", "rival")]
     return [str(len(tasks)), f"{tasks['epochs'].mean():.0f}", *gains]
 
 
@@ -159,12 +156,10 @@ _GAINS = ["Tasks", "Epochs", "Gain over plain random search", "Gain over random 
 
 def kinds_overview() -> str:
     tasks = by_task(DEFAULT)
-    kinds = [
-        (f"{column}: {kind}", own)
-        for column in ("model", "data", "noise")
-        for kind, own in tasks.groupby(column)
-    ]
-    groups = [("**All fresh tasks**", tasks), *kinds, ("The tuning tasks", by_task(DEFAULT, "tuning"))]
+    groups = [("**All fresh tasks**", tasks)]
+    for column in ("model", "data", "noise"):
+        groups += [(f"{column}: {kind}", own) for kind, own in tasks.groupby(column)]
+    groups.append(("The tuning tasks", by_task(DEFAULT, "tuning")))
     return table(["The default search on", *_GAINS], [[name, *_gains(own)] for name, own in groups])
 
 
@@ -178,14 +173,14 @@ def ceiling_overview() -> str:
     for number in rivals.index:
         first, second = (scored(f"fresh {number}", seed, SelectConfig()).tested for seed in range(SEEDS))
         oracle[number] = (first[second.argmax()] + second[first.argmax()]) / 2
-    gain = interval(paired(oracle, dict(rivals)))
+    gain = _gain(pd.Series(oracle), rivals)
     return f"An oracle that tries every point, and picks by one seed's *test* accuracy, gains {gain}.\n"
 
 
 def asha_overview() -> str:
     stopped, whole = by_task(ALONE), by_task(UNSTOPPED)
     saved = (1 - stopped["epochs"] / whole["epochs"]).mean()
-    gain = interval(paired(dict(stopped["test_acc"]), dict(whole["test_acc"])), digits=2)
+    gain = _gain(stopped["test_acc"], whole["test_acc"], digits=2)
     return f"On the same random trials, ASHA saves {saved:.0%} of the epochs, and its gain is {gain}.\n"
 
 
@@ -193,19 +188,15 @@ def epoch_overview() -> str:
     """Returns each rule's mean gain over the best plain accuracy, at all points of the fresh tasks."""
     rules = {"Soft accuracy": SelectConfig(within=0), "The default": SelectConfig()}
     rules["The last epoch"] = SelectConfig(smooth=EPOCHS)
-    means, names = [], [f"fresh {number}" for number in range(len(TASKS["fresh"]))]
-    for name in names:
-        oracle = np.nan_to_num(np.load(CURVES_FILE)[f"{name} curves"][:SEEDS, ..., -1].max(-1), nan=10)
-        runs = {
-            key: [scored(name, seed, rule).tested for seed in range(SEEDS)]
-            for key, rule in ({"": PLAIN} | rules).items()
-        }
-        means.append({key: np.mean(each) for key, each in (runs | {"Oracle": oracle}).items()})
-    groups = pd.DataFrame(means).groupby([task.model for task in TASKS["fresh"]])
-    rows = [
-        [rule, *(interval(paired(dict(own[rule]), dict(own[""]))) for _, own in groups)]
-        for rule in [*rules, "Oracle"]
-    ]
+    means = pd.DataFrame(index=range(len(TASKS["fresh"])))
+    for number in means.index:
+        name = f"fresh {number}"
+        for key, rule in (rules | {"plain": PLAIN}).items():
+            means.loc[number, key] = np.mean([scored(name, seed, rule).tested for seed in range(SEEDS)])
+        oracle = np.load(CURVES_FILE)[f"{name} curves"][:SEEDS, ..., -1].max(-1)
+        means.loc[number, "Oracle"] = np.nan_to_num(oracle, nan=10).mean()
+    groups = means.groupby([task.model for task in TASKS["fresh"]])
+    rows = [[rule, *(_gain(own[rule], own["plain"]) for _, own in groups)] for rule in [*rules, "Oracle"]]
     return table(["Rule", *(f"Gain, {model}" for model, _ in groups)], rows)
 
 
@@ -216,6 +207,5 @@ if __name__ == "__main__":
         for task in all_tasks:
             arrays |= record(*task, Path(folder))
         np.savez_compressed(CURVES_FILE, **arrays)
-    pd.DataFrame(row for task in all_tasks for row in replayed(*task)).round(3).to_csv(
-        REPLAYS_FILE, index=False
-    )
+    replays = pd.DataFrame(row for task in all_tasks for row in replayed(*task))
+    replays.round(3).to_csv(REPLAYS_FILE, index=False)
