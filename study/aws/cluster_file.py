@@ -48,9 +48,7 @@ def template() -> str:
     return files(__package__).joinpath("stack.yaml").read_text("utf-8")
 
 
-def cluster_file(
-    region: str, stack: str = "noisestudy", workers: int = 8, disk: int = 200, data: str | None = None
-) -> tuple[str, list[str]]:
+def cluster_file(region: str, stack: str, workers: int, disk: int, data: str | None) -> tuple[str, list[str]]:
     """Returns the file's text, and notes for the user.
 
     `disk` is each node's, in GiB. `data` is a folder of the stack's bucket that each node copies to /data.

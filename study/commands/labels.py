@@ -7,7 +7,7 @@ import typer
 import study
 
 from ..errors import StudyError
-from .options import CellName, StudyDir
+from .results import CellName, StudyDir
 from .terminal import print_safely, time_unit, warn
 
 app = typer.Typer()

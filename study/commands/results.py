@@ -9,11 +9,14 @@ from rich.filesize import decimal
 import study
 
 from ..errors import StudyError
-from .options import CellName, StudyDir
 from .terminal import print_columns, print_safely, show, warn
 
 app = typer.Typer()
 
+StudyDir = Annotated[str, typer.Argument(metavar="STUDY_DIR", help="OUT/studies/NAME")]
+CellName = Annotated[
+    str | None, typer.Option(metavar="LABELS", help="As in variant=ELR. By default, the best on validation.")
+]
 _LISTED = 20  # folders of each kind, unless all are asked for
 
 

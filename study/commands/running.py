@@ -11,13 +11,21 @@ import study
 
 from .. import recipes as packaged
 from ..on_ray.addresses import DASHBOARD
-from .options import Out, Overrides, StudyFile
 from .terminal import print_columns, print_safely, show, time_unit
 
 if TYPE_CHECKING:
     from ..results.report import StudyResult
 
 app = typer.Typer()
+
+StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or a recipe's name.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The store for all results: a folder, or s3://...")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="PATH=VALUE", help="Overrides a value, as in base.epochs=5. May be repeated."
+    ),
+]
 
 
 @app.command()
