@@ -9,16 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from search_spaces.axes import Axes, label_of
-from search_spaces.defaults import fine_tuning_range, head_optimizer_space, optimizer_space
 from search_spaces.paths import MISSING, STAGES, Place, SpaceError, Values, read, sections_around, within
 from search_spaces.ranges import Range, Space, in_words, read_space, space_size
 from search_spaces.writers import AblationArm
 from trainables.methods.base import Method
-from trainables.run_config import RunConfig
 
 from ..store.facts import Stage
 from .cells import Cell
-from .defaults import fine_tunes
+from .defaults import optimizer_space
 from .label_check import listing
 from .resolve import paths_of
 from .search_spec import SearchSpec
@@ -248,16 +246,7 @@ def _default_space(cell: Cell, search: SearchSpec) -> Space:
 
 def usual_space(cell: Cell) -> Space:
     """Returns the ranges of the cell's optimizer and method."""
-    return _optimizer_space(cell.config) | _declared_space(cell, cell.config.method_class)
-
-
-def _optimizer_space(config: RunConfig) -> Space:
-    name = config.optim.name
-    if config.on_vectors:
-        return head_optimizer_space(name)
-    is_fine_tuning = fine_tunes(config) and config.optim.head_lr
-    rates = fine_tuning_range(name) if is_fine_tuning else config.method_class.rate_ranges.get(name)
-    return optimizer_space(name, rates)
+    return optimizer_space(cell.config) | _declared_space(cell, cell.config.method_class)
 
 
 def _declared_space(cell: Cell, kind: type[Method]) -> Space:

@@ -8,8 +8,8 @@ import inspect
 from functools import lru_cache
 from itertools import takewhile
 
-from search_spaces.defaults import FINE_TUNING_RATES
 from search_spaces.paths import Tree, expand, merged
+from search_spaces.ranges import Range, Space
 from trainables.data.catalog import DATASETS, USER_DATA
 from trainables.data.config import DataConfig
 from trainables.head import HEAD_DEFAULTS, VECTORS
@@ -23,7 +23,20 @@ from trainables.optim import OptimConfig
 from trainables.run_config import RunConfig
 from trainables.sources.files.source import ImageFiles
 
+_FINE_TUNING_RATES = {"sgd": (3e-4, 0.02), "adam": (3e-5, 1e-3), "adamw": (3e-5, 1e-3), "lars": (0.01, 1.0)}
+"""For an encoder that was trained elsewhere, and for the new layers on it."""
 _FINE_TUNING_CLIP = 5
+# What `space: default` searches of each optimizer. Each method holds its own ranges, in its `space`.
+_RATES = {"sgd": (0.003, 0.3), "adam": (1e-4, 1e-2), "adamw": (1e-4, 1e-2), "lars": (0.1, 10.0)}
+# For a head on vectors, the highest rates suit a few columns, and the lowest thousands.
+# AdamW shrinks the weights by lr × decay in each step. A head takes so few steps that a decay below 0.01
+# does nothing. The other optimizers add the decay to the gradient, where far less is needed.
+_OF_HEADS = {
+    "adamw": {"lr": (1e-4, 0.3), "weight_decay": (1e-2, 3.0)},
+    "adam": {"lr": (1e-4, 0.3), "weight_decay": (1e-4, 0.3)},
+    "sgd": {"lr": (3e-4, 0.1), "weight_decay": (1e-4, 0.3)},
+    "lars": {"lr": (0.1, 10.0), "weight_decay": (1e-4, 0.3)},
+}
 
 
 @lru_cache(maxsize=256)  # a large search resolves every trial
@@ -52,7 +65,19 @@ def dependent_defaults(run: RunConfig) -> Tree:
     return _merged(layers)
 
 
-def fine_tunes(run: RunConfig) -> bool:
+def optimizer_space(run: RunConfig) -> Space:
+    """Returns the ranges of the rate and the weight decay that suit the run."""
+    name = run.optim.name
+    if run.on_vectors:
+        return {f"optim.{setting}": Range("log", ends) for setting, ends in _OF_HEADS[name].items()}
+    rates = run.method_class.rate_ranges.get(name) or _RATES[name]
+    if _fine_tunes(run) and run.optim.head_lr:
+        usual = _FINE_TUNING_RATES[name][0]
+        rates = usual / 10, usual * 30
+    return {"optim.lr": Range("log", rates), "optim.weight_decay": Range("log", (1e-5, 1e-2))}
+
+
+def _fine_tunes(run: RunConfig) -> bool:
     """Returns whether the run would train an encoder from elsewhere by a method made for new networks."""
     method = run.method_class
     holds_still = run.on_vectors or run.freeze_encoder or "optim" in method.ignores
@@ -63,12 +88,12 @@ def _fine_tuning(run: RunConfig) -> Tree:
     """Returns rates that spare pretrained weights, which one for training from scratch would erase."""
 
     def sparing(optim: OptimConfig) -> Tree:
-        encoder, head = FINE_TUNING_RATES[optim.name]
+        encoder, head = _FINE_TUNING_RATES[optim.name]
         rates = {"lr": min(optim.lr or encoder, encoder), "head_lr": head}
         # SGD's steps grow with the gradient, and a new classifier's first ones would wreck a transformer.
         return rates | ({"clip": _FINE_TUNING_CLIP} if optim.name == "sgd" else {})
 
-    layer = {"optim": sparing(run.optim)} if fine_tunes(run) else {}
+    layer = {"optim": sparing(run.optim)} if _fine_tunes(run) else {}
     return layer | ({"pretrain": {"optim": sparing(run.pretrain.optim)}} if run.pretrain else {})
 
 
