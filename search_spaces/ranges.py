@@ -36,9 +36,7 @@ class Range:
     @property
     def size(self) -> float:
         """How many values it holds."""
-        if self.kind == "int":
-            return self.values[1] - self.values[0] + 1
-        return len(self.values) if self.kind == "choice" else math.inf
+        return len(self.draws()) if self.kind in ("choice", "int") else math.inf
 
     def distribution(self) -> "BaseDistribution":
         from optuna import distributions

@@ -78,9 +78,16 @@ class RunConfig(Config):
     measures: tuple[SerializeAsAny[MeasureConfig], ...] = ()
     """Your own measures on the test set, each as `file.py:function`. They change no training and no key."""
 
-    @field_validator("data", "network", "noise", mode="before")
+    @field_validator("data", "network", "noise", "method", "pretrain", mode="before")
     @classmethod
-    def _with_a_plugin_s_settings(cls, section: Any, info: ValidationInfo) -> Any:
+    def _with_the_settings_of_what_it_names(cls, section: Any, info: ValidationInfo) -> Any:
+        if not isinstance(section, dict):
+            return section
+        if info.field_name == "method":
+            return find_method(section["name"]).Config.model_validate(section, context=info.context)
+        if info.field_name == "pretrain":
+            objective = find_objective(str(section.get("objective", DEFAULT_OBJECTIVE)))
+            return objective.Config.model_validate(section, context=info.context)
         return PLUGGABLE[str(info.field_name)].read(section, info.context)
 
     @field_validator("measures", mode="before")
@@ -95,21 +102,6 @@ class RunConfig(Config):
     def _as_it_is_spelt(cls, typed: Any) -> Any:
         name = "none" if typed is None or typed is False else match_name(typed, ["logit", "weights", "none"])
         return None if name == "none" else name
-
-    @field_validator("method", mode="before")
-    @classmethod
-    def _as_its_own_config(cls, method: Any, info: ValidationInfo) -> Any:
-        if not isinstance(method, dict):
-            return method
-        return find_method(method["name"]).Config.model_validate(method, context=info.context)
-
-    @field_validator("pretrain", mode="before")
-    @classmethod
-    def _as_its_objective_s_config(cls, pretrain: Any, info: ValidationInfo) -> Any:
-        if not isinstance(pretrain, dict):
-            return pretrain
-        objective = find_objective(str(pretrain.get("objective", DEFAULT_OBJECTIVE)))
-        return objective.Config.model_validate(pretrain, context=info.context)
 
     @property
     def objective_class(self) -> type[Objective]:
