@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from .paths import Place, SpaceError, Values, leaves, within
-from .writers import AblationArm, Arm, ListedArm, Where, applies
+from .writers import AblationArm, Arm, ListedArm, Where, Writer, applies
 
 ABLATION = "ablation"  # the axis that `ablate` makes
 
@@ -45,6 +45,7 @@ class Axes(dict[str, list[Arm]]):
         ]
         if not self.combinations:
             raise SpaceError(("exclude",), "this leaves no cell; name the labels of the cells to leave out")
+        self.adjust: list[Writer] = []  # its entries name cells, so they are added once the axes are known
 
     @cached_property
     def in_use(self) -> dict[str, list[str]]:
@@ -143,9 +144,10 @@ def _read_axis(name: str, values: Any) -> list[Arm]:
         return [Arm.of(name, label, patch or {}, (*place, label)) for label, patch in values.items()]
     arms: dict[str, Arm] = {}
     for index, value in enumerate(values):
-        if (label := label_of(value)) in arms:
-            raise SpaceError((*place, index), f"{label} is listed twice")
-        arms[label] = ListedArm.of(name, label, {name: value}, (*place, index))
+        label, own = label_of(value), (*place, index)
+        if label in arms:
+            raise SpaceError(own, f"{label} is listed twice")
+        arms[label] = ListedArm.of(name, label, {name: value}, own, places={name: own})
     return list(arms.values())
 
 
@@ -203,6 +205,6 @@ def _arm_without(off: list[str], label: str, form: str, patches: Mapping[str, Va
     for name in off:
         own = [path for path in patches[name] if not any(within(path, earlier) for earlier in patch)]
         patch |= {path: patches[name][path] for path in own}
-        places |= dict.fromkeys(own, ("ablate", form, name))
+        places |= {path: ("ablate", form, name, path) for path in own}
     has = {name: name not in off for name in patches}
     return AblationArm.of(ABLATION, label, patch, ("ablate", form, *off[:1]), has=has, places=places)

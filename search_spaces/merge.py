@@ -59,9 +59,11 @@ Takes = Callable[[TypedCell, str, TypedCell], bool]
 
 
 def merge(
-    base: Tree, axes: Axes, adjust: list[Writer], overrides: Values, takes: Takes, fixed: Arm | None = None
+    base: Tree, axes: Axes, overrides: Values, takes: Takes, fixed: Arm | None = None
 ) -> Iterator[TypedCell]:
-    """Yields every cell. With `fixed`, each has that arm in place of its own on that axis."""
+    """Yields every cell. With `fixed`, each is as if it had that arm in place of its own on that axis."""
+    # An entry that names that axis is for its own arms alone.
+    adjust = [entry for entry in axes.adjust if not (fixed and fixed.axis in entry.where)]
     base = expand("", base)
     switches = {stage: axes.touching(stage) for stage in STAGES if base.get(stage) is None}
     fillers = {

@@ -124,6 +124,13 @@ def stated(path: str, value: Any) -> Values:
     return {leaf: said for key in value for leaf, said in stated(f"{path}.{key}", value[key]).items()}
 
 
+def empty_sections(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Yields the path of each section that is typed as `{}`."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from empty_sections(value, f"{prefix}{key}.") if value else [f"{prefix}{key}"]
+
+
 def sections_around(path: str) -> list[str]:
     """Returns the sections that hold `path`, outermost first: `a` and `a.b` for `a.b.c`."""
     parts = path.split(".")

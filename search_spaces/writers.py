@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from .paths import Place, Values, expand, leaves, stated, within
+from .paths import Place, Values, leaves, stated, within
 
 Where = dict[str, set[str]]
 """Names cells: for each axis that it names, the labels that they may have."""
@@ -33,11 +33,12 @@ class Writer:
     where: Where
     patch: Values
     place: Place
+    places: dict[str, Place] = field(default_factory=dict, kw_only=True)  # of paths that stand elsewhere
 
     @cached_property
     def fields(self) -> list[str]:
         """The paths of the single values that it sets."""
-        return [leaf for path, value in self.patch.items() for leaf, _ in leaves(expand(path, value), path)]
+        return [path for path, _ in leaves(self.says)]
 
     @cached_property
     def says(self) -> Values:
@@ -46,7 +47,7 @@ class Writer:
 
     def place_of(self, path: str) -> Place:
         """Returns where `path` stands in the file, or would stand."""
-        return (*self.place, path)
+        return self.places.get(path, (*self.place, path))
 
     def touches(self, section: str) -> bool:
         return any(within(path, section) for path in self.patch)
@@ -73,19 +74,12 @@ class Arm(Writer):
 class ListedArm(Arm):
     """An arm from a list of values, so that its label is its value."""
 
-    def place_of(self, path: str) -> Place:
-        return self.place
-
 
 @dataclass(frozen=True, eq=False)
 class AblationArm(Arm):
     """An arm whose patch switches components off."""
 
     has: dict[str, bool]  # for every component, whether it is on
-    places: dict[str, Place]  # for each path of the patch, its component's
-
-    def place_of(self, path: str) -> Place:
-        return (*self.places.get(path, self.place), path)
 
 
 def spells(label: str, value: Any) -> bool:

@@ -11,7 +11,7 @@ from search_spaces.axes import ABLATION, Axes
 from search_spaces.merge import Takes, TypedCell, merge
 from search_spaces.paths import MISSING, SpaceError, Tree, expand, letters, patched, read, within
 from search_spaces.ranges import Point, Space
-from search_spaces.writers import Arm, Writer
+from search_spaces.writers import Arm
 from trainables.run_config import RunConfig
 
 from ..store.facts import Stage
@@ -91,26 +91,22 @@ class Cell(TypedCell):
         return self.is_switched_off(path)
 
 
-def typed_cells(
-    spec: StudySpec, axes: Axes, adjust: list[Writer], folder: Path, fixed: Arm | None = None
-) -> Iterator[TypedCell]:
-    return merge(spec.base, axes, adjust, spec.overrides, suiting(spec.base, folder), fixed)
+def typed_cells(spec: StudySpec, axes: Axes, folder: Path, fixed: Arm | None = None) -> Iterator[TypedCell]:
+    return merge(spec.base, axes, spec.overrides, suiting(spec.base, folder), fixed)
 
 
-def resolved_cells(spec: StudySpec, axes: Axes, adjust: list[Writer], folder: Path) -> list[Cell]:
+def resolved_cells(spec: StudySpec, axes: Axes, folder: Path) -> list[Cell]:
     """Returns the cells with their configs, as yet without a search."""
     cells = []
-    for cell in typed_cells(spec, axes, adjust, folder):
+    for cell in typed_cells(spec, axes, folder):
         with as_typed_in(cell):
             cells.append(Cell(cell.arms, cell.settings, cell.writes, folder, resolve(cell.settings, folder)))
     if not spec.ablate:
         return cells
     [full] = (arm for arm in axes[ABLATION] if arm.label == spec.ablate.full)
-    shared = [entry for entry in adjust if ABLATION not in entry.where]  # the others are for their arms alone
-    with_all = typed_cells(spec, axes, shared, folder, full)
     return [
         cell if full in cell.arms else _trained_like(cell, if_valid(other.settings, folder))
-        for cell, other in zip(cells, with_all, strict=True)
+        for cell, other in zip(cells, typed_cells(spec, axes, folder, full), strict=True)
     ]
 
 

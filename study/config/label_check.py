@@ -1,28 +1,16 @@
 """Checks, after the merge, that each cell runs what its labels say, and that no two arms run the same."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from search_spaces.axes import Axes, label_of
-from search_spaces.paths import (
-    MISSING,
-    STAGES,
-    VIEW_SECTIONS,
-    SpaceError,
-    Tree,
-    Values,
-    expand,
-    overlap,
-    read,
-    within,
-)
+from search_spaces.paths import MISSING, STAGES, SpaceError, Tree, Values, expand, overlap, read, within
 from search_spaces.writers import AblationArm, Arm, ListedArm, spells
 
 from ..store.keys import digest, identity
 from .cells import Cell
 from .resolve import DEFAULT_METHOD
-from .variation import value_at
 
 _UNLESS_TYPED = {"method.name": DEFAULT_METHOD, "pretrain": None, "features": None}  # these make a row plain
 _MAX_NAMED = 4
@@ -132,24 +120,3 @@ def _is_set_alike(arm: Arm, twin: Arm, cells: list[Cell]) -> bool:
         for one in (arm, twin)
     )
     return any(twin.sets(path) and not arm.sets(path) for each in mine - theirs for path in each.says)
-
-
-def empty_view_warnings(base: Tree, cells: list[Cell]) -> list[str]:
-    """Returns a warning for each `augment: {}` and the like, which looks off but takes the defaults."""
-    found = {}
-    for cell in cells:
-        for section in (each for each in VIEW_SECTIONS if read(cell.settings, each) == {}):
-            writer = cell.writer_of(section)
-            is_empty = section in empty_sections(writer.patch if writer else base)  # and not `default`
-            if is_empty and value_at(cell.config, section).changes_images:
-                found[section] = (
-                    f"`{section}: {{}}` takes the default views of {cell.config.data.dataset}, which change "
-                    f"the images; write `{section}: none` for no augmentation, or `{section}: default`"
-                )
-    return sorted(found.values())
-
-
-def empty_sections(tree: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from empty_sections(value, f"{prefix}{key}.") if value else [f"{prefix}{key}"]

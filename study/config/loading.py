@@ -9,7 +9,7 @@ from pathlib import Path
 
 from search_spaces.axes import Axes
 from search_spaces.merge import merge
-from search_spaces.paths import SpaceError, Tree, Values, patched
+from search_spaces.paths import VIEW_SECTIONS, SpaceError, Tree, Values, empty_sections, patched, read
 from trainables.theory.config import MAX_JACOBIAN_ROWS
 
 from ..errors import StudyError, for_users
@@ -18,12 +18,13 @@ from ..store.folders import Store
 from ..store.kept_arrays import arrays_in, restore_arrays
 from .cell_spaces import tune_in_warnings, with_spaces
 from .cells import Cell, resolved_cells
-from .label_check import check_every_arm_matters, check_labels, empty_view_warnings
+from .label_check import check_every_arm_matters, check_labels
 from .origin import Locator, StudySource, read_source
 from .overrides import Overrides, note_departures
 from .sensitivity import check_sensitivity
 from .spec import StudySpec, read_sections
 from .table import Remarks, remarks_on, table_layout, with_measure
+from .variation import value_at
 from .yaml_file import parse_yaml
 
 
@@ -93,10 +94,10 @@ def build_study(document: Tree, folder: Path) -> Study:
 
     Overrides have their whole effect in `document`, so another process gets the same cells from it.
     """
-    spec, axes, adjust = read_sections(document)
+    spec, axes = read_sections(document)
     layout = table_layout(spec, axes)
-    cells = with_spaces(resolved_cells(spec, axes, adjust, folder), axes, spec.search)
-    warnings = check_labels(spec.base, axes, cells) + empty_view_warnings(spec.base, cells)
+    cells = with_spaces(resolved_cells(spec, axes, folder), axes, spec.search)
+    warnings = check_labels(spec.base, axes, cells) + _empty_view_warnings(spec.base, cells)
     warnings += tune_in_warnings(cells)
     if not any(cell.has_inputs_in_key for cell in cells):  # else planning does it, which may read them
         check_every_arm_matters(cells, axes)
@@ -114,8 +115,8 @@ def typed_settings(document: Tree) -> dict[frozenset[tuple[str, str]], Tree]:
 
     It loads no plug-in, so it does not ask whether an entry of `overrides` suits the cell.
     """
-    spec, axes, adjust = read_sections(document)
-    cells = merge(spec.base, axes, adjust, spec.overrides, lambda *_: True)
+    spec, axes = read_sections(document)
+    cells = merge(spec.base, axes, spec.overrides, lambda *_: True)
     return {frozenset(cell.labels.items()): cell.settings for cell in cells}
 
 
@@ -127,6 +128,21 @@ def with_settings(study: Study, settings: Mapping[Cell, Values]) -> Study:
         typed = patched(cell.settings, own)
         cells.append(Cell(cell.arms, typed, cell.writes, cell.folder, cell.configure(own), cell.kept))
     return replace(study, cells=with_spaces(cells, study.axes, study.spec.search))
+
+
+def _empty_view_warnings(base: Tree, cells: list[Cell]) -> list[str]:
+    """Returns a warning for each `augment: {}` and the like, which looks off but takes the defaults."""
+    found = {}
+    for cell in cells:
+        for section in (each for each in VIEW_SECTIONS if read(cell.settings, each) == {}):
+            writer = cell.writer_of(section)
+            is_empty = section in empty_sections(writer.patch if writer else base)  # and not `default`
+            if is_empty and value_at(cell.config, section).changes_images:
+                found[section] = (
+                    f"`{section}: {{}}` takes the default views of {cell.config.data.dataset}, which change "
+                    f"the images; write `{section}: none` for no augmentation, or `{section}: default`"
+                )
+    return sorted(found.values())
 
 
 def _check_workers(spec: StudySpec, cell: Cell) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from search_spaces.paths import (
     SpaceError,
     Tree,
     Values,
+    empty_sections,
     expand,
     letters,
     optional_section,
@@ -33,7 +35,7 @@ from trainables.run_config import FILE_PATHS, RunConfig
 
 from ..errors import StudyError
 from .cells import Cell, if_valid, suiting, typed_cells
-from .label_check import empty_sections, listing, typed_value
+from .label_check import listing, typed_value
 from .spec import AblateSpec, read_sections
 from .yaml_file import read_override
 
@@ -177,10 +179,10 @@ class Overrides:
             self._warnings = [each for each in self._warnings if _REPLACES_DEFAULT_SPACE not in each]
         if not (requests := [each for each in self._requests if not each.where]):
             return
-        spec, axes, adjust = read_sections(self._document)
+        spec, axes = read_sections(self._document)
         base = self._file_base = expand("", spec.base)
         for each in requests:
-            base = _with_request(base, each, axes, adjust)
+            base = _with_request(base, each, axes)
         # `base` is spelt out now, and `{}` in place of the word `default` would be warned of.
         self._document["base"] = deepcopy(base)
         empty = set(empty_sections(spec.base | {each.path: each.value for each in requests}))
@@ -192,7 +194,7 @@ class Overrides:
             each for each in requests if each.says.get(each.path, {}) != {} and each.path not in searched
         ]
         offered = spec.overrides | {each.path: each.says[each.path] for each in single}
-        cells = list(merge(base, axes, adjust, offered, suiting(base, folder)))
+        cells = list(merge(base, axes, offered, suiting(base, folder)))
         for each in single:
             self._keep(each, [cell for cell in cells if not cell.is_switched_off(each.path)])
 
@@ -267,23 +269,21 @@ def _outside(values: Values, section: str, path: str) -> Values:
     return {inner: value for inner, value in values.items() if not overlap(f"{section}.{inner}", path)}
 
 
-def _with_request(base: Tree, request: _Request, axes: Axes, adjust: list[Writer]) -> Tree:
+def _with_request(base: Tree, request: _Request, axes: Axes) -> Tree:
     """Returns the edited base. `pretrain.epochs` does not pretrain the rows that stand for no pretraining."""
     section = optional_section(f"{request.path}.field")
     if section and not isinstance(read(base, section), dict):
-        switches = [
-            writer
-            for writer in [*(arm for arms in axes.values() for arm in arms), *adjust]
-            if any(
-                within(path, section) and (path, said) != (section, None)
-                for path, said in writer.says.items()
-            )
-        ]
+        writers = chain(*axes.values(), axes.adjust)
+        switches = [writer for writer in writers if _switches_on(writer, section)]
         if request.path != section and switches:
             return base
         if request.says.get(section, {}) is not None:
             request.opens = tuple(each.axis for each in switches if isinstance(each, Arm))
     return patched(base, {request.path: request.value})
+
+
+def _switches_on(writer: Writer, section: str) -> bool:
+    return any(within(path, section) for path, said in writer.says.items() if (path, said) != (section, None))
 
 
 def _only_repeat(setters: list[Writer], path: str) -> bool:
@@ -327,13 +327,10 @@ def note_departures(document: Tree, original: Tree, folder: Path) -> None:
     """
     if not (original.get("published") and document.get("published")):
         return
-    spec, axes, adjust = read_sections(document)
+    spec, axes = read_sections(document)
     try:
-        old_spec, old_axes, old_adjust = read_sections(original)
-        old = {
-            frozenset(each.labels.items()): each
-            for each in typed_cells(old_spec, old_axes, old_adjust, folder)
-        }
+        old_spec, old_axes = read_sections(original)
+        old = {frozenset(each.labels.items()): each for each in typed_cells(old_spec, old_axes, folder)}
     except SpaceError:  # the file is whole only with these overrides
         return
     published = document["published"]
@@ -344,7 +341,7 @@ def note_departures(document: Tree, original: Tree, folder: Path) -> None:
         "search": spec.search != old_spec.search,
         "metric": spec.table.metric != old_spec.table.metric,
     }
-    cells, departed, names = list(typed_cells(spec, axes, adjust, folder)), [], set()
+    cells, departed, names = list(typed_cells(spec, axes, folder)), [], set()
     for cell in cells:
         if before := old.get(frozenset(cell.labels.items())):
             changed = _changed(before.settings, cell.settings, folder) | set(filter(of_study.get, of_study))

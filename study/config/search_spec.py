@@ -4,7 +4,7 @@ import contextlib
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from search_spaces.paths import SpaceError, Tree, Values
 from search_spaces.ranges import read_space, space_size
@@ -17,6 +17,8 @@ RANDOM_TRIALS = 5
 DEFAULTS = "defaults"  # the start point at which a cell runs as it would without a search
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Names = Annotated[list[str] | None, BeforeValidator(lambda typed: [typed] if type(typed) is str else typed)]
+"""A list of names, of which one alone needs no brackets."""
 
 
 class AshaSpec(Config):
@@ -131,15 +133,10 @@ class SearchSpec(Config):
 
 
 class SensitivitySpec(Config):
-    settings: list[str] | None = Field(None, min_length=1, max_length=50)
+    settings: Names = Field(None, min_length=1, max_length=50)
     """The paths to vary, as in `[method.lam, optim.lr]`; by default all that are searched."""
     points: int = Field(5, ge=2, le=50)
     """How many values each setting takes, counting the chosen one."""
-
-    @field_validator("settings", mode="before")
-    @classmethod
-    def _one_path_needs_no_list(cls, paths: Any) -> Any:
-        return [paths] if isinstance(paths, str) else paths
 
 
 def _ranges_in(space: Any) -> Values:

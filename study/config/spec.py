@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -17,7 +17,7 @@ from trainables.run_config import RunConfig
 from trainables.theory.config import TheoryConfig, as_section
 
 from ..store.facts import MEASURES, Metric, Stage
-from .search_spec import SearchSpec, Seed, SensitivitySpec
+from .search_spec import Names, SearchSpec, Seed, SensitivitySpec
 from .validation_errors import field_paths, first_problem
 
 MAX_CELLS = 1000
@@ -36,16 +36,12 @@ class LooksSpec(Config):
     family: bool = False
     """The same as `table.family`."""
 
-    @field_validator("looks", mode="before")
+    @field_validator("looks", mode="wrap")
     @classmethod
-    def _is_a_list(cls, looks: Any) -> Any:
-        if not isinstance(looks, list | tuple):  # `looks: 3` could mean three looks or three seeds
-            raise InputError(f"expected the seeds at each look, such as [3, 6, 12], not {looks!r}")
-        return looks
-
-    @field_validator("looks")
-    @classmethod
-    def _rise(cls, looks: list[int]) -> list[int]:
+    def _rise(cls, typed: Any, validate: Callable[[Any], list[int]]) -> list[int]:
+        if not isinstance(typed, list | tuple):  # `looks: 3` could mean three looks or three seeds
+            raise InputError(f"expected the seeds at each look, such as [3, 6, 12], not {typed!r}")
+        looks = validate(typed)
         if looks[0] < 2:
             raise InputError("these are counts of seeds, and an interval needs 2 or more, as in [3, 6, 12]")
         if any(earlier >= later for earlier, later in pairwise(looks)):
@@ -56,9 +52,9 @@ class LooksSpec(Config):
 
 
 class TableSpec(Config):
-    rows: list[str] | None = None
+    rows: Names = None
     """The axes that make the rows; by default the first."""
-    columns: list[str] | None = None
+    columns: Names = None
     """The axes that make the columns, outermost first; by default the rest."""
     baseline: Tree = Field(default_factory=dict)
     """The cells that all others are compared with, named by their labels, as in `{variant: CE}`."""
@@ -91,11 +87,6 @@ class TableSpec(Config):
     def _are_known(cls, extras: Any) -> Any:
         names = extras if isinstance(extras, list) else [extras]
         return [match_name(name, ["last", "published", "compute"]) for name in names]
-
-    @field_validator("rows", "columns", mode="before")
-    @classmethod
-    def _one_axis_needs_no_list(cls, axes: Any) -> Any:
-        return [axes] if isinstance(axes, str) else axes
 
 
 class AblateSpec(Config):
@@ -287,8 +278,8 @@ class StudySpec(Config):
         return seeds
 
 
-def read_sections(document: Tree) -> tuple[StudySpec, Axes, list[Writer]]:
-    """Returns a parsed file's sections, its axes, and its entries of `adjust`. Raises SpaceError."""
+def read_sections(document: Tree) -> tuple[StudySpec, Axes]:
+    """Returns a parsed file's sections, and its axes with the entries of `adjust`. Raises SpaceError."""
     try:
         spec = StudySpec.model_validate(document)
     except ValidationError as error:
@@ -299,11 +290,9 @@ def read_sections(document: Tree) -> tuple[StudySpec, Axes, list[Writer]]:
     if spec.search and spec.search.seed in spec.seeds:
         raise SpaceError(("search", "seed"), "the search needs a seed of its own, not one of `seeds`")
     axes = Axes(spec.axes, spec.ablate.arms if spec.ablate else [], spec.dropped, spec.exclude)
-    adjust = [
-        Writer(f"adjust[{number}]", where, each.set, ("adjust", number, "set"))
-        for number, (where, each) in enumerate(with_cells(spec.adjust, axes, "adjust"))
-    ]
-    return spec, axes, adjust
+    for number, (where, each) in enumerate(with_cells(spec.adjust, axes, "adjust")):
+        axes.adjust.append(Writer(f"adjust[{number}]", where, each.set, ("adjust", number, "set")))
+    return spec, axes
 
 
 def with_cells(entries: Sequence[_Entry], axes: Axes, *place: str) -> list[tuple[Where, _Entry]]:
