@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from pydantic import Field
@@ -139,8 +139,8 @@ class Shards:
     """Gives each missing vector to one shard, however many cells need it."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._stored: dict[str, np.ndarray] = {}  # addresses, by the features' key
+        # The addresses that the store has, by the features' key.
+        self._stored = cache(lambda key: np.unique(VectorFiles(store, key).addresses()))
         self._shards: dict[str, list[EmbeddingJob]] = defaultdict(list)  # likewise
         self._needed: dict[object, np.ndarray] = {}  # addresses, which are the same for every encoder
         self._demands: dict[object, Demand] = {}
@@ -160,9 +160,7 @@ class Shards:
         return self._demands[question]
 
     def _divide(self, job: Job, key: str, needed: np.ndarray) -> Demand:
-        if key not in self._stored:
-            self._stored[key] = np.unique(VectorFiles(self._store, key).addresses())
-        is_stored = is_among(needed, self._stored[key])
+        is_stored = is_among(needed, self._stored(key))
         missing = needed[~is_stored]
         shared = [shard for shard in self._shards[key] if is_among(shard.addresses, missing).any()]
         if shared:

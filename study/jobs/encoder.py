@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from search_spaces.paths import Tree, Values, patched, read, within
 from trainables.checks.costs import Pace, Sample, pretraining_pace
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
+from trainables.data.load import Features
 from trainables.data.splitting import keyed
 from trainables.networks.stored_names import with_published_names
 from trainables.objectives.config import PretrainConfig
@@ -23,7 +22,7 @@ from trainables.training.pretrain import pretraining
 from ..config.loading import Study
 from ..store.facts import Stage, Status
 from ..store.folders import Folder, Store
-from ..store.job_files import StoreJournal, save_tensors, write_result
+from ..store.job_files import save_tensors, write_result
 from ..store.keys import data_identity, digest, identity
 from ..store.records import JobKind, weights_file
 from .base import ENCODER_PRIORITY, Job, Workplace
@@ -34,6 +33,8 @@ from .setbacks import replaying
 # The settings that make an encoder.
 ENCODER_SECTIONS = ("data", "network", "pretrain", "noise.outliers", "noise.corruption")
 _OF_LABELS = ("data.second_test", "data.label", "data.true_label_column", "data.trusted_validation")
+
+Start = tuple[State | None, Features | None]
 
 
 class EncoderJob(Job, frozen=True):
@@ -55,10 +56,11 @@ class EncoderJob(Job, frozen=True):
     def work(self, place: Workplace) -> None:
         loop = pretraining(self.config, self.examples(), place.device)
         if place.writes:
+            place.write_environment()
             settings = encoder_settings(self.config)
             place.folder.write_json("config.json", {"seed": self.seed, "encoder": None, **settings})
             place.folder.write_json("facts.json", {})
-        if outcome := concluded(train(loop, begin(place), place), place):
+        if outcome := concluded(train(loop, place.journal(), place), place):
             save_weights(place.folder, loop, {"": outcome.weights})
             write_result(place.folder, Status.DONE)
 
@@ -99,9 +101,7 @@ class FromEncoder(Job, frozen=True):
             return []
         return [EncoderJob(key=self.encoder, config=self.config, seed=as_number(self.config.pretrain.seed))]
 
-    def start(
-        self, place: Workplace, data: Examples
-    ) -> tuple[dict[str, Tensor] | None, list[np.ndarray] | None]:
+    def start(self, place: Workplace, data: Examples) -> Start:
         """Returns the pretrained weights that the job starts from, or else its frozen features."""
         if self.features:
             return None, self.stored_features(place.store, data, place.device).arrays()
@@ -130,13 +130,6 @@ def train(loop: Loop, journal: Journal, place: Workplace) -> Outcome:
     if replay.state != "off":
         place.write_environment(replay.state)
     return outcome
-
-
-def begin(place: Workplace) -> StoreJournal:
-    """Notes where a job trains, and returns its journal."""
-    if place.writes:
-        place.write_environment()
-    return place.journal()
 
 
 def concluded(outcome: Outcome, place: Workplace) -> Outcome | None:

@@ -12,7 +12,6 @@ from trainables.checks.costs import Pace, Sample, finetuning_pace
 from trainables.data.catalog import DatasetInfo
 from trainables.data.examples import Examples
 from trainables.data.labelling import Fold
-from trainables.data.load import Features
 from trainables.measures.examiner import restored
 from trainables.measures.scoring import PARTS
 from trainables.measures.truth import FIT_SAMPLE
@@ -34,11 +33,11 @@ from ..store.scores import CONFUSION_FILE, LAST, PARTS_FILE
 from .base import RUN_PRIORITY, Workplace
 from .cost import HEAD_FLOP, Cost, DataSize, encoder_facts, training_flop
 from .embedding import features_key
-from .encoder import FromEncoder, begin, concluded, encoder_key, save_weights, train
+from .encoder import FromEncoder, Start, concluded, encoder_key, save_weights, train
 
 _STACK_BYTES = 2**30  # that the runs of a stack may hold together
 
-_Inputs = dict[str, tuple[Examples, tuple[State | None, Features | None]]]
+_Inputs = dict[str, tuple[Examples, Start]]
 """The data, with any encoder or features, that runs have read, by the settings that decide them."""
 
 
@@ -77,15 +76,12 @@ class RunJob(FromEncoder, frozen=True):
         return digest("folds", key, self.folds) if self.folds > 1 else key
 
     def in_folds(self, folds: int) -> "RunJob":
-        return (
-            self.model_copy(update={"key": digest("folds", self.key, folds), "folds": folds})
-            if folds > 1
-            else self
-        )
+        if folds <= 1:
+            return self
+        return self.model_copy(update={"key": digest("folds", self.key, folds), "folds": folds})
 
     def work(self, place: Workplace) -> None:
-        parts = self._assembled(place, {})
-        whole = CrossValidation([each.loop for each in parts], begin(place))
+        parts, whole = self._assembled(place, {})
         self._finish(place, parts, whole, [train(loop, journal, place) for loop, journal in whole.runs])
 
     @cached_property
@@ -109,17 +105,15 @@ class RunJob(FromEncoder, frozen=True):
             stack, room = [], _STACK_BYTES
             while left and room > 0:
                 job, place = left.pop(0)
-                parts = job._assembled(place, inputs)
-                stack.append(
-                    (job, place, parts, CrossValidation([each.loop for each in parts], begin(place)))
-                )
+                parts, whole = job._assembled(place, inputs)
+                stack.append((job, place, parts, whole))
                 room -= sum(each.bytes_in_a_stack() for each in parts)
             outcomes = iter(run_together([run for *_, whole in stack for run in whole.runs], place.until))
             for job, place, parts, whole in stack:
                 job._finish(place, parts, whole, list(islice(outcomes, len(parts))))
 
-    def _assembled(self, place: Workplace, inputs: _Inputs) -> list[Assembly]:
-        """Returns the run, or each of its folds."""
+    def _assembled(self, place: Workplace, inputs: _Inputs) -> tuple[list[Assembly], CrossValidation]:
+        """Returns the run or each of its folds, and the whole that they make."""
         # A trial takes no measure of the user's, so that not even a fault in one can steer the search.
         config = self.config.model_copy(update={"measures": ()}) if self.search else self.config
         if (reads := config.model_dump_json(exclude={"method", "optim"})) not in inputs:
@@ -129,7 +123,8 @@ class RunJob(FromEncoder, frozen=True):
         parts = [finetuning(config, data, self.seed, place.device, *start, fold) for fold in folds]
         if place.writes:
             self._describe(place.folder, parts[0])
-        return parts
+            place.write_environment()
+        return parts, CrossValidation([each.loop for each in parts], place.journal())
 
     def _finish(
         self, place: Workplace, parts: list[Assembly], whole: CrossValidation, outcomes: list[Outcome]
