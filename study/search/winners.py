@@ -50,7 +50,7 @@ def best_study(study_dir: str | Path) -> str:
     _drop_absent_labels(document, manifest.axes)
     _write_winners(document, manifest)
     _write_budget(document, manifest)
-    _Paths(paths_folder).make_absolute(document)
+    _make_paths_absolute(document, paths_folder)
     text = f"# The study {manifest.name} at the settings that its search chose on noisy validation labels.\n"
     text += yaml.dump(
         document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
@@ -173,43 +173,39 @@ def _folder_of_paths(store: Store, study: Folder, document: Tree) -> Path:
     return next((each for each in folders if each and each.is_dir()), folders[0] or Path.cwd())
 
 
-class _Paths:
+def _make_paths_absolute(document: Tree, folder: Path) -> None:
     """Makes the study's file paths absolute, so that the new file can be saved in any folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def in_patches(patches: Mapping[str, Values | None]) -> Tree:
+        return {label: _absolute(patch, folder) for label, patch in patches.items()}
 
-    def make_absolute(self, document: Tree) -> None:
-        document["base"] = self._absolute("", document["base"])
-        if "overrides" in document:
-            document["overrides"] = self._absolute("", document["overrides"])
-        for entry in document.get("adjust") or []:
-            entry["set"] = self._absolute("", entry["set"])
-        for form, components in (document.get("ablate") or {}).items():
-            if isinstance(components, dict):
-                document["ablate"][form] = self._in_patches(components)
-        for axis, arms in (document.get("axes") or {}).items():
-            if isinstance(arms, dict):
-                document["axes"][axis] = self._in_patches(arms)
-            elif [self._absolute(axis, value) for value in arms] != arms:  # the labels stay as they are
-                document["axes"][axis] = self._in_patches({label_of(value): {axis: value} for value in arms})
+    for section in document.keys() & {"base", "overrides"}:
+        document[section] = _absolute(document[section], folder)
+    for entry in document.get("adjust") or []:
+        entry["set"] = _absolute(entry["set"], folder)
+    for form, components in (document.get("ablate") or {}).items():
+        if isinstance(components, dict):
+            document["ablate"][form] = in_patches(components)
+    for axis, arms in (document.get("axes") or {}).items():
+        if isinstance(arms, dict):
+            document["axes"][axis] = in_patches(arms)
+        elif _absolute(arms, folder, axis) != arms:  # the labels stay as they are
+            document["axes"][axis] = in_patches({label_of(value): {axis: value} for value in arms})
 
-    def _in_patches(self, patches: Mapping[str, Values | None]) -> Tree:
-        return {label: self._absolute("", patch) for label, patch in patches.items()}
 
-    def _absolute(self, path: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._absolute(f"{path}.{key}".lstrip("."), each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [self._absolute(path, each) for each in value]
-        if not isinstance(value, str):
-            return value
-        path, _ = next(leaves(expand(path, value), path), (path, None))  # `method: NAME` sets method.name
-        with suppress(InputError):  # a setting that no cell uses may name what is not there
-            if path in FILE_PATHS:
-                return str(user_path(value, self._folder))
-            if path == "network.name":
-                return NetworkConfig.located({"name": value}, self._folder)["name"]
-            if path in _NAME_PLUGINS and loader.is_plugin(value):
-                return loader.absolute_name(value, self._folder)
+def _absolute(value: Any, folder: Path, path: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _absolute(each, folder, f"{path}.{key}".lstrip(".")) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_absolute(each, folder, path) for each in value]
+    if not isinstance(value, str):
         return value
+    path, _ = next(leaves(expand(path, value), path), (path, None))  # `method: NAME` sets method.name
+    with suppress(InputError):  # a setting that no cell uses may name what is not there
+        if path in FILE_PATHS:
+            return str(user_path(value, folder))
+        if path == "network.name":
+            return NetworkConfig.located({"name": value}, folder)["name"]
+        if path in _NAME_PLUGINS and loader.is_plugin(value):
+            return loader.absolute_name(value, folder)
+    return value
