@@ -136,8 +136,7 @@ def before_noise(config: RunConfig, data: Examples) -> Examples:
     """Returns the examples with seed 0's sides and no synthetic noise. Many jobs ask for the same."""
     if (case := (config.data, config.noise)) not in data.memo:
         data.memo[case] = for_run(data, config.data, config.noise, seed=None)
-    found: Examples = data.memo[case]
-    return found
+    return data.memo[case]
 
 
 def data_size(config: RunConfig, data: Examples | None) -> DataSize:
@@ -149,8 +148,7 @@ def data_size(config: RunConfig, data: Examples | None) -> DataSize:
     if "size" not in run.memo:
         parts = run.on(Side.TRAIN, Side.ADDED), validating(run, config.data), run.on(Side.TEST)
         run.memo["size"] = DataSize(data.info, *map(len, parts))
-    size: DataSize = run.memo["size"]
-    return size
+    return run.memo["size"]
 
 
 @cache

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import product, zip_longest
 
 import numpy as np
 
@@ -114,10 +114,9 @@ class CellPlan:
     def entries(self) -> Iterator[tuple[RunEntry, RunJob | None]]:
         """Yields every run that the cell will have, with its job if that is known yet."""
         spec = self.study.spec
-        for position, (stage, budget) in enumerate(self.stages.items()):
+        for stage, search in zip_longest(self.stages, self.searches):
             assert spec.search
-            search = self.searches[position] if position < len(self.searches) else None
-            for number in range(search.budget if search else budget):
+            for number in range(search.budget if search else self.stages[stage]):
                 entry = RunEntry(role="search", stage=stage, seed=spec.search.seed, trial=number)
                 if search and number < len(search.trials):
                     entry.rungs = search.rungs(search.trials[number])
@@ -143,12 +142,9 @@ class CellPlan:
         for number, position in product(range(unknown), positions):
             yield RunEntry(role="sensitivity", seed=seeds[position], trial=number), None
         for position in positions:
+            job = self.seed_jobs[position] if self.seed_jobs else None
             entry = RunEntry(role="final", seed=seeds[position])
-            yield (
-                self._filled(entry, self.seed_jobs[position], self.chosen)
-                if self.seed_jobs
-                else (entry, None)
-            )
+            yield self._filled(entry, job, self.chosen) if job else (entry, None)
 
     def manifest_entry(self) -> CellEntry:
         cell, study, remarks = self.cell, self.study, self.study.remarks[self.cell.title]
@@ -168,7 +164,7 @@ class CellPlan:
                 is_steady=bool(study.spec.search and study.spec.search.score == "steady"),
                 folds=self.folds,
                 labels=self.labels,
-                winners={search.stage: search.winning_trial() for search in self.searches},
+                winners={search.stage: search.winner for search in self.searches},
                 origins={search.stage: search.origins for search in self.searches},
                 limits=cell.limits,
                 tuned_in=cell.leader.labels if cell.leader else {},

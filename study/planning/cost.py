@@ -69,7 +69,8 @@ class Tally:
 
     def add_cell(self, plan: Plan, planned: CellPlan, with_later_looks: bool = True) -> None:
         for entry, job in [*planned.entries(), *(planned.later_entries() if with_later_looks else [])]:
-            self._add(plan, planned, job or _stand_in(planned, entry), is_trial=entry.may_be_pruned)
+            is_trial = entry.role == "search" and entry.stage == Stage.FINETUNE
+            self._add(plan, planned, job or _stand_in(planned, entry), is_trial)
         scorings = plan.scorings([*planned.finals, *planned.varied])
         for other in [*scorings, *planned.further.values(), *_jobs_ahead(plan, planned)]:
             self._add(plan, planned, other)

@@ -16,12 +16,9 @@ _NAME_WIDTH = 40
 
 def describe_data(plan: Plan) -> list[str]:
     """Returns a block of plain text for each distinct data set of the study that is on this machine."""
-    distinct = {planned.cell.config.data: planned.data for planned in plan.cells if planned.data}
-    blocks = [_describe(config, data) for config, data in distinct.items()]
-    corrected = {each.cell.config.data: (each.cell.config, each.data) for each in plan.cells}
-    blocks += [
-        _corrections(config, data) for config, data in corrected.values() if data and data.checked.any()
-    ]
+    distinct = {each.cell.config.data: (each.cell.config, each.data) for each in plan.cells if each.data}
+    blocks = [_describe(config.data, data) for config, data in distinct.values()]
+    blocks += [_corrections(config, data) for config, data in distinct.values() if data.checked.any()]
     return list(dict.fromkeys(blocks))
 
 

@@ -6,7 +6,6 @@ a restart, and when the store holds later seeds already.
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from typing import NamedTuple
 
 from ..config.cells import Cell
 from ..config.loading import Study
@@ -15,12 +14,7 @@ from ..store import keys
 from ..store.facts import CellFacts, Looks
 from ..store.records import Row
 
-
-class Look(NamedTuple):
-    """A look that has closed a contrast, or that has asked for more seeds."""
-
-    cells: tuple[Cell, Cell]
-    notice: str
+_Pair = tuple[Cell, Cell]
 
 
 class SeedCounts:
@@ -41,15 +35,16 @@ class SeedCounts:
         """Returns the most seeds that the cell can come to need."""
         return self._most if any(cell in pair for pair in self._open) else self._due[cell]
 
-    def take_looks(self, runs_of: Callable[[Cell], Iterable[Row]]) -> list[Look]:
-        """Judges each open contrast as far as its runs have ended, and returns the looks that are new.
+    def take_looks(self, runs_of: Callable[[Cell], Iterable[Row]]) -> dict[_Pair, str]:
+        """Judges each open contrast as far as its runs have ended, and returns the new looks in words.
 
-        `runs_of` gives a cell's final runs that have ended, as rows of runs.csv.
+        A look closes its contrast or asks for more seeds. `runs_of` gives a cell's final runs that have
+        ended, as rows of runs.csv.
         """
         if not self._open:
-            return []
+            return {}
         assert self._plan
-        analysis, layout, taken = own_analysis(), self._layout, []
+        analysis, layout, taken = own_analysis(), self._layout, {}
         shown = analysis.shown(layout.metric, layout.measure, layout.lower_is_better)
         judged = {cell for pair in self._open for cell in pair}
         outcomes = {cell: analysis.Outcomes.of(runs_of(cell), shown) for cell in judged}
@@ -67,7 +62,7 @@ class SeedCounts:
             else:
                 continue
             self._due |= {each: max(self._due[each], contrast.seeds) for each in pair}
-            taken.append(Look(pair, f"{cell.title}: {news} {contrast.seeds} seeds"))
+            taken[pair] = f"{cell.title}: {news} {contrast.seeds} seeds"
         return taken
 
     def record(self, cell: Cell) -> Looks | None:
@@ -85,7 +80,7 @@ class SeedCounts:
         )
 
 
-def _pairs(study: Study) -> dict[tuple[Cell, Cell], int]:
+def _pairs(study: Study) -> dict[_Pair, int]:
     """Returns the contrasts that the study's report will have, as `Design.pairs` does."""
     facts = [CellFacts(labels=cell.labels) for cell in study.cells]
     design = own_analysis().Design(**asdict(study.layout), axes=study.axes.in_use, cells=facts)

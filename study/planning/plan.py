@@ -182,8 +182,8 @@ class Plan:
                 news.tasks.extend(self._next_tasks(planned))
             if not (looks := self._seed_counts.take_looks(self._ended_runs)):
                 return news
-            news.notices.extend(look.notice for look in looks)
-            cells = dict.fromkeys(self._by_cell[cell] for look in looks for cell in reversed(look.cells))
+            news.notices.extend(looks.values())
+            cells = dict.fromkeys(self._by_cell[cell] for pair in looks for cell in reversed(pair))
 
     def _draw_trials(self, planned: CellPlan) -> None:
         self._extend([planned])
@@ -249,7 +249,7 @@ class Plan:
                 else:
                     jobs += self._add_finals(planned)
             self.store.read_each(Search.read, searches)
-            self._look_up([*(job for search in searches for job in search.trials), *jobs])
+            self._look_up([*(job for search in searches for job in search.add_trials()), *jobs])
             for reopened in self.store.read_each(lambda each: each.take(each.trials, self._ended), searches):
                 self._forget(reopened)
 
@@ -268,9 +268,9 @@ class Plan:
             offered = planned.leader.chosen
             planned.chosen = {path: offered[path] for path in offered if path in planned.cell.borrowed}
         if planned.searches:
-            if (winner := planned.searches[-1].winner()) is None:
+            if (search := planned.searches[-1]).winner is None:
                 return False
-            planned.chosen |= winner
+            planned.chosen |= search.values(search.winner)
         return True
 
     def _add_search(self, planned: CellPlan) -> list[Search]:
@@ -279,7 +279,7 @@ class Plan:
         assert spec
         spec, kept_by = spec.model_copy(update={"folds": planned.folds}), self.history.kept_by
         search = Search(
-            stage, planned.cell, planned.chosen, spec, planned.data, planned.labels, self.store, kept_by
+            stage, planned.cell, dict(planned.chosen), spec, planned.data, planned.labels, self.store, kept_by
         )
         planned.searches.append(self.searches.setdefault(search.key, search))
         return [search] if planned.searches[-1] is search else []

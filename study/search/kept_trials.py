@@ -110,7 +110,7 @@ class TrialHistory:
                 if 0 < len(fitting) < trials and search.stage == Stage.FINETUNE:  # else they come on top
                     budgets.append(len(fitting) + trials)
         # Until an encoder has won, it is unknown whether the trials of fine-tuning stay.
-        is_open = any(each.stage == Stage.PRETRAIN and each.winner() is None for each in searches)
+        is_open = any(each.stage == Stage.PRETRAIN and each.winner is None for each in searches)
         warning = f"the {'search' if alike else 'study'} has changed, which drops "
         warning += (
             f"{'up to ' if is_open and len(alike) < len(dropped) else ''}{len(dropped)} finished trial(s)"

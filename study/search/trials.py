@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -38,37 +39,31 @@ class _Page(BaseModel):
     draws: list[Draw]
 
 
+@dataclass(eq=False, repr=False)
 class Search:
-    """Tunes one stage of a cell by noisy validation accuracy alone. `fixed` holds earlier stages' winners.
+    """Tunes one stage of a cell by noisy validation accuracy alone.
 
     The store holds each trial's draw (the point that Optuna proposed) and its curves. Optuna's history and
     ASHA's verdicts follow from those. The first trials are given and not drawn: those that it keeps from
     earlier searches, and then its start points.
     """
 
-    def __init__(
-        self,
-        stage: Stage,
-        cell: Cell,
-        fixed: Mapping[str, Any],
-        spec: SearchSpec,
-        data: Examples | None,
-        labels: int,
-        store: Store,
-        kept_by: Callable[["Search"], list[PastTrial]],
-    ) -> None:
-        self.stage = stage
-        self.cell = cell
-        self.fixed = dict(fixed)
-        self.spec = spec
+    stage: Stage
+    cell: Cell
+    fixed: Values  # the winners of earlier stages
+    spec: SearchSpec
+    data: Examples | None
+    labels: int  # how many score a trial
+    store: Store
+    kept_by: Callable[["Search"], list[PastTrial]]
+
+    def __post_init__(self) -> None:
+        stage, cell, spec = self.stage, self.cell, self.spec
         self.space: Space = cell.space_of(stage)
         self.starts = cell.starts.get(stage, [])
         shapes = shapes_of(cell)
         # An encoder is trained whole, so that other searches and the final runs can share it.
         self.asha = settled(spec, shapes) if stage == Stage.FINETUNE else None
-        self.data = data
-        self._labels = labels  # that score a trial
-        self._store = store
         # Searched paths go into the key at one end of their range, so the values typed for them do not count.
         self.typical = self.job_at({path: each.values[0] for path, each in self.space.items()}, None)
         # Fixed settings that only some points use, as only `sgd` uses momentum, and their values.
@@ -85,25 +80,27 @@ class Search:
         }
         self._ladder = ladder(self.asha, shapes)
         self.plain_key = self._find_key(shapes)  # as if it kept nothing
-        self.kept = kept_by(self) if spec.keep else []
+        self.kept = self.kept_by(self) if spec.keep else []
         # Kept trials steer the sampler and ASHA, so a search that keeps others is another search.
         kept = [(trial.key, trial.again) for trial in self.kept]
         self.key = keys.digest("search", self.plain_key, kept) if kept else self.plain_key
         self._given = [point_of(cell, stage, trial.values) for trial in self.kept]
         self._given += [point for point in self.starts if point not in self._given]
         self._trained_by = [trial.search for trial in self.kept if not trial.again]
-        self._folder = store.folder("searches", self.key)
+        self._folder = self.store.folder("searches", self.key)
         self._draws: list[Draw] = []  # until `read`
         self._page_start = 0  # the first draw of the file that takes the next
+        self._in_effect = cell.variation.in_effect
         self._grid = cell.variation.grid(self.space)
-        self._taken: set[frozenset[tuple[str, float]]] = set()  # the points of the first `_counted` draws
-        self._counted = 0
+        self._taken: set[frozenset[tuple[str, float]]] = set()  # the trials' points
+        self._numbers: dict[str, list[int]] = defaultdict(list)  # by key; one run may have been drawn twice
         # The rest is by the trials' numbers.
+        self.trials: list[RunJob] = []
         self._results: dict[int, Result] = {}
         self._pending: dict[int, Result | None] = {}  # to hand out, with any stop that no longer holds
         self._scores: dict[int, list[float]] = {}  # at each rung, as far as they have been read
         self._best: int | None = None  # so far
-        self._winner: int | None = None  # once it has been worked out
+        self.winner: int | None = None  # once all have ended
 
     def read(self) -> None:
         """Reads the stored draws. Many searches can do this at once, each in a thread."""
@@ -142,7 +139,7 @@ class Search:
         own = full if conditional else short
         if not self._conditional:
             return own
-        return upgrade.search_key(self._store, short, full, conditional, self._ran_with_our_settings) or own
+        return upgrade.search_key(self.store, short, full, conditional, self._ran_with_our_settings) or own
 
     def _ran_with_our_settings(self, key: str, draws: list[Draw]) -> bool:
         """Returns whether a stored search is this cell's, where it does not say which settings it had.
@@ -150,26 +147,22 @@ class Search:
         Its trials tell, since a trial's key holds every setting that the trial used.
         """
         jobs = [self.job_at(self._values_of(draw), key) for draw in draws]
-        if not all(job.folder(self._store).read_json("config.json") for job in jobs):
+        if not all(job.folder(self.store).read_json("config.json") for job in jobs):
             return False
         never_used = self._conditional.intersection(*(job.config.unused_paths() for job in jobs))
         return not (self._conditional_values and never_used)
 
-    @cached_property
-    def trials(self) -> list[RunJob]:
-        return [self._trial(number) for number in range(min(len(self._draws), self.budget))]
-
-    @cached_property
-    def _numbers(self) -> dict[str, list[int]]:
-        """The trials' numbers by key. A stored search may have drawn one run twice."""
-        numbers = defaultdict(list)
-        for number, job in enumerate(self.trials):
-            numbers[job.key].append(number)
-        return numbers
-
-    def _trial(self, number: int) -> RunJob:
-        search = self._trained_by[number] if number < len(self._trained_by) else self.key
-        return self.job_at(self.values(number), search)
+    def add_trials(self) -> list[RunJob]:
+        """Makes a trial of each draw that has none yet, as far as the budget goes, and returns those."""
+        first = len(self.trials)
+        for number in range(first, min(len(self._draws), self.budget)):
+            search = self._trained_by[number] if number < len(self._trained_by) else self.key
+            self.trials.append(job := self.job_at(self.values(number), search))
+            self._numbers[job.key].append(number)
+            # A point outside the space uses up none inside it, though it may agree with one in part.
+            if number >= len(self._given) or self._given[number].is_inside:
+                self._taken.add(frozenset(self._in_effect(self._draws[number]).items()))
+        return self.trials[first:]
 
     @cached_property
     def task(self) -> str:
@@ -204,9 +197,6 @@ class Search:
     def _values_of(self, draw: Mapping[str, Any]) -> Values:
         return {path: each.value(draw[path]) for path, each in self.space.items() if path in draw}
 
-    def _in_effect(self, draw: Draw) -> Draw:
-        return self.cell.variation.in_effect(draw)
-
     def take(self, jobs: Iterable[RunJob], results: Mapping[str, Result]) -> list[RunJob]:
         """Takes in these trials' results, where they have one. Returns the stopped trials that now go on."""
         for job in jobs:
@@ -215,46 +205,36 @@ class Search:
                     self._end(number, result)
                 else:
                     self._pending[number] = None
-        return self._reopen() if len(self._results) == self.budget else []
+        reopened = self._reopen() if len(self._results) == self.budget else []
+        self.winner = self._choose() if len(self._results) == self.budget else None
+        return reopened
 
     def _end(self, number: int, result: Result) -> None:
-        self._results[number], self._winner = result, None
+        self._results[number] = result
         reached = sum(epoch <= result.epochs_run for epoch in self.rungs(self.trials[number]))
         if len(self._scores.get(number, [])) != reached:  # another process has trained it
             self._scores.pop(number, None)
-        self._best = self._best_of(sorted({number, number if self._best is None else self._best}))
-
-    def _best_of(self, numbers: Sequence[int]) -> int | None:
-        best = best_trial([self._results[number] for number in numbers])
-        return None if best is None else numbers[best]
+        rivals = sorted({number, number if self._best is None else self._best})
+        if (best := best_trial([self._results[each] for each in rivals])) is not None:
+            self._best = rivals[best]
 
     def hand_out(self) -> list[int]:
         """Returns the trials that need work, each once, and takes back the result of any that was stopped."""
         pending, self._pending = self._pending, {}
         for number, stop in pending.items():
-            folder = self.trials[number].folder(self._store)
+            folder = self.trials[number].folder(self.store)
             if stop and folder.result() == stop:  # else another study has gone on with it
                 folder.remove(RESULT_FILE)
         return list(pending)
 
-    def winner(self) -> Values | None:
-        """Returns the values of the winning trial, once all have ended."""
-        return None if (number := self.winning_trial()) is None else self.values(number)
+    def _choose(self) -> int | None:
+        if self._best is None or self.spec.score != "steady":
+            return self._best
+        done = [number for number in range(self.budget) if self._results[number].status == Status.DONE]
+        scores = [self._results[number].score or 0.0 for number in done]
+        return done[likeliest_best(self.space, [*map(self.values, done)], scores, self.labels)]
 
-    def winning_trial(self) -> int | None:
-        if len(self._results) < self.budget:
-            return None
-        if self._winner is None:
-            done = [number for number in range(self.budget) if self._results[number].status == Status.DONE]
-            self._winner = self._best_of(done)
-            if done and self.spec.score == "steady":
-                scores = [self._results[number].score or 0.0 for number in done]
-                self._winner = done[
-                    likeliest_best(self.space, [*map(self.values, done)], scores, self._labels)
-                ]
-        return self._winner
-
-    def best_so_far(self, _: object = None) -> str:
+    def best_so_far(self) -> str:
         """Returns the best finished trial in words, or nothing if no trial has finished."""
         best = self._best
         return "" if best is None else f"{score_in_words(self._results[best])} in {self.name_of(best)}"
@@ -294,29 +274,21 @@ class Search:
 
     def propose(self) -> RunJob:
         """Draws the next trial and records it. If another study has drawn that trial, its draw stands."""
-        trials, numbers, number = self.trials, self._numbers, len(self._draws)  # both follow from the draws
         page = [*self._draws[self._page_start :], self._next_draw()]
         record = {"format": FORMAT, "draws": page, "conditional": self._conditional_values}
         stored = self._folder.update_json(
             _page_name(self._page_start),
             lambda old: old if old and len(old["draws"]) >= len(page) else record,
         )
+        self._scores[len(self._draws)] = []
         self._draws.append(stored["draws"][len(page) - 1])
         if len(page) >= _PAGE:
-            self._page_start = number + 1
-        trials.append(self._trial(number))
-        numbers[trials[number].key].append(number)
-        self._scores[number] = []
-        return trials[number]
+            self._page_start = len(self._draws)
+        return self.add_trials()[0]
 
     def _next_draw(self) -> Draw:
         if len(self._draws) < len(self._given):
             return self._given[len(self._draws)].draw
-        for number in range(self._counted, len(self._draws)):
-            # A point outside the space uses up none inside it, though it may agree with one in part.
-            if number >= len(self._given) or self._given[number].is_inside:
-                self._taken.add(frozenset(self._in_effect(self._draws[number]).items()))
-        self._counted = len(self._draws)
         for number in self._results.keys() - self._tpe.history.keys() if self._learns else []:
             self._tpe.tell(number, self._draws[number], self._results[number], self._scores_of(number))
         draws = self._grid if self.spec.sampler == "grid" else self._tpe.proposals(len(self._draws))
@@ -346,16 +318,13 @@ class Search:
 
     def rungs_ahead(self, job: Job) -> list[int]:
         """Returns the rungs that a trial has yet to pass, so that a resumed one is not judged twice."""
-        trained = len(job.folder(self._store).curves())
+        trained = len(job.folder(self.store).curves())
         return [epoch for epoch in self.rungs(job) if epoch >= trained]
 
     def rung_scores(self, job: Job) -> list[float]:
         """Returns what ASHA judges at each rung that a trial's stored curves reach."""
-        curves = job.folder(self._store).curves() if self._ladder else []
+        curves = job.folder(self.store).curves() if self._ladder else []
         return [selected_score(curves[:epoch]) for epoch in self.rungs(job) if epoch <= len(curves)]
-
-    def survives(self, job: Job, epoch: int) -> bool:
-        return self.bar_missed(job, epoch) is None
 
     def bar_missed(self, job: Job, epoch: int) -> float | None:
         """Returns the score that ASHA asks for, if it stops a trial at the rung at `epoch`."""

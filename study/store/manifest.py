@@ -33,11 +33,6 @@ class RunEntry(BaseModel):
     pass_flop: float | None = None  # the arithmetic of one of those; None for a head, where its size decides
     encoder_flop: float | None = None  # of pretraining its encoder
 
-    @property
-    def may_be_pruned(self) -> bool:
-        """Whether ASHA can stop this run. Final seeds, audits and trials of pretraining run in full."""
-        return self.role == "search" and self.stage == Stage.FINETUNE
-
 
 class CellEntry(CellFacts):
     """One combination of the axes' labels, with its runs."""
