@@ -155,13 +155,10 @@ def _save_plugins(study: Study, folder: Folder) -> None:
     saved = {}
     for name in plugins_named({key: each for key, each in study.document.items() if key not in _WORDS}):
         with suppress(InputError):  # a setting that no cell uses may name a file that is not there
-            path = loader.absolute_name(name, study.folder).rpartition(":")[0]
-            if loader.is_module(path):  # an installed library's, or a name such as timm:resnet50
-                continue
-            saved[name.rpartition(":")[0]] = {
-                file.removeprefix(path): base64.b64encode(text).decode()
-                for file, text in loader.sources([f"{path}:"]).items()
-            }
+            # An installed library's plug-in has no unit here, and nor has a name such as timm:resnet50.
+            for unit in loader.sources([loader.absolute_name(name, study.folder)]).values():
+                files = {end: base64.b64encode(text).decode() for end, text in loader.packed(unit).items()}
+                saved[name.rpartition(":")[0]] = files
     if study.plugins:
         folder.write_json(VERSIONS_FILE, {name: loader.version(name) for name in study.plugins})
     folder.record(PLUGINS_FILE, saved)

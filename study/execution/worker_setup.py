@@ -22,6 +22,7 @@ from trainables.data.config import DataConfig
 from trainables.data.examples import Examples
 from trainables.networks.weights import starting_weights
 from trainables.plugins import loader
+from trainables.plugins.modules import Unit
 from trainables.sources.registry import examples_for
 
 from ..disks import explain
@@ -44,10 +45,10 @@ _PEER_GRACE_SECONDS = 30.0  # the first worker of a run keeps the time, and the 
 _LONGEST_SECONDS = 1e8  # faulthandler refuses infinity
 
 
-class WorkerSetup(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+class WorkerSetup(BaseModel):
     out: str
     token: str  # of the driver's lease
-    plugins: dict[str, bytes]
+    plugins: dict[str, Unit]
     digests: dict[str, str] = {}  # see `loader.use_digests`
     arrays: list[str] = []  # the keys of those that were given in memory
     address: str | None  # None is a private Ray on this machine

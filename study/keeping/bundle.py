@@ -8,7 +8,7 @@ import getpass
 import json
 import platform
 import re
-from collections.abc import Iterable
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import distributions
@@ -18,7 +18,8 @@ from typing import Any
 import yaml
 
 from search_spaces.paths import leaves
-from trainables.plugins.digest import code_digest
+from trainables.plugins import loader
+from trainables.plugins.modules import Module, Unit
 
 from ..errors import StudyError
 from ..imports import own_analysis
@@ -213,24 +214,19 @@ def _write_plugins(
     plugins: PluginFiles, places: dict[str, str], target: Store, copy: Folder, anonymiser: Anonymiser
 ) -> list[str]:
     """Writes the plug-ins and the study's record of them. Returns a warning for each whose code changed."""
-    record, warnings = {}, []
+
+    def anonymous(module: Module) -> Module:
+        changes = {"source": anonymiser.code(module.source), "path": anonymiser.text(module.path)}
+        return module.model_copy(update=changes)
+
+    record, warnings = defaultdict[str, dict[str, str]](dict), []
     for typed, files in plugins.items():
-        new, sources = {}, []
-        for suffix, text in files.items():
-            content = base64.b64decode(text)
-            if suffix:  # the modules that it imports
-                unit = json.loads(content)
-                for module in [unit["main"], *unit["modules"]]:
-                    sources.append(base64.urlsafe_b64decode(module["source"]))
-                    module["source"] = base64.urlsafe_b64encode(anonymiser.code(sources[-1])).decode()
-                    module["path"] = anonymiser.text(module["path"])
-                new[suffix] = json.dumps(unit).encode()
-            else:
-                sources.append(content)
-                new[suffix] = anonymiser.code(content)
-            target.root.write(places[typed] + suffix, new[suffix])
-        record[places[typed]] = {suffix: base64.b64encode(each).decode() for suffix, each in new.items()}
-        if _digest(sources) != _digest(map(anonymiser.code, sources)):
+        unit = loader.unpacked(typed, {ending: base64.b64decode(text) for ending, text in files.items()})
+        new = Unit(main=anonymous(unit.main), modules=tuple(map(anonymous, unit.modules)))
+        for ending, content in loader.packed(new).items():
+            target.root.write(places[typed] + ending, content)
+            record[places[typed]][ending] = base64.b64encode(content).decode()
+        if new.digest != unit.digest:
             warnings.append(
                 f"A string in {typed} or its modules held a path or a name of yours, which the bundle "
                 "replaces. That changes the plug-in, so the bundle trains its runs again before it exports "
@@ -238,10 +234,6 @@ def _write_plugins(
             )
     copy.record(PLUGINS_FILE, record)
     return warnings
-
-
-def _digest(sources: Iterable[bytes]) -> str:
-    return code_digest({str(number): source for number, source in enumerate(sources)})
 
 
 def _place_for(typed: str, number: int) -> str:

@@ -101,9 +101,9 @@ def _stage_plugin(typed: str, absolute: str, folder: Path) -> None:
         inner = Path(*source.split(".")[: None if file.name == "__init__.py" else -1])
     elif inner.expanduser().is_absolute() or ".." in inner.parts:
         raise StudyError(f"{file}: to be sent, a plug-in needs a relative path below the study file")
-    for path, text in loader.sources([absolute]).items():
-        (folder / inner).mkdir(parents=True, exist_ok=True)
-        (folder / inner / Path(path).name).write_bytes(text)
+    (folder / inner).mkdir(parents=True, exist_ok=True)
+    for ending, text in loader.packed(loader.unit_of(absolute)).items():
+        (folder / inner / (file.name + ending)).write_bytes(text)
 
 
 def _refuse_if_running(jobs: list[Any], about: dict[str, str], out: str) -> None:
@@ -129,16 +129,13 @@ def _submit(address: str, entrypoint: str, folder: str, name: str, out: str) -> 
         client, user = JobSubmissionClient(address), getpass.getuser()
         about = {"study": name, "store": out.partition("?")[0].rstrip("/")}
         _refuse_if_running(client.list_jobs(), about, out)
-        return str(
-            client.submit_job(
-                entrypoint=entrypoint,
-                # Ray puts it into URLs and the names of files.
-                submission_id=re.sub(
-                    r"[^A-Za-z0-9_]+", "-", f"{name[:60]} {user} {uuid.uuid4().hex[:6]}"
-                ).strip("-"),
-                runtime_env={"working_dir": folder},
-                metadata=about | {"user": user},
-            )
+        # Ray puts the id into URLs and the names of files.
+        job = re.sub(r"[^A-Za-z0-9_]+", "-", f"{name[:60]} {user} {uuid.uuid4().hex[:6]}").strip("-")
+        return client.submit_job(
+            entrypoint=entrypoint,
+            submission_id=job,
+            runtime_env={"working_dir": folder},
+            metadata=about | {"user": user},
         )
     except StudyError:
         raise

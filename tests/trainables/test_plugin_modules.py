@@ -125,7 +125,7 @@ def test_a_plug_in_without_modules_of_its_own_is_keyed_by_its_code_alone(tmp_pat
     sys.path.append(str(tmp_path / "libs"))
     name = f"{tmp_path}/yaml.py:Mine"
     assert method_version(name) == f"Mine@{code_digest({'': text.encode()})}"
-    assert loader.sources([name]) == {f"{tmp_path}/yaml.py": text.encode()}
+    assert loader.packed(loader.unit_of(name)) == {"": text.encode()}
 
 
 @pytest.mark.parametrize(("start", "helper"), [("", "utils.py"), (ADDS_LIB, "lib/utils.py")])

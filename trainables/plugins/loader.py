@@ -17,7 +17,6 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
-from itertools import filterfalse
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -29,7 +28,7 @@ from .tracebacks import NAMESPACE, blaming, described, installed_modules
 
 _PACKED = ".modules.json"  # after a plug-in's path, names the packed unit that is sent along with it
 ENDINGS = ("", _PACKED)
-"""What follows a plug-in's path in the names that `sources` gives."""
+"""What follows a plug-in's path in the names of its `packed` files."""
 _MAX_PATH_CHANGES = 5
 
 _pinned: dict[str, Unit] = {}  # by a plug-in's file
@@ -105,23 +104,22 @@ def use_digests(digests: Mapping[str, str]) -> None:
     _digests_in_keys.update(digests)
 
 
-def sources(names: Iterable[str]) -> dict[str, bytes]:
-    """Returns, by path, the files that let another machine load these plug-ins.
+def sources(names: Iterable[str]) -> dict[str, Unit]:
+    """Returns, by their files, the units that let another machine load these plug-ins."""
+    files = {name.rpartition(":")[0] for name in names}
+    return {file: _load(file)[0] for file in files if not is_module(file)}
 
-    They are each plug-in's own file and, if it imports modules of the user's, one more that packs them.
-    The other machine may `pin` them, or write them side by side to any folder.
+
+def packed(unit: Unit) -> dict[str, bytes]:
+    """Returns, by ending, the files that stand for a unit when they lie side by side in any folder.
+
+    They are the plug-in's own file and, if it imports modules of the user's, one more that packs them.
     """
-    files = {}
-    for file in filterfalse(is_module, {name.rpartition(":")[0] for name in names}):
-        unit = _load(file)[0]
-        files[file] = unit.main.source
-        if unit.modules:
-            files[file + _PACKED] = unit.model_dump_json().encode()
-    return files
+    return {"": unit.main.source} | ({_PACKED: unit.model_dump_json().encode()} if unit.modules else {})
 
 
 def unpacked(file: str, files: Mapping[str, bytes]) -> Unit:
-    """Returns the unit of what `sources` gave for one plug-in, here by ending, without running it."""
+    """Returns the unit that `packed` gave these files for, without running it."""
     if _PACKED not in files:
         return Unit(main=Module(name="_plug_in", path=file, source=files[""]))
     unit = Unit.model_validate_json(files[_PACKED])
@@ -130,17 +128,16 @@ def unpacked(file: str, files: Mapping[str, bytes]) -> Unit:
     return unit
 
 
-def pin(files: Mapping[str, bytes]) -> None:
+def pin(units: Mapping[str, Unit]) -> None:
     """Makes this process take what `sources` returned, in place of anything on its own disk."""
-    for file in (file for file in files if not file.endswith(_PACKED)):
-        _pinned[file] = unpacked(file, {end: files[file + end] for end in ENDINGS if file + end in files})
+    _pinned.update(units)
 
 
 @contextmanager
-def pinned(files: Mapping[str, bytes]) -> Iterator[None]:
-    """Pins these files for a while, so that an edit meanwhile cannot run under the old text's keys."""
+def pinned(units: Mapping[str, Unit]) -> Iterator[None]:
+    """Pins these units for a while, so that an edit meanwhile cannot run under the old text's keys."""
     before = dict(_pinned)
-    pin(files)
+    pin(units)
     try:
         yield
     finally:
