@@ -1,9 +1,16 @@
-"""Chooses the cell of a study that `suspects`, `labels` and `export` work from, and loads its networks."""
+"""Chooses the cell of a study that `suspects`, `labels` and `export` work from, and loads its networks.
 
+They are rebuilt with the plug-ins and published models that ran, from the store's copies if need be.
+"""
+
+import base64
+import hashlib
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
@@ -13,11 +20,14 @@ import torch
 from pydantic import ValidationError
 
 from search_spaces.paths import Tree, patched, read
+from trainables.config import InputError
+from trainables.data.cache import cache_folder
 from trainables.data.examples import Examples
 from trainables.data.load import load
 from trainables.inference.predictor import OwnPredictor, Predictor, has_own_predict
+from trainables.networks.hub_files import CONFIG, PROCESSORS, settings_texts
 from trainables.plugins import loader
-from trainables.run_config import RunConfig
+from trainables.run_config import FILE_PATHS, RunConfig
 from trainables.sources.registry import examples_for
 from trainables.training.finetune import finetuning
 
@@ -25,16 +35,18 @@ from ..config.cells import Cell
 from ..errors import StudyError
 from ..jobs.features import FrozenEncoder, StoredFeatures, pretrained_weights
 from ..jobs.run import run_key
+from ..store import upgrade
 from ..store.facts import Status
 from ..store.folders import Folder, Store
 from ..store.history import MODELS_FILE
 from ..store.job_files import load_tensors
+from ..store.kept_arrays import arrays_in, restore_arrays
 from ..store.manifest import CellEntry, Manifest, RunEntry, open_study, result_of
-from ..store.records import RESOLVED_FILE, JobKind, ResolvedCell, weights_file
-from .stored_plugins import as_trained
+from ..store.records import PLUGINS_FILE, RESOLVED_FILE, VERSIONS_FILE, JobKind, ResolvedCell, weights_file
 
 _CPU = torch.device("cpu")
 _MOST_LISTED = 20
+_PATHS = ("network.name", "data.dataset", "noise.kind", "pretrain.objective", "method.name")
 _Cell = TypeVar("_Cell", Cell, CellEntry)  # as a study file gives it, or as the store does
 
 
@@ -139,7 +151,7 @@ def choose(study_dir: str | Path, named: str | None) -> Chosen:
         raise StudyError(
             "run this study once more, which trains nothing, to record its classes and image size"
         )
-    trained = as_trained(patched(settings[cell.title], cell.runs[-1].values), store, folder)
+    trained = _as_trained(patched(settings[cell.title], cell.runs[-1].values), store, folder)
     try:
         # "stored" lets settings through that a new study may not have, but that this run was trained with.
         config = RunConfig.model_validate(trained, context={"stored": True})
@@ -209,3 +221,60 @@ def _finished(store: Store, cell: CellEntry, settings: dict[str, Tree]) -> list[
     results = [(result_of(store, run), run) for run in cell.runs if run.role == "final"]
     reported = [(result.of_ensemble() if cell.ensemble else result, run) for result, run in results]
     return [(score(result) or 0.0, run) for result, run in reported if result.status == Status.DONE]
+
+
+def _as_trained(settings: Tree, store: Store, study: Folder) -> Tree:
+    """Returns a cell's stored settings, naming the store's copy of whatever is gone or has been edited."""
+
+    def located(name: str) -> str:  # a bundle names its files from its own folder
+        return f"{store.root.path}/{name[2:]}" if name.startswith("./") else name
+
+    restore_arrays(store, arrays_in(settings))
+    named = {path: name for path in (*FILE_PATHS, *_PATHS) if isinstance(name := read(settings, path), str)}
+    found = {path: located(name) for path, name in named.items()}
+    versions: dict[str, str] = study.read_json(VERSIONS_FILE) or {}
+    plugins = [found[path] for path, name in named.items() if name in versions or ".py:" in name]
+    upgrade.recognise_plugins(store, study, plugins)
+    for path, name in named.items():
+        if name in versions:
+            found[path] = _with_version(found[path], versions[name], study)
+    if texts := (study.read_json(MODELS_FILE) or {}).get(named["network.name"]):
+        found["network.name"] = _with_settings(found["network.name"], texts)
+    return patched(settings, found | {"measures": []})  # a measure is no part of the model
+
+
+def _with_version(name: str, version: str, study: Folder) -> str:
+    """Returns the plug-in's name, or else its stored copy's."""
+    for each in chain([name], _stored_copies(name, study)):
+        with suppress(InputError):
+            if loader.version(each) == version:
+                return each
+    raise StudyError(f"{name} is gone, or has changed since this study ran; run the study again")
+
+
+def _with_settings(name: str, texts: dict[str, str]) -> str:
+    """Returns the published model's name, or else a folder with the settings that it had."""
+    with suppress(InputError, OSError, ValueError):
+        if settings_texts(name) == texts:
+            return name
+    files = {file: texts[file].encode() for file in (CONFIG, *PROCESSORS) if file in texts}
+    return str(_unpacked(files))
+
+
+def _unpacked(files: dict[str, bytes]) -> Path:
+    """Returns a folder of the cache with just these files."""
+    folder = Store(cache_folder()).root / "code" / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+    for name, content in files.items():
+        folder.write(name, content)
+    return Path(folder.path)
+
+
+def _stored_copies(name: str, study: Folder) -> Iterator[str]:
+    """Unpacks into the cache each of the study's plug-ins that may be this one, and yields its name there."""
+    file, _, attribute = name.rpartition(":")
+    stem = Path(loader.shown(name).rpartition(":")[0]).stem
+    saved: dict[str, dict[str, str]] = study.read_json(PLUGINS_FILE) or {}
+    for texts in (texts for typed, texts in saved.items() if stem in typed):
+        endings = [each for each in loader.ENDINGS if each in texts]
+        folder = _unpacked({Path(file).name + each: base64.b64decode(texts[each]) for each in endings})
+        yield f"{folder / Path(file).name}:{attribute}"
