@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import time
 import unicodedata
 import uuid
@@ -194,9 +193,7 @@ def _tag_of(column: str) -> str:
 def _folder_name(title: str) -> str:
     """Returns a cell's title as one folder's name. What a path cannot safely hold is written as in a URL."""
     safe = "".join(
-        each
-        if re.fullmatch(r"[\w +=,.%()-]", each) or (each.isprintable() and not each.isascii())
-        else quote(each, safe="")
+        each if each.isprintable() and not each.isascii() else quote(each, safe=" +=,%()")
         for each in unicodedata.normalize("NFC", title)
     )
     return safe.encode()[:150].decode(errors="ignore").strip(". ")

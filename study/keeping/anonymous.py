@@ -1,10 +1,11 @@
 """Takes the author's folders, user names and hosts out of text. All of a bundle passes through it."""
 
 import io
+import os
 import re
 import tokenize
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 # These name no one, and are ordinary words of a report or a traceback.
@@ -100,8 +101,8 @@ class Anonymiser:
         if top == "dev" or path == "/usr/bin/env":
             return False
         start = "/".join(["", top, *rest[:1]])
-        is_certain = top in _HOMES or not self._known.isdisjoint([start, f"/{top}"]) or _exists(start)
-        return is_certain or (len(top) > 1 and not is_code)
+        is_known = top in _HOMES or not self._known.isdisjoint([start, f"/{top}"])
+        return is_known or os.path.exists(start) or (len(top) > 1 and not is_code)  # noqa: PTH110 (any text)
 
     def _place(self, path: str) -> str:
         """Returns a path below a settled one as it lies there. Of any other it keeps only the last name."""
@@ -119,10 +120,3 @@ class Anonymiser:
 def _any_of(texts: Iterable[str]) -> str:
     """Returns a pattern for the longest of these texts."""
     return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
-
-
-def _exists(path: str) -> bool:
-    try:
-        return Path(path).exists()
-    except (OSError, ValueError):
-        return False

@@ -86,14 +86,9 @@ def _keep_studies_waiting(store: Store, held: ExitStack) -> bool:
     lease = None
     with suppress(StoreError):
         lease = held.enter_context(leased(store, PRUNING))
-    for file in (store.root / LEASES).names():
-        other = Lease.read((store.root / LEASES).read(file))
-        if (
-            other
-            and other.name != PRUNING
-            and not other.has_manifest
-            and other.silence < _LONGEST_SILENCE_SECONDS
-        ):
+    folder = store.root / LEASES
+    for other in filter(None, (Lease.read(folder.read(file)) for file in folder.names())):
+        if other.name != PRUNING and not other.has_manifest and other.silence < _LONGEST_SILENCE_SECONDS:
             raise StudyError(
                 f"a study is starting or embedding in {store.root.path} ({other.where}), and what it needs "
                 "is not recorded, so nothing is removed now. Try again later"

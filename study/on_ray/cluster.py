@@ -11,8 +11,6 @@ import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from search_spaces.paths import Tree
-
 from ..errors import NodeError, StudyError
 from ..execution.events import Listener, Notice
 from ..execution.node_checks import Finding
@@ -61,7 +59,16 @@ class RayCluster:
         return {key: self._machine or Node.from_ray(node["Resources"]) for key, node in live.items()}
 
     def reachable(self, live: list[Node]) -> Capacity:
-        return reachable(live, self._launcher)
+        """Returns the live nodes, and as many more of each type of known size as the launcher may add."""
+        nodes, running = list(live), Counter(live)
+        limit: int = self._launcher.get("max_workers", 0)
+        for name, kind in self._launcher.get("available_node_types", {}).items():
+            size = Node.from_ray(kind.get("resources", {}))
+            if size.cpus and name != self._launcher.get("head_node_type"):
+                room = limit + 1 - len(nodes)  # the limit leaves out the head
+                most = kind.get("max_workers", limit)
+                nodes += [size] * min(room, most - running[size])
+        return Capacity(tuple(nodes))
 
     def others(self) -> Others:
         if self._machine:
@@ -211,16 +218,3 @@ def _start_on(node: str, function: Callable[[], object]) -> ray.ObjectRef:
     there = NodeAffinitySchedulingStrategy(node, soft=False)
     task = ray.remote(num_cpus=0, max_calls=1, max_retries=0, scheduling_strategy=there)(call)
     return task.remote(pickle.dumps(function))
-
-
-def reachable(live: list[Node], launcher: Tree) -> Capacity:
-    """Returns the live nodes, and as many more of each type of known size as the launcher may add."""
-    nodes, running = list(live), Counter(live)
-    limit: int = launcher.get("max_workers", 0)
-    for name, kind in launcher.get("available_node_types", {}).items():
-        size = Node.from_ray(kind.get("resources", {}))
-        if size.cpus and name != launcher.get("head_node_type"):
-            room = limit + 1 - len(nodes)  # the limit leaves out the head
-            most = kind.get("max_workers", limit)
-            nodes += [size] * min(room, most - running[size])
-    return Capacity(tuple(nodes))

@@ -22,7 +22,7 @@ from study.errors import NodeError
 from study.execution.worker_setup import WorkerSetup
 from study.imports import shared_versions
 from study.jobs.resources import Capacity, Node
-from study.on_ray.cluster import RayCluster, reachable
+from study.on_ray.cluster import RayCluster
 from study.planning.packing import allocate
 from study.planning.plan import Plan
 from study.store.folders import Store
@@ -90,8 +90,9 @@ def test_the_slurm_script_parses():
 
 
 @pytest.mark.parametrize("workers", [0, 3, 8])
-def test_runs_are_packed_for_the_cluster_that_the_autoscaler_can_make(workers):
-    capacity = reachable([HEAD, *[Node(8, 1)] * workers], launcher_file("cluster.yaml"))
+def test_runs_are_packed_for_the_cluster_that_the_autoscaler_can_make(workers, monkeypatch):
+    monkeypatch.setattr("study.on_ray.internals.launcher_config", lambda: launcher_file("cluster.yaml"))
+    capacity = RayCluster().reachable([HEAD, *[Node(8, 1)] * workers])
     assert (capacity.cpus, capacity.gpus) == (64, 8)
     quarters = load_study(tiny_study(resources={"finetune": {"gpus": 0.25}}))
     assert allocate(quarters, capacity, inline=False)["runs"].slots(capacity) == 32
