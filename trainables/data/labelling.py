@@ -82,11 +82,8 @@ def _noisy(examples: Examples, noise: NoiseConfig, seed: int) -> Examples:
             here |= is_added & (side == Side.TRAIN)
             soft[here] = gaussian_targets(given[here], noise.sigma, classes, random)
             given[here] = soft[here].argmax(1)
-        elif noise.kind == "instance":
-            rows = examples.row[here]
-            given[here] = corrupt_by_instance(
-                examples.inputs, rows, given[here], noise, classes, seed, random
-            )
+        elif noise.kind == "instance" and noise.rate:
+            given[here] = corrupt_by_instance(examples.where(here), noise, seed, random)
         elif noise.kind != "file":
             given[here] = flipped(given[here], noise, examples.info, noise_generator(noise, name, seed))
     return replace(examples, given=given, soft=soft)

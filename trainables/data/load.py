@@ -1,6 +1,6 @@
 """Splits a data set into what training may see and what may be used only for measuring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,20 +62,16 @@ def load(
     return Given(*given), Truth(true, test, second, wrong, is_mended)
 
 
-def _splits(parts: list[Examples], inputs: np.ndarray, device: torch.device) -> list[Split]:
-    """Returns each part's rows of `inputs`. They share one copy of those on the device."""
+def _splits(parts: list[Examples], inputs: np.ndarray, device: torch.device) -> Iterator[Split]:
+    """Yields each part's rows of `inputs`. They share one copy of those on the device."""
     is_streamed = isinstance(inputs, np.memmap) and inputs.nbytes > STREAMED_BYTES
     resident = on_device(inputs, torch.device("cpu") if is_streamed else device)
-    splits: list[Split] = []
     for part in parts:
         rows, labels = (torch.from_numpy(each).to(device) for each in (part.row, part.labels))
         soft = None if part.soft is None else torch.from_numpy(part.soft).to(device)
         if inputs.dtype != np.uint8:
-            splits.append(
-                VectorSplit(resident if inputs.ndim == 3 else resident[:, None], rows, labels, soft)
-            )
+            yield VectorSplit(resident if inputs.ndim == 3 else resident[:, None], rows, labels, soft)
         elif is_streamed and isinstance(inputs, np.memmap):
-            splits.append(StreamedSplit(inputs, rows, labels, soft))
+            yield StreamedSplit(inputs, rows, labels, soft)
         else:
-            splits.append(Split(resident, rows, labels, soft))
-    return splits
+            yield Split(resident, rows, labels, soft)

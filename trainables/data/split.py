@@ -64,10 +64,10 @@ class Split:
 
     def images(self, indices: Tensor) -> Tensor:
         """Returns these images as floats in [0, 1], of shape (B, C, H, W)."""
-        return as_floats(self._bytes(indices))
+        return as_floats(self._read(self._rows[indices]))
 
-    def _bytes(self, indices: Tensor) -> Tensor:
-        return self._pixels.index_select(0, self._rows[indices])
+    def _read(self, places: Tensor) -> Tensor:
+        return self._pixels.index_select(0, places.to(self._pixels.device)).to(places.device)
 
     def expect(self, order: Tensor) -> None:
         """Announces the coming batches, one in each row of `order`, so that a stream can read ahead."""
@@ -133,8 +133,8 @@ class StreamedSplit(Split):
             slack = start % mmap.PAGESIZE
             self._map.madvise(mmap.MADV_WILLNEED, start - slack, self._image_bytes + slack)
 
-    def _bytes(self, indices: Tensor) -> Tensor:
-        rows = self._rows[indices].cpu()
+    def _read(self, places: Tensor) -> Tensor:
+        rows = places.cpu()
         if self._later and len(rows):
             self._fetch(self._later.pop(int(rows.min()), []))
         return self._pixels.index_select(0, rows).to(self._rows.device)
@@ -166,9 +166,6 @@ class VectorSplit(Split):
     def _draw(self, firsts: Tensor) -> Tensor:
         slots = torch.randint_like(firsts, self._slots)
         return with_views(self._read(firsts + slots), partial(self._draw, firsts))
-
-    def _read(self, places: Tensor) -> Tensor:
-        return self._pixels.index_select(0, places.to(self._pixels.device)).to(places.device)
 
     def _evaluation_batch_size(self) -> int:
         return max(1, (_GPU_NUMBERS if self._rows.is_cuda else _CPU_NUMBERS) // self.dimension)

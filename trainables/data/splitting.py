@@ -67,8 +67,7 @@ def _drawn(examples: Examples, config: DataConfig) -> tuple[np.ndarray, str]:
         if config.long_tail:
             sides = thinned(sides, pool.given, config.long_tail, None if turns is None else pool.content)
         examples.memo[case] = sides, moved
-    sides, moved = examples.memo[case]
-    return sides, moved
+    return examples.memo[case]
 
 
 def _check_test_is_apart(examples: Examples) -> None:

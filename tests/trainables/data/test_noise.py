@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import confusion_matrix
-from support import run, tiny_loop, tiny_study, worked
+from support import data_config, run, tiny_loop, tiny_study, worked
 
 from trainables.data.catalog import DATASETS
 from trainables.data.noise.config import NoiseConfig
@@ -113,8 +114,9 @@ def test_instance_noise_shares_its_flip_chance_by_the_scores():
 def test_instance_noise_moves_like_images_alike():
     pixels = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 1), dtype=np.uint8)
     rows, true = np.arange(12_000) % 12, np.zeros(12_000, int)
+    part = replace(data_config(dataset="digits").find_examples().where(rows), inputs=pixels, given=true)
     config = NoiseConfig(kind="instance", rate=0.4)
-    labels = corrupt_by_instance(pixels, rows, true, config, 10, 0, np.random.RandomState(0))
+    labels = corrupt_by_instance(part, config, 0, np.random.RandomState(0))
     assert (labels != 0).mean() == pytest.approx(0.4, abs=0.015)
     moves = set(zip(rows[labels != 0], labels[labels != 0], strict=True))
     assert len(moves) == 12

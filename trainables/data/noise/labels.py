@@ -10,6 +10,7 @@ from ...config import InputError
 from ...plugins.tracebacks import blaming
 from ...runtime.seeding import derive_seed, seeded, seeded_libraries, stable_random
 from ..catalog import DatasetInfo
+from ..examples import Examples
 from .config import NoiseConfig
 
 _CHUNK = 1024
@@ -81,30 +82,21 @@ def instance_chances(scores: np.ndarray, true: int, flip_chances: np.ndarray) ->
     return np.where(is_true, 1 - q, q * weights / weights.sum(1, keepdims=True))
 
 
-def corrupt_by_instance(
-    pixels: np.ndarray,
-    rows: np.ndarray,
-    labels: np.ndarray,
-    config: NoiseConfig,
-    classes: int,
-    seed: int,
-    random: RandomState,
-) -> np.ndarray:
+def corrupt_by_instance(part: Examples, config: NoiseConfig, seed: int, random: RandomState) -> np.ndarray:
     """Returns labels that are moved by a random projection of each image's pixels (Xia et al., 2020)."""
     from scipy.stats import truncnorm
 
-    if not config.rate:
-        return labels.copy()
+    labels, classes = part.given, part.info.classes
     bounds = (np.array([0, 1]) - config.rate) / config.std
     flip_chances = truncnorm.ppf(random.random_sample(len(labels)), *bounds, config.rate, config.std)
     chances = np.empty((len(labels), classes))
     for true in np.unique(labels).tolist():
         # Training and validation share the projections, so they share one noise process.
-        projection = stable_random("instance", seed, true).standard_normal((pixels[0].size, classes))
+        projection = stable_random("instance", seed, true).standard_normal((part.inputs[0].size, classes))
         members = np.flatnonzero(labels == true)
-        for part in np.array_split(members, math.ceil(len(members) / _CHUNK)):
-            scores = pixels[rows[part]].reshape(len(part), -1) @ projection
-            chances[part] = instance_chances(scores, true, flip_chances[part])
+        for chunk in np.array_split(members, math.ceil(len(members) / _CHUNK)):
+            scores = part.inputs_at(chunk).reshape(len(chunk), -1) @ projection
+            chances[chunk] = instance_chances(scores, true, flip_chances[chunk])
     return _drawn(chances, random)
 
 
