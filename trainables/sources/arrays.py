@@ -52,9 +52,9 @@ class Arrays(Vouched, Pictures):
         fit: Fit = "crop" if str(section.get("fit")).lower() == "crop" else "whole"
         if isinstance(path := section.get("path"), str | Path) and path:
             with open_arrays(user_path(path, folder)) as file:
-                return _info_for(_stored_shape(file.headers["x"].shape, fit))
+                return _info_for(file.headers["x"].shape, fit)
         if references := _references(section):
-            return _info_for(_stored_shape(_checked(references)["x"].shape, fit))
+            return _info_for(_checked(references)["x"].shape, fit)
         return USER_DATA
 
     def input_stamp(self) -> str:
@@ -99,7 +99,7 @@ def examples_of(
     arrays = {name: each if name.startswith("x") else each.reshape(-1) for name, each in arrays.items()}
     parts = {side: PARTS[name] for side, name in SPLIT_NAMES.items() if PARTS[name][0] in arrays}
     (classes, numbers, on_labels), x = numbered_labels(arrays, config.no_label, titles or {}), arrays["x"]
-    shape, extremes = _stored_shape(x.shape, fit), list[float]()
+    info, extremes = _info_for(x.shape, fit), list[float]()
     stored = (_stored(name, arrays[name], fit, extremes if name == "x" else []) for name, _ in parts.values())
     file, digests = store_inputs(folder, chain.from_iterable(stored))
 
@@ -118,9 +118,10 @@ def examples_of(
     if x.ndim > 2 and max(extremes) <= 1:
         notes = [*notes, "no pixel of x is above 1 of 255; multiply by 255 before converting to uint8"]
 
-    size, step = (x.shape[2], x.shape[1]) if x.ndim > 2 else (1, 1), len(x) * shape[0] ** 2 // SAMPLE_PIXELS
+    size = (x.shape[2], x.shape[1]) if x.ndim > 2 else (1, 1)
+    step = len(x) * info.shape[1] ** 2 // SAMPLE_PIXELS
     table = Examples.of(
-        info=replace(_info_for(shape), classes=len(classes), names=tuple(classes)),
+        info=replace(info, classes=len(classes), names=tuple(classes)),
         file=file,
         survey=Survey(size, size, min(extremes), max(extremes)),
         **moments(file.mapped()[: len(x) : max(1, step)]) if x.ndim > 2 else {"mean": [], "std": []},
@@ -166,23 +167,17 @@ def squares(images: np.ndarray, side: int, fit: Fit) -> np.ndarray:
     return np.stack([squared(each, Shaping(side)) for each in pictures])[..., : images.shape[3]]
 
 
-def _stored_shape(shape: tuple[int, ...], fit: Fit) -> tuple[int, ...]:
-    """Returns the shape of one stored row: (d,) or (side, side, channels)."""
+def _info_for(shape: tuple[int, ...], fit: Fit) -> DatasetInfo:
+    """Returns the facts of an array of this shape, as it is stored."""
     if len(shape) == 2:
-        return shape[1:]
+        return replace(USER_DATA, shape=(shape[1], 1, 1), vectors=True)
     side = max(min(shape[1:3]), stored_side((min(shape[1:3]), max(shape[1:3])), fit))
-    return side, side, *(shape[3:] or [1])
-
-
-def _info_for(shape: tuple[int, ...]) -> DatasetInfo:
-    if len(shape) == 1:
-        return replace(USER_DATA, shape=(shape[0], 1, 1), vectors=True)
-    return replace(USER_DATA, shape=(shape[2], shape[0], shape[1]))
+    return replace(USER_DATA, shape=(shape[3] if len(shape) == 4 else 1, side, side))
 
 
 def _stored(name: str, rows: np.ndarray, fit: Fit, extremes: list[float]) -> Iterator[np.ndarray]:
     """Yields the inputs as they are stored, and adds to `extremes`. Refuses values unfit to train on."""
-    done, side = 0, _stored_shape(rows.shape, fit)[0]
+    done, side = 0, _info_for(rows.shape, fit).shape[1]
     for batch in batches_of(rows):
         extremes += [float(batch.min()), float(batch.max())]
         if not all(abs(value) <= _LARGEST for value in extremes[-2:]):

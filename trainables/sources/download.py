@@ -78,10 +78,8 @@ def _may_pass(error: Exception) -> bool:
 
 def _fetch(url: str, md5: str, target: Path) -> None:
     with replacing(target) as draft, urllib.request.urlopen(url, timeout=30) as response:
-        chunks, count = (
-            iter(partial(response.read, _CHUNK), b""),
-            response.length and response.length / _CHUNK,
-        )
+        chunks = iter(partial(response.read, _CHUNK), b"")
+        count = response.length and response.length / _CHUNK
         content = b"".join(track(chunks, target.name, count, console=Console(stderr=True)))
         if response.length:
             raise ConnectionResetError(f"{url} broke off")

@@ -81,7 +81,7 @@ def decode(
     files = [located(os.path.join(root, path)) for path in paths]  # noqa: PTH118
     with writing(folder := entry("files", (_FORMAT, str(root.absolute()), shaping, identity))):
         for index in folder.glob("*.index"):
-            with suppress(_DamageError):
+            with suppress(_DamageError, FileNotFoundError):
                 return Pixels(index, files, shaping, pixel_range, identity)
         # The new files get a new name, so that no running job takes them for the old ones.
         stem = folder / uuid.uuid4().hex
@@ -93,7 +93,7 @@ def decode(
 
 
 class _DamageError(Exception):
-    """The folder's files are missing, or do not agree with each other."""
+    """The folder's files do not agree with each other."""
 
 
 class Pixels:
@@ -122,8 +122,6 @@ class Pixels:
         """Reads the index, and drops what an interruption left half written."""
         sides = {".pixels": self._shaping.size, ".thumbnails": THUMBNAIL if self._identity else 0}
         files = {self._index.with_suffix(suffix): side for suffix, side in sides.items()}
-        if not all(map(Path.is_file, files)):
-            raise _DamageError
         rows = min(file.stat().st_size // (3 * side**2) for file, side in files.items() if side)
         self._stored = np.fromfile(self._index, RECORD)
         if ((self._stored["row"] < -1) | (self._stored["row"] >= rows)).any():
