@@ -16,8 +16,7 @@ from .estimate import Estimate
 from .issues import find_issues, twin_groups
 from .opinions import Labelling
 from .panel import Features
-from .votes import Votes
-from .wrong_labels import Verdicts, judge_labels
+from .wrong_labels import Verdicts, Votes, judge_labels
 
 _LEAST_HELD_OUT = 30  # validation images, to tell whether a network has memorised
 _CLEAR_LEAD = 1.5  # in standard errors; validation also chose the network's epoch, and so favours it

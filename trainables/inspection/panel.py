@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from . import opinions
-from .nearest import Neighbours, nearest
 from .noise_model import fit_noise_model
 from .opinions import Labelling
-from .space import Space
+from .space import Neighbours, Space, nearest
 
 _NEIGHBOURS, _CLOSE_NEIGHBOURS = 32, 6
 _SEARCHED_AXES, _SEARCHED_AXES_OF_FEW, _FEW = 64, 128, 20_000

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.examples import Examples
 from .estimate import Doubts, Estimate, estimated
 from .noise_model import fit_noise_model
 from .opinions import Labelling
 from .panel import ROUGH, Features, Places, beyond_chance, own_panel, separation, users_panel
-from .votes import COLUMNS, Votes
 
 _NEGLIGIBLE = 1e-5
 _LEAST_RECOGNISED = 3  # images of a class, for its labels to be judged
@@ -20,6 +20,9 @@ _CHANCE_LEVEL = 0.01
 _CLEAR_GAP = 0.2  # between two scores that follow each other
 # The noise model's γ comes in between these separations, and between these rates of wrong labels.
 _TRUSTED_SEPARATIONS, _LOW_RATES = (0.6, 0.8), (0.02, 0.03)
+_ANNOTATOR_COLUMNS = ["annotator", "votes", "accuracy"]
+_VOTE_ROUNDS = 30
+_IMAGINED_VOTES = 4.0  # of average accuracy, which steady an annotator who has cast few
 
 
 class Verdicts(NamedTuple):
@@ -42,6 +45,50 @@ class Verdicts(NamedTuple):
         places, rows = (self.alternatives * counted > _NEGLIGIBLE).nonzero().T
         pairs = [labels[rows].numpy(), self.listed[places, rows].numpy()]
         return pd.Series(self.alternatives[places, rows].double().numpy()).groupby(pairs).sum()
+
+
+class Votes(NamedTuple):
+    """A row for each vote of several annotators. Each counts by how often its annotator is right.
+
+    This is Dawid and Skene's (1979) method with one accuracy for each annotator. The classifiers give the
+    prior, and the noise matrix says where a wrong vote goes.
+    """
+
+    rows: Tensor  # of the first image that shows its picture
+    labels: Tensor
+    annotators: Tensor  # numbers from 0
+    firsts: Tensor  # for each image, the first that shows the same picture
+    names: tuple[str, ...]  # of the annotators
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Votes | None":
+        """Returns the votes on these pictures, if there are any. Unnamed annotators count as one."""
+        votes = examples.votes[np.isin(examples.votes["content"], examples.content)]
+        if not len(votes):
+            return None
+        contents, firsts, kinds = np.unique(examples.content, return_index=True, return_inverse=True)
+        rows = firsts[contents.searchsorted(votes["content"])]
+        columns = rows, votes["label"].copy(), votes["annotator"].clip(0), firsts[kinds]
+        return cls._make([*map(torch.from_numpy, columns), examples.annotators])
+
+    def weighed(self, logits: Tensor, matrix: Tensor, teaches: Tensor) -> tuple[Tensor, pd.DataFrame]:
+        """Returns the true class's probabilities as (classes, n), and the annotators, the worst first."""
+        is_true = self.labels == torch.arange(len(matrix))[:, None]
+        mistakes = matrix.clone().fill_diagonal_(0)
+        mistakes = (mistakes / mistakes.sum(1, keepdim=True))[:, self.labels]
+        counted = teaches[self.rows].float()
+        cast = self.annotators.bincount(counted)
+        accuracies = torch.full_like(cast, 0.8)
+        for _ in range(_VOTE_ROUNDS):
+            own = accuracies[self.annotators]
+            likelihoods = torch.where(is_true, own, (1 - own) * mistakes).clamp(min=1e-12)
+            posterior = logits.index_add(1, self.rows, likelihoods.log()).softmax(0)
+            hits = self.annotators.bincount(posterior[self.labels, self.rows] * counted)
+            average = (hits.sum() + 1) / (cast.sum() + 2)
+            accuracies = (hits + _IMAGINED_VOTES * average) / (cast + _IMAGINED_VOTES)
+        rows = zip(self.names, self.annotators.bincount().tolist(), accuracies.tolist(), strict=False)
+        named = pd.DataFrame(rows, columns=_ANNOTATOR_COLUMNS).query("votes > 0 and annotator != ''").round(4)
+        return posterior[:, self.firsts], named.sort_values("accuracy", kind="stable", ignore_index=True)
 
 
 @torch.no_grad()
@@ -82,7 +129,8 @@ def judge_labels(
         others, their_looks = (scores[:, :, ~teaches], given[~teaches]), looks[:, ~teaches]
         theirs = fit_noise_model(*others, unlisted, their_looks, trust, fixed=model)
         posterior[:, ~teaches] = theirs.posterior(*others, their_looks)
-    predicted, prior, annotators = panel.likeliest(logits), logits.softmax(0), pd.DataFrame(columns=COLUMNS)
+    predicted, prior = panel.likeliest(logits), logits.softmax(0)
+    annotators = pd.DataFrame(columns=_ANNOTATOR_COLUMNS)
     if votes:
         votes = votes._replace(labels=panel.at(votes.rows).places(votes.labels))
         weighed, annotators = votes.weighed(logits, model.matrix, teaches)

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from trainables.inspection import outliers
-from trainables.inspection.nearest import nearest
 from trainables.inspection.opinions import Labelling
 from trainables.inspection.panel import Features
+from trainables.inspection.space import nearest
 from trainables.inspection.wrong_labels import judge_labels
 
 

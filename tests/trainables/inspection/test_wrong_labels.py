@@ -8,10 +8,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
-from trainables.inspection import nearest, noise_model, opinions
+from trainables.inspection import noise_model, opinions
 from trainables.inspection.opinions import Labelling
 from trainables.inspection.panel import Features
-from trainables.inspection.space import Space
+from trainables.inspection.space import Space, _cells, nearest
 from trainables.inspection.wrong_labels import judge_labels
 
 PIXELS, DIGITS = (each[:900] for each in load_digits(return_X_y=True))
@@ -166,10 +166,10 @@ def test_the_noise_model_s_gradient_is_the_slope_of_its_cost():
 
 @pytest.mark.parametrize(("exact_up_to", "least_found"), [(900, 0.999), (100, 0.9)])
 def test_neighbours_are_scikit_learn_s(monkeypatch, exact_up_to, least_found):
-    monkeypatch.setattr(nearest, "_EXACT_UP_TO", exact_up_to)
-    monkeypatch.setattr(nearest, "_CELL", 20)
+    monkeypatch.setattr("trainables.inspection.space._EXACT_UP_TO", exact_up_to)
+    monkeypatch.setattr("trainables.inspection.space._CELL", 20)
     points = Space.of(torch.tensor(PIXELS).float()).points
-    found = nearest.nearest(points, 5)
+    found = nearest(points, 5)
     distances, _ = NearestNeighbors(n_neighbors=5).fit(points).kneighbors()
     assert np.isclose(found.distances, distances, atol=1e-3).mean() >= least_found
     torch.testing.assert_close(
@@ -178,9 +178,9 @@ def test_neighbours_are_scikit_learn_s(monkeypatch, exact_up_to, least_found):
 
 
 def test_identical_points_do_not_make_the_search_quadratic(monkeypatch):
-    monkeypatch.setattr(nearest, "_MOST_OFFERS", 200)
+    monkeypatch.setattr("trainables.inspection.space._MOST_OFFERS", 200)
     points = torch.cat([torch.zeros(4500, 3), torch.randn(40, 3, generator=torch.Generator().manual_seed(0))])
-    groups = nearest._cells(points, 8)
+    groups = _cells(points, 8)
     assert torch.equal(torch.cat([members for members, _ in groups]).sort()[0], torch.arange(len(points)))
     assert all(8 < len(bank) == len(bank.unique()) <= 200 for _, bank in groups)
 
