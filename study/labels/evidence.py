@@ -84,8 +84,7 @@ def inspect_study(study_dir: str | Path, cell: str | None = None, test: bool = F
 def _runs_to_use(chosen: Chosen) -> list[RunEntry]:
     """Returns runs that all had the same labels and the same split."""
     config, runs = chosen.config, sorted(chosen.runs, key=lambda run: run.seed)
-    draws_labels = config.noise.changes_labels and config.noise.kind != "file"
-    is_single = config.on_vectors or draws_labels or config.data.for_seed(0) != config.data.for_seed(1)
+    is_single = config.on_vectors or config.noise.is_synthetic or config.data.split_seed == "run"
     return runs[: 1 if is_single else _MOST_NETWORKS]
 
 
@@ -117,7 +116,7 @@ def _untaught_features(chosen: Chosen, run: RunEntry, examples: Examples) -> Fea
 def features_without_training(examples: Examples, network: NetworkConfig | None) -> Features:
     """Returns vectors as they are. Images pass through a published encoder, or else `PatchFeatures`."""
     if examples.info.vectors:
-        return Features(_inputs(examples))
+        return Features(torch.from_numpy(examples.inputs_at(slice(None))))
     if network:
         encoder = frozen_encoder(network, examples.info.shape)
         weights = [digest_of(each.numpy().tobytes()) for each in encoder.state_dict().values()]
@@ -128,8 +127,8 @@ def features_without_training(examples: Examples, network: NetworkConfig | None)
             lambda file: np.save(file, _passed_through(encoder.to(best_device()), examples)),
         )
         return Features(torch.from_numpy(vectors), f"the features of {network.name} at {network.size} pixels")
-    some = _inputs(examples, slice(None, None, max(1, len(examples) // _PATCH_EXAMPLES)))
-    patches = PatchFeatures(as_floats(some)).to(best_device())
+    some = examples.inputs_at(slice(None, None, max(1, len(examples) // _PATCH_EXAMPLES)))
+    patches = PatchFeatures(as_floats(torch.from_numpy(some))).to(best_device())
     return Features(_passed_through(patches, examples), "features of small patches")
 
 
@@ -140,10 +139,6 @@ def _passed_through(network: Callable[[Tensor], Tensor], examples: Examples) -> 
     size = evaluation_batch(height, width, device)
     console, starts = Console(stderr=True), range(0, len(examples), size)
     shown = track(starts, "Embedding", console=console, transient=True, disable=not console.is_terminal)
-    batches = (_inputs(examples, slice(first, first + size)) for first in shown)
+    batches = (torch.from_numpy(examples.inputs_at(slice(first, first + size))) for first in shown)
     vectors = [network(as_floats(pixels.to(device))).float().cpu() for pixels in batches]
     return torch.cat(vectors).nan_to_num_(0, 0, 0)
-
-
-def _inputs(examples: Examples, part: slice = slice(None)) -> Tensor:
-    return torch.from_numpy(examples.inputs_at(part))

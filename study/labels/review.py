@@ -140,7 +140,7 @@ def _images(inspected: Inspected, offers: list[Entry]) -> list[Entry]:
     large_side = max(_SMALLEST, min(_LARGEST, int((_PIXELS / max(len(large), 1)) ** 0.5)))
 
     def shown(row: int, content: str) -> Entry:
-        path, stored = examples.name[row], examples.inputs[examples.row[row]]
+        path = examples.name[row]
         file = inspected.section.file_of(path) if row in large else None
         side = large_side if row in large else _NEIGHBOUR_SIDE
         image: Entry = {
@@ -148,7 +148,7 @@ def _images(inspected: Inspected, offers: list[Entry]) -> list[Entry]:
             "content": content,  # its cell in the corrections file
             "label": int(labels[row]),
             "side": Side(examples.side[row]).name.lower(),
-            "picture": "" if examples.info.vectors else _picture(stored, side, file, examples.pixel_range),
+            "picture": "" if examples.info.vectors else _picture(examples, row, side, file),
         }
         if inspected.cells:
             image["cells"] = inspected.cells[examples.row[row]][:_LONGEST_ROW]
@@ -171,14 +171,12 @@ def _images(inspected: Inspected, offers: list[Entry]) -> list[Entry]:
         return list(threads.map(shown, rows, contents))
 
 
-def _picture(
-    stored: np.ndarray, side: int, file: Path | None, pixel_range: tuple[float, float] | None
-) -> str:
+def _picture(examples: Examples, row: int, side: int, file: Path | None) -> str:
     """Returns a data URI of the whole of `file`, or else of the pixels that training saw."""
-    image = _as_image(stored)
+    image = _as_image(examples.inputs[examples.row[row]])
     if file:
         with suppress(OSError, ValueError):  # it has changed in the last moments
-            image = open_picture(file, side // 2).rgb(pixel_range)
+            image = open_picture(file, side // 2).rgb(examples.pixel_range)
     kind = "png" if side > _NEIGHBOUR_SIDE and max(image.size) <= _LOSSLESS_SIDE else "webp"
     return f"data:image/{kind};base64,{_encoded(image, side, kind)}"
 
