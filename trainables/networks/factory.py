@@ -1,5 +1,6 @@
 """Hands methods their networks, so that starting from an encoder needs no code in any method."""
 
+import sys
 from dataclasses import dataclass
 
 import torch
@@ -38,7 +39,7 @@ class NetworkFactory:
             encoder.load_state_dict(encoder.state_dict() | outside, strict=True)
         if self.device.type == "cuda" and distributed.world_size() > 1:
             # timm's BatchNorm layers hold an activation, which torch's converter would drop.
-            if self.config.timm_name or self.config.hub_name:
+            if "timm" in sys.modules:  # a plug-in may use them too
                 from timm.layers import convert_sync_batchnorm
 
                 convert_sync_batchnorm(network)
