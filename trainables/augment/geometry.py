@@ -1,6 +1,7 @@
 """Crops, flips and rotations. Each takes its parameters per image, and the whole batch at once."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -11,19 +12,11 @@ _ATTEMPTS = 10
 _SMALL = 64  # up to this size resampling one axis at a time is quicker than `grid_sample`
 
 
-def sample_boxes(
-    count: int,
-    height: int,
-    width: int,
-    min_area: float,
-    device: torch.device,
-    generator: torch.Generator | None = None,
-) -> Tensor:
-    """Draws boxes (top, left, height, width) by torchvision's RandomResizedCrop rule, without rounding."""
+def sample_boxes(uniform: Callable[..., Tensor], height: int, width: int, min_area: float) -> Tensor:
+    """Draws boxes (top, left, height, width) by torchvision's RandomResizedCrop rule, without rounding.
 
-    def uniform(low: float, high: float, draws: int) -> Tensor:
-        return torch.empty(count, draws, device=device).uniform_(low, high, generator=generator)
-
+    `uniform(low, high, n)` draws a row of n numbers for each image.
+    """
     area = uniform(min_area, 1, _ATTEMPTS) * (height * width)
     aspect = uniform(-_ASPECT, _ASPECT, _ATTEMPTS).exp()
     # One more attempt, which always fits: the whole image.

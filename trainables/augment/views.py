@@ -95,7 +95,7 @@ def _view_of_pixels(images: Tensor, config: ViewConfig, generator: torch.Generat
         images = geometry.pad_and_crop(images, config.pad, offsets, flips)
         flips = torch.zeros_like(flips)
     if resamples:
-        boxes = geometry.sample_boxes(count, height, width, config.crop_area, device, generator)
+        boxes = geometry.sample_boxes(uniform, height, width, config.crop_area)
         angles = uniform(-1, 1) * math.radians(config.rotation) if config.rotation else None
         images = geometry.resized_crop(images, boxes, flips, angles)
     if config.jitter:

@@ -85,7 +85,9 @@ def test_greyscale_and_blur_match_torchvision(images):
 
 def test_crop_boxes_are_distributed_as_torchvision_s():
     torch.manual_seed(0)
-    ours = geometry.sample_boxes(3000, 1000, 1000, 0.2, torch.device("cpu"))
+    ours = geometry.sample_boxes(
+        lambda low, high, n: torch.empty(3000, n).uniform_(low, high), 1000, 1000, 0.2
+    )
     blank = torch.empty(1, 1000, 1000)
     theirs = torch.tensor([v2.RandomResizedCrop.get_params(blank, (0.2, 1), (3 / 4, 4 / 3)) for _ in ours])
     for column in range(4):

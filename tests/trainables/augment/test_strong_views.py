@@ -8,7 +8,6 @@ import torch
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as tv
 
-from trainables.augment import operations as ops
 from trainables.augment import policies
 
 
@@ -22,19 +21,19 @@ def in_bytes(operation):
 
 
 OPERATIONS = {
-    "autocontrast": (lambda x, _: ops.autocontrast(x), lambda x, _: tv.autocontrast(x), (0, 1)),
-    "equalize": (lambda x, _: ops.equalize(x), in_bytes(tv.equalize), (0, 1)),
-    "posterize": (lambda x, _: ops.posterize(x, 4), in_bytes(lambda x: tv.posterize(x, 4)), (0, 1)),
-    "solarize": (ops.solarize, tv.solarize, (0.31, 0.99)),
-    "brightness": (ops.brightness, tv.adjust_brightness, (0.1, 1.9)),
-    "contrast": (ops.contrast, tv.adjust_contrast, (0.1, 1.9)),
-    "saturation": (ops.saturation, tv.adjust_saturation, (0.1, 1.9)),
-    "sharpness": (ops.sharpness, tv.adjust_sharpness, (0.1, 1.9)),
-    "rotate": (ops.rotate, lambda x, a: tv.rotate(x, a, InterpolationMode.BILINEAR), (-30, 30)),
-    "shear x": (lambda x, a: ops.shear(x, a, 0), lambda x, a: affine(x, slopes=(a, 0)), (-0.3, 0.3)),
-    "shear y": (lambda x, a: ops.shear(x, a, 1), lambda x, a: affine(x, slopes=(0, a)), (-0.3, 0.3)),
-    "translate x": (lambda x, a: ops.translate(x, a, 0), lambda x, a: affine(x, (a, 0)), (-5, 5)),
-    "translate y": (lambda x, a: ops.translate(x, a, 1), lambda x, a: affine(x, (0, a)), (-5, 5)),
+    "autocontrast": (lambda x, _: policies.autocontrast(x), lambda x, _: tv.autocontrast(x), (0, 1)),
+    "equalize": (lambda x, _: policies.equalize(x), in_bytes(tv.equalize), (0, 1)),
+    "posterize": (lambda x, _: policies.posterize(x, 4), in_bytes(lambda x: tv.posterize(x, 4)), (0, 1)),
+    "solarize": (policies.solarize, tv.solarize, (0.31, 0.99)),
+    "brightness": (policies.brightness, tv.adjust_brightness, (0.1, 1.9)),
+    "contrast": (policies.contrast, tv.adjust_contrast, (0.1, 1.9)),
+    "saturation": (policies.saturation, tv.adjust_saturation, (0.1, 1.9)),
+    "sharpness": (policies.sharpness, tv.adjust_sharpness, (0.1, 1.9)),
+    "rotate": (policies.rotate, lambda x, a: tv.rotate(x, a, InterpolationMode.BILINEAR), (-30, 30)),
+    "shear x": (lambda x, a: policies.shear(x, a, 0), lambda x, a: affine(x, slopes=(a, 0)), (-0.3, 0.3)),
+    "shear y": (lambda x, a: policies.shear(x, a, 1), lambda x, a: affine(x, slopes=(0, a)), (-0.3, 0.3)),
+    "translate x": (lambda x, a: policies.translate(x, a, 0), lambda x, a: affine(x, (a, 0)), (-5, 5)),
+    "translate y": (lambda x, a: policies.translate(x, a, 1), lambda x, a: affine(x, (0, a)), (-5, 5)),
 }
 
 

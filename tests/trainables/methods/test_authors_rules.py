@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from support import MemoryJournal, on_logits, tiny_config, tiny_loop, worked
 
 from trainables import Epoch, Phase
-from trainables.augment import operations as ops
 from trainables.augment import policies
 from trainables.methods import incv, promix, rrl
 from trainables.methods.kit import neighbour_vote
@@ -129,7 +128,9 @@ def test_promix_s_operations_draw_from_their_whole_ranges(monkeypatch):
     torch.manual_seed(0)
     images, amounts = torch.ones(3000, 1, 20, 20), {}
     for name in ("posterize", "solarize", "rotate", "shear", "translate"):
-        monkeypatch.setattr(ops, name, lambda x, drawn, axis=0, name=name: amounts.update({name: drawn}) or x)
+        monkeypatch.setattr(
+            policies, name, lambda x, drawn, axis=0, name=name: amounts.update({name: drawn}) or x
+        )
     monkeypatch.setattr(policies, "grey_cutout", lambda x: x)
     policies.whole_range_augment(images, np.random.default_rng(0))
     ranges = {"posterize": (4, 7), "solarize": (0, 1), "rotate": (-30, 30), "shear": (-0.3, 0.3)}
@@ -148,7 +149,7 @@ def test_promix_s_cutout_is_a_grey_square_of_up_to_half_the_side():
 
 def test_posterize_takes_a_number_of_bits_for_each_image():
     images = torch.full([2, 1, 1, 1], 0b10111111 / 255)
-    assert (255 * ops.posterize(images, torch.tensor([4.0, 7]))).flatten().tolist() == pytest.approx(
+    assert (255 * policies.posterize(images, torch.tensor([4.0, 7]))).flatten().tolist() == pytest.approx(
         [176, 190]
     )
 
