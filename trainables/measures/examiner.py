@@ -30,11 +30,8 @@ class Confusion(TypedDict):
 def confusion(predicted: np.ndarray, labels: np.ndarray) -> Confusion:
     width = int(predicted.max()) + 1
     pairs, counts = np.unique(labels * width + predicted, return_counts=True)
-    return {
-        "true": (pairs // width).tolist(),
-        "predicted": (pairs % width).tolist(),
-        "count": counts.tolist(),
-    }
+    true, taken_for = np.divmod(pairs, width)
+    return {"true": true.tolist(), "predicted": taken_for.tolist(), "count": counts.tolist()}
 
 
 class Examiner:

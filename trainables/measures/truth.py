@@ -1,11 +1,10 @@
-"""Scores a run against the true labels and the test set. These scores choose no setting, epoch or model.
+"""Scores a run against the true labels. These scores choose no setting, epoch or model.
 
 No method sees a true label. Outside this file they are read to draw synthetic noise, to take the theory's
 measures and to score the ranking of suspects. One figure from here does reach training: a method that must be
 told the noise rate gets the realised rate where the noise is real, and the caption says so.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import torch
@@ -20,8 +19,6 @@ from ..methods.base import Method
 from ..methods.kit import neighbour_vote
 from ..networks.network import Encoder
 from ..runtime.seeding import stable_random
-from .examiner import Examiner
-from .plugins import MeasureConfig
 from .scoring import percent, reported_scores
 
 FIT_SAMPLE = 2000  # training images scored in each epoch: cheap, and accurate to about one point
@@ -36,11 +33,9 @@ def _sample(split: Split, size: int) -> Tensor:
 class Auditor:
     """Holds the truth for one run, out of the method's reach."""
 
-    def __init__(self, train: Split, truth: Truth, plugins: Sequence[MeasureConfig] = ()) -> None:
+    def __init__(self, train: Split, truth: Truth) -> None:
         self._train = train
         self._truth = truth
-        self.is_mended = truth.is_mended
-        self.examiner = Examiner(truth.test, truth.second_test, plugins)
 
     def noise_realised(self) -> float | None:
         """Returns the share of wrong labels in per cent, or None if the true labels are unknown."""
@@ -56,15 +51,8 @@ class Auditor:
             return None
         rows = torch.where(true == NO_CLASS, classes, true)
         row_count = classes + 1 if (true == NO_CLASS).any() else classes
-        size = row_count * classes
         pairs = (rows * classes + self._train.labels)[true != UNKNOWN]
-        return pairs.bincount(minlength=size).view(-1, classes).tolist()
-
-    def score(self, method: Method, *, forgiving: bool = False) -> dict[str, float]:
-        """Returns the test sets' measures and, where the truth is known, the fit to the training labels."""
-        measures = self.examiner.measures(method, forgiving=forgiving)
-        true = self._truth.train_labels
-        return measures if true is None else measures | self._fit(method, true)
+        return pairs.bincount(minlength=row_count * classes).view(-1, classes).tolist()
 
     @cached_property
     def _fitted_rows(self) -> Tensor:
@@ -72,8 +60,10 @@ class Auditor:
         rows = _sample(self._train, len(self._train))
         return rows[self._truth.train_labels[rows] != UNKNOWN][:FIT_SAMPLE].clone()
 
-    def _fit(self, method: Method, all_true: Tensor) -> dict[str, float]:
-        """Measures how the method fits correctly and wrongly labelled training images."""
+    def fit(self, method: Method) -> dict[str, float]:
+        """Measures how the method fits correctly and wrongly labelled training images, if those are known."""
+        if (all_true := self._truth.train_labels) is None:
+            return {}
         known, rows = all_true != UNKNOWN, self._fitted_rows
         sample, true = self._train.subset(rows), all_true[rows]
         logits = reported_scores(method, sample)

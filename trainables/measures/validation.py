@@ -13,7 +13,7 @@ from ..data.config import DataConfig
 from ..data.noise.config import NoiseConfig
 from ..data.split import Split
 from ..methods.base import Method, Run
-from .scoring import Swings, class_scores, reported_scores, suffixes, swings
+from .scoring import Swings, class_scores, percent, reported_scores, suffixes, swings
 
 _LARGEST_GAIN = 100  # of T⁻¹; beyond it the corrected counts are nothing but sampling error
 _SHARPNESS = 6  # at 2, soft accuracy prefers confident settings to accurate ones
@@ -56,13 +56,12 @@ class Validator:
     def score(self, method: Method) -> dict[str, float]:
         predictions, measures = class_scores(method, self._split), {}
         for prediction, suffix in suffixes(predictions).items():
-            predicted = predictions[prediction].argmax(1).cpu().numpy()
-            measures[f"val_acc{suffix}"] = 100 * int((predicted == self._labels).sum()) / len(predicted)
+            scores = predictions[prediction]
+            predicted = scores.argmax(1).cpu().numpy()
+            measures[f"val_acc{suffix}"] = percent(predicted == self._labels)
             measures[f"val_balanced{suffix}"] = self.balanced(predicted)
             if self._by == "soft":
-                measures[f"val_soft{suffix}"] = 100 * float(
-                    soft_hits(predictions[prediction], self._labels).mean()
-                )
+                measures[f"val_soft{suffix}"] = 100 * float(soft_hits(scores, self._labels).mean())
         return measures
 
     def balanced(self, predicted: np.ndarray) -> float:

@@ -44,13 +44,12 @@ class Assembly:
 
     loop: Loop
     facts: Facts
-    noise_matrix: list[list[int]] | None = None
-    examiner: Examiner | None = None  # of a run on labels
-    validator: Validator | None = None  # likewise
+    noise_matrix: list[list[int]] | None
+    examiner: Examiner
+    validator: Validator
 
     def bytes_in_a_stack(self) -> int:
         """Estimates what a head holds: copies of its state, each row's labels and places, and its logits."""
-        assert self.examiner
         setup, state = self.loop.method.setup, self.loop.method.state_dict()
         rows = len(setup.train) + self.loop.select.images + self.examiner.sizes()["test/rows"]
         logits = 4 * setup.classes * (rows - len(setup.train))
@@ -95,13 +94,13 @@ def assemble(
     truth: Truth,
     networks: NetworkFactory | HeadFactory,
 ) -> Assembly:
-    """Builds the method and its loop. The method gets the given labels, and only the auditor the truth."""
+    """Builds the method and its loop. The method gets the given labels, and only the measures the truth."""
     info, seed, device = networks.info, networks.seed, networks.device
-    auditor = Auditor(given.train, truth, run.measures)
+    auditor, examiner = Auditor(given.train, truth), Examiner(truth.test, truth.second_test, run.measures)
     validator = Validator(given.validation, run.data, run.noise, info, run.select.by)
     kind = None if "balance" in method_class.ignores else run.balance
     balance = Balance(kind, given.train.labels, info.classes) if kind else None
-    noise_rate = _told_rate(run, info, auditor, given) if method_class.needs_noise_rate(run.method) else None
+    noise_rate = _told_rate(run, info, given, truth) if method_class.needs_noise_rate(run.method) else None
     setup = Setup(
         given.train,
         info.classes,
@@ -126,26 +125,23 @@ def assemble(
         measures = validator.score(method)
         if balance and not balance.was_applied:
             measures["fallback/balance_never_reached_the_loss"] = 1
+        if distributed.rank():
+            return measures
         # A fault in a user's measure ends the run at once, but never costs it more than one epoch.
-        return measures if distributed.rank() else measures | auditor.score(method, forgiving=epochs_done > 1)
+        return measures | examiner.measures(method, forgiving=epochs_done > 1) | auditor.fit(method)
 
     facts: Facts = {
         "noise_realised": auditor.noise_realised(),
         "parameters": sum(parameter.numel() for parameter in method.network.parameters()),
     }
     optim = networks.with_rate(run.optim, setup.steps) if isinstance(networks, HeadFactory) else run.optim
-    return Assembly(
-        Loop(method, optim, seed, device, score, select=EpochChooser(run.select, len(given.validation))),
-        facts,
-        auditor.noise_matrix(info.classes),
-        auditor.examiner,
-        validator,
-    )
+    loop = Loop(method, optim, seed, device, score, select=EpochChooser(run.select, len(given.validation)))
+    return Assembly(loop, facts, auditor.noise_matrix(info.classes), examiner, validator)
 
 
-def _told_rate(run: RunConfig, info: DatasetInfo, auditor: Auditor, given: Given) -> float:
+def _told_rate(run: RunConfig, info: DatasetInfo, given: Given, truth: Truth) -> float:
     """Returns the share of wrong labels for a method that must be told it. The caption says that it was."""
-    if not (run.has_real_noise or auditor.is_mended or run.data.long_tail):  # this takes classes to be equal
+    if not (run.has_real_noise or truth.is_mended or run.data.long_tail):  # this takes classes to be equal
         return expected_wrong(run.noise, info, len(given.train) - run.noise.added_images)
-    realised = auditor.noise_realised()
+    realised = Auditor(given.train, truth).noise_realised()
     return ASSUMED_RATE if realised is None else realised / 100

@@ -1,7 +1,6 @@
 """Assembles a pretraining run."""
 
 import torch
-from torch import Tensor
 
 from .. import distributed
 from ..data.examples import Examples
@@ -10,13 +9,13 @@ from ..data.noise.config import NoiseConfig
 from ..measures.truth import Auditor
 from ..methods.base import Setup
 from ..networks.factory import NetworkFactory
+from ..networks.weight_files import State, below
 from ..objectives.registry import find_objective
 from ..run_config import RunConfig
 from ..runtime.seeding import as_number, seeded
 from .loop import Loop, Row
 
 _KNN_CHECKS = 10  # how often in a run the encoder is scored by its nearest neighbours
-_ENCODER_PREFIX = "network.encoder."
 
 
 def pretraining(run: RunConfig, examples: Examples, device: torch.device) -> Loop:
@@ -42,10 +41,6 @@ def pretraining(run: RunConfig, examples: Examples, device: torch.device) -> Loo
     return Loop(method, config.optim, seed, device, score)
 
 
-def encoder_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def encoder_weights(weights: State) -> State:
     """Returns the encoder's part of a pretraining run's weights."""
-    return {
-        name.removeprefix(_ENCODER_PREFIX): w
-        for name, w in weights.items()
-        if name.startswith(_ENCODER_PREFIX)
-    }
+    return below(weights, "network.encoder.")
