@@ -2,17 +2,16 @@
 
 import difflib
 import sys
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from torch import nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 
 from ..config import InputError, refusing
+from ..runtime.kernels import StandIns
 from . import hub_files
 from .hub_models import HubModel, Preprocessing
 from .stored_names import converting
@@ -112,18 +111,14 @@ def _tried(name: str, channels: int, size: int, **options: int) -> int | str:
             return str(error)
 
 
-class _ZerosForRandom(TorchFunctionMode):
-    """Skips the drawing of initial weights, which takes seconds for a large model."""
+def _zeroed(tensor: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    tensor.detach().zero_()
+    return tensor
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
-            tensor = args[0] if args else kwargs["tensor"]
-            tensor.detach().zero_()
-            return tensor
-        return func(*args, **kwargs)
+
+_DRAWS = Tensor.uniform_, Tensor.normal_, nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_
+# Skips the drawing of initial weights, which takes seconds for a large model.
+_ZEROS_FOR_RANDOM = StandIns(dict.fromkeys(_DRAWS, _zeroed))
 
 
 class TimmModel(HubModel):
@@ -151,7 +146,7 @@ class TimmModel(HubModel):
     def _created(self, size: int, **options: Any) -> nn.Module:
         if self._has_fixed_size and size != self.preprocessing.size:
             options["img_size"] = size  # timm then interpolates the position embeddings as it loads them
-        with _ZerosForRandom():
+        with _ZEROS_FOR_RANDOM:
             return _create(self._source, **options)
 
     def build(self, size: int) -> nn.Module:

@@ -21,6 +21,7 @@ from ..runtime.seeding import seeded
 from . import hub_files, hub_models, timm_models
 from .config import NetworkConfig, encoder_size, hub_model
 from .network import blank_encoder, plugin_layers
+from .timm_models import NamedModel
 from .weight_files import EXPORTED, State, as_prefix, below, networks_in, read_tensors, with_layer_names
 
 _CPU = torch.device("cpu")
@@ -198,9 +199,7 @@ def _whole_encoders(path: str, digest: str) -> set[str]:
 def _load(config: NetworkConfig, shape: tuple[int, int, int], identity: str) -> State:
     """timm's normalisation serves for its named models, unless the file has one."""
     with torch.random.fork_rng(devices=[]):
-        named = (
-            timm_models.NamedModel(config.timm_name, *shape[:2], config.size) if config.timm_name else None
-        )
+        named = NamedModel(config.timm_name, *shape[:2], config.size) if config.timm_name else None
         state = named.normalisation() if named else {}
         state |= named.pretrained_layers() if named and config.pretrained else _of_files(config, shape, named)
     _check_finite(state, config, shape)
@@ -221,9 +220,7 @@ def _check_finite(state: State, config: NetworkConfig, shape: tuple[int, int, in
             )
 
 
-def _of_files(
-    config: NetworkConfig, shape: tuple[int, int, int], named: timm_models.NamedModel | None
-) -> State:
+def _of_files(config: NetworkConfig, shape: tuple[int, int, int], named: NamedModel | None) -> State:
     """Takes the one network in `weights`, or else in the model's own files, with any normalisation."""
     source, files = config.weights or config.name, [config.weights] if config.weights else []
     blank, within = blank_encoder(config, shape).layers, as_prefix(config.weights_prefix or "")
@@ -255,9 +252,7 @@ def _of_files(
     return {f"layers.{name}": value for name, value in networks[prefix].items()} | statistics
 
 
-def _converted(
-    config: NetworkConfig, blank: nn.Module, named: timm_models.NamedModel | None, entries: State
-) -> State:
+def _converted(config: NetworkConfig, blank: nn.Module, named: NamedModel | None, entries: State) -> State:
     """Returns entries that were saved under other names, or for another size, as the layers take them."""
     if config.hub_name:
         entries = {_WRAPPERS.sub("", name): value for name, value in entries.items()}

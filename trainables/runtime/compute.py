@@ -25,7 +25,7 @@ class _JobSettings:
     batch_sizes: set[int] = field(default_factory=set)
 
 
-_job = _JobSettings()
+_jobs = [_JobSettings()]  # the last is the current one
 
 
 def has_bfloat16(capability: tuple[int, int]) -> bool:
@@ -54,12 +54,12 @@ def lacks_bfloat16(card: str) -> str:
 
 def uses_bfloat16(device: torch.device) -> bool:
     """Returns whether the current job's encoder computes in bfloat16 on `device`."""
-    return precision_on(device, _job.precision) == "bfloat16"
+    return precision_on(device, _jobs[-1].precision) == "bfloat16"
 
 
 def has_spare_core() -> bool:
     """Returns whether the machine has a core beyond the current job's own, which may at times be idle."""
-    return _job.spare_core
+    return _jobs[-1].spare_core
 
 
 def note_batch_size(size: int) -> None:
@@ -68,8 +68,8 @@ def note_batch_size(size: int) -> None:
     cuDNN times every kernel again for each new size. That pays for a fixed size, but not for a method whose
     batches change with each step. The kernels chosen so far stay in use.
     """
-    _job.batch_sizes.add(size)
-    if len(_job.batch_sizes) > _TUNED_BATCH_SIZES:
+    _jobs[-1].batch_sizes.add(size)
+    if len(_jobs[-1].batch_sizes) > _TUNED_BATCH_SIZES:
         torch.backends.cudnn.benchmark = False
 
 
@@ -90,7 +90,6 @@ def settings_for(threads: int, precision: Precision = "auto", spare_core: bool =
 
     The number of threads decides the order of sums, so it is fixed wherever a job runs.
     """
-    global _job
     cudnn = torch.backends.cudnn
     with ExitStack() as restore:
         restore.callback(torch.set_num_threads, torch.get_num_threads())
@@ -101,8 +100,6 @@ def settings_for(threads: int, precision: Precision = "auto", spare_core: bool =
         if precision == "float32":  # by default cuDNN rounds the inputs of a convolution to 10 bits
             restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
             cudnn.allow_tf32 = False
-        outer, _job = _job, _JobSettings(precision, spare_core)
-        try:
-            yield
-        finally:
-            _job = outer
+        _jobs.append(_JobSettings(precision, spare_core))
+        restore.callback(_jobs.pop)
+        yield

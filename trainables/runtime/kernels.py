@@ -47,7 +47,7 @@ def _cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor:
     return F.cross_entropy(input, target, **options)
 
 
-class _StandIns(TorchFunctionMode):
+class StandIns(TorchFunctionMode):
     """Inside its block these functions take the place of torch's, so no network or loss has to change."""
 
     def __init__(self, functions: Mapping[object, Callable[..., Tensor]]) -> None:
@@ -59,9 +59,9 @@ class _StandIns(TorchFunctionMode):
         return self._functions.get(function, function)(*args, **kwargs or {})
 
 
-FAST_NETWORKS = _StandIns({F.linear: _linear, torch.ops.aten.linear.default: _linear})
+FAST_NETWORKS = StandIns({F.linear: _linear, torch.ops.aten.linear.default: _linear})
 """For any network, also an exported one."""
-FAST_LOSSES = _StandIns(
+FAST_LOSSES = StandIns(
     {
         F.cross_entropy: _cross_entropy,
         Tensor.softmax: softmax,
