@@ -28,11 +28,11 @@ def representation(delta, width=20):
 
 
 def test_there_is_a_singular_value_of_1_for_each_sub_class_and_they_span_the_labels():
-    spectrum = Spectrum.of(representation(delta=0.1), Y)
+    spectrum = Spectrum(representation(delta=0.1), Y)
     assert spectrum.values[:SUBCLASSES].tolist() == pytest.approx([1] * SUBCLASSES)
     assert 0 < spectrum.values[SUBCLASSES] < 0.1
     assert spectrum.alignment()[SUBCLASSES - 1] == pytest.approx(1, abs=1e-4)
-    shuffled = Spectrum.of(representation(delta=0.1), Y[RandomState(0).permutation(len(Y))])
+    shuffled = Spectrum(representation(delta=0.1), Y[RandomState(0).permutation(len(Y))])
     assert shuffled.alignment()[SUBCLASSES - 1] == pytest.approx(0.5, abs=0.02)  # the classes' mean alone
 
 
@@ -43,11 +43,11 @@ def test_equation_13_is_the_probe_s_mean_error(beta):
     def error(targets):
         return float((features @ ridge_weights(features, targets, beta) - Y).square().sum(1).mean())
 
-    bias, variance = Spectrum.of(features, Y).ridge_error(beta, sigma)
+    bias, variance = Spectrum(features, Y).ridge_error(beta, sigma)
     assert bias == pytest.approx(error(Y), abs=1e-9)
     draws = [error(Y + sigma / CLASSES**0.5 * torch.randn(Y.shape, generator=random)) for _ in range(400)]
     assert bias + variance == pytest.approx(np.mean(draws), rel=0.03)
-    compact = Spectrum.of(representation(delta=0), Y).ridge_error(beta, sigma)
+    compact = Spectrum(representation(delta=0), Y).ridge_error(beta, sigma)
     theorem_4_4 = (beta / (beta + 1)) ** 2, sigma**2 * SUBCLASSES / len(Y) / (beta + 1) ** 2
     assert compact == pytest.approx(theorem_4_4, abs=1e-9)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..data.split import Batch
 from .base import Epoch, MethodConfig, Setup, Steps, TwoNetworks
+from .elr import ELR
 from .kit import average_of, follow, mix, one_hot
 
 
@@ -38,10 +39,7 @@ class ELRPlus(TwoNetworks):
         refine_labels: bool = False
         """Multiplies each mixed label by its target and renormalises it, as the authors do on CIFAR-100."""
 
-    space = {
-        "method.beta": {"uniform": [0.5, 0.95]},
-        "method.lam": {"log": [1, 10]},
-    }
+    space = ELR.space
     defaults = {
         "epochs": 200,
         "ensemble": True,

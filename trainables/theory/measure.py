@@ -1,7 +1,6 @@
 """Takes every measure of one encoder: of its representation F = UΣVᵀ, and of its network's Jacobian J."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -85,7 +84,7 @@ def _of_representation(
     features = train.map(encoder).double()
     scale = torch.linalg.matrix_norm(features, 2)  # in the theory the largest singular value is 1
     features = features / scale
-    spectrum = Spectrum.of(features, F.one_hot(train.labels, classes))
+    spectrum = Spectrum(features, F.one_hot(train.labels, classes))
     values, k = spectrum.values, min(config.subclasses or classes, len(spectrum.values))
     bias, variance = spectrum.ridge_error(config.beta, config.sigma)
     summary = {"images": len(train), "subclasses": k, "beta": config.beta, "sigma": config.sigma}
@@ -101,12 +100,11 @@ def _of_representation(
 
     scored = {"train": (features, train.labels), "test": (test.map(encoder) / scale, test.labels)}
     labels = train.labels.cpu().numpy()
+    sizes = np.unique(labels, return_counts=True)[1].tolist()
     for kind, targets in {"symmetric": classes - 1, "asymmetric": 1}.items():
-        summary[f"tolerance_{kind}"] = tolerance(
-            np.unique(labels, return_counts=True)[1].tolist(), 1 / targets
-        )
-        flips = [flipped_evenly(labels, labels, r, targets, classes, stable_random("flips")) for r in _RATES]
-        for rate, noisy in zip(_RATES, flips, strict=True):
+        summary[f"tolerance_{kind}"] = tolerance(sizes, 1 / targets)
+        for rate in _RATES:
+            noisy = flipped_evenly(labels, labels, rate, targets, classes, stable_random("flips"))
             given = F.one_hot(torch.from_numpy(noisy), classes).to(features)
             weights = ridge_weights(features, given, config.beta)
             for name, (inputs, true) in scored.items():
@@ -117,20 +115,15 @@ def _of_representation(
     return summary, dict(curves)
 
 
-@dataclass(frozen=True)
 class Spectrum:
-    """The singular values of F, and how much of the labels lies along each singular vector."""
+    """The singular values of F, largest first, and how much of the labels lies along each singular vector."""
 
-    values: Tensor  # singular values, largest first
-    energy: Tensor  # Σ_j (u_i·y_j)² for each left singular vector u_i
-    count: int  # of images
-
-    @classmethod
-    def of(cls, features: Tensor, one_hot: Tensor) -> "Spectrum":
-        vectors, values, _ = torch.linalg.svd(features.double(), full_matrices=False)
+    def __init__(self, features: Tensor, one_hot: Tensor) -> None:
+        vectors, self.values, _ = torch.linalg.svd(features.double(), full_matrices=False)
         # A dead feature's singular vector is arbitrary, and spans nothing of F.
-        real = values > values[0] * 1e-7
-        return cls(values, (vectors.T @ one_hot.double()).square().sum(1) * real, len(features))
+        real = self.values > self.values[0] * 1e-7
+        self.energy = (vectors.T @ one_hot.double()).square().sum(1) * real  # Σ_j (u_i·y_j)² for each u_i
+        self.count = len(features)
 
     def alignment(self) -> Tensor:
         """Returns ‖Π_k Y‖ / ‖Y‖ for the span of the first k vectors, for each k (Theorem 4.3)."""
