@@ -90,9 +90,16 @@ class PaddingBlock(Block):
     """The block of He et al.'s CIFAR networks, whose shortcuts have no parameters."""
 
     def _shortcut(self, inputs: int, outputs: int, stride: int) -> nn.Module:
-        added = outputs - inputs
-        zero_channels = nn.ZeroPad3d((0, 0, 0, 0, added // 2, added - added // 2))
-        return nn.Sequential(nn.AvgPool2d(1, stride), zero_channels)  # a window of 1 only skips pixels
+        return _SubsampleAndPad(outputs - inputs)
+
+
+class _SubsampleAndPad(nn.Module):
+    def __init__(self, added: int) -> None:
+        super().__init__()
+        self.padding = (0, 0, 0, 0, added // 2, added - added // 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.pad(x[:, :, ::2, ::2], self.padding)
 
 
 class Bottleneck(Block):
