@@ -140,7 +140,6 @@ class _NoJournal:
 def _loop(config: RunConfig, data: Examples, seed: int, fold: Fold | None = None) -> Loop:
     """Returns a run that takes only `MEASURES`, since a run's others would take longer than its training."""
     made = finetuning(config, data, seed, torch.device("cpu"), fold=fold)
-    assert made.examiner and made.validator
     method, test, validator = made.loop.method, made.examiner._splits["test"], made.validator
 
     def score(_: int) -> Row:

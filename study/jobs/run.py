@@ -139,7 +139,6 @@ class RunJob(FromEncoder, frozen=True):
             write_result(place.folder, Status.DONE)
 
     def _describe(self, folder: Folder, assembly: Assembly) -> None:
-        assert assembly.examiner
         inputs = {"encoder": self.encoder} | ({"features_key": self.features} if self.features else {})
         # Rows that differ only in `ensemble` and `measures` share runs.
         settings = self.config.model_dump(mode="json", exclude={"ensemble", "measures"})
@@ -216,7 +215,6 @@ def save_evidence(
 
     Also saves each prediction's confusion matrix, at its epoch in `chosen`.
     """
-    assert assembly.examiner
     loop, rows, confusions = assembly.loop, [], dict[str, object]()
     for epoch, state in states.items():
         with seeded(loop.device, loop.seed, "score", epoch):
@@ -229,7 +227,6 @@ def save_evidence(
 
 def _trial_swings(assembly: Assembly, outcome: Outcome) -> np.ndarray:
     """Returns how a trial's score depends on the choice of validation rows, to pair it with other trials."""
-    assert assembly.validator
     loop, epoch = assembly.loop, selected_row(outcome.curves)["epoch"]
     with seeded(loop.device, loop.seed, "score", epoch):
         swings = assembly.validator.swings(restored(loop.method, outcome.weights)).get("val_score", [])

@@ -71,7 +71,7 @@ class ScoreJob(FromEncoder, frozen=True):
         run, data, device = place.store.folder(RunJob.kind, self.run_key), self.examples(), place.device
         result, curves = run.result(), run.curves()
         assembly = finetuning(self.config, data, self.seed, device, *self.start(place, data))
-        assert result and assembly.examiner
+        assert result
         epochs = {"": result.selected_epoch, "ensemble": result.ensemble and result.ensemble.selected_epoch}
         states: dict[int, State] = {}
         for name, epoch in (epochs | {LAST: len(curves)}).items():
