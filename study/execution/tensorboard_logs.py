@@ -24,14 +24,14 @@ from ..store.facts import CellFacts, Stage, Status
 from ..store.folders import DamagedFileError, Folder, Store
 from ..store.manifest import Manifest, RunEntry, open_study, trial_in_words
 from ..store.records import RESOLVED_FILE, JobKind, Result, Row, short_hash
-from ..store.scores import reported
+from ..store.scores import reported, scoring_of
 
 Scalar = bool | int | float | str
 
 _MARKER = "source.json"  # in each log's folder: the run that it shows, and that run's result if it has ended
 _NAMES_FILE = ".names.json"  # beside the logs: what each name of a log first showed
-_LAYOUT = 5  # raised when the content of a log changes, so that older logs are written again
-_FROM_TRUTH = ("test", "selected/test", "fit/", "selection/")  # how such measures' names begin
+_LAYOUT = 6  # raised when the content of a log changes, so that older logs are written again
+_FROM_TRUTH = ("test", "selected/test", "fit/", "selection/", "knn_acc")  # how such measures' names begin
 _EVENTS = "events.out.tfevents."
 _COLUMNS = f"{_EVENTS}0.columns."  # with a hash of its content, the file that declares the HParams tab
 _FIRST_EVENT = Event(wall_time=time.time(), file_version="brain.Event:2")
@@ -47,13 +47,14 @@ class _Log:
     source: Folder
     tags: dict[str, str]  # shown as settings: the labels of its cell, and its role and its trial
     cell: CellFacts | None = None  # if it is a final run, which is shown as this cell's table reports it
+    is_trial: bool = False  # or the encoder of one
     file: str | None = None  # the events file that this process is adding to
     rows: list[Row] = field(default_factory=list)  # the epochs that are in that file
     is_final: bool = False
 
     def scalars(self, measures: Row) -> Event:
         """Returns those of an epoch that it may show. No one should pick a trial by test or true labels."""
-        hidden = _FROM_TRUTH if self.tags["role"] in ("search", "audit") else ()
+        hidden = _FROM_TRUTH if self.is_trial else ()
         shown = [tag for tag in measures if tag != "epoch" and not tag.startswith(hidden)]
         values = [Summary.Value(tag=tag, simple_value=measures[tag]) for tag in shown]
         return _event(Summary(value=values), measures["epoch"])
@@ -72,12 +73,12 @@ class TensorBoardLogs:
         self._logs: dict[str, dict[str, _Log]] = defaultdict(dict)  # by key, then by name
         self._first: dict[str, object] = {}  # as in `_NAMES_FILE`
         self._configs: dict[tuple[str, ...], Tree] = {}  # each cell's settings, by its labels
-        self._column = ""  # of runs.csv, which the table shows
+        self._measure = self._column = ""  # that the table shows, and its column of runs.csv
 
     def _register(self) -> Manifest:
         """Names a log for each run and encoder whose key the stored manifest has, and returns that."""
         _, manifest = open_study(self._study.path)
-        self._column = manifest.layout.shown.column
+        self._measure, self._column = manifest.layout.measure, manifest.layout.shown.column
         resolved = self._study.read_json(RESOLVED_FILE) or []
         self._configs = {tuple(each["labels"].values()): each["config"] for each in resolved}
         with suppress(DamagedFileError):  # it is then written anew
@@ -94,10 +95,19 @@ class TensorBoardLogs:
                 if run.key:
                     tags = labels | {"role": run.role, "trial": _run_name(run)}
                     reporter = cell if run.role in ("final", "sensitivity") else None
-                    self._add(JobKind.RUN, run.key, f"{folder}/{_run_name(run)}", tags, reporter)
+                    self._add(
+                        JobKind.RUN, run.key, f"{folder}/{_run_name(run)}", tags, reporter, not reporter
+                    )
                 if run.encoder and run.encoder not in self._logs:
                     name = self._encoder_name(cell, run)
-                    self._add(JobKind.ENCODER, run.encoder, name, {"role": "encoder"})
+                    self._add(
+                        JobKind.ENCODER,
+                        run.encoder,
+                        name,
+                        {"role": "encoder"},
+                        None,
+                        run.stage == Stage.PRETRAIN,
+                    )
         if len(self._first) > named:
             self.root.write_json(_NAMES_FILE, self._first)
         return manifest
@@ -111,13 +121,15 @@ class TensorBoardLogs:
         return f"encoders/{_folder_name(name)}"
 
     def _add(
-        self, kind: str, key: str, name: str, tags: dict[str, str], cell: CellFacts | None = None
+        self, kind: str, key: str, name: str, tags: dict[str, str], cell: CellFacts | None, is_trial: bool
     ) -> None:
         """An open TensorBoard keeps the settings that it first read under a name, so each has one use."""
         shows = key[:8] + (" ensemble" if cell and cell.ensemble else "")
+        if cell and cell.measures:
+            shows += " " + short_hash(" ".join(each.version for each in cell.measures.values()).encode())[:4]
         if self._first.setdefault(name, shows) != shows:
             name += f" ({shows})"
-        self._logs[key].setdefault(name, _Log(name, key, self._store.folder(kind, key), tags, cell))
+        self._logs[key].setdefault(name, _Log(name, key, self._store.folder(kind, key), tags, cell, is_trial))
 
     def synchronise(self) -> None:
         """Brings every run up to date, and removes the logs of runs that the study no longer has."""
@@ -146,7 +158,8 @@ class TensorBoardLogs:
     def _update(self, log: _Log) -> None:
         folder = self.root / log.name
         result = log.source.result()  # read first, because the curves are whole once there is a result
-        marker = json.dumps([log.key, result and result.as_json(), self._column, _LAYOUT]).encode()
+        scored = self._is_scored(log, result) if result else None
+        marker = json.dumps([log.key, result and result.as_json(), scored, self._column, _LAYOUT]).encode()
         if not result or folder.read(_MARKER) != marker:
             rows, scores = self._measures(log, result or Result(status=Status.MISSING))
             if not rows:
@@ -172,7 +185,14 @@ class TensorBoardLogs:
                 folder.write(_MARKER, marker)
         if result and result.status.is_settled:
             log.file, log.rows = None, []
-            log.is_final = result.status != Status.PRUNED  # a stopped trial may yet go on
+            # A stopped trial may yet go on, and a finished run be scored.
+            log.is_final = result.status != Status.PRUNED and scored is not False
+
+    def _is_scored(self, log: _Log, result: Result) -> bool | None:
+        """Returns whether a run has been scored from its kept weights, or None if it never will be."""
+        if log.cell and (log.cell.measures or self._measure != "accuracy"):
+            return scoring_of(self._store, log.key, result, log.cell.measures).result() is not None
+        return None
 
     def _measures(self, log: _Log, result: Result) -> tuple[list[Row], Row]:
         """Returns a job's curves and its scores by tag. A final run's are those that its table reports."""

@@ -57,7 +57,7 @@ def scoring_key(run_key: str, result: Result, measures: Measures) -> str:
     return f"{run_key}/{short_hash(json.dumps(parts, sort_keys=True).encode())}"
 
 
-def _scoring(store: Store, key: str, result: Result, measures: Measures) -> Folder:
+def scoring_of(store: Store, key: str, result: Result, measures: Measures) -> Folder:
     return store.folder(JobKind.SCORES, scoring_key(key, result, measures))
 
 
@@ -69,7 +69,7 @@ def reported(store: Store, key: str | None, result: Result, ensemble: bool, meas
     curves = store.folder(JobKind.RUN, key).curves() if key else []
     curves, error = _current(curves, measures), None
     if key and result.status == Status.DONE and _has_gaps(curves, measures):
-        scoring = _scoring(store, key, result, measures)
+        scoring = scoring_of(store, key, result, measures)
         if (later := scoring.read_json(SCORES_FILE)) is None and (ended := scoring.result()):
             error = f"scoring its kept weights failed: {ended.error}"
         for row in _current(later or [], measures):
@@ -100,7 +100,7 @@ def final_run(
         columns["test/rows"] = least_rows(row["test_acc"] for row in run.curves if "test_acc" in row)
     saved = store.folder(JobKind.RUN, key).read_json(PARTS_FILE) or []
     if measures or not saved:
-        saved += _scoring(store, key, result, measures).read_json(PARTS_FILE) or []
+        saved += scoring_of(store, key, result, measures).read_json(PARTS_FILE) or []
     by_epoch: dict[object, Row] = {}
     for row in _current(saved, measures):
         by_epoch.setdefault(row["epoch"], {}).update(_as_ensemble(row) if ensemble else row)
@@ -121,7 +121,7 @@ def trial_evidence(store: Store, key: str, result: Result) -> dict[str, object]:
 def confusion_of(store: Store, key: str, result: Result, ensemble: bool, measures: Measures) -> Row | None:
     """Returns a finished run's test images as the lists `true`, `predicted` and `count`."""
     saved = store.folder(JobKind.RUN, key).read_json(CONFUSION_FILE)
-    saved = saved or _scoring(store, key, result, measures).read_json(CONFUSION_FILE) or {}
+    saved = saved or scoring_of(store, key, result, measures).read_json(CONFUSION_FILE) or {}
     return saved.get("ensemble" if ensemble else "")
 
 

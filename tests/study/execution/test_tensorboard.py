@@ -82,3 +82,25 @@ def test_a_name_never_shows_another_version_s_run(tmp_path):
         [row] = rows = hparams_tab(result.directory / "tensorboard")[2]
         assert first_read.setdefault(row.name, row.hparams["optim.lr"].number_value) == rate
         assert scores_in(rows) == pytest.approx({row.name: result.table["mean"][0]})
+
+
+def test_a_measure_that_is_added_or_edited_later_has_its_new_value(tmp_path):
+    code, study = tmp_path / "mine.py", tiny_study({"epochs": 1})
+    run(study, tmp_path)
+    study = tiny_study({"epochs": 1, "measures": [f"{code}:fixed"]}, table={"measure": "fixed"})
+    first_read = {}
+    for value in (3, 50):
+        code.write_text(f"def fixed(probabilities, labels):\n    return {value}\n")
+        [row] = rows = hparams_tab(run(study, tmp_path).directory / "tensorboard")[2]
+        assert scores_in(rows, "table/test_fixed") == {row.name: first_read.setdefault(row.name, value)}
+        assert first_read[row.name] == value
+
+
+def test_the_encoder_of_a_trial_shows_no_test_score(tmp_path):
+    search = {"trials": 1, "encoders": 2, "space": {"pretrain.temperature": {"choice": [0.2, 0.5]}}}
+    result = run(tiny_study({"epochs": 1, "pretrain.epochs": 1}, search=search), tmp_path)
+    logs = str(result.directory / "tensorboard/encoders")
+    events = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(logs)
+    events.Reload()
+    shown = [{"train_loss", "knn_acc"} & set(each["tensors"]) for each in events.Runs().values()]
+    assert shown == [{"train_loss"}] * 2
