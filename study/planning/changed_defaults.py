@@ -23,7 +23,8 @@ from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
 from ..search.rungs import ladder, settled, shapes_of
 from ..store.facts import Stage
-from ..store.records import RESOLVED_FILE
+from ..store.manifest import Manifest
+from ..store.records import MANIFEST_FILE, RESOLVED_FILE
 from .cost import Tally, tally
 from .plan import Plan
 
@@ -113,6 +114,8 @@ def _former_values(plan: Plan) -> dict[Cell, Values]:
         return {}
     stored: dict[_Labels, Tree] = {frozenset(each["labels"].items()): each["config"] for each in resolved}
     typed = [typed_settings(each) for each in (parse_yaml(text, "study.yaml")[0], plan.study.document)]
+    if manifest := folder.load(MANIFEST_FILE, Manifest):  # what a search chose was no default either
+        typed.append({frozenset(each.labels.items()): each.runs[-1].values for each in manifest.cells})
     found = {}
     for cell in plan.study.cells:
         if (labels := frozenset(cell.labels.items())) in stored:
