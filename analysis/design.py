@@ -61,7 +61,7 @@ class Design(TableLayout):
             recorded.pop("lower_is_better", None)
         recorded["cells"] = [
             CellFacts(labels=dict(zip(axes, cell, strict=True)), looks=looks.get(cell))
-            for cell in itertools.product(*axes.values())
+            for cell in dict.fromkeys(tuple(map(str, each)) for each in runs[list(axes)].to_numpy(object))
         ]
         return cls(axes=axes, rows=rows, columns=columns, **recorded | rest)
 
@@ -150,13 +150,14 @@ class Design(TableLayout):
     @cached_property
     def steps(self) -> dict[Step, dict[Labels, Labels]]:
         """Where axes are crossed, each cell with a step's label, and the cell with its reference instead."""
-        crossed = [axis for axis, labels in self.axes.items() if len(labels) > 1]
+        in_use = {axis: [label for (label,) in self.combinations([axis])] for axis in self.axes}
+        crossed = [axis for axis, labels in in_use.items() if len(labels) > 1]
         changes = [(self.differing(other, cell), self.differing(cell, other)) for cell, other in self.pairs]
         found = {}
         # The axes of several studies are not crossed, and their seeds may not be paired.
         for axis in crossed if len(crossed) > 1 and not self.studies else []:
             named = dict.fromkeys((one[axis], other[axis]) for one, other in changes if list(one) == [axis])
-            for label, reference in named or [(each, self.axes[axis][0]) for each in self.axes[axis]]:
+            for label, reference in named or [(each, in_use[axis][0]) for each in in_use[axis]]:
                 cells = self.cells_with({axis: label})
                 others = ((cell, self._with_labels(cell, {axis: reference})) for cell in cells)
                 found[axis, label, reference] = {cell: other for cell, other in others if cell != other}

@@ -1,5 +1,7 @@
 """A contrast is any pair of cells. All from made-up frames, set against SciPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,3 +94,24 @@ def test_no_cell_is_bold_that_the_findings_call_worse(seed, key):
     told = findings.contrasts or {(first, second): findings.compare(first, second)}
     for (cell, other), contrast in told.items():
         assert {"worse": cell, "better": other}.get(contrast.verdict) not in findings.best
+
+
+def test_a_cell_that_has_no_runs_shares_no_chance_of_a_false_verdict():
+    cells = {cell: scores for cell, scores in CELLS.items() if cell != ("GCE", "high")}
+    runs = findings_of(cells).runs
+    findings = Findings(runs, Design.of(runs, ["v"], ["noise"], ours={"v": "Mine"}))
+    high = findings.differences.query("noise == 'high'")
+    assert high["against"].tolist() == ["CE", "ELR"]
+    gains = cells["Mine", "high"] - cells["CE", "high"]
+    assert high.iloc[0][["low", "high"]].tolist() == pytest.approx(interval(gains, 1 - 0.05 / 2))
+    assert findings.effects["difference"].notna().all()
+
+
+def test_a_label_that_has_no_cell_is_no_reference():
+    whole = findings_of(CELLS)
+    axes = whole.design.axes | {"noise": ["excluded", "low", "high"]}
+    findings = Findings(whole.runs, replace(whole.design, axes=axes))
+    gains = [CELLS[v, "high"] - CELLS[v, "low"] for v in axes["v"]]
+    [effect] = findings.effects.query("axis == 'noise'").itertuples()
+    assert (effect.reference, effect.difference) == ("low", pytest.approx(np.mean(gains)))
+    assert len(findings.interactions) == 3
