@@ -16,9 +16,9 @@ from trainables.baseline import rows_of
 from trainables.config import InputError
 from trainables.run_config import FILE_PATHS, RunConfig
 
-from ..config.cells import Cell
+from ..config.cells import Cell, resolved_cells
 from ..config.loading import Study, typed_settings, with_settings
-from ..config.spec import StudySpec
+from ..config.spec import StudySpec, read_sections
 from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
 from ..search.rungs import ladder, settled, shapes_of
@@ -113,9 +113,14 @@ def _former_values(plan: Plan) -> dict[Cell, Values]:
     if not text or not resolved:
         return {}
     stored: dict[_Labels, Tree] = {frozenset(each["labels"].items()): each["config"] for each in resolved}
-    typed = [typed_settings(each) for each in (parse_yaml(text, "study.yaml")[0], plan.study.document)]
+    before = parse_yaml(text, "study.yaml")[0]
+    typed = [typed_settings(each) for each in (before, plan.study.document)]
     if manifest := folder.load(MANIFEST_FILE, Manifest):  # what a search chose was no default either
         typed.append({frozenset(each.labels.items()): each.runs[-1].values for each in manifest.cells})
+    for arm in resolved_cells(*read_sections(before), plan.study.folder) if before.get("ablate") else []:
+        ran = dict(leaves(stored.get(labels := frozenset(arm.labels.items()), {})))
+        # Nor was what it took from the full arm, if that file still gives the same.
+        typed.append({labels: {path: value for path, value in leaves(arm.kept) if ran.get(path) == value}})
     found = {}
     for cell in plan.study.cells:
         if (labels := frozenset(cell.labels.items())) in stored:
