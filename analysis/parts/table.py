@@ -215,8 +215,11 @@ def _remarks(findings: Findings) -> dict[str, list[Labels]]:
     for search in findings.each_search:
         budgets[search.cell] += len(search.trials)
     least = min(filter(None, budgets.values()), default=0)
+    of_two = "the ensemble of two networks"
+    if findings.design.metric == "knn":
+        of_two = "its first network's neighbours, at the epoch of its ensemble"
     for cell, facts in cells.items():
-        ensemble = ["reports the ensemble of two networks"] if facts.ensemble else []
+        ensemble = [f"reports {of_two}"] if facts.ensemble else []
         for note in [*_on_tuning(facts, budgets[cell], least), *facts.footnotes, *ensemble]:
             noted[note].append(cell)
     return noted

@@ -115,3 +115,12 @@ def test_a_label_that_has_no_cell_is_no_reference():
     [effect] = findings.effects.query("axis == 'noise'").itertuples()
     assert (effect.reference, effect.difference) == ("low", pytest.approx(np.mean(gains)))
     assert len(findings.interactions) == 3
+
+
+def test_a_vote_of_neighbours_is_not_called_the_ensemble_s():
+    runs = findings_of({("a",): [1, 2]}, ("v",)).runs.assign(test_acc_knn=3)
+    cells = [CellFacts(labels={"v": "a"}, ensemble=True)]
+    findings = Findings(runs, Design.of(runs, ["v"], [], cells=cells, metric="knn"))
+    assert "Every cell reports its first network's neighbours, at the epoch of its ensemble." in sentences(
+        findings, Place.PROTOCOL
+    )
