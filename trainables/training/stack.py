@@ -32,8 +32,12 @@ Named = dict[str, Tensor]
 
 
 def can_stack(method: type[Method]) -> bool:
-    """A subclass must say so itself, because it may have changed what the steps do."""
-    return bool(vars(method).get("stackable")) and method.predict is Method.predict
+    """A subclass must say so itself, because it may have changed what the steps do.
+
+    A stack runs all of `epoch` before the first step, so a plug-in with one of its own trains alone.
+    """
+    is_plain = method.predict is Method.predict and method.epoch.__module__.startswith("trainables.")
+    return bool(vars(method).get("stackable")) and is_plain
 
 
 class _Run(NamedTuple):

@@ -31,6 +31,16 @@ class Branches(Method):
         if self.config.weight == 3 and len(self.setup.train) > 100:
             raise ValueError("not three")
         return self.config.weight * F.cross_entropy(self.network(batch.images), batch.labels)
+
+class ActsAfterSteps(Method):
+    stackable = True
+
+    def epoch(self, epoch):
+        yield from super().epoch(epoch)
+        self.network.classifier.bias.data.zero_()
+
+    def loss(self, batch):
+        return F.cross_entropy(self.network(batch.images), batch.labels)
 """
 
 
@@ -99,6 +109,13 @@ def test_a_loss_that_cannot_be_stacked_runs_alone_and_a_fault_ends_one_run(study
     result = run(study | {"base": base, "search": None, "seeds": [0], "axes": axes}, tmp_path / "out")
     assert list(result.runs["status"]) == ["done", "failed", "done"]
     assert "3 runs go on one by one" in caplog.text
+
+
+def test_a_plug_in_with_an_epoch_of_its_own_runs_it_as_written(study, tmp_path):
+    (tmp_path / "own.py").write_text(PLUGIN)
+    base = study["base"] | {"method": f"{tmp_path}/own.py:ActsAfterSteps", "epochs": 1}
+    for key in run(study | {"base": base, "search": None}, tmp_path / "out").runs["key"]:
+        assert not stored_weights(tmp_path / "out", key)["network.classifier.bias"].any()
 
 
 @pytest.mark.ray
