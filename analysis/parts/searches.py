@@ -171,8 +171,9 @@ def sensitivity_steps(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_STEP_COLUMNS).astype(dict.fromkeys(["mean", "low", "high"], float))
 
 
-def value_in_words(value: object) -> str:
-    return "default" if pd.isna([value]).all() else setting(value)
+def value_in_words(path: str, value: object) -> str:
+    """A head without a rate finds its own. Any other setting without a value is switched off."""
+    return "default" if path == "optim.lr" and pd.isna([value]).all() else setting(value)
 
 
 def _sensitivity_frames(findings: Findings) -> dict[str, pd.DataFrame]:
@@ -185,7 +186,7 @@ def _sensitivity_table(findings: Findings) -> Iterator[Grid]:
     if frame.empty:
         return
     labels = [
-        [*cell, path, value_in_words(value) + (" (chosen)" if is_chosen else "")]
+        [*cell, path, value_in_words(path, value) + (" (chosen)" if is_chosen else "")]
         for cell, path, value, is_chosen in frame[_STEP_COLUMNS[:4]].itertuples(index=False)
     ]
     means = [f"{mean:.{design.shown.digits}f}" if pd.notna(mean) else "" for mean in frame["mean"]]

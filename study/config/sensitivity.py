@@ -58,13 +58,17 @@ def ranges_of(cell: Cell, spec: SensitivitySpec) -> Space:
     return ranges
 
 
-def steps_around(cell: Cell, chosen: Values, spec: SensitivitySpec) -> Iterator[Step]:
-    """Yields each varied setting's chosen value and the valid ones nearest to it, in ascending order."""
+def steps_around(cell: Cell, chosen: Values, spec: SensitivitySpec, rows: int) -> Iterator[Step]:
+    """Yields each varied setting's chosen value and the valid ones nearest to it, in ascending order.
+
+    The chosen batch size is the one that trains on so many `rows`, which `min_steps` may have shrunk.
+    """
     centre, settings = cell.configure(chosen), patched(cell.settings, chosen)
+    trained = chosen | {"batch_size": centre.batch_size_for(rows)}
     for path, each in ranges_of(cell, spec).items():
         if any(within(path, unused) for unused in centre.unused_paths()):
             continue
-        own = chosen.get(path, value_at(centre, path))
+        own = trained.get(path, value_at(centre, path))
         steps = {centre.model_dump_json(): (0, Step(path, own, centre))}
         for place, value in sorted(_values_near(own, each, spec.points), key=lambda pair: abs(pair[0])):
             config = if_valid(patched(settings, {path: value}), cell.folder, cell.kept)

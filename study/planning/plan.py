@@ -288,7 +288,8 @@ class Plan:
         """Gives the cell its final runs, audits, varied runs and further jobs, and returns them."""
         planned.config, spec = planned.cell.configure(planned.chosen), self.study.spec
         planned.seed_jobs = RunJob.for_seeds(planned.config, planned.data, spec.seeds)
-        steps = steps_around(planned.cell, planned.chosen, spec.sensitivity) if spec.sensitivity else []
+        asked = spec.sensitivity
+        steps = steps_around(planned.cell, planned.chosen, asked, planned.size.trained) if asked else []
         planned.steps = [(each, RunJob.for_seeds(each.config, planned.data, spec.seeds)) for each in steps]
         planned.audits = planned.searches[-1].audits() if planned.searches else {}
         planned.further = {job.kind: job for job in self.further_jobs(planned.seed_jobs[0], planned)}

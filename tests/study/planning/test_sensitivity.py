@@ -1,7 +1,9 @@
 """One setting at a time, around the chosen values."""
 
+import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
@@ -21,7 +23,7 @@ def study_with(base=None, **sections):
 
 def values(study, chosen=None, cell=0):
     loaded, found = load_study(study), {}
-    for step in steps_around(loaded.cells[cell], chosen or {}, loaded.spec.sensitivity):
+    for step in steps_around(loaded.cells[cell], chosen or {}, loaded.spec.sensitivity, rows=120):
         found.setdefault(step.path, []).append(step.value)
     return found
 
@@ -44,6 +46,30 @@ def test_the_values_lie_around_the_winner_on_the_range_s_scale(path, typed, winn
 def test_without_a_search_they_lie_around_the_given_value():
     study = study_with(sensitivity={"settings": "batch_size", "points": 3})
     assert values(study) == {"batch_size": [8, 32, 128]}
+
+
+def head_study(base=None, **sections):
+    """A head on 512 training rows."""
+    x, y = np.random.default_rng(0).standard_normal((740, 4)), np.arange(740) % 2
+    arrays = {"x": x[:512], "y": y[:512], "x_val": x[512:640], "y_val": y[512:640]}
+    data = {"dataset": "arrays", **arrays, "x_test": x[640:], "y_test": y[640:]}
+    return {"name": "head", "base": {"data": data, "epochs": 1} | (base or {}), **sections}
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_batch_that_shrank_is_varied_around_the_size_that_trained(tmp_path):
+    result = run(head_study(sensitivity={"settings": "batch_size", "points": 3}), tmp_path)
+    table = pd.read_csv(Path(result.report, "sensitivity.csv"))
+    assert table["value"].tolist() == [4, 16, 64]  # 32 steps take 16 of the 512 rows each
+    assert table["chosen"].tolist() == [False, True, False]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_setting_that_is_switched_off_is_not_called_the_default(tmp_path):
+    search = {"sampler": "grid", "space": {"min_steps": {"choice": [None, 32]}}}  # 32 is the default
+    study = head_study(search=search, sensitivity={"settings": ["min_steps", "optim.lr"], "points": 2})
+    table = Path(run(study, tmp_path).report, "sensitivity.md").read_text("utf-8")
+    assert re.search(r"steps +\| none", table) and re.search(r"optim.lr +\| default \(chosen\)", table)
 
 
 def test_a_cell_that_lacks_the_setting_or_switches_it_off_is_not_varied():
