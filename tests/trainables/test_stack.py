@@ -12,6 +12,7 @@ from study.config.resolve import resolve
 from trainables.data.resident import Resident
 from trainables.measures.scoring import _is_in_top
 from trainables.methods.registry import METHODS, find_method
+from trainables.runtime.compute import settings_for
 from trainables.training import stack
 from trainables.training.finetune import finetuning
 
@@ -74,14 +75,16 @@ def assert_as_alone(runs, outcomes):
             assert_alike(outcome, loop.run(MemoryJournal()), 1e-5)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("name", STACKABLE)
-def test_trials_end_bit_for_bit_as_they_do_alone_even_at_a_chaotic_rate(name, widths):
+def test_trials_end_bit_for_bit_as_they_do_alone_even_at_a_chaotic_rate(name, threads, widths):
     settings = OWN_SETTINGS.get(name, [{}] * 3)
     runs = [
         {"method": {"name": name, **own}, "optim.lr": rate, "optim.weight_decay": rate}
         for own, rate in zip(settings, [0.3, 0.03, 0.003], strict=True)
     ]
-    assert_as_alone(runs, together(runs))
+    with settings_for(threads):
+        assert_as_alone(runs, together(runs))
     assert widths == [3] * 3
 
 

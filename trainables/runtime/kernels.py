@@ -39,6 +39,11 @@ def softmax(input: Tensor, dim: int, dtype: torch.dtype | None = None, *, log: b
     return function(input, dim, dtype)
 
 
+def _softmax_in_a_stack(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Avoids torch's `softmax`, whose rounding on several threads depends on the width of the stack."""
+    return softmax(input, dim, dtype, log=True).exp()
+
+
 def _cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor:
     """Picks the labels' entries itself, since `vmap` has no kernel for `nll_loss`."""
     is_usual = options["weight"] is None and options["reduction"] == "mean" and options["ignore_index"] < 0
@@ -64,7 +69,7 @@ FAST_NETWORKS = StandIns({F.linear: _linear, torch.ops.aten.linear.default: _lin
 FAST_LOSSES = StandIns(
     {
         F.cross_entropy: _cross_entropy,
-        Tensor.softmax: softmax,
+        Tensor.softmax: _softmax_in_a_stack,
         Tensor.log_softmax: partial(softmax, log=True),
     }
 )
