@@ -109,9 +109,9 @@ def sensitivity(findings: Findings) -> Figure | None:
     design = findings.design
     figure, grid = panels([design.short_title(rows["cell"].iloc[0]) for _, rows in groups], height=1.5)
     label_axes(grid, "", design.shown.name + design.shown.unit)
-    for axes, ((_, path), rows) in zip(grid, groups, strict=False):
+    for axes, (_, rows) in zip(grid, groups, strict=False):
         look, x, chosen = row_look(design, rows["cell"].iloc[0]), np.arange(len(rows)), rows["chosen"]
-        start = rows["mean"] - rows["difference"]
+        path, start = rows["setting"].iloc[0], rows["mean"] - rows["difference"]
         axes.plot(x, rows["mean"], **look)
         axes.vlines(x, start + rows["low"], start + rows["high"], look["color"], linewidth=0.8)
         axes.plot(x[chosen], rows["mean"][chosen], "o", color=look["color"], ms=8, mew=0.7, mfc="none")
