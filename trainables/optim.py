@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from .config import WithEpochShares
+from .runtime.compute import slow_import
 
 _SCHEDULE_FIELDS = {
     "constant": set(),
@@ -108,6 +109,7 @@ class OptimConfig(WithEpochShares):
 
     def build(self, groups: Iterable[ParameterGroup]) -> torch.optim.Optimizer:
         assert self.lr, "a head's rate is filled in when its run is assembled"
+        slow_import("torch._dynamo")  # or torch imports it for the first optimizer
         if not self.decay_norms:
             groups = _split(groups, lambda each: each.dim() <= 1, lambda group: group | {"weight_decay": 0.0})
         if self.name == "lars":

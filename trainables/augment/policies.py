@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.compute import slow_import
 from ..runtime.replay import replayed
 from .colour import luminance
 from .geometry import look_up, resample, turned
@@ -33,9 +34,7 @@ def autocontrast(images: Tensor) -> Tensor:
 
 
 def equalize(images: Tensor) -> Tensor:
-    from torchvision.transforms.v2 import functional  # slow to import, and most methods never need it
-
-    return functional.equalize(images.clamp(0, 1))
+    return slow_import("torchvision.transforms.v2.functional").equalize(images.clamp(0, 1))
 
 
 def posterize(images: Tensor, bits: int | Tensor) -> Tensor:

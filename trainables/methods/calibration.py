@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..runtime.compute import slow_import
+
 # Where the labels cannot tell a sure model under heavy noise from an unsure one, this prefers the unsure.
 _SCALE_PENALTY = 0.25  # in nats, for each unit of the logits' standard deviation
 _SCALE_RANGE = (1e-3, 1e3)
@@ -40,8 +42,7 @@ def _fit(scores: Tensor, labels: Tensor, free_entries: int) -> tuple[float, floa
 
     It fits log s, the logit of T's diagonal, and perhaps one more logit for each entry of T.
     """
-    from scipy.optimize import minimize
-
+    minimize = slow_import("scipy.optimize").minimize
     identity = torch.eye(len(scores), dtype=scores.dtype)
 
     @torch.enable_grad()

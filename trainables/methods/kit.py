@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data.split import Batch
+from ..runtime.compute import slow_import
 
 Terms = dict[str, Tensor]
 
@@ -142,15 +143,15 @@ def split_by_loss(losses: Tensor, iterations: int = 100) -> Tensor:
     alike and averaged. If they tell no examples apart, all are clean. The fit takes at most `iterations`, on
     the CPU, so call this between passes and not in a step.
     """
+    mixtures = slow_import("sklearn.mixture")
     from sklearn.exceptions import ConvergenceWarning
-    from sklearn.mixture import GaussianMixture
     from threadpoolctl import threadpool_limits
 
     scaled = in_unit_range(torch.atleast_2d(losses.detach())).mean(0)
     if scaled.min() == scaled.max():
         return torch.ones_like(scaled)
     column = scaled.double().cpu().numpy()[:, None]
-    mixture = GaussianMixture(2, max_iter=iterations, tol=1e-2, reg_covar=5e-4, random_state=0)
+    mixture = mixtures.GaussianMixture(2, max_iter=iterations, tol=1e-2, reg_covar=5e-4, random_state=0)
     # The number of threads would change the order of sums.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         posterior = mixture.fit(column).predict_proba(column)[:, mixture.means_.argmin()]

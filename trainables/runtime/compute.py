@@ -1,10 +1,14 @@
-"""The settings of the process under which a job runs: threads, precision and cuDNN's choice of kernels."""
+"""The settings of the process under which a job runs: threads, precision, cuDNN's kernels and its clock."""
 
 import ctypes
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Literal
 
 import torch
@@ -26,6 +30,21 @@ class _JobSettings:
 
 
 _jobs = [_JobSettings()]  # the last is the current one
+_import_seconds: list[float] = []
+
+
+@cache
+def slow_import(name: str) -> ModuleType:
+    """Imports a library when a run first needs it. The seconds that this takes are left out of `clock`."""
+    started = time.perf_counter()
+    module = import_module(name)
+    _import_seconds.append(time.perf_counter() - started)
+    return module
+
+
+def clock() -> float:
+    """Returns the seconds by which runs are timed, so that a process's first run costs what the others do."""
+    return time.perf_counter() - sum(_import_seconds)
 
 
 def has_bfloat16(capability: tuple[int, int]) -> bool:

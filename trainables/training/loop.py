@@ -1,7 +1,6 @@
 """The one training loop. It owns backward, optimizers, schedules, seeding and checkpoints."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, Protocol, TypedDict
@@ -15,6 +14,7 @@ from .. import distributed
 from ..methods.base import Epoch, Method, Phase
 from ..networks.network import Encoder
 from ..optim import OptimConfig
+from ..runtime.compute import clock
 from ..runtime.seeding import derive_seed, seeded
 from ..selection import REPORTABLE, EpochChooser, Row, selected_row
 
@@ -98,11 +98,11 @@ class Loop:
         return outcome
 
     def take(self, due: DueEpoch) -> None:
-        started = time.perf_counter()
+        started = clock()
         with seeded(self.device, self.seed, "epoch", due.number, distributed.rank()):
             terms = self.take_steps(due.epoch, due.optimizer)
         due.terms = {name: torch.stack(values).mean() for name, values in terms.items()}
-        due.seconds = time.perf_counter() - started
+        due.seconds = clock() - started
 
     def due_epochs(self, outcome: Outcome, journal: Journal, until: int | None) -> Iterator[DueEpoch]:
         """Does all of `run` but the steps, so that several runs can take theirs together. Fills `outcome`."""
@@ -128,7 +128,7 @@ class Loop:
             }
 
         for number in range(len(outcome.curves) + 1, stop + 1):
-            (phase, index), started = timeline[number - 1], time.perf_counter()
+            (phase, index), started = timeline[number - 1], clock()
             if index == 0:
                 if phase.from_best and _PHASE_BEST in outcome.kept:
                     self.method.load_state_dict(outcome.kept[_PHASE_BEST])
@@ -137,9 +137,9 @@ class Loop:
                 optimizer = self.optimizer_for(phase)
             random = np.random.default_rng(derive_seed(self.seed, "order", number))
             due = DueEpoch(number, Epoch(phase, index, self.method.setup, random), optimizer)
-            seconds = time.perf_counter() - started
+            seconds = clock() - started
             yield due
-            started = time.perf_counter() - seconds - due.seconds  # other runs' time does not count
+            started = clock() - seconds - due.seconds  # other runs' time does not count
             if (measures := self._measures_of(due, watched)) is None:
                 outcome.status, outcome.kept = "diverged", {}
                 return
@@ -149,7 +149,7 @@ class Loop:
             outcome.curves.append(row | {"preparatory": True} if phase.preparatory else row)
             self.select.score_latest(outcome.curves)
             self._keep_if_chosen(outcome, index + 1 if any(each.from_best for each in phases) else 0)
-            outcome.curves[-1]["seconds"] = time.perf_counter() - started
+            outcome.curves[-1]["seconds"] = clock() - started
             journal.record(outcome.curves, checkpoint, pausing=number == stop < len(timeline))
 
     def _keep_if_chosen(self, outcome: Outcome, phase_epochs: int) -> None:
