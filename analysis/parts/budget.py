@@ -71,7 +71,8 @@ def _cost_table(findings: Findings) -> Iterator[Grid]:
     words = (
         f"Each row's mean cost of one final run, of pretraining one encoder and of one cell's search{where}. "
         "Parameters are those of one network. FLOP are estimated for training alone, from the layers of the "
-        "encoder, or of a head on vectors. A blank stands for none, or not recorded."
+        "encoder, or of a head on vectors. They overstate a method that warms up or trains on a selection. "
+        "A blank stands for none, or not recorded."
     )
     yield Grid.of(design.rows, design.table_rows, columns, words)
 
@@ -91,7 +92,9 @@ def _space_of(cell: Labels, findings: Findings) -> dict[str, tuple[str, int, obj
     trials = {each.stage: len(each.trials) for each in findings.each_search if each.cell == cell}
     ranges = dict.fromkeys(facts.tuning.borrowed, ("taken from another cell", 0))
     ranges |= {path: (_range(*each), trials.get(Stage.of(path), 0)) for path, each in facts.space.items()}
-    space = {path: (*each, findings.finals_of[cell].iloc[0].get(path)) for path, each in ranges.items()}
+    # A final run has no key until the search has a winner.
+    chosen = findings.finals_of[cell].reindex(columns=["key", *ranges]).dropna(subset="key")
+    space = {path: (*each, chosen.iloc[0][path] if len(chosen) else "") for path, each in ranges.items()}
     before = facts.tuned_before
     return space or {"tuned earlier" if before else "not tuned": ("", before.trials if before else 0, "")}
 

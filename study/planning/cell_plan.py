@@ -181,7 +181,8 @@ class CellPlan:
         entry.features = job.features
         cost = job.cost(self.size)
         entry.passes = cost.images * cost.passes
-        if cost.trains != "head":  # a frozen encoder has no backward pass
-            entry.pass_flop = cost.pass_flop / (3 if job.config.freeze_encoder else 1)
+        if cost.trains != "head":  # a frozen encoder has no backward pass, unless `passes` already says so
+            is_frozen = job.config.freeze_encoder and "freeze_encoder" not in job.config.method_class.ignores
+            entry.pass_flop = cost.pass_flop / (3 if is_frozen else 1)
         entry.encoder_flop = next((each.cost(self.size).flop for each in job.inputs()), None)
         return entry, job

@@ -173,3 +173,19 @@ def test_a_bundle_has_the_same_files_and_one_without_arithmetic_has_only_times(r
     report_study(study)
     for name, texts in entries(study / "report/cost.tex").items():
         assert texts[1:] == entries(report / "cost.tex")[name][1::2]
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_search_without_a_winner_shows_no_chosen_value(tmp_path):
+    study = tiny_study({"epochs": 2}, search={"trials": 1, "space": {"optim.lr": {"choice": [1e30, 1e31]}}})
+    result = run(study, tmp_path)
+    assert list(result.runs["status"])[:2] == ["diverged", "missing"]
+    assert "none" not in (result.directory / "report/search_space.md").read_text("utf-8")
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("method", ["ce", "probe"])
+def test_a_frozen_encoder_takes_two_operations_for_each_weight_and_image(tmp_path, method):
+    base = {"method": method, "epochs": 1, "network": {"name": "mlp", "width": 1}, "freeze_encoder": True}
+    runs = run(tiny_study(base | {"pretrain": {"epochs": 1}}), tmp_path).runs
+    assert runs["cost/flop"][0] == pytest.approx(2 * (64 * 256) * 120)
