@@ -88,3 +88,27 @@ def test_the_loop_names_no_method(file):
     words = set(re.findall(r"\w+", (ROOT / "trainables/training" / file).read_text(encoding="utf-8").lower()))
     assert len(METHODS) >= 27
     assert not words & {*METHODS, *(method.__name__.lower() for method in METHODS.values())}
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("footnote = 'has a trick'", r"Mine.footnote must be a @classmethod that takes \(cls, config\)"),
+        ("needs_noise_rate = True", "Mine.needs_noise_rate must be a @classmethod"),
+        ("def warmup_epochs(self, config, epochs): return 1", r"takes \(cls, config, epochs\)"),
+        ("def defaults(self): return {}", "Mine.defaults must be a plain value"),
+        ("passes = property(lambda self: 2)", "Mine.passes must be a plain value"),
+    ],
+)
+def test_a_hook_in_the_wrong_form_is_refused_with_the_right_one(folder, line, remedy):
+    (folder / "m.py").write_text(f"from trainables.methods.gce import GCE\nclass Mine(GCE):\n    {line}")
+    with pytest.raises(ValueError, match=remedy):
+        check_method("m.py:Mine")
+    with pytest.raises(StudyError, match=remedy):
+        load_study(tiny_study({"method": "m.py:Mine"}))
+
+
+def test_one_view_for_each_member_of_an_ensemble_is_not_two_equal_views(folder):
+    method = f"{ROOT}/examples/prototypes.py:Prototypes"
+    study = tiny_study({"method": method, "epochs": 2, "ensemble": True})
+    assert run(study, folder / "out").complete

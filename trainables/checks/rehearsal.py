@@ -68,7 +68,8 @@ def takes_equal_views(run: RunConfig, info: DatasetInfo) -> bool:
     has_views = run.augment.changes_images and (run.stored_views or not run.on_vectors)
     if has_views or run.method.name in METHODS:
         return False
-    return _fault("watched", run.method.name, run, info) == _EQUAL_VIEWS
+    alone = run.model_copy(update={"ensemble": False})  # each member of an ensemble views the same batch
+    return _fault("watched", run.method.name, alone, info) == _EQUAL_VIEWS
 
 
 def need_of_images(run: RunConfig) -> str | None:

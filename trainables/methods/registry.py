@@ -1,5 +1,6 @@
 """Finds a method by its name, or in a user's file as `path.py:Class`."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -48,6 +49,7 @@ class Registry(Generic[_Kind]):
             raise InputError(f"{file} has no subclass of trainables.{base.__name__} called {attribute!r}")
         if not issubclass(found.Config, base.Config):
             raise InputError(f"{attribute}.Config must be a subclass of trainables.{base.Config.__name__}")
+        _check_forms(found, attribute)
         self.check(found, attribute)
         return found
 
@@ -61,6 +63,21 @@ class Registry(Generic[_Kind]):
         plugin = self.find(name)
         extended = [self.version(each) for each, kind in self.built_in.items() if issubclass(plugin, kind)]
         return "+".join([loader.version(name), *extended])
+
+
+def _check_forms(plugin: type[Method], name: str) -> None:
+    """Refuses a member that is read from the class, if it was written in a form that cannot be."""
+    for member, usual in vars(Method).items():
+        own = getattr(plugin, member)
+        if isinstance(usual, classmethod):
+            arguments = list(inspect.signature(usual.__func__).parameters)
+            try:
+                inspect.signature(own).bind(*arguments[1:])
+            except TypeError:
+                form = f"a @classmethod that takes ({', '.join(arguments)})"
+                raise InputError(f"{name}.{member} must be {form}") from None
+        elif member in Method.__annotations__ and (inspect.isroutine(own) or isinstance(own, property)):
+            raise InputError(f"{name}.{member} must be a plain value, as in `{member} = {usual!r}`")
 
 
 def _check(method: type[Method], name: str) -> None:
