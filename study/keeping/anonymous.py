@@ -30,11 +30,16 @@ class Anonymiser:
     """Gives each absolute path a place below the bundle, and each user and host a number.
 
     `places` are paths whose place is settled. `paths` are known to be paths, however odd they look.
-    `labels` are the only keys of a mapping that may hold a name.
+    `labels` are the only keys of a mapping that may hold a name. A name among `words` is not replaced.
     """
 
     def __init__(
-        self, places: Mapping[str, str], paths: Iterable[str], names: Iterable[str], labels: Collection[str]
+        self,
+        places: Mapping[str, str],
+        paths: Iterable[str],
+        names: Iterable[str],
+        labels: Collection[str],
+        words: Collection[str] = (),
     ) -> None:
         self._places, self._labels = dict(places), labels
         self._numbers: dict[str, int] = {}
@@ -52,6 +57,7 @@ class Anonymiser:
         )
         own = sorted(each for each in set(names) - _COMMON_NAMES if len(each) >= _SHORTEST_NAME)
         self._aliases = {name: f"anonymous{number}" for number, name in enumerate(own, 1)}
+        self._aliases |= {name: name for name in own if name in words}
         self._name = re.compile(rf"(?<![^\W_])(?:{_any_of(own)})(?![^\W_])")
 
     def text(self, text: str) -> str:
@@ -60,6 +66,10 @@ class Anonymiser:
 
     def without_names(self, text: str) -> str:
         return self._name.sub(lambda found: self._aliases[found[0]], text)
+
+    def names_in(self, text: str) -> set[str]:
+        """Returns the names that the text holds, in upper or lower case."""
+        return set(re.findall(self._name.pattern, text, re.IGNORECASE))
 
     def tree(self, tree: Any) -> Any:
         """Returns a parsed record with `text` applied to each text in it."""

@@ -146,7 +146,7 @@ def _anonymiser(
     with suppress(OSError, KeyError):  # a container's user may have no name
         names.add(getpass.getuser())
     labels = {*manifest.axes, *(label for each in manifest.axes.values() for label in each)}
-    return Anonymiser(places, paths - places.keys(), names - _words_of_settings(resolved), labels)
+    return Anonymiser(places, paths - places.keys(), names, labels, _words_of_settings(resolved))
 
 
 def _absolute_paths(tree: Any) -> set[str]:
@@ -213,7 +213,7 @@ def _copy_study(source: Folder, copy: Folder, anonymiser: Anonymiser, with_image
 def _write_plugins(
     plugins: PluginFiles, places: dict[str, str], target: Store, copy: Folder, anonymiser: Anonymiser
 ) -> list[str]:
-    """Writes the plug-ins and the study's record of them. Returns a warning for each whose code changed."""
+    """Writes the plug-ins and the study's record of them. Warns of each that changed, or keeps a name."""
 
     def anonymous(module: Module) -> Module:
         changes = {"source": anonymiser.code(module.source), "path": anonymiser.text(module.path)}
@@ -232,6 +232,9 @@ def _write_plugins(
                 "replaces. That changes the plug-in, so the bundle trains its runs again before it exports "
                 "them. Make the path a setting instead."
             )
+        texts = (f"{each.name} {each.source.decode(errors='replace')}" for each in (new.main, *new.modules))
+        if names := ", ".join(sorted(anonymiser.names_in(" ".join(texts)))):
+            warnings.append(f"{typed} or its modules still hold the name {names}, which may identify you.")
     copy.record(PLUGINS_FILE, record)
     return warnings
 

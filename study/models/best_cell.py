@@ -270,11 +270,11 @@ def _unpacked(files: dict[str, bytes]) -> Path:
 
 
 def _stored_copies(name: str, study: Folder) -> Iterator[str]:
-    """Unpacks into the cache each of the study's plug-ins that may be this one, and yields its name there."""
+    """Unpacks into the cache each of the study's plug-ins, the likeliest first, and yields its name there."""
     file, _, attribute = name.rpartition(":")
     stem = Path(loader.shown(name).rpartition(":")[0]).stem
     saved: dict[str, dict[str, str]] = study.read_json(PLUGINS_FILE) or {}
-    for texts in (texts for typed, texts in saved.items() if stem in typed):
+    for _, texts in sorted(saved.items(), key=lambda each: stem not in each[0]):
         endings = [each for each in loader.ENDINGS if each in texts]
         folder = _unpacked({Path(file).name + each: base64.b64decode(texts[each]) for each in endings})
         yield f"{folder / Path(file).name}:{attribute}"

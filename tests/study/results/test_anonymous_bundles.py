@@ -11,7 +11,7 @@ import pytest
 import yaml
 from image_files import write_stripes, write_table
 from old_stores import old_project
-from support import cli, run
+from support import cli, run, tiny_study
 
 from study import bundle_study, export_model, find_suspects, load_study, plan_study, report_study
 from study.keeping.anonymous import Anonymiser
@@ -162,3 +162,38 @@ def test_only_the_strings_and_comments_of_code_change():
     code = "max(1, 2)  # by max\nfile = '/home/max/é/x.npy'\nending = '/train/images'\n"
     expected = "max(1, 2)  # by anonymous1\nfile = './elsewhere/1/x.npy'\nending = '/train/images'\n"
     assert Anonymiser({}, [], ["max"], []).code(code.encode()).decode() == expected
+
+
+def bundled_with(files, method, folder):
+    """Runs and bundles a study of one plug-in, and then removes its files."""
+    project = folder / "project"
+    for name, text in files.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(f"{text}\nfrom trainables.methods.gce import GCE\nclass Mine(GCE): pass")
+    (project / "study.yaml").write_text(yaml.safe_dump(tiny_study({"epochs": 1}, axes={"method": method})))
+    made = bundle_study(run(project / "study.yaml", project / "out").directory, folder / "bundle")
+    shutil.rmtree(project)
+    return made
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_plug_in_that_is_a_package_exports_from_its_bundle(tmp_path):
+    files = {"lab/__init__.py": "", "lab/one.py": "ONE = 1"}
+    made = bundled_with(files, ["lab.one:Mine", "lab:Mine"], tmp_path)
+    assert made.warnings == []
+    export_model(made.directory, cell="./plugins/2/lab.py:Mine")
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [
+        ({"mine.py": "import hopper_tools", "hopper_tools.py": ""}, "Mine"),
+        ({"mine.py": "import tools", "tools.py": "# By G. Hopper"}, "Mine"),
+        ({"mine.py": "from trainables.methods.elr import ELR as hopper_loss"}, "hopper_loss"),
+    ],
+)
+def test_a_name_that_stays_in_a_plug_in_gets_a_warning(files, name, tmp_path, monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: "hopper")
+    [warning] = bundled_with(files, [f"mine.py:{name}"], tmp_path).warnings
+    assert "mine.py" in warning and "hopper" in warning.lower()
