@@ -1,5 +1,7 @@
 """Spells out a table's numbers, dates, categories and free text as vectors."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +10,12 @@ from ..config import InputError
 _WIDEST = 128  # vector columns for one column of text
 _OFTEN_MISSING = 0.2
 _THOUSANDS = r"[-+]?\d{1,3}(,\d{3})+(\.\d*)?"
-_DATES = ("ISO8601", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")
+_DAYS = ("%d/%m/", "%m/%d/", "%d.%m.", "%d-%m-", "%m-%d-", "%d %b ", "%d-%b-", "%b %d, ")
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_DATES = ("ISO8601", *map("".join, product(_DAYS, ("%Y", "%y"), _TIMES)))
+_DATES_TRIED = 100  # cells that choose among those forms
+_LARGEST = 1e15  # a column with greater numbers is scaled down, for float32
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese count by character
 
 
 def as_vectors(table: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
@@ -22,11 +29,12 @@ def as_vectors(table: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
             raise InputError(
                 f"the column {name!r} holds the labels, which would vouch for themselves; drop it"
             )
-        if _fits(numbers := _numbers(column), column):
-            parts += [] if _counts_rows(numbers) else [_of_numbers(numbers)]
+        if _fits(numbers := _numbers(column).replace([np.inf, -np.inf], np.nan), column):
+            parts += [] if _counts_rows(numbers) else _of_numbers(numbers, column)
         else:
-            parts.append(_of_numbers(hours) if _fits(hours := _hours(column), column) else _of_text(column))
-    vectors = np.hstack(parts)
+            hours = _hours(column)
+            parts += _of_numbers(hours, column) if _fits(hours, column) else [_of_text(column)]
+    vectors = np.column_stack(parts)
     if not vectors.shape[1]:
         raise InputError("the table has no column that says anything about its rows; add numbers or text")
     return vectors
@@ -58,18 +66,25 @@ def _counts_rows(numbers: pd.Series) -> bool:
 
 def _hours(column: pd.Series) -> pd.Series:
     if column.dtype.kind not in "mM":
-        readings = (pd.to_datetime(column, errors="coerce", utc=True, format=each) for each in _DATES)
-        column = max(readings, key=pd.Series.count)
+        text = column.astype("string")
+        tried = text.dropna().drop_duplicates().iloc[:: 1 + text.nunique() // _DATES_TRIED]
+        counts = [pd.to_datetime(tried, errors="coerce", utc=True, format=each).count() for each in _DATES]
+        column = pd.to_datetime(text, errors="coerce", utc=True, format=_DATES[np.argmax(counts)])
+    column = column.dt.as_unit("us")  # nanoseconds span only 292 years
     return (column - column.min()) / pd.Timedelta(hours=1)
 
 
-def _of_numbers(numbers: pd.Series) -> np.ndarray:
+def _of_numbers(numbers: pd.Series, column: pd.Series) -> list[np.ndarray]:
     """Missing values become the median. A column marks them only if they are many, or it makes outliers."""
     values = numbers.to_numpy()
     is_known = np.isfinite(values)
     filled = np.where(is_known, values, np.median(values[is_known]))
     filled -= np.median(filled)  # or float32 would round off a small spread, as among timestamps
-    return filled[:, None] if is_known.mean() > 1 - _OFTEN_MISSING else np.column_stack([filled, ~is_known])
+    filled /= max(1, np.abs(filled).max() / _LARGEST)
+    if is_known.mean() > 1 - _OFTEN_MISSING:
+        return [filled]
+    words = column.mask(is_known)  # several may be categories
+    return [filled, ~is_known, _of_text(words)] if words.nunique() > 1 else [filled, ~is_known]
 
 
 def _of_text(column: pd.Series) -> np.ndarray:
@@ -81,7 +96,8 @@ def _of_text(column: pd.Series) -> np.ndarray:
     if text.nunique() <= min(_WIDEST, len(text) / 4):
         return pd.get_dummies(text).to_numpy(float)
     try:
-        words = TfidfVectorizer(token_pattern=r"\w+", min_df=2, sublinear_tf=True).fit_transform(text)
+        word = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"
+        words = TfidfVectorizer(token_pattern=word, min_df=2, sublinear_tf=True).fit_transform(text)
     except ValueError:  # no word comes twice, as among identifiers
         return np.empty((len(text), 0))
     if words.shape[1] <= _WIDEST:
