@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..config import InputError
 from ..data.examples import Examples, Side
 from .estimate import Estimate
 from .issues import find_issues, twin_groups
@@ -26,6 +27,12 @@ _ROUGH = (
     "The features keep the classes apart poorly, so the estimated number of wrong labels is rough, and many "
     "flagged labels may be right."
 )
+_AGREED = 0.99  # the share of predicted labels above which they may have been given away
+_GIVEN_AWAY = (
+    "Hardly a label is disputed. Wrong ones are hidden if a column gives the labels away, as a path or a row "
+    "number may, or if your probabilities are not out of sample."
+)
+_LONE_GROUPS = "No class is in more than one group, so the rows of a group had to vouch for each other."
 _TEST_WARNING = (
     "Test images are ranked too. Mending or dropping only those that a model disputes raises that model's "
     "test score, and the score of models like it, even if none has improved. Report the score on the "
@@ -113,7 +120,11 @@ def inspect_examples(
     that the test labels went wrong as the others did.
     """
     teaches, groups = examples.side != Side.TEST, np.unique(examples.group, return_inverse=True)[1]
-    if not examples.has_named_groups or np.ptp(groups[teaches]) == 0:  # a lone group has no one to ask
+    classes = len(np.unique(examples.labels[teaches]))
+    if classes < 2:
+        raise InputError(f"judging labels needs at least 2 classes, and the corrections leave {classes}")
+    are_lone = len(np.unique((groups * examples.info.classes + examples.labels)[teaches])) == classes
+    if not examples.has_named_groups or are_lone:
         groups = np.arange(len(examples))
     columns = map(torch.from_numpy, (examples.labels, examples.given, examples.checked, teaches, groups))
     labelling = Labelling._make([*columns, examples.info.classes])
@@ -126,6 +137,12 @@ def inspect_examples(
     found = _sounder(inspected(features), inspected(untaught)) if untaught else inspected(features)
     if found.verdicts.is_rough:
         found.doubts.append(_ROUGH)
+    if examples.has_named_groups and are_lone:
+        found.doubts.append(_LONE_GROUPS)
+    is_agreed = (found.verdicts.predicted.numpy() == examples.given).mean() >= _AGREED
+    is_users = features.is_table or features.probabilities is not None
+    if is_users and is_agreed and found.verdicts.wrong.max() <= 0.5 and not examples.checked.any():
+        found.doubts.append(_GIVEN_AWAY)
     return found
 
 
