@@ -5,20 +5,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 
 from search_spaces.paths import Tree
 from trainables.config import InputError
 from trainables.data.corrections import with_corrections
 from trainables.data.examples import Examples, digest_of, some
 from trainables.data.noise.config import NoiseConfig
-from trainables.data.table import plain, read_table
+from trainables.data.table import plain, read_table, whole_number
 from trainables.inspection.estimate import Estimate
 from trainables.inspection.findings import Inspection, inspect_examples
 from trainables.inspection.issues import COLUMNS
@@ -28,6 +28,7 @@ from trainables.networks import hub_files
 from trainables.networks.config import NetworkConfig, image_file_defaults
 from trainables.sources.arrays import Arrays, examples_of
 from trainables.sources.csv_file import CsvFile, read_label_table
+from trainables.sources.files.images import readable_extensions
 from trainables.sources.in_memory import plain_array
 from trainables.sources.npz import check_arrays
 from trainables.sources.registry import SOURCES
@@ -61,7 +62,14 @@ class LabelFindings:
     @cached_property
     def issues(self) -> pd.DataFrame:
         """As issues.csv, where `train/17` is row 17. They are sought only when they are asked for."""
-        return self._found.issues[COLUMNS] if self._found else pd.DataFrame(columns=COLUMNS)
+        if not self._found:
+            return pd.DataFrame(columns=COLUMNS)
+        issues, examples = self._found.issues, self._found.examples
+        contents = examples.content[issues[["row", "other_row"]].to_numpy()]
+        is_vote = (
+            (issues["kind"] != "outlier") & (contents[:, 0] == contents[:, 1]) & bool(examples.annotators)
+        )
+        return issues.loc[~is_vote, COLUMNS].reset_index(drop=True)
 
 
 def inspect_labels(
@@ -80,10 +88,11 @@ def inspect_labels(
     order. Rows of one of the `groups` do not vouch for each other. With `annotators`, each row is one vote,
     and equal rows of `x` are votes on one example. `encoder` is a Hub id or a model's folder, for images.
     """
-    if x is None and probabilities is None:
-        raise StudyError("inspect_labels needs x, or else probabilities from a model of your own")
+    if y is None or (x is None and probabilities is None):
+        raise StudyError("inspect_labels needs x, or else probabilities from a model of your own, and y")
+    columns = {"y": y, "groups": groups, "annotators": annotators}
+    index = _index_of({"x": x, **columns, "probabilities": probabilities})
     with for_users():
-        columns = {"y": y, "groups": groups, "annotators": annotators}
         arrays = {name: plain_array(name, each) for name, each in columns.items() if each is not None}
         labels, inputs = arrays["y"].reshape(-1), x
         if x is None:  # equal probabilities are votes on one example, if there are votes
@@ -96,14 +105,17 @@ def inspect_labels(
             network, notes = _network(encoder, len(examples), side)
             features = features_without_training(examples, network)._replace(is_table=_is_table(x))
         else:
-            notes, own = [], torch.from_numpy(_by_class(probabilities, labels, classes)[examples.row])
+            own, notes = torch.from_numpy(_by_class(probabilities, labels, classes)[examples.row]), []
             features = features_without_training(examples, None)._replace(probabilities=own.float())
+            if foreign := int((own.sum(1) < 0.5).sum()):
+                notes = [
+                    f"{foreign:,} row(s) are probably of a class that y lacks. Their scores are too low."
+                ]
         found = inspect_examples(examples, features)
     verdicts = found.verdicts
     suggested, scores, flagged = labels.copy(), np.full(len(labels), np.nan), np.zeros(len(labels), bool)
     suggested[examples.row] = classes[verdicts.suggested.numpy()]
     scores[examples.row], flagged[examples.row] = verdicts.wrong.numpy(), verdicts.flagged.numpy()
-    index = next((each.index for each in (x, y) if isinstance(each, pd.DataFrame | pd.Series)), None)
     table = pd.DataFrame(
         {"label": labels, "suggested": suggested, "score": scores, "flagged": flagged}, index
     )
@@ -117,12 +129,26 @@ def inspect_labels(
     return LabelFindings(table, estimate, verdicts.annotators, warnings, None if x is None else found)
 
 
-def _examples_in_memory(x: Any, arrays: dict[str, np.ndarray], **identities: np.ndarray) -> Examples:
+def _index_of(arguments: dict[str, Any]) -> pd.Index | None:
+    """Returns the first index. Rows are paired by position, so no other may list them in another order."""
+    indexes = {name: v.index for name, v in arguments.items() if isinstance(v, pd.DataFrame | pd.Series)}
+    for (first, ours), (name, theirs) in pairwise(indexes.items()):
+        if len(ours) == len(theirs) and not ours.equals(theirs) and set(ours) == set(theirs):
+            raise StudyError(
+                f"{first} and {name} have the same index in different orders. Give {name}.loc[{first}.index] "
+                f"to pair their rows by index, or {name}.to_numpy() to pair them by position"
+            )
+    return next(iter(indexes.values()), None)
+
+
+def _examples_in_memory(x: Any, arrays: dict[str, np.ndarray]) -> Examples:
     is_frame = isinstance(x, pd.DataFrame)
     arrays = arrays | {"x": as_vectors(x, arrays["y"].reshape(-1)) if is_frame else plain_array("x", x)}
     check_arrays(arrays)
     # Nothing is split, so the source need not search for the near copies that stay together.
-    arrays |= identities | {"split_keys": np.arange(len(arrays["x"]), dtype=np.uint64)}
+    arrays["split_keys"] = np.arange(len(arrays["x"]), dtype=np.uint64)
+    if is_frame and "annotators" in arrays:  # rows that differ, as in an id alone, may have one vector
+        arrays.setdefault("contents", pd.util.hash_pandas_object(x.astype(str), index=False).to_numpy())
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # the inputs stay mapped
         return examples_of(arrays, _IN_MEMORY, "whole", Path(folder), [])
 
@@ -133,7 +159,7 @@ def _is_table(x: Any) -> bool:
 
 def _by_class(probabilities: Any, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Returns the probabilities with a column for each of `classes`, in their order."""
-    given, known = plain_array("probabilities", probabilities), np.sort(classes)
+    given = plain_array("probabilities", probabilities)
     if given.ndim == 1 and len(classes) == 2 and given.dtype.kind in "biuf":  # that of the second class
         given = np.column_stack([1.0 - given, given])
     if given.ndim != 2 or len(given) != len(labels):
@@ -144,16 +170,27 @@ def _by_class(probabilities: Any, labels: np.ndarray, classes: np.ndarray) -> np
         raise InputError(
             "each row of probabilities must add up to 1, with none below 0; put logits through softmax"
         )
-    if isinstance(probabilities, pd.DataFrame) and set(classes) <= set(probabilities.columns):
-        return given[:, probabilities.columns.get_indexer(pd.Index(classes))]
-    if given.shape[1] == len(classes):
-        return given[:, known.searchsorted(classes)]
-    if classes.dtype.kind in "iu" and known[0] >= 0 and known[-1] < given.shape[1]:  # some class has no row
+    names, wanted = [_name(each) for each in getattr(probabilities, "columns", ())], list(map(_name, classes))
+    if names != list(range(len(names))) and set(names) & set(wanted):  # 0, 1, ... are pandas' own names
+        if odd := [repr(each) for each in wanted if names.count(each) != 1]:
+            raise InputError(f"probabilities needs exactly one column called {some(odd)}")
+        return given[:, [names.index(each) for each in wanted]]
+    # The model may have taken a label that means none, such as -1, for a class.
+    for known in (np.sort(classes), np.unique(labels)):
+        if given.shape[1] == len(known):
+            return given[:, known.searchsorted(classes)]
+    if classes.dtype.kind in "iu" and classes.min() >= 0 and classes.max() < given.shape[1]:  # one has no row
         return given[:, classes]
     raise InputError(
         f"probabilities has {given.shape[1]} columns, but y has {len(classes)} classes; give one for "
         "each, in sorted order"
     )
+
+
+def _name(label: object) -> int | str:
+    """Makes the spellings of a class equal, as a file's header turns 2 into "2"."""
+    text = str(label).strip()
+    return text if (number := whole_number(text)) is None else number
 
 
 def inspect_data(
@@ -169,7 +206,7 @@ def inspect_data(
         # A row's vector changes with the other rows, so its corrections go by its cells.
         cells = ["\n".join(map("{}: {}".format, frame.columns, row)) for row in frame.to_numpy()]
         contents = np.array([digest_of(each.encode()) for each in cells], np.uint64)
-        data = _examples_in_memory(frame, arrays, contents=contents)
+        data = _examples_in_memory(frame, arrays | {"contents": contents})
     else:
         section = look_at(place, overrides)
         network, notes = _network(encoder, section.images, section.side)
@@ -204,7 +241,7 @@ def _read_columns(file: Path, settings: Tree) -> tuple[pd.DataFrame, dict[str, n
     table = read_table(file, [[named["label_column"]]], remedy)
     if not table.rows:
         raise InputError(f"{file} has no rows below its header")
-    if any(Path(cell).suffix.lower() in Image.registered_extensions() for cell in table.rows[0]):
+    if any(Path(cell).suffix.lower() in readable_extensions() for cell in table.rows[0]):
         return None
     if odd := sorted(settings.keys() - {*_ARRAYS, "corrections"}):
         raise InputError(f"--set data.{odd[0]}: a table takes only {', '.join(_ARRAYS)} and corrections")

@@ -263,3 +263,127 @@ def test_one_model_s_probabilities_of_many_classes_or_of_one_of_two_are_taken():
 def test_the_command_says_what_data_without_a_study_needs(tmp_path, arguments, message):
     ended = CliRunner().invoke(app, ["suspects", str(tmp_path), *arguments])
     assert ended.exit_code == 2 and message in " ".join(ended.output.split())
+
+
+def own_probabilities(given):
+    return cross_val_predict(LogisticRegression(C=0.01), blobs()[0], given, method="predict_proba")
+
+
+TRUE = blobs()[1]
+GIVEN = flipped(TRUE)
+WRONG = GIVEN != TRUE
+
+
+@pytest.mark.parametrize(
+    ("classes", "columns"),
+    [
+        ([0, 1, 2], ["0", "1", "2"]),
+        (["0", "1", "2"], [0, 1, 2]),
+        ([0.0, 1.0, 2.0], ["0", "1", "2"]),
+        (["a", "b", "c"], [" a", " b", " c"]),
+    ],
+)
+def test_columns_of_probabilities_are_found_however_their_names_are_spelt(classes, columns):
+    named = pd.DataFrame(own_probabilities(GIVEN), columns=columns).iloc[:, [2, 0, 1]]
+    found = inspect_labels(None, np.array(classes)[GIVEN], probabilities=named)
+    assert np.array_equal(found.examples["flagged"], WRONG)
+
+
+def test_unnamed_columns_of_probabilities_are_in_scikit_learn_s_order():
+    partly = np.where(np.arange(300) % 10 == 1, -1, GIVEN)
+    truths = np.where(WRONG, TRUE != 0, TRUE == 0)
+    for given in (partly, truths):
+        found = inspect_labels(None, given, probabilities=pd.DataFrame(own_probabilities(given)))
+        assert f1_score(WRONG, found.examples["flagged"]) > 0.95
+
+
+def test_rows_of_a_class_that_the_labels_lack_get_a_warning():
+    found = inspect_labels(None, GIVEN[GIVEN < 2], probabilities=np.eye(3)[TRUE[GIVEN < 2]])
+    assert found.warnings[0].startswith("10 row(s) are probably of a class that y lacks")
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "own", "message"),
+    [
+        (X, None, None, "and y"),
+        (pd.DataFrame(X)[::-1], pd.Series(Y), None, r"y\.loc\[x\.index\]"),
+        (None, pd.Series(Y), pd.DataFrame(np.eye(3)[Y])[::-1], "y and probabilities have the same index"),
+        (
+            None,
+            NAMES[Y],
+            pd.DataFrame(np.eye(3)[Y], columns=["eel", "dog", "cat"]),
+            "one column called 'Dog'",
+        ),
+        (None, NAMES[Y], pd.DataFrame(np.eye(4)[Y], columns=[*NAMES, "cat"]), "one column called 'cat'"),
+    ],
+)
+def test_arguments_that_could_be_paired_wrongly_are_refused(x, y, own, message):
+    with pytest.raises(StudyError, match=message):
+        inspect_labels(x, y, probabilities=own)
+
+
+def test_labels_that_are_given_away_get_a_warning():
+    table = pd.DataFrame(blobs(300, 0.2, 6)[0])
+    paths = [f"{name}/{row}.txt" for row, name in enumerate(NAMES[GIVEN])]
+    for found in (
+        inspect_labels(table.assign(path=paths), GIVEN),
+        inspect_labels(None, GIVEN, probabilities=np.eye(3)[GIVEN]),
+    ):
+        assert "gives the labels away" in found.warnings[-1]
+
+
+def test_groups_that_each_hold_a_whole_class_hide_no_wrong_label():
+    found = inspect_labels(blobs()[0], GIVEN, groups=NAMES[GIVEN])
+    assert np.array_equal(found.examples["flagged"], WRONG) and "vouch" in found.warnings[0]
+
+
+def test_only_equal_rows_are_votes_on_one_example_and_those_are_no_duplicates():
+    votes = pd.DataFrame(blobs(90)[0]).assign(id=[f"r{row}" for row in range(90)]).iloc[[*range(90), 0, 1, 2]]
+    votes.iloc[-1, -1] = "another"
+    found = inspect_labels(votes, [*TRUE[:90], 0, 1, 2], annotators=["Ann"] * 90 + ["Bo"] * 3)
+    assert found.issues.query("kind != 'outlier'")[["path", "other"]].to_numpy().tolist() == [
+        ["train/92", "train/2"]
+    ]
+    # The columns say little, so rows that share them by chance would outvote each other.
+    random = np.random.default_rng(0)
+    level = random.integers(6, size=300)
+    table = pd.DataFrame({"level": level, "id": [f"r{row}" for row in range(300)]})
+    given = random.random(300) < np.array([0.02, 0.2, 0.4, 0.6, 0.8, 0.98])[level]
+    outvoted = (given != (level > 2)).sum()
+    assert inspect_labels(table, given, annotators=TRUE).estimate.low < outvoted / 2
+
+
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p", "%d.%m.%y", "%d-%m-%Y", "%b %d, %Y", "%d-%b-%y"]
+)
+def test_dates_as_spreadsheets_write_them_keep_their_distances(form):
+    days = np.arange(-500, 501)
+    cells = (pd.Timestamp("2020") + pd.to_timedelta(days, "D")).strftime(form)
+    assert as_vectors(pd.DataFrame({"a": cells}), days % 2).tolist() == (24 * days[:, None]).tolist()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [str(row) if row % 29 == 1 else NAMES[true] for row, true in enumerate(TRUE)],
+        [
+            "".join(np.random.default_rng(row).choice(list(["猫狗鸟鱼", "车船机轨", "红绿蓝黄"][true]), 12))
+            for row, true in enumerate(TRUE)
+        ],
+        1e25 * (TRUE + np.random.default_rng(0).normal(0, 0.1, 300)),
+        np.array(["1700", "2000", "2250"], "datetime64[ns]")[TRUE],
+    ],
+    ids=["categories among numbers", "no spaces", "vast numbers", "centuries"],
+)
+def test_what_an_odd_column_says_is_not_lost(cells):
+    table = pd.DataFrame({"a": cells, "ratio": np.inf})
+    assert f1_score(WRONG, inspect_labels(table, GIVEN).examples["flagged"]) > 0.85
+
+
+def test_a_table_may_name_documents_but_corrections_must_leave_two_classes(tmp_path):
+    frame = pd.DataFrame(X).assign(source=[f"{row}.pdf" for row in range(30)], label=Y)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert len(inspect_files(tmp_path / "t.csv", tmp_path).suspects.ranked) == 30
+    write_table(tmp_path / "corrections.csv", [(f"line {n}", "-") for n in range(2, 32)], ("path", "label"))
+    with pytest.raises(StudyError, match="the corrections leave 0"):
+        inspect_files(tmp_path / "t.csv", tmp_path)
