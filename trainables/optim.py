@@ -96,8 +96,10 @@ class OptimConfig(WithEpochShares):
     def step(self, optimizer: torch.optim.Optimizer) -> None:
         """Clips the gradients, takes the step and clears them. Nothing waits for the device."""
         if self.clip:
-            parameters = [each for group in optimizer.param_groups for each in group["params"]]
-            clip_gradients([each.grad for each in parameters if each.grad is not None], self.clip)
+            for is_apart in (False, True):  # an ensemble's second member has a length of its own
+                groups = (each for each in optimizer.param_groups if each.get("apart", False) == is_apart)
+                parameters = [each for group in groups for each in group["params"]]
+                clip_gradients([each.grad for each in parameters if each.grad is not None], self.clip)
         optimizer.step()
         optimizer.zero_grad()
 

@@ -47,7 +47,8 @@ class Ensemble(Method):
         self.network, self.peer = self.first.network, self.second.network
 
     def parameter_groups(self, phase: Phase) -> list[ParameterGroup]:
-        return self.first.parameter_groups(phase) + self.second.parameter_groups(phase)
+        second = [group | {"apart": True} for group in self.second.parameter_groups(phase)]
+        return self.first.parameter_groups(phase) + second
 
     def epoch(self, epoch: Epoch) -> Steps:
         other = replace(epoch, setup=self.second.setup, random=copy.deepcopy(epoch.random))
