@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from .models.predict import predict_images
     from .on_ray.doctor import Diagnosis, diagnose
     from .on_ray.submit import submit_study
+    from .planning.winners import best_study
     from .preview import plan_study
     from .results.report import StudyResult, report_studies, report_study
-    from .search.winners import best_study
     from .starter.first_study import init_study
 
 _MODULES = {  # by name, read from those imports

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import combinations
@@ -10,7 +11,19 @@ from textwrap import indent
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from search_spaces.paths import MISSING, SpaceError, Tree, Values, leaves, patched, read, within
+from search_spaces.paths import (
+    MISSING,
+    SpaceError,
+    Tree,
+    Values,
+    leaves,
+    merged,
+    patched,
+    read,
+    within,
+    write,
+)
+from search_spaces.ranges import Range
 from search_spaces.writers import wheres
 from trainables.baseline import rows_of
 from trainables.config import InputError
@@ -23,6 +36,7 @@ from ..config.yaml_file import parse_yaml
 from ..errors import StudyError
 from ..search.rungs import ladder, settled, shapes_of
 from ..store.facts import Stage
+from ..store.folders import Folder
 from ..store.manifest import Manifest
 from ..store.records import MANIFEST_FILE, RESOLVED_FILE
 from .cost import Tally, tally
@@ -40,7 +54,7 @@ def changed_defaults_notice(plan: Plan, left: Tally) -> str | None:
         return None
     study = plan.study
     try:
-        by_cell = _former_values(plan)
+        by_cell = _former_values(study, plan.store.folder("studies", study.name))
         former = list(_former_of_study(plan, by_cell))
         # The study's own settings are named only if they keep more, since the store does not record them.
         counts = range(0 if by_cell else 1, len(former) + 1)
@@ -53,7 +67,7 @@ def changed_defaults_notice(plan: Plan, left: Tally) -> str | None:
         return None
     paths = dict.fromkeys([*(path for values in by_cell.values() for path in values), *of_study])
     additions = yaml.safe_dump(
-        patched({}, of_study) | _additions(study, by_cell),
+        _nested(of_study) | _additions(study, by_cell),
         default_flow_style=None,
         sort_keys=False,
         allow_unicode=True,
@@ -64,30 +78,65 @@ def changed_defaults_notice(plan: Plan, left: Tally) -> str | None:
     ).rstrip()
 
 
+def former_settings(study: Study, folder: Folder) -> Tree:
+    """Returns the `base` and `adjust` that give the cells the defaults with which `folder`'s study ran."""
+    return _additions(study, _former_values(study, folder))
+
+
+def _nested(values: Values) -> Tree:
+    """Returns the values as sections. The paths inside a `search.space` stay whole."""
+    tree: Tree = {}
+    for path, value in values.items():
+        write(tree, path, value)
+    return tree
+
+
 def _finished_with(plan: Plan, by_cell: dict[Cell, Values], of_study: Values) -> int:
     """Returns how many of the study's jobs the store holds, if these values are spelt out."""
     return tally(Plan(_spelt_out(plan.study, by_cell, of_study), plan.store)).cached.total()
 
 
 def _spelt_out(study: Study, by_cell: dict[Cell, Values], of_study: Values) -> Study:
-    spec = StudySpec.model_validate(patched(study.document, of_study))
+    spec = StudySpec.model_validate(merged(study.document, _nested(of_study)))
     return with_settings(replace(study, spec=spec), by_cell)
 
 
 def _former_of_study(plan: Plan, by_cell: dict[Cell, Values]) -> Iterator[tuple[str, object]]:
     """Yields the study's own former values. Each multiplies the plans to try, so none that is idle."""
     search = plan.study.spec.search
-    has_run = plan.store.folder("studies", plan.study.name).read("study.yaml")
-    former = dict(_former_of_section(plan.study.spec)) if has_run else {}
+    folder = plan.store.folder("studies", plan.study.name)
+    former = dict(_former_of_section(plan.study.spec)) if folder.read("study.yaml") else {}
     yield from (each for each in former.items() if not within(each[0], "search"))
     if not search or not plan.history.absent(plan.searches.values()):
         return
     if search.pretrain and not search.has_default_space:
         former["search.pretrain"] = False  # it added only to the default space
-    now = _searched(_spelt_out(plan.study, by_cell, {}))
+    spelt_out = _spelt_out(plan.study, by_cell, {})
+    if ranges := _former_ranges(spelt_out, folder):
+        former["search.space"] = {"default": True} | ranges
+    now = _searched(spelt_out)
     for path, value in former.items():
-        if within(path, "search") and _searched(_spelt_out(plan.study, by_cell, {path: value})) != now:
-            yield path, value
+        with suppress(SpaceError):  # a typed range is refused where an arm sets the same
+            if within(path, "search") and _searched(_spelt_out(plan.study, by_cell, {path: value})) != now:
+                yield path, value
+
+
+def _former_ranges(study: Study, folder: Folder) -> Values:
+    """Returns the ranges that the default space had when the study ran, where it has others now."""
+    text, manifest = folder.read("study.yaml"), folder.load(MANIFEST_FILE, Manifest)
+    if not text or not manifest:
+        return {}
+    now, before = study.spec.search, read_sections(parse_yaml(text, "study.yaml")[0])[0].search
+    if not (now and before and now.has_default_space and before.has_default_space):
+        return {}
+    stored = {frozenset(cell.labels.items()): cell.space for cell in manifest.cells}
+    return {
+        path: {kind: values}
+        for cell in study.cells
+        for path, (kind, values) in stored.get(frozenset(cell.labels.items()), {}).items()
+        if path not in now.typed_ranges | before.typed_ranges
+        if (cell.variation.space | cell.borrowed).get(path) != Range(kind, tuple(values))
+    }
 
 
 def _searched(study: Study) -> list[object]:
@@ -106,23 +155,23 @@ def _searched(study: Study) -> list[object]:
     ]
 
 
-def _former_values(plan: Plan) -> dict[Cell, Values]:
+def _former_values(study: Study, folder: Folder) -> dict[Cell, Values]:
     """Returns the settings that each cell left out and still does, and that had another value when it ran."""
-    folder = plan.store.folder("studies", plan.study.name)
     text, resolved = folder.read("study.yaml"), folder.read_json(RESOLVED_FILE)
     if not text or not resolved:
         return {}
     stored: dict[_Labels, Tree] = {frozenset(each["labels"].items()): each["config"] for each in resolved}
     before = parse_yaml(text, "study.yaml")[0]
-    typed = [typed_settings(each) for each in (before, plan.study.document)]
+    typed = [typed_settings(each) for each in (before, study.document)]
     if manifest := folder.load(MANIFEST_FILE, Manifest):  # what a search chose was no default either
         typed.append({frozenset(each.labels.items()): each.runs[-1].values for each in manifest.cells})
-    for arm in resolved_cells(*read_sections(before), plan.study.folder) if before.get("ablate") else []:
+        typed.append({frozenset(each.labels.items()): each.space for each in manifest.cells})
+    for arm in resolved_cells(*read_sections(before), study.folder) if before.get("ablate") else []:
         ran = dict(leaves(stored.get(labels := frozenset(arm.labels.items()), {})))
         # Nor was what it took from the full arm, if that file still gives the same.
         typed.append({labels: {path: value for path, value in leaves(arm.kept) if ran.get(path) == value}})
     found = {}
-    for cell in plan.study.cells:
+    for cell in study.cells:
         if (labels := frozenset(cell.labels.items())) in stored:
             found[cell] = _former_of_cell(cell, stored[labels], [each.get(labels, {}) for each in typed])
     return {cell: values for cell, values in found.items() if values}

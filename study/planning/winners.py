@@ -3,23 +3,26 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from search_spaces.axes import label_of, same_number
-from search_spaces.paths import Tree, Values, expand, leaves, patched
+from search_spaces.paths import SpaceError, Tree, Values, expand, leaves, patched
 from trainables.config import InputError, user_path
 from trainables.networks.config import NetworkConfig
 from trainables.plugins import loader
 from trainables.run_config import FILE_PATHS
 
+from ..config.loading import build_study
 from ..config.yaml_file import MAX_BYTES, parse_yaml
 from ..errors import StudyError
 from ..store.folders import Folder, Store
 from ..store.history import Source, folder_when_run
 from ..store.manifest import CellEntry, Manifest, open_study
+from .changed_defaults import former_settings
 
 _SUFFIX = "-best"
 _NAME_PLUGINS = (
@@ -50,6 +53,7 @@ def best_study(study_dir: str | Path) -> str:
     _drop_absent_labels(document, manifest.axes)
     _write_winners(document, manifest)
     _write_budget(document, manifest)
+    _write_former_defaults(document, paths_folder, folder)
     _make_paths_absolute(document, paths_folder)
     text = f"# The study {manifest.name} at the settings that its search chose on noisy validation labels.\n"
     text += yaml.dump(
@@ -93,6 +97,18 @@ def _write_winners(document: Tree, manifest: Manifest) -> None:
         return
     entries = _entries(manifest, lambda cell: {"set": values} if (values := cell.runs[-1].values) else {})
     document["adjust"] = [*(document.get("adjust") or []), *entries]
+
+
+def _write_former_defaults(document: Tree, paths_folder: Path, stored: Folder) -> None:
+    """Writes the values that the runs had where a default has changed since, as after an upgrade."""
+    try:
+        former = former_settings(build_study(deepcopy(document), paths_folder), stored)
+    except (SpaceError, StudyError, InputError):  # a file that it names is gone, but the winners still serve
+        return
+    if "base" in former:
+        document["base"] = patched(expand("", document["base"]), former["base"])
+    if "adjust" in former:
+        document["adjust"] = [*(document.get("adjust") or []), *former["adjust"]]
 
 
 def _write_budget(document: Tree, manifest: Manifest) -> None:
