@@ -136,7 +136,9 @@ class Findings:
         design, rows = self.design, []
         for (cell, each), last in zip(self.cells.items(), self.last.cells.values(), strict=True):
             row: dict[str, object] = {**design.facts[cell].labels, "n": each.n, "mean": each.mean}
-            row |= {"std": each.std, "mean_last": last.mean, "std_last": last.std, **each.gaps}
+            # A measure that was added later is known at the last epoch only for the seeds that selected it.
+            mean_last, std_last = (last.mean, last.std) if last.n >= each.n else (math.nan, math.nan)
+            row |= {"std": each.std, "mean_last": mean_last, "std_last": std_last, **each.gaps}
             row |= {"metric": design.metric, "best": cell in self.best}
             if design.measure != "accuracy":
                 row.setdefault("measure", design.measure)  # an axis may have this name

@@ -124,3 +124,11 @@ def test_a_vote_of_neighbours_is_not_called_the_ensemble_s():
     assert "Every cell reports its first network's neighbours, at the epoch of its ensemble." in sentences(
         findings, Place.PROTOCOL
     )
+
+
+def test_the_last_epochs_mean_is_blank_unless_every_scored_seed_has_one():
+    scores = {"test_acc": [70, 80, 60, 64], "test_acc_last": [70, np.nan, 50, 56]}
+    runs = pd.DataFrame({"v": list("aabb"), "seed": [0, 1, 0, 1], "role": "final", "status": "done"} | scores)
+    summary = Findings(runs, Design.of(runs, ["v"], [])).summary.set_index("v")
+    assert summary.loc["a", ["mean_last", "std_last"]].isna().all()
+    assert summary.loc["b", "mean_last"] == 53
