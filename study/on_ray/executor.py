@@ -88,11 +88,12 @@ def _connect(address: str | None) -> RayCluster:
 def _run_tuner(attempts: Attempts) -> None:
     # At its end Tune looks for its own logs of each trial, which we turn off, and warns of their absence.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+    scheduler = _JobScheduler(attempts)
     tune.Tuner(
         JobTrainable,
         tune_config=tune.TuneConfig(
-            search_alg=_JobSource(attempts),
-            scheduler=_JobScheduler(attempts),
+            search_alg=_JobSource(attempts, scheduler),
+            scheduler=scheduler,
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -111,13 +112,14 @@ def _run_tuner(attempts: Attempts) -> None:
 class _JobSource(Searcher):
     """Answers Tune's requests for a new trial with the dispatcher's next job."""
 
-    def __init__(self, attempts: Attempts) -> None:
+    def __init__(self, attempts: Attempts, scheduler: "_JobScheduler") -> None:
         super().__init__(metric="epoch", mode="max")
-        self._attempts = attempts
+        self._attempts, self._scheduler = attempts, scheduler
 
     def suggest(self, trial_id: str) -> Tree | str | None:
         attempt = self._attempts.start(trial_id)
         if attempt is None:
+            self._scheduler.make_way()  # here, because Tune calls nothing else while it has no trial
             return Searcher.FINISHED if self._attempts.dispatcher.finished else None
         order = self._attempts.dispatcher.setup.send(*attempt.order)
         return {"order": order, "tag": attempt.tag, "scratch": Path.cwd()}
@@ -140,9 +142,17 @@ class _JobScheduler(FIFOScheduler):
         super().__init__()
         self._attempts = attempts
         self._pending: list[Trial] = []
+        self._controller: Any = None  # until the first trial
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._controller = tune_controller
         self._pending.append(trial)
+
+    def make_way(self) -> None:
+        """Ends the actors that no trial waits for, if something else needs what they hold."""
+        is_awaited = any(trial.status == Trial.PENDING for trial in self._pending)
+        if self._controller and not is_awaited and self._attempts.idle_actors_are_in_the_way:
+            internals.end_idle_actors(self._controller)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """Returns the newest pending trial, which then gets any actor that has just come free.
@@ -155,11 +165,7 @@ class _JobScheduler(FIFOScheduler):
             if trial.status != Trial.PENDING:
                 self._attempts.began(trial.trial_id)
         self._pending = [trial for trial in self._pending if trial.status == Trial.PENDING]
-        if self._pending:
-            return self._pending[-1]
-        if self._attempts.idle_actors_are_in_the_way:
-            internals.end_idle_actors(tune_controller)
-        return None
+        return self._pending[-1] if self._pending else None
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: Tree) -> str:
         if setback := result["setback"]:

@@ -109,6 +109,10 @@ def waiting_tasks() -> list[Demand]:
 def end_idle_actors(tune_controller: Any) -> None:
     """Ends the actors that Tune keeps for reuse, and so frees what they hold."""
     tune_controller._cleanup_cached_actors(force_all=True)
+    # Without a trial, Tune only polls its searcher, for up to 10 minutes, and notices no actor's end.
+    has_trials = tune_controller._pending_trials or tune_controller._running_trials
+    while not has_trials and tune_controller._actor_manager.next(timeout=0.1):
+        pass
 
 
 def worker_errors(error: Exception) -> list[Exception]:

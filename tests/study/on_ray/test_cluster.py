@@ -277,6 +277,42 @@ def test_a_one_run_study_starts_within_two_runs_of_a_long_one(cluster, tmp_path)
     assert re.match(rf"tiny: stopped, \d+/200 runs, last sign .*{long}", cli("status", tmp_path / "a").stdout)
 
 
+NO_TRIAL_LEFT = """
+import sys, time, ray
+from unittest.mock import Mock
+from ray import tune
+from study.on_ray import executor
+
+class Quick(tune.Trainable):
+    def step(self):
+        return {"epoch": 0, "setback": None, "done": True}
+
+    def reset_config(self, config):
+        return True
+
+def start(trial_id):
+    if not ended:
+        return jobs.pop() if jobs else None
+    assert time.monotonic() - ended[0] < 60, "its actor still holds a CPU"
+    attempts.idle_actors_are_in_the_way = time.monotonic() - ended[0] > 1  # once Tune has begun to wait
+    if attempts.idle_actors_are_in_the_way:
+        attempts.dispatcher.finished = ray.available_resources().get("CPU") == 2
+
+ray.init(sys.argv[1])
+jobs, ended = [Mock(order=(), tag=0)], []
+attempts = Mock(start=start, idle_actors_are_in_the_way=False)
+attempts.ended = lambda trial_id: ended.append(time.monotonic())
+attempts.dispatcher.finished, attempts.dispatcher.setup.send = False, dict
+executor.JobTrainable = Quick
+executor._run_tuner(attempts)
+"""
+
+
+def test_a_study_that_has_no_job_under_way_frees_its_idle_actor(address, tmp_path):
+    """It gives way to another study, or waits for that study's encoder, which needs the actor's CPU."""
+    subprocess.run([sys.executable, "-c", NO_TRIAL_LEFT, address], cwd=tmp_path, check=True, timeout=180)
+
+
 BAD_NODE = """
 import contextlib, os, ray
 import torch.nn.functional as F

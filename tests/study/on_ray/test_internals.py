@@ -65,6 +65,7 @@ def test_tune_can_be_told_to_end_its_idle_actors():
     from ray.tune.execution.tune_controller import TuneController
 
     controller = create_autospec(TuneController, instance=True)  # which refuses other names and arguments
+    controller._pending_trials, controller._running_trials = set(), {"a trial"}
     internals.end_idle_actors(controller)
     assert len(controller.method_calls) == 1
 
